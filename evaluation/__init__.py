@@ -1,0 +1,1 @@
+"""The papers' protocols, metrics, tuning and report."""

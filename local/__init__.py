@@ -1,0 +1,1 @@
+"""The client's verbs on an engine in the caller's process."""

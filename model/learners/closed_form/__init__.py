@@ -1,0 +1,1 @@
+"""The default learner: sums over an untrained graph encoder, solved for a classifier."""

@@ -1,0 +1,1 @@
+"""The papers' gradient methods and what they share."""

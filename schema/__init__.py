@@ -1,0 +1,1 @@
+"""What users send and get, and the columnar event that carries it."""

@@ -1,0 +1,1 @@
+"""The API, the worker, their metrics and the console."""

@@ -1,0 +1,1 @@
+"""The Past Information Store: everything that speaks Redis."""

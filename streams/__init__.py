@@ -1,0 +1,1 @@
+"""Where events come from: data sets, users' files and the synthetic graph."""
