@@ -1,0 +1,131 @@
+"""PyG's GCN, GraphSAGE and GAT layers, and a graph-free one, computed on blocks.
+
+A layer gives rows only for its block's targets, and aggregates before or after its linear map,
+whichever is cheaper. The results are those of PyG's own `forward` on the whole graph.
+"""
+
+from collections.abc import Sequence
+from math import gcd
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, linear
+from torch_geometric.nn import GATConv, GCNConv, SAGEConv
+
+from ocgl.model.learners.gradient.blocks import Block, Matrix
+
+Backbone = Literal["gcn", "sage", "gat", "mlp"]
+Rows = Tensor | Matrix  # [sources, width]; only a network's input may be sparse
+SPARSE_COST = 8  # of a multiplication in a sparse product, against one in a dense product
+
+
+def transform(x: Rows, weight: Tensor) -> Tensor:
+    return x @ weight.T if isinstance(x, Matrix) else linear(x, weight)
+
+
+def spread(edges: Matrix, x: Rows, weight: Tensor) -> Tensor:
+    """edges · x · weightᵀ"""
+    after, before = weight.shape
+    saved = (edges.width - len(edges)) * before * after
+    if isinstance(x, Tensor) and saved > SPARSE_COST * len(edges.columns) * (before - after):
+        return linear(edges @ x, weight)
+    return edges @ transform(x, weight)
+
+
+class GCN(GCNConv):
+    def forward(self, x: Rows, block: Block) -> Tensor:
+        return spread(block.symmetric, x, self.lin.weight) + self.bias
+
+    def message_of(self, x: Rows) -> Tensor:
+        return transform(x, self.lin.weight)
+
+
+class SAGE(SAGEConv):
+    def forward(self, x: Rows, block: Block) -> Tensor:
+        own = transform(x[: block.targets], self.lin_r.weight)
+        return spread(block.mean, x, self.lin_l.weight) + self.lin_l.bias + own
+
+    def message_of(self, x: Rows) -> Tensor:
+        return transform(x, self.lin_l.weight)
+
+
+class MLP(nn.Linear):
+    def forward(self, x: Rows, block: Block | None = None) -> Tensor:
+        product = self.message_of(x if block is None else x[: block.targets])
+        return product if self.bias is None else product + self.bias
+
+    def message_of(self, x: Rows) -> Tensor:
+        return transform(x, self.weight)
+
+
+class GAT(GATConv):
+    def __init__(self, before: int, after: int, heads: int = 1) -> None:
+        super().__init__(before, after // heads, heads, add_self_loops=False)
+        self.lin = nn.Identity()  # `map` takes its place, so that the input may be sparse
+        self.map = MLP(before, after, bias=False)
+
+    def forward(self, x: Rows, block: Block) -> Tensor:
+        return self.attend(x, block)[0]
+
+    def attend(self, x: Rows, block: Block) -> tuple[Tensor, Tensor]:
+        """The output, and the attention on each of the block's edges."""
+        mapped = self.map(x)
+        pair, edges = (mapped, mapped[: block.targets]), block.edges.to(mapped.device)
+        output, (_, attention) = super().forward(pair, edges, return_attention_weights=True)
+        return output, attention
+
+
+LAYERS: dict[str, Any] = {"gcn": GCN, "sage": SAGE, "gat": GAT, "mlp": MLP}
+
+
+class Network(nn.Module):
+    """`layers` layers with ReLU between them; the last has one unit for each of the `outputs`."""
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        width: int,
+        hidden: int,
+        layers: int,
+        outputs: int,
+        seed: int,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.backbone, self.dropout = backbone, dropout
+        self.sizes = [width, *[hidden] * (layers - 1)]
+        heads = {"heads": gcd(hidden, 4)} if backbone == "gat" else {}
+        self.layers = nn.ModuleList(LAYERS[backbone](size, hidden, **heads) for size in self.sizes[:-1])
+        self.layers.append(LAYERS[backbone](self.sizes[-1], outputs))
+        generator = torch.Generator().manual_seed(seed)
+        for parameter in self.parameters():
+            if parameter.dim() == 1:
+                nn.init.zeros_(parameter)
+            else:
+                nn.init.xavier_uniform_(parameter.view(-1, parameter.shape[-1]), generator=generator)
+
+    def forward(self, x: Rows, blocks: Sequence[Block]) -> Tensor:
+        """[the last block's targets, outputs], from the rows of the first block's sources."""
+        return self.layers[-1](self.hidden(x, blocks), blocks[-1])
+
+    def hidden(self, x: Rows, blocks: Sequence[Block]) -> Any:
+        """What the last layer reads."""
+        for layer, block in zip(self.layers[:-1], blocks, strict=False):
+            x = dropout(layer(x, block).relu_(), self.dropout, self.training)
+        return x
+
+    @torch.no_grad()
+    def grow(self, outputs: int) -> None:
+        """Widen the last layer. The new units start at zero, so the others' outputs stay as they are."""
+        old = list(self.layers[-1].parameters())
+        self.layers[-1] = LAYERS[self.backbone](self.sizes[-1], outputs).to(old[0].device)
+        for parameter, values in zip(self.layers[-1].parameters(), old, strict=True):
+            parameter.copy_(padded(values, parameter))
+
+
+def padded(values: Tensor, like: Tensor) -> Tensor:
+    """The values, with zeros after them up to the other's shape."""
+    result = torch.zeros_like(like)
+    result[tuple(map(slice, values.shape))] = values
+    return result

@@ -1,0 +1,105 @@
+"""The edges that one layer reads, as sparse matrices that multiply tensors."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Constant compressed rows. `matrix @ tensor` is repeatable on a GPU and differentiable to any order."""
+
+    starts: np.ndarray  # [rows + 1]
+    columns: np.ndarray
+    values: np.ndarray
+    width: int
+
+    @staticmethod
+    def of(matrix: csr_array) -> "Matrix":
+        return Matrix(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, first: slice) -> "Matrix":
+        """The first rows, `matrix[:count]`."""
+        if first.stop == len(self):
+            return self
+        end = self.starts[first.stop]
+        return Matrix(self.starts[: first.stop + 1], self.columns[:end], self.values[:end], self.width)
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        return _Product.apply(self, dense)
+
+    @cached_property
+    def transposed(self) -> "Matrix":
+        rows = csr_array((self.values, self.columns, self.starts), (len(self), self.width))
+        return Matrix.of(rows.T.tocsr())
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, matrix: Matrix, dense: Tensor) -> Tensor:
+        context.matrix = matrix
+        return embedding_bag(
+            torch.as_tensor(matrix.columns, dtype=torch.int64, device=dense.device),
+            dense.detach().contiguous(),
+            torch.as_tensor(matrix.starts, dtype=torch.int64, device=dense.device),
+            mode="sum",
+            per_sample_weights=torch.as_tensor(matrix.values, dtype=dense.dtype, device=dense.device),
+            include_last_offset=True,
+        )
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        return None, context.matrix.transposed @ gradients[0]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Each target's (sampled) neighbours among the sources. The targets are the first sources."""
+
+    starts: np.ndarray  # [targets + 1]
+    neighbours: np.ndarray
+    degree: np.ndarray  # [sources], in the whole graph
+
+    @staticmethod
+    def whole(adjacency: csr_array) -> "Block":
+        """All of a symmetric adjacency without self-loops."""
+        return Block(adjacency.indptr, adjacency.indices, np.diff(adjacency.indptr))
+
+    @property
+    def targets(self) -> int:
+        return len(self.starts) - 1
+
+    @cached_property
+    def mean(self) -> Matrix:
+        """1 / |S(v)| for each u in S(v), the sample of v's neighbours."""
+        counts = np.diff(self.starts)
+        weights = np.repeat(1 / np.maximum(counts, 1, dtype=np.float32), counts)
+        return Matrix(self.starts, self.neighbours, weights, len(self.degree))
+
+    @cached_property
+    def symmetric(self) -> Matrix:
+        """1 / √((d_u + 1)(d_v + 1)) for u = v, and d_v / |S(v)| times that for u in S(v): unbiased."""
+        counts, own = np.diff(self.starts), np.arange(self.targets)
+        starts = self.starts + np.arange(self.targets + 1)
+        columns = np.insert(self.neighbours, self.starts[:-1], own)
+        root = (self.degree + 1).astype(np.float32) ** -0.5
+        stands_for = (self.degree[own] / np.maximum(counts, 1)).astype(np.float32)
+        weights = np.repeat(root[own] * stands_for, counts + 1)
+        weights[starts[:-1]] = root[own]
+        return Matrix(starts, columns, weights * root[columns], len(self.degree))
+
+    @cached_property
+    def edges(self) -> Tensor:
+        """PyG's edge_index, with a self-loop on each target."""
+        looped = self.symmetric
+        owners = np.repeat(np.arange(self.targets), np.diff(looped.starts))
+        return torch.from_numpy(np.stack([looped.columns, owners]))

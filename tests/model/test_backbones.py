@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import torch
+from scipy.sparse import csr_array, random_array
+from torch_geometric.nn import GATConv, GCNConv, SAGEConv
+
+from ocgl.model.learners.gradient.backbones import Network
+from ocgl.model.learners.gradient.blocks import Block, Matrix
+
+BACKBONES = ["gcn", "sage", "gat", "mlp"]
+
+
+@pytest.fixture
+def graph():
+    links = random_array((30, 30), density=0.06, rng=0).toarray() > 0
+    links = (links | links.T) & ~np.eye(30, dtype=bool)
+    features = random_array((30, 12), density=0.4, rng=1, dtype=np.float32).tocsr()
+    return csr_array(links), features
+
+
+def pyg_twin(layer, backbone, before, after):
+    weights = {name.replace("map.", "lin."): value for name, value in layer.state_dict().items()}
+    if backbone == "gat":
+        twin = GATConv(before, after // layer.heads, layer.heads)
+    else:
+        twin = {"gcn": GCNConv, "sage": SAGEConv}[backbone](before, after)
+    twin.load_state_dict(weights)
+    return twin
+
+
+@pytest.mark.parametrize("backbone", BACKBONES[:3])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_outputs_and_gradients_are_those_of_pyg(graph, backbone, sparse):
+    adjacency, features = graph
+    network = Network(backbone, 12, 16, 2, 3, seed=0)
+    first, last = pyg_twin(network.layers[0], backbone, 12, 16), pyg_twin(network.layers[1], backbone, 16, 3)
+    x, edges = torch.from_numpy(features.toarray()), torch.from_numpy(np.stack(adjacency.nonzero())).long()
+    expected = last(first(x, edges).relu(), edges)
+    output = network(Matrix.of(features) if sparse else x, [Block.whole(adjacency)] * 2)
+    torch.testing.assert_close(output, expected)
+
+    output.square().sum().backward()
+    expected.square().sum().backward()
+    for name, parameter in network.layers[0].named_parameters():
+        twin = first.get_parameter(name.replace("map.", "lin."))
+        torch.testing.assert_close(parameter.grad, twin.grad, atol=1e-4, rtol=1e-4)
+
+
+def test_a_sampled_neighbour_stands_for_those_left_out():
+    # Node 0 has degree 3 and one sampled neighbour, of degree 8.
+    block = Block(np.array([0, 1]), np.array([1]), np.array([3, 8]))
+    torch.testing.assert_close(block.symmetric @ torch.eye(2), torch.tensor([[1 / 4, 3 / (2 * 3)]]))
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_growing_keeps_the_old_outputs(graph, backbone):
+    adjacency, features = graph
+    network, inputs = (
+        Network(backbone, 12, 8, 3, 2, seed=0),
+        (Matrix.of(features), [Block.whole(adjacency)] * 3),
+    )
+    before = network(*inputs)
+    network.grow(5)
+    torch.testing.assert_close(network(*inputs), torch.cat([before, torch.zeros(30, 3)], 1))
