@@ -9,7 +9,7 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
-from ocgl.model.graph import Ints
+from ocgl.model.adjacency import Ints
 from ocgl.model.sparse import Sparse
 from ocgl.model.view import GraphView
 

@@ -1,0 +1,35 @@
+"""The learners by name. Another package adds one under the entry point group `ocgl.learners`."""
+
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from ocgl.model.learner import Learner
+from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.settings import Settings
+from ocgl.schema.validation import validated
+
+_GROUP = "ocgl.learners"
+BUILT_IN = {
+    "closed-form": "closed_form.learner:ClosedForm",
+    "slda": "slda:Slda",
+}
+
+
+def learner_class(name: str) -> type[Learner]:
+    if name in BUILT_IN:
+        return EntryPoint(name, f"{__name__}.{BUILT_IN[name]}", _GROUP).load()
+    installed = entry_points(group=_GROUP)
+    if name not in installed.names:
+        raise Refused(
+            f"There is no learner {quoted(name)}; use one of {', '.join([*BUILT_IN, *installed.names])}."
+        )
+    return installed[name].load()
+
+
+def learner_options(learner: type[Learner], settings: Settings) -> Any:
+    if unknown := sorted(settings.options.keys() - learner.Options.model_fields.keys()):
+        known = ", ".join(learner.Options.model_fields) or "none"
+        raise Refused(
+            f"The learner {quoted(settings.learner)} has no option {quoted(unknown[0])}; it has: {known}."
+        )
+    return validated(learner.Options.model_validate, settings.options)

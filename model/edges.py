@@ -1,0 +1,161 @@
+"""The edges, and for each node a tally of the labels around it.
+
+A labelled node votes at its first `VOTES` sampled neighbours. So a label costs a bounded number of
+updates, a card counts every one of its orders, and a hub speaks to few of its neighbours.
+A tally's items are `class << 32 | count`.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ocgl.model.adjacency import LOW, SIZE, START, Ints, Lists, find, holds, insert, kernel, remove, run_end
+
+VOTES = 32
+_EVERY = np.iinfo(np.int64).max
+
+Classes = NDArray[np.int16]
+
+
+class Edges:
+    def __init__(self) -> None:
+        self.neighbors = Lists()
+        self.tallies = Lists()
+        self.count = 0
+
+    def change(self, a: Ints, b: Ints, keys: Ints, labels: Classes, add: bool) -> tuple[Ints, Ints]:
+        """Add or remove edges. Returns those that this changed, in both directions."""
+        lists = self.neighbors
+        pairs = np.concatenate([a << 32 | b, b << 32 | a])
+        pairs.sort()
+        owners, items = _differing(lists.heads, lists.items, keys, pairs, add)
+        if add:
+            lists.reserve(owners)
+        self._count(_change(lists.heads, lists.items, labels, owners, items, add))
+        self.count += len(owners) // 2 if add else -(len(owners) // 2)
+        return owners, items & LOW
+
+    def vote(self, nodes: Ints, old: Classes, new: Classes) -> None:
+        self._count(_revote(self.neighbors.heads, self.neighbors.items, nodes, old, new))
+
+    def _count(self, votes: Ints) -> None:
+        if len(votes):
+            votes.sort()
+            tallies = self.tallies
+            tallies.reserve(_uncounted(tallies.heads, tallies.items, votes))
+            _tally(tallies.heads, tallies.items, votes)
+
+
+@kernel
+def mix(a: int, b: int) -> int:
+    """31 well-mixed bits from two hashes (the finaliser of SplitMix64)."""
+    x = np.uint64(a) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(b)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64(x >> np.uint64(33))  # type: ignore[return-value]
+
+
+@kernel
+def _differing(heads: Ints, items: Ints, keys: Ints, pairs: Ints, add: bool) -> tuple[Ints, Ints]:
+    owners, found, n = np.empty_like(pairs), np.empty_like(pairs), 0
+    for i, pair in enumerate(pairs):
+        node, other = pair >> 32, pair & LOW
+        item = mix(keys[node], keys[other]) << 32 | other
+        if node != other and (i == 0 or pair != pairs[i - 1]) and holds(heads, items, node, item) != add:
+            owners[n], found[n] = node, item
+            n += 1
+    return owners[:n], found[:n]
+
+
+@kernel
+def _ballot(item: int, label: int, against: bool) -> int:
+    """Sorts by node, then class, with the votes for it before those taken back."""
+    return (item & LOW) << 17 | np.int64(label) << 1 | against
+
+
+@kernel
+def _last_voted(heads: Ints, items: Ints, node: int) -> int:
+    return items[heads[node, START] + VOTES - 1] if heads[node, SIZE] >= VOTES else _EVERY
+
+
+@kernel
+def _change(heads: Ints, items: Ints, labels: Classes, owners: Ints, changed: Ints, add: bool) -> Ints:
+    votes, n, first = np.empty(2 * len(owners), np.int64), 0, 0
+    while first < len(owners):
+        last, node = run_end(owners, first), owners[first]
+        batch, label, cut = changed[first:last], labels[node], _last_voted(heads, items, node)
+        if len(batch) > 1:
+            batch.sort()
+        if add:
+            insert(heads, items, node, batch)
+        else:
+            remove(heads, items, node, batch)
+        if label >= 0:
+            for item in batch:
+                if item <= cut:
+                    votes[n] = _ballot(item, label, not add)
+                    n += 1
+            # Then those that the change has moved out of the first VOTES, or into them.
+            start, size = heads[node, START], heads[node, SIZE]
+            place, step = (VOTES, 1) if add else (min(VOTES, size) - 1, -1)
+            while 0 <= place < size and (items[start + place] <= cut) == add:
+                votes[n] = _ballot(items[start + place], label, add)
+                n += 1
+                place += step
+        first = last
+    return votes[:n]
+
+
+@kernel
+def _revote(heads: Ints, items: Ints, nodes: Ints, old: Classes, new: Classes) -> Ints:
+    votes, n = np.empty(2 * VOTES * len(nodes), np.int64), 0
+    for i, node in enumerate(nodes):
+        for place in range(heads[node, START], heads[node, START] + min(heads[node, SIZE], VOTES)):
+            for label, against in ((old[i], True), (new[i], False)):
+                if label >= 0:
+                    votes[n] = _ballot(items[place], label, against)
+                    n += 1
+    return votes[:n]
+
+
+@kernel
+def _counter(heads: Ints, items: Ints, vote: int) -> int:
+    """The place of the vote's count, or -1."""
+    node, label = vote >> 17, vote >> 1 & 0xFFFF
+    place = find(heads, items, node, label << 32)
+    return place if place < heads[node, START] + heads[node, SIZE] and items[place] >> 32 == label else -1
+
+
+@kernel
+def _uncounted(heads: Ints, items: Ints, votes: Ints) -> Ints:
+    owners, n = np.empty_like(votes), 0
+    for i, vote in enumerate(votes):
+        if (i == 0 or vote >> 1 != votes[i - 1] >> 1) and _counter(heads, items, vote) < 0:
+            owners[n] = vote >> 17
+            n += 1
+    return owners[:n]
+
+
+@kernel
+def _tally(heads: Ints, items: Ints, votes: Ints) -> None:
+    one = np.empty(1, np.int64)
+    for vote in votes:
+        place = _counter(heads, items, vote)
+        if place < 0:
+            one[0] = (vote >> 1 & 0xFFFF) << 32 | 1
+            insert(heads, items, vote >> 17, one)
+        else:
+            items[place] += -1 if vote & 1 else 1
+            if items[place] & LOW == 0:
+                one[0] = items[place]
+                remove(heads, items, vote >> 17, one)
+
+
+@kernel
+def add_tally(heads: Ints, items: Ints, node: int, counts: NDArray[np.float32]) -> None:
+    for place in range(heads[node, START], heads[node, START] + heads[node, SIZE]):
+        counts[items[place] >> 32] += items[place] & LOW
+
+
+@kernel
+def votes_at(heads: Ints, items: Ints, keys: Ints, voter: int, neighbor: int) -> bool:
+    return mix(keys[voter], keys[neighbor]) << 32 | neighbor <= _last_voted(heads, items, voter)

@@ -1,0 +1,122 @@
+"""The engine: a graph and its model, as a function of the log. It knows nothing of Redis or HTTP."""
+
+import time
+from collections.abc import Callable, Generator, Sequence
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from ocgl.model.adjacency import Ints
+from ocgl.model.aging import Aging
+from ocgl.model.graph import Graph
+from ocgl.model.learner import Learner
+from ocgl.model.learners import learner_class
+from ocgl.model.models import Models
+from ocgl.model.quality import Quality
+from ocgl.model.reads import READS, predict
+from ocgl.model.records import Fetch, Records
+from ocgl.model.sparse import Floats
+from ocgl.model.writes import Reply, Write
+from ocgl.schema.errors import Refused
+from ocgl.schema.event import Event
+from ocgl.schema.settings import Settings
+from ocgl.schema.shape import Layout
+
+T = TypeVar("T")
+CACHE_BYTES = 4 * 2**30
+
+
+def choose_device(name: str) -> torch.device:
+    """`auto`, `cpu` or `cuda`."""
+    if name == "cuda" and not torch.cuda.is_available():
+        raise Refused(
+            "--device cuda needs a GPU and a CUDA build of PyTorch, and none was found; use --device cpu."
+        )
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def finish(slices: Generator[None, None, T]) -> T:
+    """Run sliced work to its end."""
+    while True:
+        try:
+            next(slices)
+        except StopIteration as stop:
+            return stop.value
+
+
+class Engine:
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        device: torch.device | str = "cpu",
+        fetch: Fetch | None = None,
+        cache_bytes: int = CACHE_BYTES,
+        learners: Callable[[str], type[Learner]] = learner_class,
+    ) -> None:
+        """Without `settings`, the log's first entry or a checkpoint brings them."""
+        device = torch.device(device)
+        self.graph = Graph()
+        self.records = Records(self.graph, fetch)
+        self.models = Models(self.records, device, cache_bytes, learners)
+        self.settings, self.layout = settings or Settings(), Layout()
+        self.aging, self.quality = Aging(), Quality()
+        self.offset, self.at = 0, 0.0  # of the last entry applied
+        self.chunk = 4_096 if device.type == "cuda" else 256  # nodes in one forward pass
+        if settings:
+            self.models.current = self.models.build(settings, self.layout)
+            self.models.current.cursor = None
+
+    def apply(self, offset: int, at: float, event: Event) -> Generator[None, None, Reply]:
+        """Apply an admitted entry, stored at the Unix time `at`. Queries may be answered at each yield."""
+        reply = yield from Write(self, offset, at, event).run()
+        self.offset, self.at = offset, at
+        return reply
+
+    def write(self, event: Event, at: float | None = None) -> Reply:
+        """Apply an event at once, where there is no log."""
+        return finish(self.apply(self.offset + 1, time.time() if at is None else at, event))
+
+    def wanted(self, at: float) -> Event | None:
+        """The entry that a quiet moment should add to the log, if any."""
+        settings, models = self.settings, self.models
+        if not (models.current or models.successor or models.failure):
+            return Event("relearn")
+        aging = settings.retention or settings.default_label
+        if models.stale() or (
+            aging and any(map(len, self.aging.due(self.graph, settings, at, 0, len(self.graph.ids))))
+        ):
+            return Event("tick")
+        return None
+
+    def probabilities(self, nodes: Ints) -> Floats:
+        """[nodes, classes], for the nodes' numbers (`graph.find`) and the classes' (`graph.classes`)."""
+        model = self.models.serving()
+        if not (len(nodes) and self.graph.classes.taught.any()):
+            return np.zeros((len(nodes), len(self.graph.classes)), np.float32)
+        parts = [
+            model.probabilities(nodes[start : start + self.chunk])
+            for start in range(0, len(nodes), self.chunk)
+        ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def answer(self, queries: Sequence[Event]) -> list[Reply | Refused]:
+        """The predictions of stored nodes share one pass."""
+        shared = [query for query in queries if query.op == "predict"]
+        try:
+            predictions = iter(predict(self, shared) if shared else ())
+        except Refused as refusal:
+            predictions = iter([refusal] * len(shared))  # type: ignore[list-item]
+        replies: list[Reply | Refused] = []
+        for query in queries:
+            try:
+                reply = next(predictions) if query.op == "predict" else READS[query.op](self, query)
+                replies.append(reply if isinstance(reply, Refused) else {"offset": self.offset, **reply})
+            except Refused as refusal:
+                replies.append(refusal)
+        return replies
+
+    def read(self, query: Event) -> Reply:
+        if isinstance(reply := self.answer([query])[0], Refused):
+            raise reply
+        return reply

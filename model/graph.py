@@ -1,0 +1,133 @@
+"""The graph in arrays. A node is a small number, which is used again after the node is deleted."""
+
+import heapq
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from ocgl.model.adjacency import LOW, SIZE, Ints
+from ocgl.model.classes import Classes
+from ocgl.model.edges import Edges
+
+NO_NODES: Ints = np.empty(0, np.int64)
+BLOCK = 1_024  # nodes that are stored together
+
+# The columns that are stored: their type, and their value in a free place.
+COLUMNS: dict[str, tuple[Any, float]] = {
+    "version": (np.int64, 0),
+    "digest": (np.int64, 0),
+    "label": (np.int16, -1),
+    "taught": (np.int16, -1),
+    "serial": (np.int64, 0),
+    "sent": (np.bool_, False),
+    "time": (np.float64, np.nan),
+    "served": (np.int16, -1),
+    "confidence": (np.float32, np.nan),
+}
+
+
+def hashes(records: Sequence[bytes]) -> Ints:
+    return np.fromiter(map(xxh3_64_intdigest, records), np.uint64, len(records)).view(np.int64)
+
+
+def grown(array: np.ndarray, size: int, fill: float) -> np.ndarray:
+    result = np.full((size, *array.shape[1:]), fill, array.dtype)
+    result[: len(array)] = array
+    return result
+
+
+class Graph:
+    version: Ints  # the offset at which the features were written; 0 without any
+    digest: Ints  # a hash of the features
+    label: NDArray[np.int16]  # as stored
+    taught: NDArray[np.int16]  # the label once the node has features or edges: the one that learners see
+    serial: Ints  # how many labels had been taught before this one
+    sent: NDArray[np.bool_]  # it came as a node, and wasn't only mentioned
+    time: NDArray[np.float64]  # its own time or, if only mentioned, that of its latest edge or label
+    served: NDArray[np.int16]  # the class predicted on arrival
+    confidence: NDArray[np.float32]  # of that prediction
+
+    def __init__(self) -> None:
+        self.ids: list[str | None] = []
+        self.numbers: dict[str, int] = {}
+        self.free: list[int] = []  # a heap: taking the lowest doesn't depend on the order of deletion
+        self.classes = Classes([])
+        self.edges = Edges()
+        self.labels_taught = 0
+        self.featured = 0
+        self.key = NO_NODES  # a hash of each id
+        self.dirty = np.zeros(0, bool)  # the blocks changed since the last checkpoint
+        for name, (dtype, _) in COLUMNS.items():
+            setattr(self, name, np.empty(0, dtype))
+        self.reserve(BLOCK)
+
+    def reserve(self, size: int) -> None:
+        if size > len(self.key):
+            size = -(-max(size, len(self.key) * 3 // 2) // BLOCK) * BLOCK
+            for name, (_, blank) in COLUMNS.items():
+                setattr(self, name, grown(getattr(self, name), size, blank))
+            self.key, self.dirty = grown(self.key, size, 0), grown(self.dirty, size // BLOCK, False)
+            for lists in (self.edges.neighbors, self.edges.tallies):
+                lists.heads = grown(lists.heads, size, 0)
+
+    def find(self, ids: Sequence[str]) -> Ints:
+        """Each id's node, or -1."""
+        get = self.numbers.get
+        return np.array([get(name, -1) for name in ids], np.int64)
+
+    def add(self, ids: Sequence[str]) -> tuple[Ints, list[int]]:
+        """Each id's node, and the nodes that this created."""
+        numbers, created = self.numbers, []
+        nodes = list(map(numbers.get, ids))
+        if None in nodes:
+            for place in [place for place, node in enumerate(nodes) if node is None]:
+                name = ids[place]
+                if name not in numbers:
+                    if self.free:
+                        self.ids[node := heapq.heappop(self.free)] = name
+                    else:
+                        node = len(self.ids)
+                        self.ids.append(name)
+                    numbers[name] = node
+                    created.append(node)
+                nodes[place] = numbers[name]
+            self.reserve(len(self.ids))
+            self.key[created] = hashes([str(self.ids[node]).encode() for node in created])
+        return np.array(nodes, np.int64), created
+
+    def release(self, nodes: Ints) -> None:
+        """Free nodes that have no edges, features or label."""
+        for node in nodes.tolist():
+            del self.numbers[self.ids[node]]
+            self.ids[node] = None
+            heapq.heappush(self.free, node)
+        for name, (_, blank) in COLUMNS.items():
+            getattr(self, name)[nodes] = blank
+
+    def degrees(self, nodes: Ints) -> Ints:
+        return self.edges.neighbors.heads[nodes, SIZE]
+
+    def neighbors(self, node: int, limit: int | None = None) -> Ints:
+        return self.edges.neighbors[node][:limit] & LOW
+
+    def link(self, a: Ints, b: Ints) -> tuple[Ints, Ints]:
+        return self.edges.change(a, b, self.key, self.taught, add=True)
+
+    def unlink(self, a: Ints, b: Ints) -> tuple[Ints, Ints]:
+        return self.edges.change(a, b, self.key, self.taught, add=False)
+
+    def set_labels(self, nodes: Ints, labels: np.ndarray) -> None:
+        self.classes.recount(self.classes.stored, self.label[nodes], labels)
+        self.label[nodes] = labels
+
+    def set_taught(self, nodes: Ints, labels: np.ndarray) -> None:
+        old = self.taught[nodes]
+        self.classes.recount(self.classes.taught, old, labels)
+        self.edges.vote(nodes, old, labels)
+        self.taught[nodes] = labels
+
+    def changed(self, nodes: Ints) -> None:
+        self.dirty[nodes // BLOCK] = True

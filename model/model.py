@@ -1,0 +1,91 @@
+"""One learner with its view of the graph."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from ocgl.model.adjacency import Ints, kernel
+from ocgl.model.cache import Cache
+from ocgl.model.graph import NO_NODES
+from ocgl.model.learner import Changes, Learner, Spec
+from ocgl.model.learners import learner_options
+from ocgl.model.records import Records
+from ocgl.model.sparse import Floats
+from ocgl.model.view import GraphView
+from ocgl.schema.settings import Settings
+from ocgl.schema.shape import Layout
+
+
+class Model:
+    def __init__(
+        self,
+        learner: type[Learner],
+        settings: Settings,
+        layout: Layout,
+        records: Records,
+        device: torch.device,
+        cache_bytes: int,
+    ) -> None:
+        spec = Spec(layout.width, layout.hashed, settings.fanout, settings.seed, device)
+        self.settings = settings
+        self.learner = learner(spec, learner_options(learner, settings))
+        self.cache = Cache(records, layout, self.learner.encode, cache_bytes)
+        self.view = GraphView(records.graph, self.cache)
+        self.cursor: int | None = 0  # it has the labels of the nodes below this number; None: of all
+
+    def fits(self, settings: Settings, layout: Layout) -> bool:
+        spec = self.learner.spec
+        return (spec.width, spec.hashed) == (layout.width, layout.hashed) and settings.same_model(
+            self.settings
+        )
+
+    def probabilities(self, nodes: Ints) -> Floats:
+        """[nodes, classes], over the classes that have labels."""
+        with torch.no_grad():
+            logits = self.learner.logits(self.view, nodes).float().cpu().numpy()
+        probabilities, finite = _softmax(np.ascontiguousarray(logits), self.view.class_sizes)
+        if not finite:
+            raise FloatingPointError("a score is not a number")
+        return probabilities
+
+    def learn(self, changes: Changes) -> Iterator[None]:
+        if self.cursor is not None:
+            known = changes.withdrawn < self.cursor
+            changes = replace(
+                changes,
+                withdrawn=changes.withdrawn[known],
+                withdrawn_from=changes.withdrawn_from[known],
+                labelled=changes.labelled[changes.labelled < self.cursor],
+            )
+        yield from self.learner.learn(self.view, changes)
+
+    def catch_up(self, offset: int, count: int) -> Iterator[None]:
+        """Learn the next of the labels that were stored before this model began."""
+        assert self.cursor is not None
+        nodes, cursor = self.view.labelled(self.cursor, count)
+        self.cursor = cursor if cursor < self.view.size else None
+        if len(nodes):
+            yield from self.learner.learn(self.view, Changes(offset, NO_NODES, NO_NODES, nodes, len(nodes)))
+
+
+@kernel
+def _softmax(logits: Floats, sizes: Ints) -> tuple[Floats, bool]:
+    """A class that the learner has no column for yet gets nothing."""
+    result = np.zeros((len(logits), len(sizes)), np.float32)
+    live = np.flatnonzero(sizes[: logits.shape[1]])
+    for row in range(len(logits)):
+        best, total = -np.inf, 0.0
+        for c in live:
+            if np.isnan(logits[row, c]) or logits[row, c] == np.inf:
+                return result, False
+            best = max(best, logits[row, c])
+        for c in live:
+            result[row, c] = np.exp(logits[row, c] - best) if best > -np.inf else 1.0
+            total += result[row, c]
+        for c in live:
+            result[row, c] /= total
+        if len(live) == 0:
+            result[row] = (sizes > 0) / max(np.count_nonzero(sizes), 1)
+    return result, True

@@ -1,0 +1,172 @@
+"""Answers to queries. None of them changes the engine."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ocgl.model.adjacency import Ints
+from ocgl.model.predictions import described
+from ocgl.model.records import WHAT_IF
+from ocgl.model.writes import Reply, latest
+from ocgl.schema.archive import record_names
+from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.event import Event
+from ocgl.schema.features import spelled
+from ocgl.schema.labels import class_name
+
+if TYPE_CHECKING:
+    from ocgl.model.engine import Engine
+
+_NEIGHBORS = 100
+_PAGE_VALUES = 2_000_000  # feature values in one page of nodes
+
+
+def predict(engine: "Engine", queries: Sequence[Event]) -> list[Reply]:
+    """Stored nodes' predictions, for several queries in one pass."""
+    graph = engine.graph
+    nodes = graph.find([node for query in queries for node in query.ids])
+    complete = nodes.min(initial=0) == 0
+    if complete:
+        probabilities = engine.probabilities(nodes)
+    else:
+        probabilities = np.zeros((len(nodes), len(graph.classes)), np.float32)
+        probabilities[nodes >= 0] = engine.probabilities(nodes[nodes >= 0])
+    replies, end = [], 0
+    for query in queries:
+        part = slice(end, end := end + len(query.ids))
+        reply = described(graph.classes, query.ids, probabilities[part], query.args.get("top_k"))
+        predictions = reply["predictions"]
+        for place in () if complete else np.flatnonzero(nodes[part] < 0).tolist():
+            predictions[place] = {
+                "id": query.ids[place],
+                "label": None,
+                "confidence": None,
+                "error": "unknown node",
+            }
+        if query.args.get("explain") and "warning" not in reply:
+            model = engine.models.serving()
+            for prediction, node, row in zip(
+                predictions, nodes[part].tolist(), probabilities[part], strict=True
+            ):
+                if node >= 0:
+                    prediction["explanation"] = model.learner.explain(model.view, node, int(row.argmax()))
+        replies.append(reply)
+    return replies
+
+
+def _what_if(engine: "Engine", query: Event) -> Reply:
+    engine.layout.extended(query)
+    with _supposing(engine, query):
+        return predict(engine, [query])[0]
+
+
+@contextmanager
+def _supposing(engine: "Engine", query: Event) -> Iterator[None]:
+    """Put the query's nodes into the graph, and take them out again.
+
+    The graph's arrays depend only on what it holds, not on how it got there, so no trace is left.
+    """
+    graph, unfolded, size = engine.graph, engine.records.unfolded, len(engine.graph.ids)
+    nodes, created = graph.add([*query.ids, *query.others])
+    edges = graph.link(*nodes[query.edges].T)
+    featured, records = latest(nodes, query.features.records if query.features else ())
+    versions, graph.version[featured] = graph.version[featured], WHAT_IF
+    names = record_names(graph.version[featured], featured)
+    unfolded.update(zip(names, records, strict=True))
+    engine.models.drop(featured)
+    try:
+        yield
+    finally:
+        engine.models.drop(featured)
+        for name in names:
+            del unfolded[name]
+        graph.version[featured] = versions
+        graph.unlink(*edges)
+        graph.release(np.array(created, np.int64))
+        if len(graph.ids) > size:  # then every free place was taken, and is free again
+            del graph.ids[size:]
+            graph.free = sorted(node for node in graph.free if node < size)
+
+
+def _status(engine: "Engine", query: Event) -> Reply:
+    graph, models = engine.graph, engine.models
+    classes = graph.classes
+    successor = models.successor
+    return {
+        "settings": engine.settings.model_dump(),
+        "nodes": len(graph.numbers),
+        "edges": graph.edges.count,
+        "labelled": int(classes.stored.sum()),
+        "featureless": len(graph.numbers) - graph.featured,
+        "classes": [classes.labels[c] for c in np.flatnonzero(classes.stored)],
+        "class_sizes": classes.stored[classes.stored > 0].tolist(),
+        "features": engine.layout.names or engine.layout.size or None,
+        "applied": engine.offset,
+        "clock": engine.aging.clock(engine.at),
+        "relearning": (successor.cursor or 0) / max(len(graph.ids), 1) if successor else None,
+        "error": models.failure,
+        **engine.quality.report(graph),
+    }
+
+
+def _records(engine: "Engine", nodes: Ints) -> list[dict[str, Any]]:
+    graph, layout = engine.graph, engine.layout
+    featured = nodes[graph.version[nodes] != 0]
+    records = dict(zip(featured.tolist(), engine.records.read(featured), strict=True))
+    ids = [str(graph.ids[node]) for node in nodes]
+    predictions = (
+        predict(engine, [Event("predict", ids)])[0]["predictions"] if engine.models.current else None
+    )
+    return [
+        {
+            "id": ids[place],
+            "features": spelled(records[node], layout.spelling or "dense", layout.size)
+            if node in records
+            else None,
+            "label": graph.classes.labels[graph.label[node]] if graph.label[node] >= 0 else None,
+            "time": float(graph.time[node]) if graph.sent[node] else None,
+            "degree": len(graph.edges.neighbors[node]),
+            "neighbors": [graph.ids[other] for other in graph.neighbors(node, _NEIGHBORS).tolist()],
+            "prediction": predictions and predictions[place],
+        }
+        for place, node in enumerate(nodes.tolist())
+    ]
+
+
+def known(engine: "Engine", query: Event) -> Ints:
+    nodes = engine.graph.find(query.ids)
+    if nodes[0] < 0:
+        raise Refused(f"There is no node {quoted(query.ids[0])} in this graph.", 404)
+    return nodes
+
+
+def _node(engine: "Engine", query: Event) -> Reply:
+    return _records(engine, known(engine, query))[0]
+
+
+def _page(engine: "Engine", query: Event) -> Reply:
+    """The cursor is a node's number, which it keeps for life, so writes don't shift the pages."""
+    graph, args = engine.graph, query.args
+    start = args.get("cursor", 0)
+    limit = min(args.get("limit", 100), _PAGE_VALUES // max(engine.layout.size, 1))
+    if args.get("label") is None:
+        alive = (node for node in range(start, len(graph.ids)) if graph.ids[node] is not None)
+        nodes = np.array([node for node, _ in zip(alive, range(limit + 1), strict=False)], np.int64)
+    else:
+        number = graph.classes.numbers.get(class_name(args["label"]), len(graph.classes))
+        nodes = start + np.flatnonzero(graph.label[start:] == number)[: limit + 1]
+    if args.get("ids_only"):
+        found = [{"id": graph.ids[node]} for node in nodes[:limit].tolist()]
+    else:
+        found = _records(engine, nodes[:limit])
+    return {"nodes": found, "cursor": str(nodes[limit]) if len(nodes) > limit else None}
+
+
+READS: dict[str, Callable[["Engine", Event], Reply]] = {
+    "what-if": _what_if,
+    "status": _status,
+    "node": _node,
+    "page": _page,
+}

@@ -1,0 +1,61 @@
+"""The nodes' feature records: recent ones in memory, the rest in the store.
+
+A record is named by the offset that wrote it and its node, and never changes. So the store can take
+records at any time, and a replay of the log finds the ones that the first run saw.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ocgl.model.adjacency import Ints
+from ocgl.model.graph import Graph, hashes
+from ocgl.schema.archive import record_names, written_at
+
+Fetch = Callable[[list[bytes]], list[bytes]]
+WHAT_IF = -1  # the version of features that are being scored and not stored
+
+
+class Records:
+    def __init__(self, graph: Graph, fetch: Fetch | None) -> None:
+        self.graph = graph
+        self.fetch = fetch  # None without a store: then nothing is ever folded
+        self.unfolded: dict[bytes, bytes] = {}
+        self.replaced: list[bytes] = []  # names that the store may drop after the next checkpoint
+
+    def read(self, nodes: Ints) -> list[bytes]:
+        """The records of nodes that have features, with at most one round trip."""
+        names = record_names(self.graph.version[nodes], nodes)
+        records = list(map(self.unfolded.get, names))
+        if missing := [place for place, record in enumerate(records) if record is None]:
+            assert self.fetch
+            for place, record in zip(missing, self.fetch([names[place] for place in missing]), strict=True):
+                records[place] = record
+        return records  # type: ignore[return-value]
+
+    def write(self, offset: int, nodes: Ints, records: Sequence[bytes]) -> Ints:
+        """Store the records that differ. Returns their nodes."""
+        graph, digests = self.graph, hashes(records)
+        places = np.flatnonzero((graph.digest[nodes] != digests) | (graph.version[nodes] == 0))
+        nodes = nodes[places]
+        self.drop(nodes)
+        graph.version[nodes], graph.digest[nodes] = offset, digests[places]
+        graph.featured += len(nodes)
+        names = record_names(graph.version[nodes], nodes)
+        self.unfolded.update(zip(names, [records[place] for place in places.tolist()], strict=True))
+        return nodes
+
+    def drop(self, nodes: Ints) -> None:
+        graph = self.graph
+        if len(nodes := nodes[graph.version[nodes] != 0]):
+            names = record_names(graph.version[nodes], nodes)
+            for name in names:
+                self.unfolded.pop(name, None)
+            if self.fetch:
+                self.replaced += names
+            graph.version[nodes] = 0
+            graph.featured -= len(nodes)
+
+    def folded(self, offset: int) -> None:
+        """The store now holds every record written up to this offset."""
+        self.unfolded = {name: record for name, record in self.unfolded.items() if written_at(name) > offset}

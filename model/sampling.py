@@ -1,0 +1,102 @@
+"""Bounded neighbourhoods. Each list of neighbours is in hashed order, so a sample is a prefix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ocgl.model.adjacency import LOW, SIZE, START, Ints, kernel
+from ocgl.model.edges import add_tally, mix, votes_at
+
+
+@dataclass(frozen=True, slots=True)
+class Subgraph:
+    """Nodes in the order found, the queried ones first; edges in the order of their targets."""
+
+    nodes: Ints
+    edges: Ints  # [2 (source, target), edges], as places in `nodes`
+    node_ends: Ints  # [hops + 1]: how many nodes lie within each distance
+    edge_ends: Ints  # [hops + 1]: how many edges were followed to get there
+    degrees: Ints  # in the whole graph
+    queried: Ints  # the place of each queried node, since they may repeat
+
+
+@kernel
+def one_hop(heads: Ints, items: Ints, nodes: Ints, fanout: int) -> Ints:
+    sample = np.full((len(nodes), fanout), -1, np.int64)
+    for row, node in enumerate(nodes):
+        if node >= 0:
+            for i in range(min(heads[node, SIZE], fanout)):
+                sample[row, i] = items[heads[node, START] + i] & LOW
+    return sample
+
+
+@kernel
+def two_hops(heads: Ints, items: Ints, nodes: Ints, first: int, second: int) -> tuple[Ints, Ints]:
+    near = one_hop(heads, items, nodes, first)
+    far = np.full((len(nodes), first * second), -1, np.int64)
+    for row, node in enumerate(nodes):
+        for i, neighbor in enumerate(near[row]):
+            if neighbor < 0:
+                break
+            n = 0
+            for j in range(min(heads[neighbor, SIZE], second + 1)):
+                other = items[heads[neighbor, START] + j] & LOW
+                if other != node and n < second:
+                    far[row, i * second + n] = other
+                    n += 1
+    return near, far
+
+
+@kernel
+def tallies(
+    heads: Ints,
+    items: Ints,
+    tally_heads: Ints,
+    tally_items: Ints,
+    keys: Ints,
+    labels: NDArray[np.int16],
+    nodes: Ints,
+    fanout: int,
+    classes: int,
+) -> NDArray[np.float32]:
+    counts = np.zeros((len(nodes), 2, classes), np.float32)
+    for row, node in enumerate(nodes):
+        add_tally(tally_heads, tally_items, node, counts[row, 0])
+        for i in range(min(heads[node, SIZE], fanout)):
+            neighbor = items[heads[node, START] + i] & LOW
+            add_tally(tally_heads, tally_items, neighbor, counts[row, 1])
+            if labels[node] >= 0 and votes_at(heads, items, keys, node, neighbor):
+                counts[row, 1, labels[node]] -= 1
+    return counts
+
+
+@kernel
+def subgraph(
+    heads: Ints, items: Ints, keys: Ints, place_of: Ints, queried: Ints, hops: int, fanout: int, seed: int
+) -> tuple[Ints, Ints, Ints, Ints, Ints]:
+    """`place_of` is scratch space, all -1 before and after. A seed below 0 takes the fixed sample."""
+    nodes = [np.int64(0)][:0]
+    sources, targets = nodes[:], nodes[:]
+    node_ends, edge_ends = np.zeros(hops + 1, np.int64), np.zeros(hops + 1, np.int64)
+    for node in queried:
+        if place_of[node] < 0:
+            place_of[node] = len(nodes)
+            nodes.append(node)
+    node_ends[0] = len(nodes)
+    for hop in range(hops):
+        for target in range(node_ends[hop - 1] if hop else 0, node_ends[hop]):
+            start, size = heads[nodes[target], START], heads[nodes[target], SIZE]
+            # Any run of a list in hashed order is a uniform sample, so a draw is a random first place.
+            first = mix(seed, keys[nodes[target]]) % size if seed >= 0 and size > fanout else 0
+            for i in range(min(size, fanout)):
+                source = items[start + (first + i) % size] & LOW
+                if place_of[source] < 0:
+                    place_of[source] = len(nodes)
+                    nodes.append(source)
+                sources.append(place_of[source])
+                targets.append(target)
+        node_ends[hop + 1], edge_ends[hop + 1] = len(nodes), len(sources)
+    found, places = np.array(nodes), place_of[queried]
+    place_of[found] = -1
+    return found, np.stack((np.array(sources), np.array(targets))), node_ends, edge_ends, places

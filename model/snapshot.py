@@ -1,0 +1,167 @@
+"""An engine as named parts of bytes, and back: tensors and JSON, never pickle."""
+
+import logging
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import orjson
+import safetensors.numpy
+import safetensors.torch
+
+from ocgl.model.adjacency import LOW, SIZE, START, Ints, kernel
+from ocgl.model.aging import Aging
+from ocgl.model.classes import Classes
+from ocgl.model.engine import Engine, finish
+from ocgl.model.graph import BLOCK, COLUMNS, NO_NODES, Graph, hashes
+from ocgl.schema import archive
+from ocgl.schema.settings import Settings
+from ocgl.schema.shape import Layout, Shape
+
+log = logging.getLogger(__name__)
+_ROLES = ("current", "successor")
+_LINKED_AT_ONCE = 2**19  # edges
+
+
+def _layout(layout: Layout) -> dict[str, Any]:
+    return {"spelling": layout.spelling, "size": layout.size, "names": layout.names}
+
+
+def save(engine: Engine, whole: bool = False) -> Generator[None, None, dict[str, bytes]]:
+    """The parts that have changed since the last call, or all. No entry may be applied meanwhile."""
+    graph, models = engine.graph, engine.models
+    state: dict[str, Any] = {
+        "offset": engine.offset,
+        "at": engine.at,
+        "settings": engine.settings.model_dump(),
+        "layout": _layout(engine.layout),
+        "size": len(graph.ids),
+        "classes": graph.classes.labels,
+        "labels_taught": graph.labels_taught,
+        "aging": asdict(engine.aging),
+    }
+    parts = {
+        "shape": Shape(engine.settings, engine.layout, frozenset(graph.classes.numbers)).to_bytes(),
+        "quality": safetensors.numpy.save(engine.quality.state_dict()),
+    }
+    for role in _ROLES:
+        parts[role] = b""
+        if model := getattr(models, role):
+            state[role] = (model.settings.model_dump(), _layout(model.cache.layout), model.cursor)
+            tensors = model.learner.state_dict()
+            parts[role] = safetensors.torch.save(
+                {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+            )
+            yield
+    for block in range(-(-len(graph.ids) // BLOCK)):
+        if whole or graph.dirty[block]:
+            parts[f"nodes/{block}"] = _block(graph, block * BLOCK, min(len(graph.ids), (block + 1) * BLOCK))
+            yield
+    graph.dirty[:] = False
+    return parts | {"state": orjson.dumps(state)}
+
+
+def _block(graph: Graph, start: int, end: int) -> bytes:
+    lists = graph.edges.neighbors
+    arrays = {name: getattr(graph, name)[start:end] for name in COLUMNS}
+    arrays["ids"] = np.frombuffer(orjson.dumps(graph.ids[start:end]), np.uint8)
+    arrays["edge_counts"], arrays["edges"] = _lower_neighbors(lists.heads, lists.items, start, end)
+    return safetensors.numpy.save(arrays)
+
+
+@kernel
+def _lower_neighbors(heads: Ints, items: Ints, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
+    """An edge is stored once, at its later node, so that a growing graph changes few blocks."""
+    counts, edges, n = np.zeros(end - start, np.int32), np.empty(heads[start:end, SIZE].sum(), np.int32), 0
+    for node in range(start, end):
+        for place in range(heads[node, START], heads[node, START] + heads[node, SIZE]):
+            if items[place] & LOW < node:
+                edges[n] = items[place] & LOW
+                counts[node - start] += 1
+                n += 1
+    return counts, edges[:n]
+
+
+def load(engine: Engine, parts: Mapping[str, bytes]) -> Iterator[None]:
+    """Fill a new engine. A model that is missing or can't be read is left out, to be learned again."""
+    state, graph = orjson.loads(parts["state"]), engine.graph
+    engine.offset, engine.at, engine.aging = state["offset"], state["at"], Aging(**state["aging"])
+    engine.settings, engine.layout = Settings(**state["settings"]), Layout(**state["layout"])
+    graph.classes, graph.labels_taught = Classes(state["classes"]), state["labels_taught"]
+    yield from _load_nodes(graph, [parts[f"nodes/{block}"] for block in range(-(-state["size"] // BLOCK))])
+    if "quality" in parts:
+        engine.quality.load_state_dict(safetensors.numpy.load(parts["quality"]))
+    for role in _ROLES:
+        if role in state:
+            settings, layout, cursor = state[role]
+            try:
+                model = engine.models.build(Settings(**settings), Layout(**layout))
+                model.learner.load_state_dict(safetensors.torch.load(parts[role]))
+            except Exception as error:
+                log.warning(
+                    "The stored model can't be read (%r); it will be learned again from the records", error
+                )
+                engine.models.current = None
+                return
+            model.cursor = cursor
+            setattr(engine.models, role, model)
+
+
+def _load_nodes(graph: Graph, blocks: list[bytes]) -> Iterator[None]:
+    graph.reserve(len(blocks) * BLOCK)
+    later, earlier, labels, taught = [NO_NODES], [NO_NODES], [], []
+    for number, block in enumerate(blocks, 1):
+        arrays = safetensors.numpy.load(block)
+        ids = orjson.loads(arrays["ids"].tobytes())
+        nodes = np.arange(len(graph.ids), len(graph.ids) + len(ids))
+        graph.ids += ids
+        graph.numbers.update(zip(ids, nodes.tolist(), strict=True))
+        graph.key[nodes] = hashes([(name or "").encode() for name in ids])
+        labels.append(arrays.pop("label"))
+        taught.append(arrays.pop("taught"))
+        for name in COLUMNS.keys() & arrays.keys():
+            getattr(graph, name)[nodes] = arrays[name]
+        later.append(nodes.repeat(arrays["edge_counts"]))
+        earlier.append(arrays["edges"].astype(np.int64))
+        if not ((earlier[-1] >= 0) & (earlier[-1] < later[-1])).all():
+            raise ValueError("an edge leads to no node")
+        if number == len(blocks) or sum(map(len, later)) > _LINKED_AT_ONCE:
+            graph.link(np.concatenate(later), np.concatenate(earlier))
+            later, earlier = [NO_NODES], [NO_NODES]
+        yield
+    for number, (stored, learned) in enumerate(zip(labels, taught, strict=True)):
+        nodes = np.arange(len(stored)) + number * BLOCK
+        graph.set_labels(nodes, stored)
+        graph.set_taught(nodes, learned)
+        yield
+    graph.numbers.pop(None, None)  # type: ignore[call-overload]
+    graph.free = [node for node, name in enumerate(graph.ids) if name is None]
+    graph.featured = int(np.count_nonzero(graph.version))
+
+
+def exported(engine: Engine) -> Iterator[bytes]:
+    """The export file of an engine that has no store."""
+    writer = archive.Writer()
+    yield archive.HEADER
+    for part, data in finish(save(engine, whole=True)).items():
+        for piece in archive.pieces(data):
+            yield writer.piece(part, piece)
+    yield from map(writer.records, archive.batches(engine.records.unfolded))
+    yield writer.end()
+
+
+def imported(engine: Engine, chunks: Iterator[bytes]) -> Engine:
+    """Fill a new engine that has no store from an export file."""
+    reader = archive.Reader()
+    parts: dict[str, list[bytes]] = {}
+    for chunk in chunks:
+        for item in reader.feed(chunk):
+            if isinstance(item, dict):
+                engine.records.unfolded |= item
+            else:
+                parts.setdefault(item[0], []).append(item[1])
+    reader.close()
+    for _ in load(engine, {name: b"".join(pieces) for name, pieces in parts.items()}):
+        pass
+    return engine

@@ -1,0 +1,83 @@
+"""Feature records as the vectors that learners get."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from ocgl.model.adjacency import Ints, kernel
+from ocgl.schema.shape import Layout
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True, slots=True)
+class Sparse:
+    """Compressed rows, unscaled. NaN is a missing value."""
+
+    starts: Ints  # [rows + 1]
+    columns: Ints
+    values: Floats
+    width: int
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def dense(self) -> Floats:
+        return _dense(self.starts, self.columns, self.values, self.width)
+
+
+def vectors(records: Sequence[bytes], layout: Layout) -> Sparse:
+    """An empty record gives a row without entries."""
+    if layout.spelling == "named":
+        return Sparse(*_named(records, layout), layout.width)
+    sizes = np.array([len(record) if layout.width else 0 for record in records], np.int64)
+    return Sparse(*_unpack(np.frombuffer(b"".join(records), "<u2"), sizes, layout.width), layout.width)
+
+
+def _named(records: Sequence[bytes], layout: Layout) -> tuple[Ints, Ints, Floats]:
+    """Numbers in their own columns, NaN where absent; then a 1 in a hashed column for each category."""
+    own, hashed, numeric = layout.columns, layout.hashed, layout.width - layout.hashed
+    every = list(range(numeric))
+    starts, columns, values = [0], [], []
+    for record in records:
+        if record:
+            numbers, categories = [np.nan] * numeric, set()
+            for name, value in orjson.loads(record).items():
+                if type(value) is not str:
+                    if name in own:
+                        numbers[own[name]] = value
+                elif hashed:
+                    categories.add(numeric + xxh3_64_intdigest(f"{name}\0{value}".encode()) % hashed)
+            columns += every + sorted(categories)
+            values += numbers + [1.0] * len(categories)
+        starts.append(len(columns))
+    return np.array(starts), np.array(columns, np.int64), np.array(values, np.float32)
+
+
+@kernel
+def _unpack(words: NDArray[np.uint16], sizes: Ints, width: int) -> tuple[Ints, Ints, Floats]:
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    columns, bits = np.empty(len(words) // 2, np.int64), np.empty(len(words) // 2, np.uint32)
+    at = n = 0
+    for row, size in enumerate(sizes):
+        dense = size == width * 4
+        for column in range(width if dense else size // 6):
+            columns[n] = column if dense else words[at]
+            at += 2 if dense else 3
+            bits[n] = np.uint32(words[at - 2]) | np.uint32(words[at - 1]) << 16
+            n += bits[n] != 0
+        starts[row + 1] = n
+    return starts, columns[:n], bits[:n].view(np.float32)
+
+
+@kernel
+def _dense(starts: Ints, columns: Ints, values: Floats, width: int) -> Floats:
+    rows = np.zeros((len(starts) - 1, width), np.float32)
+    for row in range(len(rows)):
+        for entry in range(starts[row], starts[row + 1]):
+            rows[row, columns[entry]] = values[entry]
+    return rows

@@ -1,0 +1,144 @@
+"""The graph as a learner may read it. Nodes are NumPy arrays, with -1 as padding."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from ocgl.model import sampling
+from ocgl.model.adjacency import LOW, Ints, kernel
+from ocgl.model.cache import Cache
+from ocgl.model.graph import Graph
+from ocgl.model.sampling import Subgraph
+from ocgl.model.sparse import Floats, Sparse, vectors
+
+
+class GraphView:
+    def __init__(self, graph: Graph, cache: Cache) -> None:
+        self._graph, self._cache = graph, cache
+        self._places = np.empty(0, np.int64)
+
+    @property
+    def size(self) -> int:
+        """Above every node's number."""
+        return len(self._graph.ids)
+
+    @property
+    def classes(self) -> int:
+        """Above every class's number."""
+        return len(self._graph.classes)
+
+    @property
+    def class_sizes(self) -> Ints:
+        """The labelled nodes of each class, as the graph is now."""
+        return self._graph.classes.taught
+
+    def id(self, node: int) -> str | None:
+        return self._graph.ids[node]
+
+    def keys(self, nodes: Ints) -> Ints:
+        """A hash of each id: unlike a node's number, it doesn't depend on the order of arrival."""
+        return self._graph.key[nodes]
+
+    def labels(self, nodes: Ints) -> Ints:
+        """Each node's class, or -1."""
+        return np.where(nodes < 0, -1, self._graph.taught[nodes]).astype(np.int64)
+
+    def label_ages(self, nodes: Ints) -> Ints:
+        """How many labels have been taught since each node's."""
+        return self._graph.labels_taught - 1 - self._graph.serial[nodes]
+
+    def labelled(self, start: int, count: int) -> tuple[Ints, int]:
+        """At most `count` labelled nodes from the number `start` on, and the number to go on from."""
+        return _labelled(self._graph.taught, start, min(self.size, start + 4_096 * count), count)
+
+    def featured(self, nodes: Ints) -> np.ndarray:
+        return (nodes >= 0) & (self._graph.version[nodes] != 0)
+
+    def degrees(self, nodes: Ints) -> Ints:
+        return np.where(nodes < 0, 0, self._graph.degrees(nodes))
+
+    def sampled(self, nodes: Ints, fanout: int) -> Ints:
+        """[nodes, fanout]: always the same neighbours, and a smaller sample is a prefix of a larger."""
+        lists = self._graph.edges.neighbors
+        return sampling.one_hop(lists.heads, lists.items, nodes, fanout)
+
+    def two_hops(self, nodes: Ints, first: int, second: int) -> tuple[Ints, Ints]:
+        """[nodes, first] and [nodes, first × second]. No path leads back to the node itself."""
+        lists = self._graph.edges.neighbors
+        return sampling.two_hops(lists.heads, lists.items, nodes, first, second)
+
+    def tallies(self, nodes: Ints, fanout: int) -> Floats:
+        """[nodes, 2, classes]: the votes at each node, and at its sampled neighbours less its own."""
+        graph = self._graph
+        lists, votes = graph.edges.neighbors, graph.edges.tallies
+        return sampling.tallies(
+            lists.heads,
+            lists.items,
+            votes.heads,
+            votes.items,
+            graph.key,
+            graph.taught,
+            nodes,
+            fanout,
+            self.classes,
+        )
+
+    def subgraph(self, nodes: Ints, hops: int, fanout: int | None, seed: int = -1) -> Subgraph:
+        """The neighbourhood for message passing: the fixed sample or, with a seed, a fresh draw."""
+        graph, lists = self._graph, self._graph.edges.neighbors
+        if len(self._places) < len(graph.key):
+            self._places = np.full(len(graph.key), -1)
+        found, edges, node_ends, edge_ends, queried = sampling.subgraph(
+            lists.heads, lists.items, graph.key, self._places, nodes, hops, fanout or LOW, seed
+        )
+        return Subgraph(found, edges, node_ends, edge_ends, graph.degrees(found), queried)
+
+    def features(self, nodes: Ints) -> Sparse:
+        """The nodes' vectors as sent. A node without features has a row without entries."""
+        slots, cache = self._cache.locate(nodes), self._cache
+        return vectors([cache.records[slot] for slot in slots.tolist()], cache.layout)
+
+    def rows(self, nodes: Ints) -> Tensor:
+        """[nodes, width]: the cached output of `Learner.encode`; zeros for a node without features."""
+        slots, rows = torch.from_numpy(self._cache.locate(nodes)), self._cache.rows
+        return rows.index_select(0, slots.to(rows.device))
+
+    def means(self, nodes: Ints) -> tuple[Tensor, Ints]:
+        """For each row of `nodes`, the mean of the cached rows of those with features, and their number."""
+        slots, counts, starts = _bags(self._cache.locate(nodes))
+        rows = self._cache.rows
+        bags = torch.from_numpy(slots).to(rows.device), torch.from_numpy(starts).to(rows.device)
+        return embedding_bag(bags[0], rows, bags[1], mode="sum") / _column(counts, rows), counts
+
+
+def _column(counts: Ints, like: Tensor) -> Tensor:
+    return torch.from_numpy(np.maximum(counts, 1)[:, None]).to(like)
+
+
+@kernel
+def _labelled(labels: np.ndarray, start: int, end: int, count: int) -> tuple[Ints, int]:
+    nodes, n = np.empty(min(count, max(end - start, 0)), np.int64), 0
+    while start < end and n < count:
+        nodes[n] = start
+        n += labels[start] >= 0
+        start += 1
+    return nodes[:n], start
+
+
+@kernel
+def _bags(slots: Ints) -> tuple[Ints, Ints, Ints]:
+    kept, counts, starts = (
+        np.empty(slots.size, np.int64),
+        np.empty(len(slots), np.int64),
+        np.empty(len(slots), np.int64),
+    )
+    n = 0
+    for row in range(len(slots)):
+        starts[row] = n
+        for slot in slots[row]:
+            if slot:
+                kept[n] = slot
+                n += 1
+        counts[row] = n - starts[row]
+    return kept[:n], counts, starts

@@ -1,0 +1,247 @@
+"""Applies one entry of the log to an engine, in slices."""
+
+from collections.abc import Generator, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ocgl.model.adjacency import Ints
+from ocgl.model.graph import NO_NODES
+from ocgl.model.learner import Changes
+from ocgl.model.predictions import described
+from ocgl.schema.event import Event
+from ocgl.schema.labels import Label, class_name
+from ocgl.schema.settings import Settings
+
+if TYPE_CHECKING:
+    from ocgl.model.engine import Engine
+
+Reply = dict[str, Any]
+_SLICE = 16_384  # ids or edges between two yields
+_AGED = 512  # nodes that an entry may expire or label, beyond twice its own
+
+
+def distinct(nodes: Ints) -> Ints:
+    if len(nodes) < 2:
+        return nodes
+    nodes = np.sort(nodes)
+    return nodes[np.concatenate([[True], nodes[1:] != nodes[:-1]])]
+
+
+def latest(nodes: Ints, column: Sequence[Any], nulls: bool = False) -> tuple[Ints, list[Any]]:
+    """The last value that a request gives for each node."""
+    given = {
+        node: value for node, value in zip(nodes.tolist(), column, strict=False) if nulls or value is not None
+    }
+    return np.array(list(given), np.int64), list(given.values())
+
+
+class Write:
+    def __init__(self, engine: "Engine", offset: int, at: float, event: Event) -> None:
+        self.engine, self.graph, self.models = engine, engine.graph, engine.models
+        self.offset, self.at, self.event = offset, at, event
+        self.touched: list[Ints] = []  # changed in any way, since the learners were last told
+        self.relabelled: list[Ints] = []  # those of them with another label or other features
+
+    def run(self) -> Generator[None, None, Reply]:
+        engine, event, reply = self.engine, self.event, {"offset": self.offset}
+        yield from self._adapt()
+        match event.op:
+            case "nodes":
+                reply |= yield from self._nodes()
+            case "labels":
+                nodes, created = yield from self._mention()
+                reply["unknown"] = [self.graph.ids[node] for node in created]  # type: ignore[assignment]
+                self._label(*latest(nodes, event.labels, nulls=True))
+            case "edges":
+                yield from self._mention()
+            case "delete":
+                nodes = self.graph.find([*event.ids, *event.others])
+                pairs = nodes[event.edges]
+                yield from self._unlink(*pairs[(pairs >= 0).all(axis=1)].T)
+                nodes = nodes[: len(event.ids)]
+                yield from self._delete(distinct(nodes[nodes >= 0]))
+            case "classes":
+                self._rename(event.args["rename"])
+        changed = bool(self.touched)
+        yield from self._teach()
+        if engine.settings.retention or engine.settings.default_label:
+            yield from self._age()
+        if event.op in ("tick", "flush"):
+            yield from self.models.refresh(self.offset, whole=event.op == "flush")
+        elif changed:
+            yield from self.models.catch_up(self.offset, 64 + 2 * len(event.ids))
+        return reply
+
+    def _adapt(self) -> Iterator[None]:
+        engine, event = self.engine, self.event
+        layout, configured = engine.layout.extended(event), "settings" in event.args
+        if configured:
+            engine.settings = Settings(**event.args["settings"])
+        failed = self.models.failure is not None and not configured
+        changed, engine.layout = layout is not engine.layout, layout
+        if configured or event.op == "relearn" or (changed and not failed):
+            yield from self.models.adapt(self.offset, engine.settings, layout, anew=event.op == "relearn")
+
+    def _touch(self, nodes: Ints, relabelled: bool = False) -> None:
+        if len(nodes):
+            self.graph.changed(nodes)
+            self.touched.append(nodes)
+            if relabelled:
+                self.relabelled.append(nodes)
+
+    def _mention(self) -> Generator[None, None, tuple[Ints, list[int]]]:
+        """Create the nodes and edges that are new. Returns the event's own nodes, and the new ones."""
+        graph, event = self.graph, self.event
+        names, parts, created = [*event.ids, *event.others], [NO_NODES], []
+        for start in range(0, len(names), _SLICE):
+            if start:
+                yield
+            nodes, new = graph.add(names[start : start + _SLICE])
+            parts.append(nodes)
+            created += new
+        nodes = np.concatenate(parts)
+        self._touch(np.array(created, np.int64))
+        for start in range(0, len(event.edges), _SLICE):
+            if start:
+                yield
+            pairs = nodes[event.edges[start : start + _SLICE]]
+            self._touch(graph.link(pairs[:, 0], pairs[:, 1])[0])
+        return nodes[: len(event.ids)], created
+
+    def _nodes(self) -> Generator[None, None, Reply]:
+        engine, graph, event = self.engine, self.graph, self.event
+        nodes, _ = yield from self._mention()
+        first = ~graph.sent[nodes]
+        arriving = first
+        if event.features:
+            had = graph.version[nodes] != 0
+            written = engine.records.write(self.offset, *latest(nodes, event.features.records))
+            self.models.drop(written)
+            self._touch(written, relabelled=True)
+            arriving = first | (~had & (graph.version[nodes] != 0))
+        graph.sent[nodes], graph.time[nodes[first]] = True, self.at
+        if event.times:
+            timed, times = latest(nodes, event.times)
+            graph.time[timed] = times
+        graph.changed(nodes)
+        engine.aging.arrived(self.at, graph.time[nodes[first]])
+
+        probabilities = yield from self._predict(nodes)
+        reply: Reply = {"predictions": None}
+        if probabilities is not None:
+            reply = described(graph.classes, event.ids, probabilities, event.args.get("top_k"))
+            if graph.classes.taught.any():
+                places = np.flatnonzero(arriving & (graph.label[nodes] < 0))
+                graph.served[nodes[places]] = probabilities[places].argmax(axis=1)
+                graph.confidence[nodes[places]] = probabilities[places].max(axis=1)
+        if event.labels:
+            self._label(*latest(nodes, event.labels))
+        return reply
+
+    def _predict(self, nodes: Ints) -> Generator[None, None, np.ndarray | None]:
+        result = np.zeros((len(nodes), len(self.graph.classes)), np.float32)
+        if self.graph.classes.taught.any():
+            for start in range(0, len(nodes), self.engine.chunk):
+                if start:
+                    yield
+                part = slice(start, start + self.engine.chunk)
+                if (probabilities := self.models.arrivals(nodes[part])) is not None:
+                    result[part] = probabilities
+        return result if self.models.current else None
+
+    def _label(self, nodes: Ints, labels: Sequence[Label | None]) -> None:
+        graph, number = self.graph, self.graph.classes.number
+        new = np.array([-1 if label is None else number(label) for label in labels], np.int16)
+        differs = graph.label[nodes] != new
+        nodes, new = nodes[differs], new[differs]
+        if len(nodes):
+            self.engine.quality.relabel(graph, nodes, new, self.engine.aging.clock(self.at))
+            graph.set_labels(nodes, new)
+            self._touch(nodes, relabelled=True)
+
+    def _unlink(self, a: Ints, b: Ints) -> Iterator[None]:
+        for start in range(0, len(a), _SLICE):
+            if start:
+                yield
+            self._touch(self.graph.unlink(a[start : start + _SLICE], b[start : start + _SLICE])[0])
+
+    def _delete(self, nodes: Ints) -> Generator[None, None, Ints]:
+        """Returns the former neighbours."""
+        graph = self.graph
+        neighbors = np.concatenate([NO_NODES, *map(graph.neighbors, nodes.tolist())])
+        yield from self._unlink(nodes.repeat(graph.degrees(nodes)), neighbors)
+        self.engine.records.drop(nodes)
+        self.models.drop(nodes)
+        graph.set_labels(nodes, np.full(len(nodes), -1, np.int16))
+        self._touch(nodes, relabelled=True)
+        yield from self._teach()
+        graph.release(nodes)
+        return neighbors
+
+    def _age(self) -> Iterator[None]:
+        engine, graph = self.engine, self.graph
+        expired, unlabelled = engine.aging.sweep(
+            graph, engine.settings, self.at, _AGED + 2 * len(self.event.ids)
+        )
+        if default := engine.settings.default_label:
+            self._label(unlabelled, [default.label] * len(unlabelled))
+            yield from self._teach()
+        if len(expired):
+            left = np.setdiff1d((yield from self._delete(expired)), expired)
+            yield from self._delete(left[~graph.sent[left] & (graph.degrees(left) == 0)])
+
+    def _rename(self, rename: dict[str, Label]) -> None:
+        """All names change at once, so two classes can swap theirs."""
+        graph, classes = self.graph, self.graph.classes
+        kept = {name: number for name, number in classes.numbers.items() if name not in rename}
+        for name, old in list(classes.numbers.items()):
+            if name not in rename:
+                continue
+            if (new := kept.setdefault(class_name(rename[name]), old)) == old:
+                classes.rename(old, rename[name])
+                continue
+            nodes = np.flatnonzero(graph.label == old)
+            graph.set_labels(nodes, np.full(len(nodes), new, np.int16))
+            graph.set_taught(nodes, np.where(graph.taught[nodes] < 0, -1, new).astype(np.int16))
+            graph.changed(nodes)
+            self._merge(old, new)
+
+    def _merge(self, old: int, new: int | None) -> None:
+        nodes = np.flatnonzero(self.graph.served == old)
+        self.graph.served[nodes] = -1 if new is None else new
+        self.graph.changed(nodes)
+        self.graph.classes.rename(old, None)
+        self.engine.quality.merge(old, new)
+        self.models.merge(old, new)
+
+    def _teach(self) -> Iterator[None]:
+        """Tell the learners how the graph now differs from what they were last told."""
+        if not self.touched:
+            return
+        graph, engine = self.graph, self.engine
+        touched = distinct(np.concatenate(self.touched))
+        # A node that was only mentioned lives as long as the nodes that mention it.
+        given = (time for time in self.event.times if time is not None)
+        now = min(self.at, max(given, default=engine.aging.clock(self.at)))
+        mentioned = touched[~graph.sent[touched]]
+        graph.time[mentioned] = np.fmax(graph.time[mentioned], now)
+
+        old = graph.taught[touched]
+        new = np.where((graph.version[touched] != 0) | (graph.degrees(touched) > 0), graph.label[touched], -1)
+        differs = old != new
+        if self.relabelled:
+            differs[np.searchsorted(touched, np.concatenate(self.relabelled))] = True
+        self.touched, self.relabelled = [], []
+        nodes, old, new = touched[differs], old[differs], new[differs]
+        graph.set_taught(nodes, new)
+        fresh = nodes[(new >= 0) & (new != old)]
+        graph.serial[fresh] = np.arange(graph.labels_taught, graph.labels_taught + len(fresh))
+        graph.labels_taught += len(fresh)
+        withdrawn = old >= 0
+        changes = Changes(
+            self.offset, nodes[withdrawn], old[withdrawn].astype(np.int64), nodes[new >= 0], len(touched)
+        )
+        yield from self.models.learn(changes)
+        for number in graph.classes.emptied():
+            self._merge(number, None)

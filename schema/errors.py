@@ -1,0 +1,16 @@
+"""The one error that users see."""
+
+
+class Refused(Exception):
+    """A request that was not carried out, with its HTTP status and one sentence on why."""
+
+    def __init__(self, detail: str, status: int = 422) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.status = status
+
+
+def quoted(text: object) -> str:
+    """A user's id or name as it appears in a message: on one line, and short."""
+    text = str(text)
+    return repr(text if len(text) <= 64 else text[:61] + "...")

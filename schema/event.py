@@ -1,0 +1,153 @@
+"""The event: one columnar type for every write and query, and its bytes.
+
+The bytes are the length of a JSON header (uint32), the header, the edges (int32 pairs) and the
+feature records, all little-endian. They are what the log holds and what the Python client sends.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, NotRequired
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+from pydantic import ConfigDict, Field, TypeAdapter, with_config
+from typing_extensions import TypedDict
+
+from ocgl.schema import limits
+from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.features import Features, Spelling, check_features
+from ocgl.schema.labels import Label, check_labels, check_texts
+from ocgl.schema.validation import validated
+
+MEDIA_TYPE = "application/vnd.ocgl.event"
+NO_EDGES: NDArray[np.int32] = np.empty((0, 2), np.int32)
+TIMES = (-62_135_596_800, 253_402_300_800)  # the years 1 to 9999, in Unix seconds
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """
+    Users' writes are `nodes`, `labels`, `edges`, `delete`, `flush`, `classes` and `settings`.
+    The service's own are `tick` (a quiet moment), `save` and `relearn`.
+    Queries are `predict`, `what-if`, `status`, `node`, `page`, `uncertain` and `neighborhood`.
+    """
+
+    op: str
+    ids: Sequence[str] = ()  # the nodes that it is about, in the order sent
+    features: Features | None = None
+    labels: Sequence[Label | None] = ()  # empty, or one for each id; None withdraws under `labels`
+    times: Sequence[float | None] = ()  # likewise, in Unix seconds
+    others: Sequence[str] = ()  # further ids that the edges mention; they may repeat
+    edges: NDArray[np.int32] = field(default_factory=lambda: NO_EDGES)  # [edges, 2], into ids + others
+    args: dict[str, Any] = field(default_factory=dict)  # top_k, explain, rename, settings, ...
+
+    def to_bytes(self) -> bytes:
+        header: dict[str, Any] = {"op": self.op}
+        for name in ("ids", "labels", "times", "others", "args"):
+            if value := getattr(self, name):
+                header[name] = value
+        parts = []
+        if len(self.edges):
+            header["edges"] = len(self.edges)
+            parts.append(self.edges.astype("<i4", copy=False).tobytes())
+        if features := self.features:
+            sizes = [None if record is None else len(record) for record in features.records]
+            header["features"] = (features.spelling, features.width, sizes)
+            parts.extend(filter(None, features.records))
+        text = orjson.dumps(header)
+        text += b" " * (-len(text) % 4)  # aligns the edges
+        return b"".join([len(text).to_bytes(4, "little"), text, *parts])
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Event":
+        """Read bytes that the service wrote itself."""
+        start = 4 + int.from_bytes(data[:4], "little")
+        return _assemble(orjson.loads(data[4:start]), data, start)
+
+
+def _assemble(header: Any, data: bytes, at: int) -> Event:
+    if count := header.pop("edges", 0):
+        header["edges"] = np.frombuffer(data, "<i4", count * 2, at).reshape(count, 2)
+        at += count * 8
+    if "features" in header:
+        spelling, width, sizes = header["features"]
+        records = [None if size is None else data[at : (at := at + size)] for size in sizes]
+        header["features"] = Features(spelling, width, records)
+    return Event(**header)
+
+
+_Size = Annotated[int, Field(ge=0, le=limits.BODY_BYTES)]
+_STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+@with_config(_STRICT)
+class _Args(TypedDict, total=False):
+    top_k: Annotated[int, Field(ge=1, le=limits.TOP_ENTRIES)]
+    explain: bool
+
+
+@with_config(_STRICT)
+class _Header(TypedDict):
+    op: str
+    ids: NotRequired[list[str]]
+    labels: NotRequired[list[Label | None]]
+    times: NotRequired[list[float | None]]
+    others: NotRequired[list[str]]
+    args: NotRequired[_Args]
+    edges: NotRequired[_Size]
+    features: NotRequired[tuple[Spelling, _Size, list[_Size | None]]]
+
+
+_header = TypeAdapter(_Header)
+_NODE_COLUMNS = {"ids", "labels", "times", "others", "edges", "features", "args"}
+_COLUMNS = {
+    "nodes": _NODE_COLUMNS,
+    "what-if": _NODE_COLUMNS,
+    "labels": {"ids", "labels"},
+    "edges": {"others", "edges"},
+    "delete": {"ids", "others", "edges"},
+    "predict": {"ids", "args"},
+    "flush": set(),
+}
+
+
+def read_event(data: bytes) -> Event:
+    """Read and check bytes that a client sent."""
+    start = 4 + int.from_bytes(data[:4], "little")
+    header = validated(_header.validate_json, data[4:start])
+    op, count = header["op"], len(header.get("ids", ()))
+    sizes = header["features"][2] if "features" in header else [None] * count
+    fits = (
+        op in _COLUMNS
+        and header.keys() - {"op"} <= _COLUMNS[op]
+        and start + header.get("edges", 0) * 8 + sum(filter(None, sizes)) == len(data)
+        and len(sizes) == count
+        and len(header.get("labels", () if op == "labels" else sizes)) == count
+        and len(header.get("times", sizes)) == count
+    )
+    if fits:
+        event = _assemble(header, data, start)
+        if not len(event.edges) or 0 <= event.edges.min() <= event.edges.max() < count + len(event.others):
+            return checked(event)
+    raise Refused("The binary body's columns don't match its header; build it with ocgl.client.")
+
+
+def checked(event: Event) -> Event:
+    """Hold an event to the limits of one request."""
+    limits.check_count(len(event.ids), limits.NODES, "nodes, labels or ids")
+    limits.check_count(len(event.edges), limits.EDGES, "edges")
+    limits.check_count(len(event.ids) * event.args.get("top_k", 0), limits.TOP_ENTRIES, "ids × top_k")
+    if event.args.get("explain"):
+        limits.check_count(len(event.ids), limits.EXPLAINED, "ids with explain")
+    check_texts(event.ids, "An id")
+    if event.others:
+        check_texts(event.others, "An id")
+    if event.labels:
+        check_labels(event.labels)
+    for node, time in zip(event.ids, event.times, strict=False):
+        if time is not None and not TIMES[0] <= time < TIMES[1]:
+            raise Refused(f"Node {quoted(node)}: time is outside the years 1 to 9999; send Unix seconds.")
+    if event.features:
+        check_features(event.features, event.ids)
+    return event

@@ -1,0 +1,227 @@
+"""The JSON bodies that users send, and the events that they become."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from itertools import chain
+from struct import Struct
+from struct import error as NotANumber
+from typing import Annotated, Any, NotRequired
+
+import numpy as np
+from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, with_config
+from typing_extensions import TypedDict
+
+from ocgl.schema import limits
+from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.event import NO_EDGES, Event, checked
+from ocgl.schema.features import Features, check_width, dense_features, named_features, sparse_features
+from ocgl.schema.labels import Label, check_labels, class_name
+from ocgl.schema.validation import validated
+
+_strict = with_config(ConfigDict(extra="forbid", strict=True, allow_inf_nan=False))
+_IN_ORDER = Field(union_mode="left_to_right")
+_FIRST_FAULT = Field(fail_fast=True)  # or a long list of faults would be collected, to report one
+_A_REQUEST = Field(max_length=limits.NODES, fail_fast=True)
+
+Id = Annotated[str | int, _IN_ORDER]
+Edges = Annotated[list[tuple[Id, Id]], Field(max_length=limits.EDGES, fail_fast=True)]
+TopK = Annotated[int, Field(ge=1, le=limits.TOP_ENTRIES, description="List the likeliest classes as `top`.")]
+Numbers = Annotated[list[float | None], _FIRST_FAULT]
+Scalar = Annotated[bool | str | Annotated[int, Field(ge=-(2**63), lt=2**63)] | float | None, _IN_ORDER]
+
+
+@_strict
+class SparseVector(TypedDict):
+    size: int
+    indices: Annotated[list[int], _FIRST_FAULT]
+    values: Numbers
+
+
+@_strict
+class Node(TypedDict):
+    id: Id
+    features: NotRequired[Annotated[Numbers | SparseVector | dict[str, Scalar] | None, _IN_ORDER]]
+    neighbors: NotRequired[Annotated[list[Id], _FIRST_FAULT] | None]
+    label: NotRequired[Label | None]
+    time: NotRequired[Annotated[float | AwareDatetime | None, _IN_ORDER]]
+
+
+@_strict
+class NodeLabel(TypedDict):
+    id: Id
+    label: Label | None
+
+
+@_strict
+class NodesBody(TypedDict):
+    nodes: Annotated[list[Node], _A_REQUEST]
+    top_k: NotRequired[TopK | None]
+
+
+@_strict
+class LabelsBody(TypedDict):
+    labels: Annotated[list[NodeLabel], _A_REQUEST]
+
+
+@_strict
+class EdgesBody(TypedDict):
+    edges: Edges
+
+
+@_strict
+class DeleteBody(TypedDict, total=False):
+    nodes: Annotated[list[Id], _A_REQUEST]
+    edges: Edges
+
+
+@_strict
+class PredictBody(TypedDict, total=False):
+    ids: Annotated[list[Id], _A_REQUEST]
+    nodes: Annotated[list[Node], _A_REQUEST]
+    top_k: TopK | None
+    explain: bool
+
+
+@_strict
+class ClassesBody(TypedDict):
+    rename: Annotated[dict[str, Label], Field(max_length=limits.CLASSES)]
+
+
+@_strict
+class FlushBody(TypedDict):
+    pass
+
+
+def _args(body: Any) -> dict[str, Any]:
+    return {name: body[name] for name in ("top_k", "explain") if body.get(name)}
+
+
+def _nodes(body: Any, op: str = "nodes") -> Event:
+    nodes = body["nodes"]
+    ids = [str(node["id"]) for node in nodes]
+    labels = [node.get("label") for node in nodes]
+    times = [node.get("time") for node in nodes]
+    neighbors = [node.get("neighbors") or () for node in nodes]
+    others = list(map(str, chain.from_iterable(neighbors)))
+    edges = NO_EDGES
+    if others:
+        edges = np.empty((len(others), 2), np.int32)
+        edges[:, 0] = np.arange(len(ids)).repeat(list(map(len, neighbors)))
+        edges[:, 1] = np.arange(len(ids), len(ids) + len(others))
+    times = [time.timestamp() if isinstance(time, datetime) else time for time in times]
+    features = _features(ids, [node.get("features") for node in nodes])
+    return Event(op, ids, features, _unless_none(labels), _unless_none(times), others, edges, _args(body))
+
+
+def _unless_none(column: list[Any]) -> Sequence[Any]:
+    return () if column.count(None) == len(column) else column
+
+
+def _features(ids: list[str], given: list[Any]) -> Features | None:
+    dense, sparse, named = [], [], []
+    width = None  # 0 for names
+    for place, row in enumerate(given):
+        if row is None:
+            continue
+        if isinstance(row, list):
+            dense.append(place)
+            size = len(row)
+        elif isinstance(row.get("indices"), list):
+            sparse.append(place)
+            size = row["size"]
+        else:
+            named.append(place)
+            size = 0
+        if named and (dense or sparse):
+            raise Refused(
+                f"Node {quoted(ids[place])}: features mixes names and vectors; a graph takes one kind."
+            )
+        if width is None:
+            width = size
+        if size != width:
+            raise Refused(
+                f"Node {quoted(ids[place])}: features has {size:,} values, but an earlier node of this request "
+                f"has {width:,}; send the same width for all, with null for a missing value."
+            )
+    if width is None:
+        return None
+    groups = []
+    if named:
+        groups.append((named, named_features([given[place] for place in named])))
+    if dense:
+        groups.append((dense, dense_features(_matrix([given[place] for place in dense]))))
+    if sparse:
+        groups.append((sparse, _sparse(width, [(ids[place], given[place]) for place in sparse])))
+    records: list[bytes | None] = [None] * len(given)
+    for places, features in groups:
+        for place, record in zip(places, features.records, strict=True):
+            records[place] = record
+    return Features(groups[0][1].spelling, width, records)
+
+
+def _matrix(rows: list[list[float | None]]) -> np.ndarray:
+    """[rows, width]. `struct` reads Python floats several times as fast as NumPy, but not None."""
+    pack = Struct(f"{len(rows[0])}d").pack
+    try:
+        return np.frombuffer(b"".join([pack(*row) for row in rows])).reshape(len(rows), len(rows[0]))
+    except NotANumber:
+        return np.array(rows, np.float64)
+
+
+def _sparse(width: int, rows: list[tuple[str, SparseVector]]) -> Features:
+    check_width(width)
+    for node, row in rows:
+        indices = row["indices"]
+        if len(indices) != len(row["values"]):
+            raise Refused(f"Node {quoted(node)}: features must have as many indices as values.")
+        if indices and not 0 <= min(indices) <= max(indices) < width:
+            raise Refused(f"Node {quoted(node)}: features must have indices from 0 to {width - 1:,}.")
+        if len(set(indices)) < len(indices):
+            raise Refused(f"Node {quoted(node)}: features repeats an index; give each index once.")
+    sizes = [len(row["indices"]) for _, row in rows]
+    columns = np.fromiter(chain.from_iterable(row["indices"] for _, row in rows), np.int64)
+    values = _matrix([list(chain.from_iterable(row["values"] for _, row in rows))])[0]
+    order = np.argsort(np.arange(len(rows)).repeat(sizes) * width + columns, kind="stable")
+    return sparse_features(width, np.cumsum([0, *sizes]), columns[order], values[order])
+
+
+def _labels(body: LabelsBody) -> Event:
+    items = body["labels"]
+    return Event("labels", [str(item["id"]) for item in items], labels=[item["label"] for item in items])
+
+
+def _edges(body: Any, op: str = "edges") -> Event:
+    ids = list(map(str, body.get("nodes", ())))
+    others = list(map(str, chain.from_iterable(body.get("edges", ()))))
+    edges = np.arange(len(ids), len(ids) + len(others), dtype=np.int32).reshape(-1, 2)
+    return Event(op, ids, others=others, edges=edges)
+
+
+def _predict(body: PredictBody) -> Event:
+    if ("ids" in body) == ("nodes" in body):
+        raise Refused("A query takes either ids (stored nodes) or nodes (scored and not stored); send one.")
+    if "nodes" in body:
+        return _nodes(body, "what-if")
+    return Event("predict", list(map(str, body["ids"])), args=_args(body))
+
+
+def _classes(body: ClassesBody) -> Event:
+    check_labels(chain(*body["rename"].items()))
+    return Event("classes", args={"rename": {class_name(old): new for old, new in body["rename"].items()}})
+
+
+BODIES: dict[str, tuple[TypeAdapter[Any], Callable[[Any], Event]]] = {
+    "nodes": (TypeAdapter(NodesBody), _nodes),
+    "labels": (TypeAdapter(LabelsBody), _labels),
+    "edges": (TypeAdapter(EdgesBody), _edges),
+    "delete": (TypeAdapter(DeleteBody), lambda body: _edges(body, "delete")),
+    "predict": (TypeAdapter(PredictBody), _predict),
+    "classes": (TypeAdapter(ClassesBody), _classes),
+    "flush": (TypeAdapter(FlushBody), lambda body: Event("flush")),
+}
+
+
+def parse(op: str, body: bytes) -> Event:
+    """The checked event for the JSON body of a route."""
+    adapter, build = BODIES[op]
+    return checked(build(validated(adapter.validate_json, body or b"{}")))

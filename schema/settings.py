@@ -1,0 +1,70 @@
+"""A graph's settings."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
+from pydantic_core import PydanticCustomError
+
+from ocgl.schema import limits
+from ocgl.schema.errors import Refused
+from ocgl.schema.labels import Label, check_labels
+from ocgl.schema.validation import validated
+
+_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+
+
+def seconds(duration: str) -> float:
+    return float(duration[:-1]) * _SECONDS[duration[-1]]
+
+
+def _duration(text: str) -> str:
+    number = text[:-1]
+    if not (text[-1:] in _SECONDS and number.isascii() and number.isdigit() and 0 < float(number) < 1e10):
+        raise PydanticCustomError("duration", "Input should be a duration such as '90s', '12h' or '60d'")
+    return text
+
+
+Duration = Annotated[str, AfterValidator(_duration), Field(examples=["60d"])]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class DefaultLabel(_Strict):
+    label: Label
+    after: Duration
+
+
+class Settings(_Strict):
+    learner: str = Field("closed-form", max_length=64, description="The learning method.")
+    options: dict[str, JsonValue] = Field({}, description="The learner's own options.")
+    fanout: Annotated[int, Field(ge=1, le=limits.FANOUT)] | None = Field(
+        10, description="The most neighbours whose features are read at each hop."
+    )
+    seed: int = Field(0, ge=0, lt=2**32, description="The source of all the learner's randomness.")
+    default_label: DefaultLabel | None = Field(
+        None, description="The label of a node with features that is still unlabelled at the given age."
+    )
+    retention: Duration | None = Field(None, description="The age at which a node is deleted.")
+    replicas: int = Field(
+        0, ge=0, le=15, description="Further workers that follow the log and share queries."
+    )
+
+    def changed(self, changes: dict[str, Any]) -> "Settings":
+        """These settings with a user's changes. Options are merged, and `null` resets one."""
+        same_learner = changes.get("learner", self.learner) == self.learner
+        options = changes.get("options", {})
+        if isinstance(options, dict):
+            options = (self.options if same_learner else {}) | options
+            options = {name: value for name, value in options.items() if value is not None}
+        settings = validated(Settings.model_validate, self.model_dump() | changes | {"options": options})
+        if settings.fanout is None:
+            raise Refused(f"fanout must be a number from 1 to {limits.FANOUT}.")
+        if settings.default_label:
+            check_labels([settings.default_label.label])
+        return settings
+
+    def same_model(self, other: "Settings") -> bool:
+        names = ("learner", "options", "fanout", "seed")
+        return all(getattr(self, name) == getattr(other, name) for name in names)
