@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 from ocgl.model import sampling
 from ocgl.model.adjacency import LOW, Ints, kernel
@@ -11,6 +10,9 @@ from ocgl.model.cache import Cache
 from ocgl.model.graph import Graph
 from ocgl.model.sampling import Subgraph
 from ocgl.model.sparse import Floats, Sparse, vectors
+from ocgl.schema.labels import Label
+
+_MEAN = 1
 
 
 class GraphView:
@@ -33,8 +35,17 @@ class GraphView:
         """The labelled nodes of each class, as the graph is now."""
         return self._graph.classes.taught
 
+    @property
+    def labels_taught(self) -> int:
+        """The clock of `label_ages`."""
+        return self._graph.labels_taught
+
     def id(self, node: int) -> str | None:
         return self._graph.ids[node]
+
+    def label(self, number: int) -> Label | None:
+        """A class's name, as it was first sent."""
+        return self._graph.classes.labels[number]
 
     def keys(self, nodes: Ints) -> Ints:
         """A hash of each id: unlike a node's number, it doesn't depend on the order of arrival."""
@@ -58,6 +69,11 @@ class GraphView:
     def degrees(self, nodes: Ints) -> Ints:
         return np.where(nodes < 0, 0, self._graph.degrees(nodes))
 
+    def log_degrees(self, nodes: Ints, fanout: int) -> Floats:
+        """[nodes, 2]: log(1 + degree), and its mean over the sampled neighbours."""
+        lists = self._graph.edges.neighbors
+        return sampling.log_degrees(lists.heads, lists.items, nodes, fanout)
+
     def sampled(self, nodes: Ints, fanout: int) -> Ints:
         """[nodes, fanout]: always the same neighbours, and a smaller sample is a prefix of a larger."""
         lists = self._graph.edges.neighbors
@@ -69,7 +85,7 @@ class GraphView:
         return sampling.two_hops(lists.heads, lists.items, nodes, first, second)
 
     def tallies(self, nodes: Ints, fanout: int) -> Floats:
-        """[nodes, 2, classes]: the votes at each node, and at its sampled neighbours less its own."""
+        """[nodes, 3, classes]: votes at each node; at its neighbours, less its own; those ÷ their degree."""
         graph = self._graph
         lists, votes = graph.edges.neighbors, graph.edges.tallies
         return sampling.tallies(
@@ -104,16 +120,24 @@ class GraphView:
         slots, rows = torch.from_numpy(self._cache.locate(nodes)), self._cache.rows
         return rows.index_select(0, slots.to(rows.device))
 
-    def means(self, nodes: Ints) -> tuple[Tensor, Ints]:
-        """For each row of `nodes`, the mean of the cached rows of those with features, and their number."""
-        slots, counts, starts = _bags(self._cache.locate(nodes))
+    def table(self, nodes: Ints) -> tuple[Tensor, Ints]:
+        """The whole cache and each node's row in it, without a copy. They hold until the next look-up."""
+        slots = self._cache.locate(nodes)
+        return self._cache.rows, slots
+
+    def means(self, nodes: Ints, first: int, second: int) -> tuple[Tensor, Ints]:
+        """[nodes, 3, width]: each node's cached row and the mean rows of its `two_hops`; and their counts.
+
+        Only nodes with features count. A hop without any takes the mean of the nearest that has some.
+        """
+        lists = self._graph.edges.neighbors
+        found, starts = sampling.ragged_hops(lists.heads, lists.items, nodes, first, second)
+        slots, starts, counts = _bags(self._cache.locate(found), starts)
         rows = self._cache.rows
         bags = torch.from_numpy(slots).to(rows.device), torch.from_numpy(starts).to(rows.device)
-        return embedding_bag(bags[0], rows, bags[1], mode="sum") / _column(counts, rows), counts
-
-
-def _column(counts: Ints, like: Tensor) -> Tensor:
-    return torch.from_numpy(np.maximum(counts, 1)[:, None]).to(like)
+        # The operator itself: checking its arguments would take longer than one node's means.
+        means = torch.embedding_bag(rows, *bags, mode=_MEAN)[0]
+        return means.view(len(nodes), 3, -1), counts
 
 
 @kernel
@@ -127,18 +151,17 @@ def _labelled(labels: np.ndarray, start: int, end: int, count: int) -> tuple[Int
 
 
 @kernel
-def _bags(slots: Ints) -> tuple[Ints, Ints, Ints]:
-    kept, counts, starts = (
-        np.empty(slots.size, np.int64),
-        np.empty(len(slots), np.int64),
-        np.empty(len(slots), np.int64),
-    )
-    n = 0
-    for row in range(len(slots)):
-        starts[row] = n
-        for slot in slots[row]:
-            if slot:
-                kept[n] = slot
-                n += 1
-        counts[row] = n - starts[row]
-    return kept[:n], counts, starts
+def _bags(slots: Ints, runs: Ints) -> tuple[Ints, Ints, Ints]:
+    kept, starts, n = np.empty(3 * len(slots), np.int64), np.empty(len(runs) - 1, np.int64), 0
+    counts = np.zeros(len(starts), np.int64)
+    for run in range(len(starts)):
+        starts[run], hop = n, run % 3
+        for step in ((0, 1, 2), (0, -1, 1), (0, -1, -2))[hop]:
+            for place in range(runs[run + step], runs[run + step + 1]):
+                if slots[place]:
+                    kept[n] = slots[place]
+                    n += 1
+            if n > starts[run]:
+                counts[run] = n - starts[run] if step == 0 else 0
+                break
+    return kept[:n], starts, counts.reshape(-1, 3)

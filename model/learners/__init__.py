@@ -12,6 +12,14 @@ _GROUP = "ocgl.learners"
 BUILT_IN = {
     "closed-form": "closed_form.learner:ClosedForm",
     "slda": "slda:Slda",
+    "bare": "gradient.bare:Bare",
+    "er": "gradient.er:ER",
+    "agem": "gradient.agem:AGEM",
+    "ewc": "gradient.ewc:EWC",
+    "mas": "gradient.mas:MAS",
+    "lwf": "gradient.lwf:LwF",
+    "twp": "gradient.twp:TWP",
+    "sea-er": "gradient.sea_er:SeaER",
 }
 
 

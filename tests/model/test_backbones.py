@@ -53,12 +53,16 @@ def test_a_sampled_neighbour_stands_for_those_left_out():
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
-def test_growing_keeps_the_old_outputs(graph, backbone):
+def test_resizing_keeps_the_outputs_of_the_units_that_stay(graph, backbone):
     adjacency, features = graph
     network, inputs = (
         Network(backbone, 12, 8, 3, 2, seed=0),
         (Matrix.of(features), [Block.whole(adjacency)] * 3),
     )
     before = network(*inputs)
-    network.grow(5)
+    network.resize(np.arange(2), 3)
     torch.testing.assert_close(network(*inputs), torch.cat([before, torch.zeros(30, 3)], 1))
+    network.resize(np.array([1, 4]), 0)
+    assert network(*inputs).shape == (30, 2)
+    if backbone != "gat":  # its attention reads every unit
+        torch.testing.assert_close(network(*inputs)[:, 0], before[:, 1])

@@ -4,33 +4,36 @@ A layer gives rows only for its block's targets, and aggregates before or after 
 whichever is cheaper. The results are those of PyG's own `forward` on the whole graph.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import gcd
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, linear
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
-from ocgl.model.learners.gradient.blocks import Block, Matrix
+from ocgl.model.learners.gradient.blocks import Block, Cached, Matrix
 
 Backbone = Literal["gcn", "sage", "gat", "mlp"]
-Rows = Tensor | Matrix  # [sources, width]; only a network's input may be sparse
+Rows = Tensor | Matrix | Cached  # [sources, width]; only a network's input is ever sparse or cached
 SPARSE_COST = 8  # of a multiplication in a sparse product, against one in a dense product
 
 
 def transform(x: Rows, weight: Tensor) -> Tensor:
-    return x @ weight.T if isinstance(x, Matrix) else linear(x, weight)
+    if isinstance(x, Matrix):
+        return x @ weight.T
+    return linear(x.gathered() if isinstance(x, Cached) else x, weight)
 
 
 def spread(edges: Matrix, x: Rows, weight: Tensor) -> Tensor:
     """edges · x · weightᵀ"""
     after, before = weight.shape
     saved = (edges.width - len(edges)) * before * after
-    if isinstance(x, Tensor) and saved > SPARSE_COST * len(edges.columns) * (before - after):
-        return linear(edges @ x, weight)
-    return edges @ transform(x, weight)
+    if isinstance(x, Matrix) or saved <= SPARSE_COST * len(edges.columns) * (before - after):
+        return edges @ transform(x, weight)
+    return linear(x.summed(edges) if isinstance(x, Cached) else edges @ x, weight)
 
 
 class GCN(GCNConv):
@@ -62,7 +65,7 @@ class MLP(nn.Linear):
 class GAT(GATConv):
     def __init__(self, before: int, after: int, heads: int = 1) -> None:
         super().__init__(before, after // heads, heads, add_self_loops=False)
-        self.lin = nn.Identity()  # `map` takes its place, so that the input may be sparse
+        self.lin = nn.Identity()  # `map` takes its place, so that the input may be any `Rows`
         self.map = MLP(before, after, bias=False)
 
     def forward(self, x: Rows, block: Block) -> Tensor:
@@ -115,17 +118,18 @@ class Network(nn.Module):
             x = dropout(layer(x, block).relu_(), self.dropout, self.training)
         return x
 
-    @torch.no_grad()
-    def grow(self, outputs: int) -> None:
-        """Widen the last layer. The new units start at zero, so the others' outputs stay as they are."""
-        old = list(self.layers[-1].parameters())
-        self.layers[-1] = LAYERS[self.backbone](self.sizes[-1], outputs).to(old[0].device)
+    def resize(self, kept: np.ndarray, added: int, shadows: Iterable[list[Tensor]] = ()) -> None:
+        """Keep these output units and add some that start at zero; likewise in lists shaped as the parameters."""
+        old = [parameter.detach() for parameter in self.layers[-1].parameters()]
+        count = len(old)
+        for tensors in (old, *shadows):
+            tensors[-count:] = [_resized(tensor, kept, added) for tensor in tensors[-count:]]
+        self.layers[-1] = LAYERS[self.backbone](self.sizes[-1], max(len(kept) + added, 1))
         for parameter, values in zip(self.layers[-1].parameters(), old, strict=True):
-            parameter.copy_(padded(values, parameter))
+            parameter.data = values
 
 
-def padded(values: Tensor, like: Tensor) -> Tensor:
-    """The values, with zeros after them up to the other's shape."""
-    result = torch.zeros_like(like)
-    result[tuple(map(slice, values.shape))] = values
-    return result
+def _resized(tensor: Tensor, kept: np.ndarray, added: int) -> Tensor:
+    axis = 2 if tensor.dim() == 3 else 0  # GAT's attention vectors are [1, heads, units]
+    units = tensor.movedim(axis, 0)[torch.from_numpy(kept)]
+    return torch.cat([units, units.new_zeros(added, *units.shape[1:])]).movedim(0, axis).contiguous()

@@ -1,6 +1,6 @@
 """The edges that one layer reads, as sparse matrices that multiply tensors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,10 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import embedding_bag
+
+from ocgl.model.adjacency import Ints
+from ocgl.model.sampling import Subgraph
+from ocgl.model.view import GraphView
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,24 @@ class _Product(torch.autograd.Function):
 
 
 @dataclass(frozen=True)
+class Cached:
+    """Nodes' rows, left in the cache: summing them there saves a copy of the whole neighbourhood."""
+
+    graph: GraphView
+    nodes: Ints
+
+    def __getitem__(self, first: slice) -> "Cached":
+        return Cached(self.graph, self.nodes[first])
+
+    def gathered(self) -> Tensor:
+        return self.graph.rows(self.nodes)
+
+    def summed(self, edges: Matrix) -> Tensor:
+        table, slots = self.graph.table(self.nodes)
+        return replace(edges, columns=slots[edges.columns], width=len(table)) @ table
+
+
+@dataclass(frozen=True)
 class Block:
     """Each target's (sampled) neighbours among the sources. The targets are the first sources."""
 
@@ -73,6 +95,19 @@ class Block:
     def whole(adjacency: csr_array) -> "Block":
         """All of a symmetric adjacency without self-loops."""
         return Block(adjacency.indptr, adjacency.indices, np.diff(adjacency.indptr))
+
+    @staticmethod
+    def of(subgraph: Subgraph, layers: int) -> list["Block"]:
+        """One for each layer, the widest first. A layer past the subgraph's hops sees no edges."""
+        (neighbours, owners), ends = subgraph.edges, subgraph.node_ends
+        starts = np.searchsorted(owners, np.arange(ends[max(len(ends) - 2, 0)] + 1))
+        blocks = []
+        for hop in reversed(range(layers)):
+            targets, sources = ends.take([hop, hop + 1], mode="clip")
+            blocks.append(
+                Block(starts[: targets + 1], neighbours[: starts[targets]], subgraph.degrees[:sources])
+            )
+        return blocks
 
     @property
     def targets(self) -> int:

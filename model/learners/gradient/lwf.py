@@ -1,0 +1,43 @@
+"""Learning without forgetting (Li and Hoiem, 2018): distil an earlier copy of the network, the teacher.
+
+loss = cross-entropy − lambda_dist · mean Σ softmax(teacher / T) · log softmax(student / T)
+
+The sum is over the teacher's classes. The teacher is renewed after every `update_every` steps.
+"""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from ocgl.model.adjacency import Ints
+from ocgl.model.learners.gradient.bare import Bare, BareOptions
+from ocgl.model.view import GraphView
+
+
+class LwFOptions(BareOptions):
+    lambda_dist: float = Field(1, ge=0, le=1e6)
+    temperature: float = Field(2, ge=0.01, le=1e3)
+    update_every: int = Field(10, ge=1)
+
+
+class LwF(Bare):
+    Options = LwFOptions
+    grid = Bare.grid | {
+        "lambda_dist": (0.1, 1, 10),
+        "temperature": (0.2, 2, 20),
+        "update_every": (1, 10, 100),
+    }
+    shadow_names = ("teacher",)
+
+    def loss(self, graph: GraphView, nodes: Ints) -> Tensor:
+        batch, T = self.sample(graph, nodes), self.options.temperature
+        weights = dict(zip(dict(self.network.named_parameters()), self.shadows["teacher"], strict=True))
+        teacher = torch.func.functional_call(self.network, weights, (batch.x, batch.blocks))
+        student = self.network(batch.x, batch.blocks)
+        known = teacher.any(0)  # a unit that is newer than the teacher is all zeros in it
+        agreement = (teacher[:, known] / T).softmax(1) * (student[:, known] / T).log_softmax(1)
+        return self.errors(batch, student).mean() - self.options.lambda_dist * agreement.sum(1).mean()
+
+    def remember(self, graph: GraphView, nodes: Ints) -> None:
+        if (self.steps + 1) % self.options.update_every == 0:
+            self.shadows["teacher"] = [theta.detach().clone() for theta in self.weights]
