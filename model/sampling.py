@@ -60,15 +60,49 @@ def tallies(
     fanout: int,
     classes: int,
 ) -> NDArray[np.float32]:
-    counts = np.zeros((len(nodes), 2, classes), np.float32)
+    counts = np.zeros((len(nodes), 3, classes), np.float32)
     for row, node in enumerate(nodes):
         add_tally(tally_heads, tally_items, node, counts[row, 0])
         for i in range(min(heads[node, SIZE], fanout)):
             neighbor = items[heads[node, START] + i] & LOW
-            add_tally(tally_heads, tally_items, neighbor, counts[row, 1])
-            if labels[node] >= 0 and votes_at(heads, items, keys, node, neighbor):
-                counts[row, 1, labels[node]] -= 1
+            own = labels[node] if labels[node] >= 0 and votes_at(heads, items, keys, node, neighbor) else -1
+            start, weight = tally_heads[neighbor, START], 1 / heads[neighbor, SIZE]
+            for place in range(start, start + tally_heads[neighbor, SIZE]):
+                label = tally_items[place] >> 32
+                votes = (tally_items[place] & LOW) - (label == own)
+                counts[row, 1, label] += votes
+                counts[row, 2, label] += votes * weight
     return counts
+
+
+@kernel
+def ragged_hops(heads: Ints, items: Ints, nodes: Ints, first: int, second: int) -> tuple[Ints, Ints]:
+    """Each node, its `two_hops` after it without padding, and where each of those three runs starts."""
+    found, starts = np.empty(len(nodes) * (1 + first + first * second), np.int64), [0]
+    for node in nodes:
+        near, count = starts[-1] + 1, min(heads[node, SIZE], first)
+        found[near - 1], n = node, near + count
+        for i in range(count):
+            found[near + i] = neighbor = items[heads[node, START] + i] & LOW
+            end = n + second
+            for j in range(min(heads[neighbor, SIZE], second + 1)):
+                other = items[heads[neighbor, START] + j] & LOW
+                if other != node and n < end:
+                    found[n] = other
+                    n += 1
+        starts.extend((near, near + count, n))
+    return found[: starts[-1]], np.array(starts)
+
+
+@kernel
+def log_degrees(heads: Ints, items: Ints, nodes: Ints, fanout: int) -> NDArray[np.float32]:
+    logs = np.zeros((len(nodes), 2), np.float32)
+    for row, node in enumerate(nodes):
+        count = min(heads[node, SIZE], fanout)
+        logs[row, 0] = np.log(np.float32(1 + heads[node, SIZE]))
+        for i in range(count):
+            logs[row, 1] += np.log(np.float32(1 + heads[items[heads[node, START] + i] & LOW, SIZE])) / count
+    return logs
 
 
 @kernel

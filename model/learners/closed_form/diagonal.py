@@ -1,0 +1,76 @@
+"""Discriminant analysis on sparse rows of any width, with only the scatter's diagonal."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ocgl.model.learners.closed_form.lda import ABSENT, TINY, Lda
+from ocgl.model.learners.closed_form.rows import Bag
+
+SHRINKAGES = (0.3, 5.0)
+
+
+@dataclass
+class DiagonalLda(Lda):
+    """Here `squares` is [width], `weights` is [width, shrinkages, classes], and there are no `axes`."""
+
+    @classmethod
+    def empty(cls, width: int, device: torch.device) -> Self:
+        counts, squares = (torch.zeros(size, dtype=torch.float64, device=device) for size in (0, width))
+        shapes = (0, width), 0, (0, width), (width, 0, 0), (0, 0)
+        totals, *solution = (torch.zeros(shape, device=device) for shape in shapes)
+        return cls(counts, totals, squares, *solution)
+
+    def grow(self, classes: int) -> None:
+        if (more := classes - len(self.counts)) > 0:
+            self.counts, self.totals = pad(self.counts, (0, more)), pad(self.totals, (0, 0, 0, more))
+            self.weights = pad(self.weights, (0, more))
+            self.biases = pad(self.biases, (0, more), value=ABSENT)
+
+    def add(self, x: Bag, labels: Tensor, weights: Tensor) -> None:
+        sizes, entries = x.starts.diff(), len(x.values)
+        weighted = x.values * weights.repeat_interleave(sizes, output_size=entries)
+        places = (labels * self.totals.shape[1]).repeat_interleave(sizes, output_size=entries) + x.columns
+        self.counts.index_add_(0, labels, weights.double())
+        self.totals.view(-1).scatter_add_(0, places, weighted)
+        if len(self.squares):
+            self.squares.scatter_add_(0, x.columns, (weighted * x.values).double())
+
+    def solve(self, shrinkages: Tensor) -> None:
+        """Its own shrinkages replace the given ones: two towards the mean variance, one free of scale."""
+        count = self.counts.sum().clamp(min=TINY)
+        within = (self.squares - self._between(slice(None))).clamp(min=0)
+        total = (self.squares - self.totals.sum(0).square() / count).clamp(min=0)
+        spread = total.mean().clamp(min=1e-12 * count)
+        variances = [within + shrinkage * spread for shrinkage in SHRINKAGES]
+        variances.append(torch.where(self.squares > TINY, within + 0.1 * self.squares, torch.inf))
+        self.precisions = (count / torch.stack(variances)).float()
+        self._aim_all()
+
+    def aim(self, classes: Tensor) -> None:
+        if len(self.precisions):
+            means = self._means(classes)
+            self.weights[:, :, classes] = self.precisions.T[:, :, None] * means.T[:, None]
+            self._set_biases(classes, self.precisions @ means.square().T)
+
+    def scores(self, x: Bag) -> Tensor:
+        return x.times(self.weights.flatten(1)).add_(self.biases.view(-1))
+
+    def left_out(self, x: Bag, labels: Tensor, weights: Tensor) -> Tensor:
+        """Only the own class's mean moves; the variances stay."""
+        own, a = self._own(labels, weights)
+        lengths = Bag(x.starts, x.columns, x.values.square()).times(self.precisions.T.contiguous())
+        scores = self.scores(x).view(len(labels), *self.biases.shape) - 0.5 * lengths[..., None]
+        return scores.scatter_(2, own, scores.gather(2, own) * a.square())
+
+    def _between(self, classes: slice) -> Tensor:
+        return (self.totals[classes] * self._means(classes)).sum(0)
+
+    def _aim_all(self) -> None:
+        shape = len(self.precisions), len(self.counts)
+        self.weights = self.precisions.new_empty(self.totals.shape[1], *shape)
+        self.biases = self.precisions.new_empty(shape)
+        self.aim(torch.arange(len(self.counts), device=self.counts.device))

@@ -1,0 +1,78 @@
+"""Why a node got its class: the log-odds against the runner-up, in parts that add up."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ocgl.model.learners.closed_form.ensemble import Ensemble
+from ocgl.model.learners.closed_form.reader import Reader
+from ocgl.model.learners.closed_form.votes import VOTES
+from ocgl.model.view import GraphView
+
+_LISTED = 10
+_SEARCHED = 256  # of a node's neighbours, for those that voted
+
+
+def explanation(
+    model: Ensemble, reader: Reader, graph: GraphView, node: int, predicted: int
+) -> dict[str, Any] | None:
+    """The node's own features get what the experts would say if its neighbours' were the same."""
+    nodes = np.array([node])
+    logits = model.logits(reader, graph, nodes)[0].cpu().numpy()
+    others = [c for c in np.flatnonzero(graph.class_sizes[: len(logits)]).tolist() if c != predicted]
+    if not others or predicted >= len(logits):
+        return None
+    rival = max(others, key=lambda c: logits[c])
+
+    inputs = reader.inputs(graph, nodes, model.frame)
+    votes, gates = reader.votes(graph, nodes, inputs, model.counts)
+    weights = (gates @ model.weights)[0].T  # [columns, 1]
+    alike = model.frame.views(inputs.means[:, [0, 0, 0]], torch.from_numpy(inputs.degrees).to(votes))
+    actual, alone = (
+        (weights * model.columns(views, votes)[0, :, [predicted, rival]]).cpu().numpy() * [1, -1]
+        for views in (inputs.views, alike + inputs.views[len(alike) :])
+    )  # [columns, 2]: for the class, and against its rival
+    experts = slice(-VOTES - 1)
+    own = alone[experts].sum() if inputs.featured[0, 0] else 0.0
+    by_tally = actual[-VOTES - 1 : -1].reshape(3, -1, 2).sum(1)
+    parts = {
+        "own_features": own,
+        "neighbor_features": actual[experts].sum() - own,
+        "neighbor_labels": by_tally.sum(),
+        "prior": actual[-1].sum(),
+    }
+    return {
+        "against": graph.label(rival),
+        "score": float(actual.sum()),
+        "parts": {name: float(part) for name, part in parts.items()},
+        "neighbors": _voters(reader, graph, nodes, (predicted, rival), [by_tally[0], by_tally[1:].sum(0)]),
+    }
+
+
+def _voters(
+    reader: Reader, graph: GraphView, nodes: np.ndarray, classes: tuple[int, int], by_hop: list[np.ndarray]
+) -> list[dict[str, Any]]:
+    """The labelled nodes of the two classes, each with its share of its class's votes at its distance."""
+    if not reader.voting:
+        return []
+    near = graph.sampled(nodes, _SEARCHED)[0]
+    far = graph.two_hops(nodes, reader.first, _SEARCHED)[1][0]
+    shares: dict[int, tuple[int, float]] = {}
+    for hops, (found, parts) in enumerate(zip((near, far), by_hop, strict=True), 1):
+        for label, part in zip(classes, parts.tolist(), strict=True):
+            voters, paths = np.unique(found[graph.labels(found) == label], return_counts=True)
+            weights = paths * reader.freshness(graph, voters) + 1e-30
+            for voter, share in zip(voters.tolist(), (weights / weights.sum()).tolist(), strict=True):
+                distance, so_far = shares.get(voter, (hops, 0.0))
+                shares[voter] = distance, so_far + part * share
+    listed = sorted(shares, key=lambda voter: (-abs(shares[voter][1]), graph.id(voter)))[:_LISTED]
+    return [
+        {
+            "id": graph.id(voter),
+            "label": graph.label(label),
+            "hops": shares[voter][0],
+            "score": shares[voter][1],
+        }
+        for voter, label in zip(listed, graph.labels(np.array(listed, np.int64)).tolist(), strict=True)
+    ]

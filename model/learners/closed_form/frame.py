@@ -1,0 +1,110 @@
+"""The scales and directions that turn a node's three mean rows into the views that experts read.
+
+They are estimated on a few hundred nodes and then frozen, since sums can't be rescaled afterwards.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+DIRECTIONS = 32  # of each hop, in the joint view
+UNITS = 128  # random ReLU units over all of the joint view's inputs
+SHAPE_UNITS = 64  # and over the shape alone
+_LIMIT = 8.0  # of a value, in standard deviations
+_BAG_SCALE = 2.0  # a bag counts for about as much as four numbers
+
+
+@dataclass
+class Frame:
+    medians: Tensor  # [numbers]
+    widths: Tensor  # [numbers]: numbers further than this from the median are compressed
+    scales: Tensor  # [3, row width]
+    shifts: Tensor  # [3, row width]
+    directions: Tensor  # [row width, directions]: those in which the rows vary most
+    lift: Tensor  # [inputs, inputs + units]: standardises the joint view's inputs, and feeds its units
+    lift_biases: Tensor
+    floors: Tensor  # 0 for a unit
+
+    @classmethod
+    def estimate(cls, rows: Tensor, means: Tensor, degrees: Tensor, numbers: int, seed: int) -> Self:
+        """From some nodes' `means` and `log_degrees`, and the single `rows` of those nodes and others."""
+        generator, blank = torch.Generator().manual_seed(seed), degrees.new_zeros(0)
+        medians, widths = _robust(rows[:, :numbers] / rows[:, numbers : 2 * numbers])
+        frame = cls(medians, widths, *[blank] * 6)
+
+        hops = frame._compressed(means)
+        floors = torch.tensor([0.02, 0.2], device=hops.device).repeat_interleave(numbers)
+        frame.scales = torch.full_like(hops[0], _BAG_SCALE)
+        frame.scales[:, : 2 * numbers] = 1 / _deviations(hops[..., : 2 * numbers]).maximum(floors)
+        frame.shifts = -hops.mean(0) * frame.scales
+        hops = torch.addcmul(frame.shifts, hops, frame.scales)
+        frame.directions = _directions(hops.sum(1), generator)
+
+        inputs, reduced = frame._inputs(hops, degrees), 3 * frame.directions.shape[1]
+        variances = _deviations(inputs).square()
+        blocks = variances[:reduced].view(3, -1)
+        blocks[:, :-1] = blocks[:, :-1].mean(1, keepdim=True)  # a hop keeps its proportions
+        scales = variances.clamp(min=1e-4).rsqrt()
+
+        shape = torch.arange(len(scales)) >= reduced
+        shape[reduced // 3 - 1 : reduced : reduced // 3] = True
+        reach = torch.where(shape, 0.5 / shape.sum(), 1 / reduced)[:, None].expand(-1, UNITS)
+        reach = torch.cat([reach, (shape / shape.sum())[:, None].expand(-1, SHAPE_UNITS)], 1)
+        units = torch.randn(reach.shape, generator=generator) * reach.sqrt()
+        frame.lift = torch.cat([0.5 * torch.eye(len(scales)), units], 1).to(scales) * scales[:, None]
+        biases = pad(0.5 * torch.randn(units.shape[1], generator=generator), (len(scales), 0))
+        frame.lift_biases = biases.to(scales) - inputs.mean(0) @ frame.lift
+        frame.floors = pad(torch.full_like(scales, -_LIMIT), (0, units.shape[1]))
+        return frame
+
+    @property
+    def widths_of_views(self) -> tuple[int, int, int]:
+        return len(self.directions), len(self.directions), len(self.floors)
+
+    def views(self, means: Tensor, degrees: Tensor) -> list[Tensor]:
+        """The node's own row, the sum of its hops, and the joint view, each [nodes, its width]."""
+        hops = torch.addcmul(self.shifts, self._compressed(means), self.scales)
+        joint = torch.addmm(self.lift_biases, self._inputs(hops, degrees), self.lift)
+        return [hops[:, 0], hops.sum(1), joint.clamp_min_(self.floors).clamp_max_(_LIMIT)]
+
+    def _compressed(self, means: Tensor) -> Tensor:
+        """Each number becomes asinh((x − median) / width), whatever its unit; a missing one becomes 0."""
+        if not (numbers := len(self.medians)):
+            return means.float()
+        values = (means[..., :numbers] / means[..., numbers : 2 * numbers]).sub_(self.medians)
+        values = values.div_(self.widths).nan_to_num_().clamp_(-100, 100).asinh_()
+        return torch.cat([values, means[..., numbers:]], 2)
+
+    def _inputs(self, hops: Tensor, degrees: Tensor) -> Tensor:
+        """Each hop along the directions, and then the shape: how alike the hops are, and the degrees."""
+        likeness = torch.bmm(hops, hops.mT).flatten(1).asinh_()
+        return torch.cat([(hops @ self.directions).flatten(1), likeness, degrees], 1)
+
+
+def _deviations(values: Tensor) -> Tensor:
+    return (values - values.mean(0)).square().mean(0).sqrt()
+
+
+def _robust(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's median, and three times the median distance from it among the values that differ."""
+    if not values.shape[1]:
+        return values.new_zeros(0), values.new_zeros(0)
+    medians = values.nanmedian(0).values.nan_to_num()
+    distances = (values - medians).abs()
+    typical = torch.where(distances > 0, distances, torch.nan).nanmedian(0).values
+    return medians, 3 * torch.where(typical > 0, typical, torch.where(medians == 0, 1, medians.abs()))
+
+
+def _directions(rows: Tensor, generator: torch.Generator) -> Tensor:
+    """One step of subspace iteration. The last column, a bag's mass, is a direction by itself."""
+    width = rows.shape[1]
+    if width <= 2 * DIRECTIONS:
+        return torch.eye(width, device=rows.device)
+    rows, start = rows[:, :-1].double(), torch.randn(width - 1, DIRECTIONS - 1, generator=generator)
+    start = start.to(rows)
+    # The ridge makes the result unique where there are fewer rows than directions.
+    q, r = torch.linalg.qr(rows.T @ (rows @ start) + (1e-4 * rows.square().sum() + 1e-12) * start)
+    return torch.block_diag(q * r.diagonal().sign(), rows.new_ones(1, 1)).float()

@@ -1,0 +1,126 @@
+"""Linear discriminant analysis from sums, at several shrinkages at once.
+
+With the class means μ, the within-class scatter S of n examples, and t the mean diagonal of the total
+scatter, the precision for the shrinkage s is P = n·(S + s·t·I)⁻¹, and class c scores xᵀPμ_c − ½μ_cᵀPμ_c.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, pad
+
+ABSENT = -1e30  # the score of a class without examples
+TINY = 1e-30
+
+
+@dataclass
+class Lda:
+    counts: Tensor  # [classes]; float64 like the other sums, since the scatter is their difference
+    totals: Tensor  # [classes, width]
+    squares: Tensor  # [width, width]: the sum of xxᵀ; empty once `settle` has dropped it
+    axes: Tensor  # [width, width]: the scatter's eigenvectors
+    precisions: Tensor  # [shrinkages, width], along the axes
+    weights: Tensor  # [shrinkages, classes, width]: Pμ
+    biases: Tensor  # [shrinkages, classes]
+
+    @classmethod
+    def empty(cls, width: int, device: torch.device) -> Self:
+        sums = [torch.zeros(shape, dtype=torch.float64, device=device) for shape in (0, (0, width))]
+        solution = [torch.zeros(shape, device=device) for shape in (0, (0, width), (0, 0, width), (0, 0))]
+        return cls(*sums, sums[1].new_zeros(width, width), *solution)
+
+    def grow(self, classes: int) -> None:
+        if (more := classes - len(self.counts)) > 0:
+            self.counts, self.totals = pad(self.counts, (0, more)), pad(self.totals, (0, 0, 0, more))
+            self.weights = pad(self.weights, (0, 0, 0, more))
+            self.biases = pad(self.biases, (0, more), value=ABSENT)
+
+    def add(self, x: Any, labels: Tensor, weights: Tensor) -> None:
+        weighted = x * weights[:, None]
+        self.counts.index_add_(0, labels, weights.double())
+        self.totals.index_add_(0, labels, weighted.double())
+        if len(self.squares):
+            self.squares += weighted.T @ x
+
+    def fade(self, factor: float) -> None:
+        for sums in (self.counts, self.totals, self.squares):
+            sums *= factor
+
+    def merge(self, old: int, new: int | None) -> None:
+        self.grow(max(old, new or 0) + 1)
+        if new is not None:
+            self.counts[new] += self.counts[old]
+            self.totals[new] += self.totals[old]
+        elif len(self.squares):
+            self.squares -= self._between(slice(old, old + 1))
+        self.counts[old], self.totals[old] = 0, 0
+        self.aim(torch.tensor([old] if new is None else [old, new], device=self.counts.device))
+
+    def solve(self, shrinkages: Tensor) -> None:
+        """Factorise the scatter, and aim at every class."""
+        count = self.counts.sum().clamp(min=TINY)
+        spread = (self.squares.trace() - self.totals.sum(0).square().sum() / count) / len(self.squares)
+        spread = spread.clamp(min=1e-8 * count)
+        scatter = (self.squares - self._between(slice(None))) / spread
+        # Single precision is enough under the shrinkage, but fails to converge on a cluster of zeros.
+        scatter.diagonal().add_(1)
+        variances, axes = torch.linalg.eigh(scatter.float())
+        self.axes = axes.contiguous()
+        self.precisions = (count / spread).float() / ((variances - 1).clamp(min=0) + shrinkages[:, None])
+        self._aim_all()
+
+    def settle(self) -> None:
+        """Keep the factorisation for good: from now on only the means follow new examples."""
+        self.squares = self.squares.new_zeros(0)
+
+    def aim(self, classes: Tensor) -> None:
+        """Bring some classes' scores up to their present means."""
+        if len(self.precisions):
+            means = self._means(classes)
+            weights = (means @ self.axes * self.precisions[:, None]) @ self.axes.T
+            self.weights[:, classes] = weights
+            self._set_biases(classes, (weights * means).sum(2))
+
+    def scores(self, x: Any) -> Tensor:
+        """[examples, shrinkages × classes]"""
+        return linear(x, self.weights.flatten(0, 1), self.biases.view(-1))
+
+    def left_out(self, x: Any, labels: Tensor, weights: Tensor) -> Tensor:
+        """[examples, shrinkages, classes]: each added example's scores had it not been added.
+
+        With u = x − μ_y and a = n_y / (n_y − w), leaving x out turns x − μ_y into a·u, and takes w·a·uuᵀ
+        from the scatter. By Sherman–Morrison, with k = w·a / n and v = x − μ_c, that adds
+        k·(uᵀPv)² / (1 − k·uᵀPu) to the squared distance vᵀPv.
+        """
+        shape, (own, a) = (len(x), *self.biases.shape), self._own(labels, weights)
+        u = x - self._means(labels)
+        scores, along = self.scores(x).view(shape), linear(u, self.weights.flatten(0, 1)).view(shape)
+        uu = linear((u @ self.axes).square_(), self.precisions)[..., None]
+        uv = uu + along.gather(2, own) - along
+        k = a * (weights / self.counts.sum().float())[:, None, None]
+        distances = uu + 2 * (scores.gather(2, own) - scores) + k / (1 - k * uu).clamp(min=1e-4) * uv.square()
+        return -0.5 * distances.scatter_(2, own, distances.gather(2, own) * a.square())
+
+    def _own(self, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """The index of each example's own class among its scores, and a. An only example stays in."""
+        counts = self.counts[labels].float()
+        a = torch.where(counts > 1.001 * weights, counts / (counts - weights), 0)
+        return labels[:, None, None].expand(-1, len(self.precisions), 1), a[:, None, None]
+
+    def _means(self, classes: Tensor | slice) -> Tensor:
+        return (self.totals[classes] / self.counts[classes, None].clamp(min=TINY)).float()
+
+    def _between(self, classes: slice) -> Tensor:
+        """Σ n·μμᵀ"""
+        totals = self.totals[classes]
+        return totals.T @ (totals / self.counts[classes, None].clamp(min=TINY))
+
+    def _aim_all(self) -> None:
+        self.weights = self.precisions.new_empty(len(self.precisions), *self.totals.shape)
+        self.biases = self.precisions.new_empty(len(self.precisions), len(self.counts))
+        self.aim(torch.arange(len(self.counts), device=self.counts.device))
+
+    def _set_biases(self, classes: Tensor, lengths: Tensor) -> None:
+        self.biases[:, classes] = torch.where(self.counts[classes] > TINY, -0.5 * lengths, ABSENT)

@@ -1,0 +1,199 @@
+"""The default learner: it keeps sums over an encoder that is never trained, and solves for its classifier.
+
+One classifier answers, and its class means follow each label. Meanwhile a sweep embeds the labelled nodes
+again, as their neighbourhoods are now, and when it has caught up its classifier takes over.
+"""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from ocgl.model.adjacency import Ints
+from ocgl.model.learner import Changes, Learner, LearnerOptions, Spec
+from ocgl.model.learners.closed_form.diagonal import DiagonalLda
+from ocgl.model.learners.closed_form.ensemble import Ensemble
+from ocgl.model.learners.closed_form.explanation import explanation
+from ocgl.model.learners.closed_form.frame import Frame
+from ocgl.model.learners.closed_form.lda import Lda
+from ocgl.model.learners.closed_form.reader import Reader
+from ocgl.model.learners.closed_form.sweep import Queue, Sweep
+from ocgl.model.sparse import Sparse
+from ocgl.model.view import GraphView
+
+SAMPLE = 2_048  # labelled nodes to which the mixing is fitted
+BUFFER = 256  # the same under `refresh=0`, where they are the only nodes that are read again
+_STEP = 128  # nodes that are worth adding together
+_QUIET_STEP = 2_048
+_STALE = 0.05  # the share of the graph whose change calls for a sweep in a quiet moment
+
+
+class Options(LearnerOptions):
+    votes: bool = Field(True, description="Whether the labels around a node count.")
+    refresh: int = Field(3, ge=0, le=64, description="Old labelled nodes that are read again for each label.")
+    half_life: float | None = Field(
+        None, ge=10, le=1e12, description="The number of later labels after which a label counts half."
+    )
+
+
+@dataclass
+class Progress:
+    credit: int = 0  # nodes that the sweep may add
+    offered: int = 0  # the labels taught when the sweep was given all the labelled nodes
+    changed: int = 0  # nodes, ever
+    sweep_began: int = 0  # `changed` when the sweep added its first node
+    model_began: int = 0  # the same for the sweep that made the model
+
+
+class ClosedForm(Learner):
+    Options = Options
+
+    def __init__(self, spec: Spec, options: Any) -> None:
+        super().__init__(spec, options)
+        self.reader = Reader(spec, options.votes, options.half_life)
+        self.model: Ensemble | None = None
+        self.sweep = Sweep(self.reader, SAMPLE if options.refresh else BUFFER)
+        self.recent = Queue()  # labelled nodes that neither has been given yet
+        self.progress = Progress()
+
+    def encode(self, features: Sparse) -> Tensor:
+        return self.reader.encoder.rows(features)
+
+    def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
+        if self.model is None:
+            return torch.zeros(len(nodes), graph.classes, device=self.spec.device)
+        with torch.inference_mode():
+            return self.model.logits(self.reader, graph, nodes)
+
+    def learn(self, graph: GraphView, changes: Changes) -> Iterator[None]:
+        progress, count = self.progress, max(len(changes.labelled), len(changes.withdrawn))
+        progress.changed += changes.touched
+        if not count:
+            return
+        self.recent.put(changes.labelled)
+        progress.credit += count * (self.options.refresh or 3)
+        if self.model is None and self.options.refresh:
+            self._restart(graph)
+        if self._due(graph):
+            yield from self._take_over(graph)
+            return
+        if self._pressing(graph, changes.labelled):
+            yield from self._follow(graph)
+        if self.options.refresh and min(progress.credit, len(self.sweep.waiting)) >= _STEP:
+            count = min(progress.credit, len(self.sweep.waiting))
+            progress.credit -= count
+            yield from self._advance(graph, count)
+
+    def stale(self, graph: GraphView) -> bool:
+        changed = self.progress.changed - self.progress.model_began
+        return bool(self.options.refresh and self.model and changed > _STALE * graph.size)
+
+    def refresh(self, graph: GraphView, whole: bool) -> Iterator[None]:
+        if whole and self.options.refresh:
+            self._restart(graph)
+        if whole or len(self.sweep.waiting) < _QUIET_STEP:
+            yield from self._take_over(graph)
+        else:
+            yield from self._advance(graph, _QUIET_STEP)
+
+    def merge(self, old: int, new: int | None) -> None:
+        for ensemble in (self.model, self.sweep.sums):
+            if ensemble:
+                ensemble.merge(old, new)
+
+    def recall(self) -> dict[int, float]:
+        recalls = self.model.recalls.tolist() if self.model else []
+        return {c: recall for c, recall in enumerate(recalls) if not np.isnan(recall)}
+
+    def explain(self, graph: GraphView, node: int, predicted: int) -> dict[str, Any] | None:
+        return explanation(self.model, self.reader, graph, node, predicted) if self.model else None
+
+    def _due(self, graph: GraphView) -> bool:
+        if self.model is None:
+            return True
+        if self.options.refresh:
+            return self.progress.credit >= len(self.sweep) + len(self.recent)
+        return self.progress.credit >= float(self.model.counts.sum())
+
+    def _pressing(self, graph: GraphView, labelled: Ints) -> bool:
+        """Whether the waiting labels could move a mean. Without a refresh, no label is read later."""
+        assert self.model
+        if len(self.recent) >= _STEP // 2 or not self.options.refresh:
+            return True
+        counts = self.model.counts.numpy()
+        return any(c >= len(counts) or counts[c] < 4 * len(self.recent) + 16 for c in graph.labels(labelled))
+
+    def _follow(self, graph: GraphView) -> Iterator[None]:
+        assert self.model
+        for nodes in self.reader.chunks(graph, self._hand_over(graph)):
+            self.model.follow(self.reader, graph, nodes)
+            yield
+        if not self.options.refresh and len(self.sweep.waiting):
+            yield from self._advance(graph, len(self.sweep.waiting))
+
+    def _hand_over(self, graph: GraphView) -> Ints:
+        """Offer the recent nodes to the sweep, unless it has had them from its start, and return them."""
+        nodes = self.recent.take()
+        nodes = nodes[graph.labels(nodes) >= 0]
+        self.sweep.offer(graph, nodes[graph.label_ages(nodes) < graph.labels_taught - self.progress.offered])
+        return nodes
+
+    def _advance(self, graph: GraphView, count: int) -> Iterator[None]:
+        if self.sweep.sums is None:
+            self.progress.sweep_began = self.progress.changed
+        yield from self.sweep.advance(graph, count)
+
+    def _take_over(self, graph: GraphView) -> Iterator[None]:
+        progress = self.progress
+        self._hand_over(graph)
+        progress.model_began = progress.sweep_began if self.sweep.sums else progress.changed
+        self.model = yield from self.sweep.finish(graph, self.model)
+        progress.credit = 0
+        if self.options.refresh:
+            self._restart(graph)
+
+    def _restart(self, graph: GraphView) -> None:
+        self.sweep = Sweep(self.reader, SAMPLE)
+        self.sweep.offer(graph, graph.labelled(0, graph.size)[0])
+        self.progress.offered = graph.labels_taught
+
+    def _queues(self) -> dict[str, Queue]:
+        return {"recent": self.recent, "waiting": self.sweep.waiting, "held": self.sweep.held}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        state = {name: torch.tensor(count) for name, count in asdict(self.progress).items()}
+        state |= {name: torch.from_numpy(queue.peek()).int() for name, queue in self._queues().items()}
+        for name, ensemble in (("model", self.model), ("sums", self.sweep.sums)):
+            if ensemble:
+                parts = {"": ensemble, "frame.": ensemble.frame}
+                parts |= {f"{place}.": expert for place, expert in enumerate(ensemble.experts)}
+                for prefix, part in parts.items():
+                    tensors = {key: value for key, value in vars(part).items() if isinstance(value, Tensor)}
+                    state |= {f"{name}.{prefix}{key}": value.clone() for key, value in tensors.items()}
+        return state
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        def restored(kind: Any, prefix: str, **given: Any) -> Any:
+            names = [field.name for field in fields(kind) if field.name not in given]
+            return kind(
+                **given, **{name: state[prefix + name].to(self.spec.device, copy=True) for name in names}
+            )
+
+        def ensemble(name: str) -> Ensemble | None:
+            if f"{name}.clock" not in state:
+                return None
+            kinds = [Lda, Lda, Lda, DiagonalLda][: 4 if self.reader.encoder.bagged else 3]
+            experts = [restored(kind, f"{name}.{place}.") for place, kind in enumerate(kinds)]
+            on_cpu = {key: state[f"{name}.{key}"].clone() for key in ("clock", "counts", "recalls")}
+            frame = restored(Frame, f"{name}.frame.")
+            return restored(Ensemble, f"{name}.", frame=frame, experts=experts, **on_cpu)
+
+        self.progress = Progress(**{field.name: int(state[field.name]) for field in fields(Progress)})
+        self.model, self.sweep.sums = ensemble("model"), ensemble("sums")
+        for name, queue in self._queues().items():
+            queue.take()
+            queue.put(state[name].numpy())

@@ -1,0 +1,79 @@
+"""Reads from the graph what the classifier needs of a node, within the fan-out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ocgl.model.adjacency import Ints
+from ocgl.model.learner import Spec
+from ocgl.model.learners.closed_form.frame import Frame
+from ocgl.model.learners.closed_form.rows import Encoder
+from ocgl.model.learners.closed_form.votes import recent_tallies, vote_columns
+from ocgl.model.sparse import Floats
+from ocgl.model.view import GraphView
+from ocgl.schema import limits
+
+
+@dataclass(frozen=True, slots=True)
+class Inputs:
+    views: list  # one for each expert
+    means: Tensor  # [nodes, 3, row width]
+    degrees: Floats  # [nodes, 2], as logs
+    featured: Ints  # [nodes, 3]: the rows in each mean
+
+
+class Reader:
+    def __init__(self, spec: Spec, voting: bool, half_life: float | None) -> None:
+        self.encoder, self.device, self.seed = Encoder(spec), spec.device, spec.seed
+        self.voting, self.half_life = voting, half_life
+        # As many rows as `fanout` at each hop, but more of them at the first, which tells more.
+        fanout = spec.fanout or limits.FANOUT
+        self.first, self.second = 3 * fanout, max(fanout // 3, 1)
+
+    def chunks(self, graph: GraphView, nodes: Ints) -> list[Ints]:
+        """Parts that each take a few milliseconds."""
+        size = 4_096 if self.device.type == "cuda" else 256 if graph.classes <= 100 else 64
+        return [nodes[start : start + size] for start in range(0, len(nodes), size)]
+
+    def frame(self, graph: GraphView, nodes: Ints) -> Frame:
+        rows = graph.rows(np.concatenate([nodes, graph.sampled(nodes, 1)[:, 0]])).float()
+        means, _ = graph.means(nodes, self.first, self.second)
+        degrees = self._tensor(graph.log_degrees(nodes, self.first))
+        return Frame.estimate(rows, means, degrees, self.encoder.numbers, self.seed)
+
+    def inputs(self, graph: GraphView, nodes: Ints, frame: Frame) -> Inputs:
+        means, featured = graph.means(nodes, self.first, self.second)
+        degrees = graph.log_degrees(nodes, self.first)
+        views: list = frame.views(means, self._tensor(degrees))
+        if self.encoder.bagged:
+            views.append(self.encoder.bag(graph.features(nodes)))
+        return Inputs(views, means, degrees, featured)
+
+    def tallies(self, graph: GraphView, nodes: Ints) -> Floats:
+        if not self.voting:
+            return np.zeros((len(nodes), 3, 0), np.float32)
+        if self.half_life:
+            return recent_tallies(graph, nodes, self.first, self.first, self.half_life)
+        return graph.tallies(nodes, self.first)
+
+    def votes(self, graph: GraphView, nodes: Ints, inputs: Inputs, counts: Tensor) -> tuple[Tensor, Tensor]:
+        """The votes' columns and the gates."""
+        votes, gates = vote_columns(
+            self.tallies(graph, nodes), counts.numpy(), inputs.degrees, inputs.featured
+        )
+        return self._tensor(votes), self._tensor(gates)
+
+    def freshness(self, graph: GraphView, nodes: Ints) -> Floats:
+        """What each node's label weighs."""
+        if not self.half_life:
+            return np.ones(len(nodes), np.float32)
+        return (0.5 ** (graph.label_ages(nodes) / self.half_life)).astype(np.float32)
+
+    def labels(self, graph: GraphView, nodes: Ints) -> tuple[Tensor, Tensor]:
+        """The classes and their weights."""
+        return self._tensor(graph.labels(nodes)), self._tensor(self.freshness(graph, nodes))
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)

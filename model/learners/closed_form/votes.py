@@ -1,0 +1,52 @@
+"""What the labels around a node say about each class, in terms that are the same for every class."""
+
+import numpy as np
+
+from ocgl.model.adjacency import Ints, kernel
+from ocgl.model.sparse import Floats
+from ocgl.model.view import GraphView
+
+VOTES = 9  # columns: three forms of each of the three tallies. The log prior comes after them
+GATES = 4
+
+
+def recent_tallies(graph: GraphView, nodes: Ints, first: int, second: int, half_life: float) -> Floats:
+    """Like `graph.tallies`, which knows no ages: from the sampled neighbours' labels, faded."""
+    near, far = graph.two_hops(nodes, first, second)
+    through = 1 / np.maximum(graph.degrees(near), 1).repeat(second, axis=1)
+    tallies = np.zeros((len(nodes), 3, graph.classes), np.float32)
+    for tally, (voters, weights) in enumerate([(near, 1.0), (far, 1.0), (far, through)]):
+        labels = graph.labels(voters)
+        voted = np.nonzero(labels >= 0)
+        weights = weights * 0.5 ** (graph.label_ages(voters).clip(0) / half_life)
+        np.add.at(tallies[:, tally], (voted[0], labels[voted]), weights[voted])
+    return tallies
+
+
+@kernel
+def vote_columns(
+    tallies: Floats, counts: np.ndarray, degrees: Floats, featured: Ints
+) -> tuple[Floats, Floats]:
+    """[nodes, VOTES + 1, classes], and the gates [nodes, 1, GATES] that say how much is known of a node.
+
+    The forms of a tally n are log(1 + n), its share, and the log of its share smoothed towards the prior
+    π, which is log(1 + n / π) but for a constant.
+    """
+    prior = (np.maximum(counts / max(counts.sum(), 1e-30), 1e-12)).astype(np.float32)
+    columns = np.zeros((len(tallies), VOTES + 1, len(prior)), np.float32)
+    gates, log_prior = np.ones((len(tallies), 1, GATES), np.float32), np.log(prior)
+    one, classes = np.float32(1), min(len(prior), tallies.shape[2])
+    for row in range(len(tallies)):
+        for tally in range(3):
+            total = tallies[row, tally].sum()
+            for c in range(classes):
+                votes = tallies[row, tally, c]
+                if votes > 0:
+                    columns[row, 3 * tally, c] = np.log(one + votes)
+                    columns[row, 3 * tally + 1, c] = 3 * votes / (total + 1e-3)
+                    columns[row, 3 * tally + 2, c] = np.log(one + votes / prior[c])
+        columns[row, VOTES] = log_prior
+        gates[row, 0, 1] = 1.5 * (np.exp(-0.5 * degrees[row, 0]) - 0.4)
+        gates[row, 0, 2] = 1.5 * ((1 + tallies[row, 0].sum()) ** -0.5 - 0.6)
+        gates[row, 0, 3] = featured[row, 0] == 0
+    return columns, gates
