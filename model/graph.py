@@ -59,7 +59,7 @@ class Graph:
         self.labels_taught = 0
         self.featured = 0
         self.key = NO_NODES  # a hash of each id
-        self.dirty = np.zeros(0, bool)  # the blocks changed since the last checkpoint
+        self.changed_at = NO_NODES  # the offset that last changed each block
         for name, (dtype, _) in COLUMNS.items():
             setattr(self, name, np.empty(0, dtype))
         self.reserve(BLOCK)
@@ -69,7 +69,7 @@ class Graph:
             size = -(-max(size, len(self.key) * 3 // 2) // BLOCK) * BLOCK
             for name, (_, blank) in COLUMNS.items():
                 setattr(self, name, grown(getattr(self, name), size, blank))
-            self.key, self.dirty = grown(self.key, size, 0), grown(self.dirty, size // BLOCK, False)
+            self.key, self.changed_at = grown(self.key, size, 0), grown(self.changed_at, size // BLOCK, 0)
             for lists in (self.edges.neighbors, self.edges.tallies):
                 lists.heads = grown(lists.heads, size, 0)
 
@@ -129,5 +129,5 @@ class Graph:
         self.edges.vote(nodes, old, labels)
         self.taught[nodes] = labels
 
-    def changed(self, nodes: Ints) -> None:
-        self.dirty[nodes // BLOCK] = True
+    def changed(self, nodes: Ints, offset: int) -> None:
+        self.changed_at[nodes // BLOCK] = offset

@@ -112,3 +112,9 @@ class Models:
     def drop(self, nodes: Ints) -> None:
         for model in self:
             model.cache.drop(nodes)
+
+    def budget(self, cache_bytes: int) -> None:
+        """A cache that is already larger stops growing."""
+        self.cache_bytes = cache_bytes
+        for model in self:
+            model.cache.budget = cache_bytes

@@ -21,7 +21,7 @@ class Records:
         self.graph = graph
         self.fetch = fetch  # None without a store: then nothing is ever folded
         self.unfolded: dict[bytes, bytes] = {}
-        self.replaced: list[bytes] = []  # names that the store may drop after the next checkpoint
+        self.replaced: list[tuple[int, bytes]] = []  # an offset, and the names that it made obsolete
 
     def read(self, nodes: Ints) -> list[bytes]:
         """The records of nodes that have features, with at most one round trip."""
@@ -38,24 +38,25 @@ class Records:
         graph, digests = self.graph, hashes(records)
         places = np.flatnonzero((graph.digest[nodes] != digests) | (graph.version[nodes] == 0))
         nodes = nodes[places]
-        self.drop(nodes)
+        self.drop(offset, nodes)
         graph.version[nodes], graph.digest[nodes] = offset, digests[places]
         graph.featured += len(nodes)
         names = record_names(graph.version[nodes], nodes)
         self.unfolded.update(zip(names, [records[place] for place in places.tolist()], strict=True))
         return nodes
 
-    def drop(self, nodes: Ints) -> None:
+    def drop(self, offset: int, nodes: Ints) -> None:
         graph = self.graph
         if len(nodes := nodes[graph.version[nodes] != 0]):
             names = record_names(graph.version[nodes], nodes)
             for name in names:
                 self.unfolded.pop(name, None)
             if self.fetch:
-                self.replaced += names
+                self.replaced.append((offset, b"".join(names)))
             graph.version[nodes] = 0
             graph.featured -= len(nodes)
 
     def folded(self, offset: int) -> None:
         """The store now holds every record written up to this offset."""
         self.unfolded = {name: record for name, record in self.unfolded.items() if written_at(name) > offset}
+        self.replaced = [(at, names) for at, names in self.replaced if at > offset]

@@ -28,8 +28,8 @@ def _layout(layout: Layout) -> dict[str, Any]:
     return {"spelling": layout.spelling, "size": layout.size, "names": layout.names}
 
 
-def save(engine: Engine, whole: bool = False) -> Generator[None, None, dict[str, bytes]]:
-    """The parts that have changed since the last call, or all. No entry may be applied meanwhile."""
+def save(engine: Engine, since: int = -1) -> Generator[None, None, dict[str, bytes]]:
+    """The parts that have changed after an offset. No entry may be applied meanwhile."""
     graph, models = engine.graph, engine.models
     state: dict[str, Any] = {
         "offset": engine.offset,
@@ -55,10 +55,9 @@ def save(engine: Engine, whole: bool = False) -> Generator[None, None, dict[str,
             )
             yield
     for block in range(-(-len(graph.ids) // BLOCK)):
-        if whole or graph.dirty[block]:
+        if graph.changed_at[block] > since:
             parts[f"nodes/{block}"] = _block(graph, block * BLOCK, min(len(graph.ids), (block + 1) * BLOCK))
             yield
-    graph.dirty[:] = False
     return parts | {"state": orjson.dumps(state)}
 
 
@@ -83,7 +82,7 @@ def _lower_neighbors(heads: Ints, items: Ints, start: int, end: int) -> tuple[np
     return counts, edges[:n]
 
 
-def load(engine: Engine, parts: Mapping[str, bytes]) -> Iterator[None]:
+def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, None]:
     """Fill a new engine. A model that is missing or can't be read is left out, to be learned again."""
     state, graph = orjson.loads(parts["state"]), engine.graph
     engine.offset, engine.at, engine.aging = state["offset"], state["at"], Aging(**state["aging"])
@@ -144,7 +143,7 @@ def exported(engine: Engine) -> Iterator[bytes]:
     """The export file of an engine that has no store."""
     writer = archive.Writer()
     yield archive.HEADER
-    for part, data in finish(save(engine, whole=True)).items():
+    for part, data in finish(save(engine)).items():
         for piece in archive.pieces(data):
             yield writer.piece(part, piece)
     yield from map(writer.records, archive.batches(engine.records.unfolded))

@@ -85,10 +85,15 @@ class Write:
 
     def _touch(self, nodes: Ints, relabelled: bool = False) -> None:
         if len(nodes):
-            self.graph.changed(nodes)
+            self.graph.changed(nodes, self.offset)
             self.touched.append(nodes)
             if relabelled:
                 self.relabelled.append(nodes)
+
+    def _touch_edges(self, a: Ints, b: Ints) -> None:
+        if len(a):
+            self.graph.changed(np.maximum(a, b), self.offset)  # an edge is stored with its later node
+            self.touched.append(a)
 
     def _mention(self) -> Generator[None, None, tuple[Ints, list[int]]]:
         """Create the nodes and edges that are new. Returns the event's own nodes, and the new ones."""
@@ -106,7 +111,7 @@ class Write:
             if start:
                 yield
             pairs = nodes[event.edges[start : start + _SLICE]]
-            self._touch(graph.link(pairs[:, 0], pairs[:, 1])[0])
+            self._touch_edges(*graph.link(pairs[:, 0], pairs[:, 1]))
         return nodes[: len(event.ids)], created
 
     def _nodes(self) -> Generator[None, None, Reply]:
@@ -124,7 +129,7 @@ class Write:
         if event.times:
             timed, times = latest(nodes, event.times)
             graph.time[timed] = times
-        graph.changed(nodes)
+        graph.changed(nodes, self.offset)
         engine.aging.arrived(self.at, graph.time[nodes[first]])
 
         probabilities = yield from self._predict(nodes)
@@ -164,14 +169,14 @@ class Write:
         for start in range(0, len(a), _SLICE):
             if start:
                 yield
-            self._touch(self.graph.unlink(a[start : start + _SLICE], b[start : start + _SLICE])[0])
+            self._touch_edges(*self.graph.unlink(a[start : start + _SLICE], b[start : start + _SLICE]))
 
     def _delete(self, nodes: Ints) -> Generator[None, None, Ints]:
         """Returns the former neighbours."""
         graph = self.graph
         neighbors = np.concatenate([NO_NODES, *map(graph.neighbors, nodes.tolist())])
         yield from self._unlink(nodes.repeat(graph.degrees(nodes)), neighbors)
-        self.engine.records.drop(nodes)
+        self.engine.records.drop(self.offset, nodes)
         self.models.drop(nodes)
         graph.set_labels(nodes, np.full(len(nodes), -1, np.int16))
         self._touch(nodes, relabelled=True)
@@ -204,13 +209,13 @@ class Write:
             nodes = np.flatnonzero(graph.label == old)
             graph.set_labels(nodes, np.full(len(nodes), new, np.int16))
             graph.set_taught(nodes, np.where(graph.taught[nodes] < 0, -1, new).astype(np.int16))
-            graph.changed(nodes)
+            graph.changed(nodes, self.offset)
             self._merge(old, new)
 
     def _merge(self, old: int, new: int | None) -> None:
         nodes = np.flatnonzero(self.graph.served == old)
         self.graph.served[nodes] = -1 if new is None else new
-        self.graph.changed(nodes)
+        self.graph.changed(nodes, self.offset)
         self.graph.classes.rename(old, None)
         self.engine.quality.merge(old, new)
         self.models.merge(old, new)
@@ -235,6 +240,7 @@ class Write:
         self.touched, self.relabelled = [], []
         nodes, old, new = touched[differs], old[differs], new[differs]
         graph.set_taught(nodes, new)
+        graph.changed(np.concatenate([nodes, mentioned]), self.offset)
         fresh = nodes[(new >= 0) & (new != old)]
         graph.serial[fresh] = np.arange(graph.labels_taught, graph.labels_taught + len(fresh))
         graph.labels_taught += len(fresh)

@@ -18,12 +18,13 @@ EXPLAINED = 100
 FANOUT = 100
 
 GRAPH_NAME = "[A-Za-z0-9_-]{1,64}"
+BAD_GRAPH_NAME = "A graph's name must be 1 to 64 letters, digits, '-' and '_'."
 _graph_name = re.compile(GRAPH_NAME)
 
 
 def check_graph_name(name: str) -> str:
     if not _graph_name.fullmatch(name):
-        raise Refused("A graph's name must be 1 to 64 letters, digits, '-' and '_'.")
+        raise Refused(BAD_GRAPH_NAME)
     return name
 
 

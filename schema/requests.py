@@ -1,14 +1,17 @@
 """The JSON bodies that users send, and the events that they become."""
 
+import types
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import cache
 from itertools import chain
 from struct import Struct
 from struct import error as NotANumber
 from typing import Annotated, Any, NotRequired
 
 import numpy as np
-from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, with_config
+import orjson
+from pydantic import AwareDatetime, ConfigDict, Field, JsonValue, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from ocgl.schema import limits
@@ -210,18 +213,46 @@ def _classes(body: ClassesBody) -> Event:
     return Event("classes", args={"rename": {class_name(old): new for old, new in body["rename"].items()}})
 
 
-BODIES: dict[str, tuple[TypeAdapter[Any], Callable[[Any], Event]]] = {
-    "nodes": (TypeAdapter(NodesBody), _nodes),
-    "labels": (TypeAdapter(LabelsBody), _labels),
-    "edges": (TypeAdapter(EdgesBody), _edges),
-    "delete": (TypeAdapter(DeleteBody), lambda body: _edges(body, "delete")),
-    "predict": (TypeAdapter(PredictBody), _predict),
-    "classes": (TypeAdapter(ClassesBody), _classes),
-    "flush": (TypeAdapter(FlushBody), lambda body: Event("flush")),
+BODIES: dict[str, tuple[Any, Callable[[Any], Event]]] = {
+    "nodes": (NodesBody, _nodes),
+    "labels": (LabelsBody, _labels),
+    "edges": (EdgesBody, _edges),
+    "delete": (DeleteBody, lambda body: _edges(body, "delete")),
+    "predict": (PredictBody, _predict),
+    "classes": (ClassesBody, _classes),
+    "flush": (FlushBody, lambda body: Event("flush")),
 }
 
 
-def parse(op: str, body: bytes) -> Event:
-    """The checked event for the JSON body of a route."""
-    adapter, build = BODIES[op]
-    return checked(build(validated(adapter.validate_json, body or b"{}")))
+class FrameHead(TypedDict, total=False):
+    """What a WebSocket frame has beside a body."""
+
+    op: JsonValue
+    ref: JsonValue
+    key: JsonValue
+
+
+@cache
+def _validator(op: str | None, frame: bool) -> Callable[[bytes], Any]:
+    if op is None:
+        return TypeAdapter(FrameHead).validate_json
+    body = BODIES[op][0]
+    if frame:
+        body = _strict(types.new_class("Frame", (body, FrameHead)))
+    return TypeAdapter(body).validate_json
+
+
+def frame_head(frame: bytes) -> FrameHead:
+    head = validated(_validator(None, True), frame)
+    try:
+        orjson.dumps(head.get("ref"))
+    except TypeError:
+        raise Refused("ref can't be sent back as it is; use a string or a 64-bit integer.") from None
+    return head
+
+
+def parse(op: Any, body: bytes, frame: bool = False) -> Event:
+    """The checked event for the JSON body of a route, or for a frame."""
+    if not (isinstance(op, str) and op in BODIES):
+        raise Refused(f"op must be one of {', '.join(BODIES)}.")
+    return checked(BODIES[op][1](validated(_validator(op, frame), body or b"{}")))

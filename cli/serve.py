@@ -1,0 +1,179 @@
+"""The commands that run the service."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from typer import Option
+
+from ocgl.service.access import Access
+
+if TYPE_CHECKING:
+    import socket
+
+    from ocgl.service.supervisor import Child
+
+MIB = 2**20
+
+Host = Annotated[str, Option(help="The address to listen on. Any but loopback needs OCGL_API_KEY.")]
+Port = Annotated[int, Option(min=0, max=65_535)]
+RedisUrl = Annotated[
+    str, Option(help="A Redis server or cluster: redis://, rediss:// or unix://.", show_default=False)
+]
+Workers = Annotated[int, Option(min=1, help="API processes.")]
+Backlog = Annotated[
+    int, Option(min=1, help="MiB of a graph's log that may wait for the worker before writes get 429.")
+]
+WaitReplicas = Annotated[
+    int, Option(min=0, help="Redis replicas that must have a write before it is acknowledged.")
+]
+AcceptLoss = Annotated[
+    bool, Option("--accept-data-loss", help="Use a Redis that doesn't sync every write to disk.")
+]
+Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the models run.")]
+Threads = Annotated[
+    int | None, Option(min=1, help="The worker's threads.  [default: a quarter of the cores, 1 to 4]")
+]
+Memory = Annotated[
+    int | None, Option(min=1, help="MiB within which a worker takes new graphs.  [default: half of all]")
+]
+CacheMemory = Annotated[
+    int | None, Option(min=1, help="MiB for feature caches.  [default: half of --memory]")
+]
+
+
+def _access(host: str) -> Access:
+    access = Access(os.environ.get("OCGL_API_KEY", ""), os.environ.get("OCGL_READ_KEY", ""))
+    access.check_address(host)
+    return access
+
+
+def _child(
+    command: str, options: dict[str, Any], folder: Path | None, listener: "socket.socket | None" = None
+) -> "Child":
+    """Options travel in the environment, where other users can't see a password in one."""
+    from ocgl.service.supervisor import Child
+
+    descriptors = [listener.fileno()] if listener else []
+    options = options | {"listener": listener and listener.fileno()}
+    environment = {f"OCGL_{name.upper()}": str(value) for name, value in options.items() if value is not None}
+    return Child(
+        command, [sys.executable, "-P", "-m", "ocgl.cli.main", command], folder, environment, descriptors
+    )
+
+
+def _announce(listener: "socket.socket") -> None:
+    import logging
+
+    host, port = listener.getsockname()[:2]
+    logging.getLogger("ocgl").info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+
+
+def serve(
+    context: typer.Context,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    data_dir: Annotated[Path, Option(help="Where the private Redis keeps its files.")] = Path("ocgl-data"),
+    redis_url: RedisUrl = "",
+    redis_memory: Annotated[
+        int | None, Option(min=1, help="MiB for the private Redis.  [default: 40% of all]")
+    ] = None,
+    device: Device = "auto",
+    workers: Workers = 1,
+    threads: Threads = None,
+    memory: Memory = None,
+    cache_memory: CacheMemory = None,
+    backlog: Backlog = 128,
+    wait_replicas: WaitReplicas = 0,
+    accept_data_loss: AcceptLoss = False,
+) -> None:
+    """Run the API, a worker and, without --redis-url, a private Redis."""
+    from ocgl.service.api import listen
+    from ocgl.service.logs import start_logging
+    from ocgl.service.memory import total
+    from ocgl.service.supervisor import Child, supervise
+    from ocgl.store import private
+    from ocgl.store.vetting import vet_url
+
+    _access(host)
+    if device == "cuda":
+        from ocgl.model.engine import choose_device
+
+        choose_device(device)
+    start_logging()
+    listener, options, children, folder = listen(host, port), dict(context.params), [], None
+    if redis_url:
+        vet_url(redis_url, accept_data_loss)
+    else:
+        command = private.command(redis_memory * MIB if redis_memory else int(0.4 * total()))
+        advice = f"redis-server could not start; the reason is in {data_dir / 'redis.log'}."
+        children.append(
+            Child("Redis", command, data_dir, descriptors=[private.lock(data_dir)], advice=advice)
+        )
+        options["redis_url"], folder = private.URL, data_dir
+    children.append(_child("worker", options, folder))
+    children += [_child("api", options, folder, listener) for _ in range(workers)]
+    _announce(listener)
+    raise typer.Exit(supervise(children))
+
+
+def api(
+    context: typer.Context,
+    redis_url: RedisUrl,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    workers: Workers = 1,
+    backlog: Backlog = 128,
+    wait_replicas: WaitReplicas = 0,
+    accept_data_loss: AcceptLoss = False,
+    listener: Annotated[int | None, Option(hidden=True)] = None,  # a supervisor's socket
+) -> None:
+    """Run the API alone."""
+    import socket
+
+    import uvloop
+
+    from ocgl.service.api import listen, run_api
+    from ocgl.service.logs import start_logging
+    from ocgl.service.supervisor import supervise
+    from ocgl.store.vetting import vet_url
+
+    access = _access(host)
+    start_logging()
+    if listener is None:
+        vet_url(redis_url, accept_data_loss)
+        _announce(bound := listen(host, port))
+        if workers > 1:
+            raise typer.Exit(supervise([_child("api", context.params, None, bound) for _ in range(workers)]))
+    else:
+        bound = socket.socket(fileno=listener)
+    uvloop.run(run_api(bound, redis_url, access, backlog * MIB, wait_replicas, accept_data_loss))
+
+
+def worker(
+    redis_url: RedisUrl,
+    device: Device = "auto",
+    threads: Threads = None,
+    memory: Memory = None,
+    cache_memory: CacheMemory = None,
+    accept_data_loss: AcceptLoss = False,
+) -> None:
+    """Run a worker alone."""
+    # On few cores, a pool of threads only takes them from the API and Redis.
+    threads = threads or min(max((os.cpu_count() or 1) // 4, 1), 4)
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
+    import torch
+    import uvloop
+
+    from ocgl.model.engine import choose_device
+    from ocgl.service.logs import start_logging
+    from ocgl.service.memory import total
+    from ocgl.service.worker import run_worker
+
+    start_logging()
+    torch.set_num_threads(threads)
+    limit = memory * MIB if memory else total() // 2
+    cache = cache_memory * MIB if cache_memory else limit // 2
+    uvloop.run(run_worker(redis_url, choose_device(device), limit, cache, accept_data_loss))

@@ -1,0 +1,87 @@
+"""What users get back."""
+
+from typing import Annotated, Any, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from ocgl.schema.labels import Label
+from ocgl.schema.settings import Settings
+
+
+class Error(TypedDict):
+    detail: Annotated[str, Field(description="One sentence that names the cause and the cure.")]
+
+
+class Share(TypedDict):
+    label: Label
+    probability: float
+
+
+class Prediction(TypedDict):
+    id: str
+    label: Annotated[Label | None, Field(description="Null before the graph's first label.")]
+    confidence: Annotated[float | None, Field(description="Null until the graph has two classes.")]
+    top: NotRequired[list[Share]]
+    explanation: NotRequired[dict[str, Any] | None]
+    error: NotRequired[str]
+
+
+class Written(TypedDict):
+    offset: Annotated[int, Field(description="The position in the graph's log.")]
+
+
+class Predicted(Written):
+    predictions: Annotated[list[Prediction] | None, Field(description="In the order sent. Null in a 202.")]
+    warning: NotRequired[str]
+
+
+class Labelled(Written):
+    unknown: NotRequired[
+        Annotated[list[str], Field(description="The ids that nothing had mentioned before.")]
+    ]
+
+
+class Configured(TypedDict):
+    settings: Settings
+    offset: NotRequired[int]
+
+
+class StoredNode(TypedDict):
+    id: str
+    features: list[float | None] | dict[str, Any] | None
+    label: Label | None
+    time: float | None
+    degree: int
+    neighbors: Annotated[list[str], Field(description="At most 100.")]
+    prediction: Prediction | None
+
+
+class NodeId(TypedDict):
+    id: str
+
+
+class Page(Written):
+    nodes: list[StoredNode | NodeId]
+    cursor: Annotated[str | None, Field(description="For the next page. Null on the last.")]
+
+
+class Status(Written):
+    settings: Settings
+    nodes: int
+    edges: int
+    labelled: int
+    featureless: int
+    classes: list[Label]
+    class_sizes: Annotated[list[int], Field(description="The labelled nodes of each class.")]
+    features: Annotated[int | dict[str, str] | None, Field(description="The width, or each name's type.")]
+    applied: Annotated[int, Field(description="The offset that the worker has reached.")]
+    workers: Annotated[int, Field(description="How many serve this graph.")]
+    clock: Annotated[float, Field(description="The graph's time at its last entry, in Unix seconds.")]
+    relearning: Annotated[float | None, Field(description="How far a new model has got, from 0 to 1.")]
+    error: Annotated[str | None, Field(description="Why the learner stopped, if it did.")]
+    accuracy: Annotated[float | None, Field(description="Of the predictions on arrival, from 0 to 1.")]
+
+
+class GraphNames(TypedDict):
+    graphs: list[str]

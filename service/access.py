@@ -1,0 +1,58 @@
+"""Who may do what."""
+
+import ipaddress
+import secrets
+from dataclasses import dataclass, field
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from ocgl.schema.errors import Refused
+
+READ_ONLY = "The read key may only query and read /metrics; use the API key."
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+@lru_cache(64)
+def _is_local(host: bytes, origin: bytes | None) -> bool:
+    try:
+        return is_loopback(urlsplit(b"//" + host).hostname.decode()) and origin in (None, b"http://" + host)  # type: ignore[union-attr]
+    except (ValueError, AttributeError):
+        return False
+
+
+@dataclass(frozen=True)
+class Access:
+    api_key: str = field(default="", repr=False)
+    read_key: str = field(default="", repr=False)
+
+    def check_address(self, host: str) -> None:
+        if not self.api_key and not is_loopback(host):
+            raise Refused(f"Listening on {host} needs a key; set OCGL_API_KEY to a long random string.")
+        if self.read_key and self.api_key in ("", self.read_key):
+            raise Refused("OCGL_READ_KEY needs a different OCGL_API_KEY beside it; set both, or neither.")
+
+    def check_origin(self, headers: dict[bytes, bytes]) -> None:
+        """Without a key, only this keeps a web page from reaching the service through the user's browser."""
+        if not self.api_key and not _is_local(headers.get(b"host", b""), headers.get(b"origin")):
+            raise Refused(
+                "Without a key, only requests to and from localhost are served; set OCGL_API_KEY.", 403
+            )
+
+    def may_write(self, key: bytes) -> bool:
+        """False for the read key. Any other is refused."""
+        if not self.api_key or secrets.compare_digest(key, self.api_key.encode()):
+            return True
+        if self.read_key and secrets.compare_digest(key, self.read_key.encode()):
+            return False
+        raise Refused("This service needs a valid key; send it as 'Authorization: Bearer <key>'.", 401)
+
+
+def bearer(headers: dict[bytes, bytes]) -> bytes:
+    scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+    return key.strip() if scheme.lower() == b"bearer" else b""

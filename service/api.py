@@ -1,0 +1,98 @@
+"""The API process. It holds no state of its own, and never imports torch."""
+
+import asyncio
+import gc
+import socket
+from functools import cache, partial
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import FastAPI, Request, WebSocket
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+
+from ocgl.schema import limits
+from ocgl.schema.errors import Refused
+from ocgl.service.access import Access
+from ocgl.service.description import describe
+from ocgl.service.front import Front, Load, error_headers
+from ocgl.service.graphs import Graphs
+from ocgl.service.routes import graph_routes
+from ocgl.service.stream import Stream
+from ocgl.store.server import Server
+from ocgl.store.vetting import vet
+
+_REDIS_SECONDS = 3
+
+
+def build(graphs: Graphs, access: Access) -> Front:
+    app, load = FastAPI(title="ocgl", version=version("ocgl"), redoc_url=None, redirect_slashes=False), Load()
+    app.include_router(graph_routes(graphs))
+    app.openapi = cache(partial(describe, app))  # type: ignore[method-assign]
+
+    @app.websocket("/v1/graphs/{graph}/stream")
+    async def stream(socket: WebSocket, graph: str) -> None:
+        await Stream(socket, graph, graphs, access, load).run()
+
+    @app.exception_handler(Refused)
+    async def refused(request: Request, refusal: Refused) -> JSONResponse:
+        return JSONResponse({"detail": refusal.detail}, refusal.status, error_headers(refusal.status))
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+        first = error.errors()[0]
+        detail = (
+            limits.BAD_GRAPH_NAME if first["loc"][-1] == "graph" else f"{first['loc'][-1]}: {first['msg']}."
+        )
+        return JSONResponse({"detail": detail}, 422)
+
+    return Front(app, graphs, access, load)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2_048
+        )
+    except OSError as error:
+        cause = (error.strerror or "").split(" (")[0].lower()
+        raise Refused(
+            f"Can't listen on {host}:{port} ({cause}); choose another with --port or --host."
+        ) from None
+
+
+async def run_api(
+    listener: socket.socket,
+    url: str,
+    access: Access,
+    backlog: int,
+    wait_replicas: int,
+    accept_data_loss: bool,
+) -> None:
+    server = Server(url, _REDIS_SECONDS)
+    await vet(server, accept_data_loss)
+    graphs = Graphs(server, backlog, wait_replicas)
+    config = uvicorn.Config(
+        build(graphs, access),
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=5,
+        ws_max_size=limits.BODY_BYTES
+        + 2**20,  # a frame just past the limit gets a reply; a larger one, code 1009
+        ws_per_message_deflate=False,
+    )
+    async with asyncio.TaskGroup() as tasks:
+        background = [
+            tasks.create_task(graphs.exchange.mail.listen()),
+            tasks.create_task(graphs.exchange.watch()),
+        ]
+        await graphs.exchange.mail.listening.wait()
+        gc.freeze()
+        gc.set_threshold(50_000)  # a parsed body is many small objects, and none of them in a cycle
+        await uvicorn.Server(config).serve([listener])
+        for task in background:
+            task.cancel()

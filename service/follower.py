@@ -1,0 +1,209 @@
+"""One graph on one worker: loads its checkpoint, applies its log and, as the owner, saves and ticks."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Generator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import orjson
+
+from ocgl.model import snapshot
+from ocgl.model.engine import Engine
+from ocgl.schema.errors import Refused
+from ocgl.schema.event import Event
+from ocgl.store.checkpoints import Checkpoints, Manifest, Swept
+from ocgl.store.leases import Lease
+from ocgl.store.log import Entry, Fenced, Log
+from ocgl.store.mail import Letter, Mail, new_name
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+QUIET = 1.0  # seconds without an entry after which the owner spends time on ticks
+SAVE_WEIGHT = 96 * 2**20  # of unsaved entries; it bounds the time that recovery takes
+SAVE_SECONDS = 60
+_TURN = 0.002  # seconds of work after which waiting queries are let in
+
+
+class Diverged(Exception):
+    """The log is no longer the one that was applied."""
+
+
+@dataclass(frozen=True)
+class Position:
+    offset: int = 0
+    tag: bytes = b""
+    weight: int = 0
+
+
+class Follower:
+    def __init__(self, source: Log, born: bytes, engine: Engine, mail: Mail) -> None:
+        self.log, self.born, self.engine, self.mail = source, born, engine, mail
+        self.store = Checkpoints(source)
+        self.position = self.saved = Position()  # `saved` lacks its tag and weight on a replica
+        self.saved_at = time.monotonic()
+        self.loaded = self.caught_up = False
+        self.lease: Lease | None = None
+        self.leased_until = 0.0
+        self.leased = asyncio.Event()
+        self._held: list[tuple[Entry, bytes]] = []  # replies that wait for a checkpoint
+        self._storing: asyncio.Task[None] | None = None
+        self._swept, self._save_weight = -1, SAVE_WEIGHT
+
+    @property
+    def serving(self) -> bool:
+        lease = self.lease
+        return bool(
+            lease and 0 <= lease.first <= self.position.offset and time.monotonic() < self.leased_until
+        )
+
+    def renewed(self, lease: Lease, until: float, seen: tuple[Position, Position]) -> None:
+        """`seen` is this follower's position and checkpoint from before the renewal."""
+        position, saved = seen
+        rolled_back = lease.head < position.offset or lease.saved < saved.offset
+        if rolled_back or (
+            position.offset and lease.head == position.offset and lease.head_tag != position.tag
+        ):
+            raise Diverged
+        self.lease, self.leased_until = lease, until
+        self.leased.set()
+        if self.loaded and self.saved.offset < lease.saved <= self.position.offset:
+            self._checkpointed(Position(lease.saved, b"", self.position.weight))
+
+    async def run(self, ask_renewal: Callable[[], None]) -> None:
+        await self.leased.wait()
+        await self._load()
+        busy, active_at = True, 0.0
+        try:
+            while True:
+                saved = self.lease.saved if self.lease else 0
+                try:
+                    entries = await self.log.read(self.position.offset, 0 if busy else QUIET / 2)
+                except Refused:
+                    await asyncio.sleep(0.2)
+                    continue
+                if not entries and saved > self.position.offset:
+                    raise Diverged  # the entries in between were trimmed
+                for entry in entries:
+                    if await self._apply(entry) != "tick":
+                        active_at = time.monotonic()
+                    await self._keep()
+                if not self.caught_up and (len(entries) < 2 or not (self.lease and self.lease.holders)):
+                    self.caught_up = True
+                    ask_renewal()
+                if not entries:
+                    await self._keep()
+                busy = not self.caught_up or (time.monotonic() - active_at > QUIET and await self._tick())
+        finally:
+            if self._storing:
+                self._storing.cancel()
+
+    async def _load(self) -> None:
+        manifest = await self.store.manifest()
+        if manifest.offset:
+            await self._sliced(snapshot.load(self.engine, await self.store.parts(manifest)))
+        self.position = self.saved = Position(manifest.offset, manifest.tag.encode(), manifest.weight)
+        self.loaded = True
+
+    async def _sliced(self, work: Generator[None, None, T]) -> T:
+        """Run work, and between its slices let the queries and the other graphs have their turn."""
+        began = time.monotonic()
+        while True:
+            try:
+                next(work)
+            except StopIteration as stop:
+                return stop.value
+            if time.monotonic() - began > _TURN:
+                await _let_others_run()
+                began = time.monotonic()
+
+    async def _apply(self, entry: Entry) -> str:
+        if entry.offset != self.position.offset + 1 or entry.after != self.position.tag:
+            raise Diverged
+        event = Event.from_bytes(entry.event)
+        reply = await self._sliced(self.engine.apply(entry.offset, entry.at, event))
+        self.position = Position(entry.offset, entry.tag, entry.weight)
+        self._reply(entry, orjson.dumps(reply), hold=event.op in ("flush", "save"))
+        await asyncio.sleep(0)
+        return event.op
+
+    def _reply(self, entry: Entry, body: bytes, hold: bool = False) -> None:
+        inbox, _, number = entry.tag.decode().partition(" ")
+        if hold:
+            self._held.append((entry, body))
+        elif number:
+            self.mail.send(inbox, Letter(int(number), 200, "", body))
+
+    def _checkpointed(self, position: Position) -> None:
+        self.saved, self.saved_at = position, time.monotonic()
+        self.engine.records.folded(position.offset)
+        held, self._held = self._held, []
+        for entry, body in held:
+            self._reply(entry, body, hold=entry.offset > position.offset)
+
+    @property
+    def _tenure(self) -> str:
+        return self.lease.tenure if self.lease and self.serving else ""
+
+    async def _tick(self) -> bool:
+        if not self._tenure or not (event := self.engine.wanted(time.time())):
+            return False
+        try:
+            return bool(await self.log.append(event, new_name().encode(), tenure=self._tenure))
+        except (Fenced, Refused):
+            return False
+
+    async def _keep(self) -> None:
+        """Start a checkpoint or a sweep if one is due. Either goes on while further entries are applied."""
+        if not (lease := self.lease) or not self._tenure:
+            return
+        if self._storing and (self._held or self._storing.done()):
+            await self._storing
+            self._storing = None
+        if self._storing:
+            return
+        unsaved, age = self.position.weight - self.saved.weight, time.monotonic() - self.saved_at
+        due = self._held or unsaved > self._save_weight or age > (QUIET if lease.store_full else SAVE_SECONDS)
+        if self._swept < self.saved.offset <= lease.slowest and self.saved.offset == lease.saved:
+            self._storing = asyncio.create_task(self._store(self._sweep(lease.tenure)))
+        if due and self.position.offset > self.saved.offset:
+            if self._storing:
+                await self._storing
+            await self._store(self._checkpoint(lease.tenure))
+
+    async def _checkpoint(self, tenure: str) -> None:
+        position, records, last = self.position, self.engine.records, await self.store.manifest()
+        if last.offset >= position.offset:
+            return
+        parts = await self._sliced(snapshot.save(self.engine, since=last.offset))
+        # On a large graph with changes all over it, fewer checkpoints keep their cost in proportion.
+        self._save_weight = max(SAVE_WEIGHT, 2 * sum(map(len, parts.values())))
+        manifest = Manifest(position.offset, position.tag.decode(), position.weight, last.parts)
+        unfolded, obsolete = dict(records.unfolded), b"".join(names for _, names in records.replaced)
+
+        async def upload() -> None:
+            await self.store.save(tenure, manifest, parts, unfolded, obsolete)
+            self._checkpointed(position)
+
+        self._storing = asyncio.create_task(self._store(upload()))
+
+    async def _sweep(self, tenure: str) -> None:
+        offset = self.saved.offset
+        await self.store.sweep(tenure)
+        self._swept = offset
+
+    async def _store(self, work: Awaitable[None]) -> None:
+        """Failed work is simply due again."""
+        try:
+            await work
+        except (Fenced, Refused, Swept) as error:
+            log.warning("A checkpoint of %r was put off: %s", self.log.name, error or "the lease is lost")
+            await asyncio.sleep(0.2)
+
+
+async def _let_others_run() -> None:
+    """A letter takes a few turns of the loop to be read, answered and sent."""
+    for _ in range(4):
+        await asyncio.sleep(0)

@@ -1,0 +1,149 @@
+"""Every request's first stop: access, and the routes that carry events.
+
+Those routes are served here, in plain ASGI, because a framework's routing and dependency solving
+would cost more than the prediction. Everything else goes on to FastAPI.
+"""
+
+import asyncio
+import math
+import re
+from urllib.parse import parse_qsl
+
+import orjson
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ocgl.schema import limits
+from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.event import MEDIA_TYPE, Event, read_event
+from ocgl.schema.requests import BODIES, parse
+from ocgl.service.access import READ_ONLY, Access, bearer
+from ocgl.service.graphs import Graphs
+
+_EVENT_ROUTE = re.compile(rf"/v1/graphs/([^/]+)/({'|'.join(BODIES)})")
+_OPEN = re.compile(r"/(healthz|readyz|console/[\w.-]+)?")
+_BINARY = MEDIA_TYPE.encode()
+_BODY_SECONDS = 30
+_IN_FLIGHT = 256 * 2**20  # bytes of requests that one process holds at once
+_OVERHEAD = 64 * 2**10  # counted for each request
+TOO_LARGE = f"A body or frame takes at most {limits.BODY_BYTES // 2**20} MiB; split this one."
+
+
+def error_headers(status: int) -> dict[str, str]:
+    return (
+        {"retry-after": "1"}
+        if status in (429, 503)
+        else {"www-authenticate": "Bearer"}
+        if status == 401
+        else {}
+    )
+
+
+def write_options(query: bytes) -> tuple[bool, float | None]:
+    """`wait` and `timeout`."""
+    if not query:
+        return True, None
+    given = dict(parse_qsl(query.decode("latin-1"), keep_blank_values=True))
+    if unknown := given.keys() - {"wait", "timeout"}:
+        raise Refused(f"Unknown query parameter {quoted(min(unknown))}; this route takes wait and timeout.")
+    wait = given.get("wait", "true").lower()
+    if wait not in ("true", "false", "1", "0"):
+        raise Refused("wait must be true or false.")
+    try:
+        timeout = float(given["timeout"]) if "timeout" in given else None
+    except ValueError:
+        timeout = math.nan
+    if timeout is not None and not timeout >= 0:
+        raise Refused("timeout must be a number of seconds, 0 or more.")
+    return wait in ("true", "1"), timeout
+
+
+async def read_body(receive: Receive, headers: dict[bytes, bytes]) -> bytes:
+    if int(headers.get(b"content-length", 0)) > limits.BODY_BYTES:
+        raise Refused(TOO_LARGE, 413)
+    chunks, size = [], 0
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            while (message := await receive())["type"] == "http.request":
+                chunks.append(message["body"])
+                if (size := size + len(chunks[-1])) > limits.BODY_BYTES:
+                    raise Refused(TOO_LARGE, 413)
+                if not message["more_body"]:
+                    return b"".join(chunks)
+    except TimeoutError:
+        pass
+    raise Refused(f"The body didn't arrive whole within {_BODY_SECONDS} seconds; send it again.", 408)
+
+
+class Load:
+    """Bounds the memory of the requests in flight. Queries have a bound of their own."""
+
+    def __init__(self) -> None:
+        self.bytes = {True: 0, False: 0}
+
+    def take(self, query: bool, size: int) -> None:
+        if self.bytes[query] > _IN_FLIGHT:
+            raise Refused("Too many requests are in flight; slow down and try again.", 429)
+        self.bytes[query] += size + _OVERHEAD
+
+    def give_back(self, query: bool, size: int) -> None:
+        self.bytes[query] -= size + _OVERHEAD
+
+
+class Front:
+    def __init__(self, app: ASGIApp, graphs: Graphs, access: Access, load: Load) -> None:
+        self.app, self.graphs, self.access, self.load = app, graphs, access, load
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        path, method, headers = scope["path"], scope["method"], dict(scope["headers"])
+        route = _EVENT_ROUTE.fullmatch(path) if method == "POST" else None
+        extra = []
+        try:
+            self.access.check_origin(headers)
+            if (
+                self.access.api_key
+                and not _OPEN.fullmatch(path)
+                and not self.access.may_write(bearer(headers))
+            ):
+                reads = route[2] == "predict" if route else method == "GET" and not _is_export(path)
+                if not reads:
+                    raise Refused(READ_ONLY, 403)
+            if not route:
+                return await self.app(scope, receive, send)
+            status, body = await self._event(route[1], route[2], scope["query_string"], headers, receive)
+        except Refused as refusal:
+            status, body = refusal.status, orjson.dumps({"detail": refusal.detail})
+            extra = [(name.encode(), value.encode()) for name, value in error_headers(status).items()]
+        sent = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body)), *extra]
+        await send({"type": "http.response.start", "status": status, "headers": sent})
+        return await send({"type": "http.response.body", "body": body})
+
+    async def _event(
+        self, graph: str, op: str, query: bytes, headers: dict[bytes, bytes], receive: Receive
+    ) -> tuple[int, bytes]:
+        limits.check_graph_name(graph)
+        wait, timeout = write_options(query)
+        chunked = b"transfer-encoding" in headers
+        size = min(
+            limits.BODY_BYTES, limits.BODY_BYTES if chunked else int(headers.get(b"content-length", 0))
+        )
+        self.load.take(op == "predict", size)
+        try:
+            event = _decoded(op, await read_body(receive, headers), headers.get(b"content-type") == _BINARY)
+            return await self.graphs.perform(graph, event, wait, timeout)
+        finally:
+            self.load.give_back(op == "predict", size)
+
+
+def _decoded(op: str, body: bytes, binary: bool) -> Event:
+    if not binary:
+        return parse(op, body)
+    event = read_event(body)
+    if event.op != op and (op, event.op) != ("predict", "what-if"):
+        raise Refused(f"The binary body is for {quoted(event.op)}; send it to that route.")
+    return event
+
+
+def _is_export(path: str) -> bool:
+    return path.split("/")[4:] == ["export"]

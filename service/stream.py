@@ -1,0 +1,141 @@
+"""The WebSocket. Clients may send ahead; frames take effect, and are answered, in the order sent."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from ocgl.schema import limits
+from ocgl.schema.errors import Refused
+from ocgl.schema.event import Event, read_event
+from ocgl.schema.requests import frame_head, parse
+from ocgl.service.access import READ_ONLY, Access, bearer
+from ocgl.service.exchange import Answer
+from ocgl.service.front import TOO_LARGE, Load, write_options
+from ocgl.service.graphs import QUERIES, Graphs
+
+_AHEAD = 64  # frames taken in before their replies are out
+_KEY_SECONDS = 10
+_SEND_SECONDS = 30  # after which a client that doesn't read is cut off
+
+
+@dataclass(frozen=True)
+class _Turn:
+    ref: Any
+    answer: "asyncio.Future[Answer]"
+
+
+class Stream:
+    def __init__(self, socket: WebSocket, graph: str, graphs: Graphs, access: Access, load: Load) -> None:
+        self.socket, self.graph, self.graphs, self.access, self.load = socket, graph, graphs, access, load
+        self.turns: asyncio.Queue[_Turn] = asyncio.Queue(_AHEAD)
+        self.querying = False
+
+    async def run(self) -> None:
+        socket, headers = self.socket, dict(self.socket.scope["headers"])
+        try:
+            self.access.check_origin(headers)
+            by_frame = bool(self.access.api_key) and b"authorization" not in headers
+            may_write = by_frame or self.access.may_write(bearer(headers))
+        except Refused:
+            return await socket.close(1008)  # before the handshake, this is a 403
+        await socket.accept()
+        with suppress(WebSocketDisconnect, TimeoutError):
+            try:
+                if by_frame:
+                    may_write = self.access.may_write(await self._key())
+                limits.check_graph_name(self.graph)
+                options = write_options(socket.scope["query_string"])
+            except Refused as refusal:
+                await self._send(None, _refused(refusal))
+                return await socket.close(1008)
+            tasks = [asyncio.create_task(self._read(may_write, *options)), asyncio.create_task(self._write())]
+            try:
+                for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    ended.result()
+            finally:
+                for task in tasks:
+                    task.cancel()
+        return None
+
+    async def _frame(self) -> str | bytes:
+        message = await self.socket.receive()
+        if message["type"] != "websocket.receive":
+            raise WebSocketDisconnect
+        return message["bytes"] if message.get("text") is None else message["text"]
+
+    async def _key(self) -> bytes:
+        with suppress(TimeoutError, ValueError, LookupError, TypeError, AttributeError):
+            frame = await asyncio.wait_for(self._frame(), _KEY_SECONDS)
+            return orjson.loads(frame[:4_096])["key"].encode()
+        return b""
+
+    async def _read(self, may_write: bool, wait: bool, timeout: float | None) -> None:
+        while True:
+            frame, ref = await self._frame(), None
+            try:
+                if isinstance(frame, bytes):
+                    event = read_event(_bounded(frame))
+                else:
+                    head = frame_head(body := _bounded(frame.encode()))
+                    ref = head.get("ref")
+                    if "key" in head and "op" not in head:
+                        continue  # a browser's key, where none was needed
+                    event = parse(head.get("op"), body, frame=True)
+                answer = await self._begin(event, len(frame), may_write, wait, timeout)
+            except Refused as refusal:
+                answer = asyncio.get_running_loop().create_future()
+                answer.set_result(_refused(refusal))
+            await self.turns.put(_Turn(ref, answer))
+
+    async def _begin(
+        self, event: Event, size: int, may_write: bool, wait: bool, timeout: float | None
+    ) -> "asyncio.Future[Answer]":
+        query = event.op in QUERIES
+        if not (query or may_write):
+            raise Refused(READ_ONLY, 403)
+        if query != self.querying:  # queries and writes travel apart, so neither may overtake the other
+            await self.turns.join()
+            self.querying = query
+        self.load.take(query, size)
+        try:
+            answer = asyncio.ensure_future(
+                _answered(await self.graphs.begin(self.graph, event, wait, timeout))
+            )
+        except BaseException:
+            self.load.give_back(query, size)
+            raise
+        answer.add_done_callback(lambda _: self.load.give_back(query, size))
+        return answer
+
+    async def _write(self) -> None:
+        while True:
+            turn = await self.turns.get()
+            await self._send(turn.ref, await turn.answer)
+            self.turns.task_done()
+
+    async def _send(self, ref: Any, answer: Answer) -> None:
+        status, body = answer
+        head = orjson.dumps({"ref": ref} if status == 200 else {"ref": ref, "status": status})
+        async with asyncio.timeout(_SEND_SECONDS):
+            await self.socket.send_text((head[:-1] + b"," + body[1:]).decode())
+
+
+def _bounded(frame: bytes) -> bytes:
+    if len(frame) > limits.BODY_BYTES:
+        raise Refused(TOO_LARGE, 413)
+    return frame
+
+
+def _refused(refusal: Refused) -> Answer:
+    return refusal.status, orjson.dumps({"detail": refusal.detail})
+
+
+async def _answered(answer: Any) -> Answer:
+    try:
+        return await answer
+    except Refused as refusal:
+        return _refused(refusal)

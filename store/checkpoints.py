@@ -1,0 +1,124 @@
+"""Checkpoints, and the records that the log is folded into.
+
+Nothing stored is ever changed: pieces are named by their checksum and records by the offset that
+wrote them. A checkpoint writes what is new, then its manifest, so a crash at any point leaves the
+last one whole. What no checkpoint needs is swept once every reader is past it.
+"""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import chain
+from typing import Any
+
+import orjson
+from xxhash import xxh3_128_hexdigest
+
+from ocgl.schema import archive
+from ocgl.store.log import Fenced, Log
+
+logger = logging.getLogger(__name__)
+_FIELDS = 2_048  # in one command; Lua can't unpack many more
+
+
+class Swept(ConnectionError):
+    """A record is gone, so the reader has fallen behind and must load the graph again."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    offset: int = 0
+    tag: str = ""  # of the entry at that offset
+    weight: int = 0
+    parts: dict[str, list[str]] = field(default_factory=dict)  # each part's pieces
+
+    def fields(self) -> tuple[Any, ...]:
+        return "manifest", orjson.dumps(asdict(self)), "saved", self.offset
+
+
+def _groups(items: Sequence[Any], size: int = _FIELDS) -> Iterable[Sequence[Any]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+class Checkpoints:
+    def __init__(self, log: Log) -> None:
+        self.log, self.server = log, log.server
+
+    async def manifest(self) -> Manifest:
+        (stored,) = await self.log.fields("manifest")
+        return Manifest(**orjson.loads(stored)) if stored else Manifest()
+
+    async def piece(self, name: str) -> bytes | None:
+        """None if it is missing or damaged."""
+        data = await self.server.call(self.log.pieces, "HGET", self.log.pieces, name)
+        return data if data is not None and xxh3_128_hexdigest(data) == name else None
+
+    async def parts(self, manifest: Manifest) -> dict[str, bytes]:
+        """Those that are whole."""
+        parts = {}
+        for part, names in manifest.parts.items():
+            pieces = [piece for name in names if (piece := await self.piece(name)) is not None]
+            if len(pieces) == len(names):
+                parts[part] = b"".join(pieces)
+            else:
+                logger.error("The part %r of the checkpoint of %r is damaged", part, self.log.name)
+        return parts
+
+    async def pull(self, names: list[bytes]) -> list[bytes]:
+        records = await self.server.call(self.log.records, "HMGET", self.log.records, *names)
+        if None in records:
+            raise Swept
+        return records
+
+    async def _write(self, tenure: str, command: str, key: str, *args: Any) -> None:
+        if not await self.server.script("fenced", [*self.log.keys, key], tenure, command, *args):
+            raise Fenced
+
+    async def save(
+        self,
+        tenure: str,
+        manifest: Manifest,
+        parts: Mapping[str, bytes],
+        records: Mapping[bytes, bytes],
+        obsolete: bytes,
+    ) -> None:
+        """`manifest` has the new position and the old parts; `obsolete` is record names, end to end."""
+        log, named = self.log, dict(manifest.parts)
+        for batch in archive.batches(records):
+            await self._write(tenure, "HSET", log.records, *chain.from_iterable(batch.items()))
+        for part, data in parts.items():
+            named[part] = []
+            for piece in archive.pieces(data):
+                named[part].append(name := xxh3_128_hexdigest(piece))
+                await self._write(tenure, "HSET", log.pieces, name, piece)
+        for number, names in enumerate(_groups(obsolete, _FIELDS * archive.NAME_BYTES)):
+            await self._write(tenure, "HSET", log.garbage, f"{manifest.offset} {number}", names)
+        await self._write(
+            tenure,
+            "HSET",
+            log.meta,
+            *Manifest(manifest.offset, manifest.tag, manifest.weight, named).fields(),
+        )
+
+    async def garbage(self, offset: int) -> dict[bytes, Sequence[bytes]]:
+        """The records that were obsolete at a checkpoint and are not yet swept, in groups."""
+        key = self.log.garbage
+        fields = [
+            name for name in await self.server.call(key, "HKEYS", key) if int(name.split()[0]) <= offset
+        ]
+        return {
+            name: list(_groups(await self.server.call(key, "HGET", key, name) or b"", archive.NAME_BYTES))  # type: ignore[arg-type]
+            for name in fields
+        }
+
+    async def sweep(self, tenure: str) -> None:
+        """Only while no checkpoint is being written and every reader has passed the last."""
+        log, manifest = self.log, await self.manifest()
+        await self._write(tenure, "XTRIM", log.stream, "MINID", manifest.offset + 1)
+        for group, names in (await self.garbage(manifest.offset)).items():
+            await self._write(tenure, "HDEL", log.records, *names)
+            await self._write(tenure, "HDEL", log.garbage, group)
+        needed = {name.encode() for names in manifest.parts.values() for name in names}
+        stored = await self.server.call(log.pieces, "HKEYS", log.pieces)
+        for names in _groups([name for name in stored if name not in needed]):
+            await self._write(tenure, "HDEL", log.pieces, *names)

@@ -1,0 +1,130 @@
+"""A graph's log: one stream with dense offsets, and the shape that appends compare and set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_hexdigest
+
+from ocgl.schema import archive
+from ocgl.schema.errors import Refused
+from ocgl.schema.event import Event
+from ocgl.schema.shape import Shape
+from ocgl.store.server import FULL, Server
+
+Holders = dict[str, float]  # the workers that answer a graph's queries, and the seconds left of each lease
+_ADDS_NOTHING = ("delete", "flush", "save", "classes", "settings")
+
+
+class Fenced(Exception):
+    """This worker no longer owns the graph."""
+
+
+class Entry(NamedTuple):
+    offset: int
+    event: bytes
+    at: float  # Redis's time
+    tag: bytes  # unique, and the address for the reply
+    after: bytes  # the tag of the entry before: offsets alone are used again after a failover
+    weight: int  # of the log up to here
+
+
+@dataclass(frozen=True)
+class StoredShape:
+    shape: Shape
+
+    @cached_property
+    def data(self) -> bytes:
+        return self.shape.to_bytes()
+
+    @cached_property
+    def digest(self) -> str:
+        return xxh3_128_hexdigest(self.data)
+
+
+def holders(flat: Sequence[Any]) -> Holders:
+    return {name.decode(): left / 1_000 for name, left in zip(flat[::2], flat[1::2], strict=True)}
+
+
+def weight(event: Event, data: bytes) -> int:
+    """Roughly in bytes, and raised for the work that an entry takes however small it is."""
+    return len(data) + 1_024 * (2 + len(event.ids)) + 32 * len(event.edges)
+
+
+class Log:
+    def __init__(self, server: Server, name: str) -> None:
+        self.server, self.name = server, name
+        self.keys = self.meta, self.readers, self.stream = [
+            self.key(part) for part in ("meta", "readers", "log")
+        ]
+        self.pieces, self.records, self.garbage = (
+            self.key(part) for part in ("pieces", "records", "garbage")
+        )
+
+    def key(self, part: str) -> str:
+        return f"ocgl:{{{self.name}}}:{part}"
+
+    async def fields(self, *names: str) -> list[Any]:
+        return await self.server.call(self.meta, "HMGET", self.meta, *names)
+
+    async def read_shape(self) -> tuple[Shape, str] | None:
+        """With the digest that an append must name."""
+        version, shape, digest = await self.fields("format", "shape", "digest")
+        if shape is None:
+            return None
+        archive.check_format(int(version))
+        return Shape.from_bytes(shape), digest.decode()
+
+    async def append(
+        self,
+        event: Event,
+        tag: bytes,
+        *,
+        expected: str = "",
+        shape: StoredShape | None = None,
+        head: int | None = None,
+        backlog: int = 0,
+        wait_for: int = 0,
+        tenure: str = "",
+    ) -> tuple[int, Holders] | None:
+        """On disk when this returns. None if the graph's digest or head is not the expected one.
+
+        The owner's own entries name its `tenure` instead.
+        """
+        data = event.to_bytes()
+        adds = not tenure and event.op not in _ADDS_NOTHING
+        new = (shape.digest, shape.data, shape.shape.settings.replicas) if shape else ("", "", "")
+        checks = (backlog, int(adds), "" if head is None else head, tenure)
+        args = (data, tag, weight(event, data), expected, *new, archive.FORMAT, *checks)
+        outcome, *stored = await self.server.script(
+            "append", self.keys, *args, oom=not adds, wait_for=wait_for
+        )
+        match outcome:
+            case b"stored":
+                return stored[0], holders(stored[1])
+            case b"behind":
+                raise Refused("The worker is too far behind on this graph; slow down and try again.", 429)
+            case b"full":
+                raise Refused(FULL, 507)
+            case b"fenced":
+                raise Fenced
+        return None
+
+    async def read(self, after: int, wait: float) -> list[Entry]:
+        blocking = ("BLOCK", int(wait * 1_000)) if wait else ()
+        reply = await self.server.call(
+            self.stream, "XREAD", "COUNT", 64, *blocking, "STREAMS", self.stream, f"{after}-0"
+        )
+        return [
+            Entry(int(position[:-2]), fields[1], int(fields[3]) / 1_000, fields[5], fields[7], int(fields[9]))
+            for position, fields in (reply[0][1] if reply else ())
+        ]
+
+    async def holders(self) -> tuple[int, Holders] | None:
+        """The head and who serves it, if the graph exists."""
+        reply = await self.server.script("holders", self.keys)
+        return reply and (reply[0], holders(reply[1]))
+
+    async def delete(self) -> None:
+        await self.server.call(self.meta, "UNLINK", *self.keys, self.pieces, self.records, self.garbage)

@@ -1,0 +1,4 @@
+local name, limit = unpack(ARGV)
+if not redis.call('ZSCORE', KEYS[1], name) and redis.call('ZCARD', KEYS[1]) >= tonumber(limit) then return false end
+redis.call('ZADD', KEYS[1], 'NX', whole(now()), name)
+return true

@@ -1,0 +1,123 @@
+"""Queries and replies between processes, over sharded pub/sub. A message may be lost.
+
+Each process has one inbox. Letters for the same inbox that wait together travel as one message.
+"""
+
+import asyncio
+import logging
+import math
+import secrets
+import struct
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from redis.exceptions import RedisError
+
+from ocgl.schema.errors import Refused
+from ocgl.store.server import Server
+
+log = logging.getLogger(__name__)
+REQUEST = 0  # the status of a letter that is not a reply
+NOT_MINE = 421  # of a reply from a worker that doesn't serve the graph just now
+_HEAD = struct.Struct("<QHBI")
+_NAME = 16  # characters of an inbox's name
+_MESSAGE = 4 * 2**20  # Redis disconnects a subscriber at 32 MiB, so more than this is parked in a key
+
+
+class Letter(NamedTuple):
+    number: int  # pairs a reply with its request
+    status: int
+    graph: str
+    body: bytes
+
+
+def new_name() -> str:
+    return secrets.token_hex(_NAME // 2)
+
+
+def channel(name: str) -> str:
+    return f"ocgl:inbox:{{{name}}}"
+
+
+async def listens(server: Server, name: str) -> bool:
+    """False as soon as the process has died."""
+    return bool((await server.call(channel(name), "SPUBLISH", channel(name), b"")) or 0)
+
+
+class Mail:
+    def __init__(
+        self,
+        server: Server,
+        receive: Callable[[str, list[Letter]], None],
+        lost: Callable[[list[Letter] | None], None] = lambda letters: None,
+    ) -> None:
+        """`lost` gets the letters that reached no one, or None when incoming ones may have been missed."""
+        self.server, self.receive, self.lost = server, receive, lost
+        self.name = new_name()
+        self.listening = asyncio.Event()
+        self._waiting: dict[str, list[Letter]] = {}
+        self._senders: set[asyncio.Task[None]] = set()
+
+    def send(self, to: str, letter: Letter) -> None:
+        if to in self._waiting:
+            self._waiting[to].append(letter)
+        else:
+            self._waiting[to] = [letter]
+            self._senders.add(task := asyncio.create_task(self._deliver(to)))
+            task.add_done_callback(self._senders.discard)
+
+    async def sent(self) -> None:
+        await asyncio.gather(*self._senders)
+
+    async def _deliver(self, to: str) -> None:
+        address, sender = channel(to), self.name.encode()
+        while letters := self._waiting[to]:
+            self._waiting[to] = []
+            parts = [sender]
+            for number, status, graph, body in letters:
+                parts += _HEAD.pack(number, status, len(graph), len(body)), graph.encode(), body
+            message = b"".join(parts)
+            try:
+                if len(message) > _MESSAGE:
+                    key = f"{address}:{new_name()}"
+                    await self.server.script("park", [key], message)
+                    message = key.encode()
+                received = await self.server.call(address, "SPUBLISH", address, message)
+            except Refused:
+                received = 0
+            if not received:
+                self.lost(letters)
+        del self._waiting[to]
+
+    async def listen(self) -> None:
+        address = channel(self.name)
+        while True:
+            connection = None
+            try:
+                connection, _ = await self.server.hold(address, "SSUBSCRIBE", address)
+                self.listening.set()
+                while (reply := await connection.read_response(timeout=math.inf))[0] == b"smessage":
+                    message = reply[2]
+                    if message.startswith(b"ocgl:"):
+                        message = await self.server.call(address, "GETDEL", message)
+                    if message:
+                        self.receive(message[:_NAME].decode(), list(_letters(message)))
+            except (Refused, RedisError, OSError):
+                if self.listening.is_set():
+                    log.warning("The connection to Redis is lost; reconnecting")
+            finally:
+                self.listening.clear()
+                if connection:
+                    await connection.disconnect(nowait=True)
+            self.lost(None)
+            await asyncio.sleep(0.1)
+
+
+def _letters(message: bytes) -> Iterator[Letter]:
+    at = _NAME
+    while at < len(message):
+        number, status, name, size = _HEAD.unpack_from(message, at)
+        body = at + _HEAD.size + name
+        yield Letter(
+            number, status, message[body - name : body].decode(), message[body : (at := body + size)]
+        )

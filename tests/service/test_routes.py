@@ -1,0 +1,221 @@
+import json
+
+import numpy as np
+import pytest
+from websockets.sync.client import connect
+
+from ocgl.schema.event import MEDIA_TYPE, Event
+from ocgl.schema.features import dense_features
+
+
+class Graph:
+    def __init__(self, service, name):
+        self.http, self.path = service.http, f"/v1/graphs/{name}"
+        self.stream = f"ws://127.0.0.1:{service.port}{self.path}/stream"
+
+    def request(self, method, route, status=200, **more):
+        reply = self.http.request(method, self.path + route, **more)
+        assert reply.status_code == status, reply.text
+        return reply.json() if reply.content else None
+
+    def post(self, route, status=200, **body):
+        return self.request("POST", route, status, json=body)
+
+    def get(self, route="", status=200, **params):
+        return self.request("GET", route, status, params=params)
+
+
+@pytest.fixture
+def empty(service, graph):
+    return Graph(service, graph)
+
+
+def shop(count=40, seed=0):
+    """Orders whose first feature and whose card both tell their class."""
+    rng = np.random.default_rng(seed)
+    return [
+        {
+            "id": f"order-{i}",
+            "features": (rng.normal(size=3) + np.array([4 * (i % 2), 0, 0])).round(3).tolist(),
+            "neighbors": [f"card-{i % 4}"],
+            "label": ["ok", "fraud"][i % 2],
+        }
+        for i in range(count)
+    ]
+
+
+@pytest.fixture
+def taught(empty):
+    empty.post("/nodes", nodes=shop())
+    return empty
+
+
+def test_predictions_gain_a_label_and_then_a_confidence(empty):
+    first, second, third = (empty.post("/nodes", nodes=[node]) for node in shop(3))
+    assert first["offset"] == 1
+    assert first["predictions"] == [{"id": "order-0", "label": None, "confidence": None}]
+    assert second["predictions"] == [{"id": "order-1", "label": "ok", "confidence": None}]
+    assert "label" in first["warning"]
+    assert "default_label" in second["warning"]
+    assert 0.5 <= third["predictions"][0]["confidence"] <= 1
+    assert "warning" not in third
+
+
+def test_a_new_node_is_predicted_and_its_late_label_is_scored(taught):
+    node = {"id": 7, "features": [4.2, None, 0], "neighbors": ["card-1"]}
+    (prediction,) = taught.post("/nodes", nodes=[node], top_k=5)["predictions"]
+    assert (prediction["id"], prediction["label"]) == ("7", "fraud")
+    assert [share["label"] for share in prediction["top"]] == ["fraud", "ok"]
+    assert sum(share["probability"] for share in prediction["top"]) == pytest.approx(1, abs=1e-5)
+    labels = [{"id": "7", "label": "fraud"}, {"id": "never-seen", "label": "ok"}]
+    assert taught.post("/labels", labels=labels)["unknown"] == ["never-seen"]
+    status = taught.get()
+    assert status["accuracy"] == 1
+    assert [status[name] for name in ("nodes", "edges", "labelled", "featureless")] == [46, 41, 42, 5]
+    assert (status["classes"], status["offset"], status["applied"]) == (["ok", "fraud"], 3, 3)
+
+
+def test_a_node_comes_back_as_sent_and_updates_merge(taught):
+    taught.post("/nodes", nodes=[{"id": "a", "features": [0.2, None, 0], "neighbors": ["b", "b", "a"]}])
+    taught.post("/nodes", nodes=[{"id": "a", "features": None, "neighbors": ["c"], "label": 1}])
+    node = taught.get("/nodes/a")
+    assert (node["features"], node["label"], node["degree"]) == ([0.2, None, 0], 1, 2)
+    assert sorted(node["neighbors"]) == ["b", "c"]
+    assert node["prediction"]["id"] == "a"
+    assert taught.get("/nodes/b")["features"] is None
+    taught.get("/nodes/nobody", 404)
+
+
+def test_spellings_of_a_class_are_one_class(empty):
+    labels = [True, "true", "True", "1", 1]
+    empty.post("/labels", labels=[{"id": i, "label": label} for i, label in enumerate(labels)])
+    status = empty.get()
+    assert (status["classes"], status["class_sizes"]) == ([True, "1"], [3, 2])
+
+
+def test_dense_sparse_and_binary_are_one_vector(taught):
+    dense = taught.post("/predict", nodes=[{"id": "x", "features": [2, 0, 1]}])
+    sparse = taught.post("/predict", nodes=[{"id": "x", "features": {"size": 3, "indices": [2, 0], "values": [1, 2]}}])
+    event = Event("what-if", ["x"], dense_features([[2, 0, 1]]))
+    binary = taught.request("POST", "/predict", content=event.to_bytes(), headers={"content-type": MEDIA_TYPE})
+    assert dense == sparse == binary
+    assert taught.post("/predict", ids=["x", "order-1"])["predictions"][0]["error"] == "unknown node"
+
+
+def test_sending_a_request_twice_changes_nothing(taught):
+    ids = [node["id"] for node in shop()]
+    taught.post("/flush")
+    before = taught.post("/predict", ids=ids)["predictions"], taught.get()
+    taught.post("/nodes", nodes=shop())
+    after = taught.post("/predict", ids=ids)["predictions"], taught.get()
+    assert after[0] == before[0]
+    assert {name for name in before[1] if before[1][name] != after[1][name]} <= {"offset", "applied", "clock"}
+
+
+def test_deleting_takes_edges_and_labels_along(taught):
+    taught.post("/delete", nodes=["card-0", "order-1", "nobody"], edges=[["order-2", "card-2"]])
+    status = taught.get()
+    assert [status[name] for name in ("nodes", "edges", "labelled")] == [42, 28, 39]
+
+
+def test_a_class_without_labels_is_no_longer_predicted(taught):
+    taught.post("/labels", labels=[{"id": node["id"], "label": None} for node in shop()[1::2]])
+    assert taught.post("/predict", ids=["order-1"])["predictions"][0]["label"] == "ok"
+
+
+def test_pages_hold_every_node_once(taught):
+    found, cursor = [], ""
+    while cursor is not None:
+        page = taught.get("/nodes", label="fraud", limit=7, cursor=cursor)
+        found, cursor = found + [node["id"] for node in page["nodes"]], page["cursor"]
+    assert found == [node["id"] for node in shop()[1::2]]
+
+
+def test_a_write_that_does_not_wait_is_applied_too(taught):
+    assert taught.post("/nodes?wait=false", 202, nodes=[{"id": "x"}]) == {"offset": 2, "predictions": None}
+    taught.post("/flush")
+    assert taught.get("/nodes/x")["degree"] == 0
+
+
+def test_put_creates_once_and_delete_removes(empty, service):
+    empty.get(status=404)
+    empty.post("/predict", 404, ids=["a"])
+    assert empty.request("PUT", "", 201, json={"seed": 3})["settings"]["seed"] == 3
+    empty.request("PUT", "", 200, json={"seed": 3, "options": {"votes": True}})
+    empty.request("PUT", "", 409, json={"seed": 4})
+    empty.post("/nodes", nodes=shop())
+    assert empty.path.split("/")[-1] in service.http.get("/v1/graphs").json()["graphs"]
+    empty.request("DELETE", "", 204)
+    empty.get(status=404)
+    assert empty.post("/nodes", nodes=[{"id": "a", "features": [1]}])["offset"] == 1
+    assert empty.get()["nodes"] == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"learner": "magic"}, "closed-form"),
+        ({"learner": "/etc/x.py:Class"}, "no learner"),
+        ({"options": {"vote": True}}, "no option 'vote'"),
+        ({"options": {"refresh": "often"}}, "refresh"),
+        ({"fanout": None}, "fanout"),
+        ({"retention": "soon"}, "60d"),
+        ({"fan_out": 3}, "did you mean 'fanout'"),
+    ],
+)
+def test_bad_settings_create_nothing(empty, settings, cause):
+    assert cause in empty.request("PUT", "", 422, json=settings)["detail"]
+    empty.get(status=404)
+
+
+@pytest.mark.parametrize(
+    ("node", "cause"),
+    [
+        ('{"id": "x", "features": [1, 2]}', "Node 'x': features has 2 values"),
+        ('{"id": "x", "features": [1, 2, NaN]}', "Node 'x': features holds NaN"),
+        ('{"id": "x", "features": [1, 2, 1e39]}', "Node 'x': features holds a number too large for float32"),
+        ('{"id": "x", "features": [1, 2, "3"]}', "Node 'x': features must be"),
+        ('{"id": "x", "features": {"a": 1}}', "must be vectors of 3"),
+        ('{"id": "x", "features": {"size": 3, "indices": [3], "values": [1]}}', "indices from 0 to 2"),
+        ('{"id": "x", "neighbours": []}', "Node 'x': unknown field 'neighbours'; did you mean 'neighbors'?"),
+        ('{"id": 1.5}', "id must be a string or an integer"),
+        ('{"id": "x", "label": 1.5}', "label must be"),
+        ('{"id": "x", "time": "yesterday"}', "RFC 3339"),
+        ('{"features": [1, 2, 3]}', "'id' is required"),
+        ('{"id": "x"', "not valid JSON"),
+    ],
+)
+def test_bad_input_names_its_cause_and_stores_nothing(taught, node, cause):
+    body = f'{{"nodes": [{{"id": "good"}}, {node}]}}'
+    assert cause in taught.request("POST", "/nodes", 422, content=body)["detail"]
+    taught.get("/nodes/good", 404)
+    assert taught.post("/predict", ids=["order-1"])["predictions"][0]["label"] == "fraud"
+
+
+def test_frames_sent_ahead_are_answered_in_order(empty):
+    frames = [
+        {"op": "nodes", "ref": 1, "nodes": shop()},
+        {"op": "predict", "ref": "two", "ids": ["order-1"]},
+        {"op": "nodes", "ref": 3, "nodes": [{"id": "x", "features": [1]}]},
+        {"op": "dance", "ref": [4]},
+        {"op": "delete", "nodes": ["order-1"]},
+        {"op": "flush", "ref": 6},
+        {"op": "predict", "ref": 7, "ids": ["order-1"]},
+    ]
+    with connect(empty.stream, proxy=None) as socket:
+        for frame in frames:
+            socket.send(json.dumps(frame))
+        replies = [json.loads(socket.recv(30)) for _ in frames]
+    assert [reply["ref"] for reply in replies] == [frame.get("ref") for frame in frames]
+    assert [reply.get("status") for reply in replies] == [None, None, 422, 422, None, None, None]
+    assert replies[1]["predictions"][0]["label"] == "fraud"
+    assert replies[6]["predictions"][0]["error"] == "unknown node"
+
+
+def test_an_import_gives_the_same_predictions(taught, service, graph):
+    ids, copy = [node["id"] for node in shop()], Graph(service, graph + "-copy")
+    taught.post("/flush")
+    file = service.http.get(taught.path + "/export").content
+    copy.request("PUT", "/import", 201, content=file)
+    assert copy.post("/predict", ids=ids)["predictions"] == taught.post("/predict", ids=ids)["predictions"]
+    copy.request("DELETE", "", 204)
