@@ -29,6 +29,10 @@ class NetworkOptions(LearnerOptions):
     scale: bool = True
     columns: int = Field(2_048, ge=256, le=65_536)
 
+    @property
+    def hops(self) -> int:
+        return 0 if self.backbone == "mlp" else self.layers
+
 
 class BareOptions(NetworkOptions):
     lr: float = Field(0.003, gt=0, le=1)
@@ -55,7 +59,6 @@ class Bare(Learner):
     def __init__(self, spec: Spec, options: Any) -> None:
         super().__init__(spec, options)
         self.inputs = Inputs(spec, options.scale, options.columns)
-        self.hops = 0 if options.backbone == "mlp" else options.layers
         self.network = Network(
             options.backbone, self.inputs.width, options.hidden, options.layers, 1, spec.seed
         )
@@ -148,7 +151,7 @@ class Bare(Learner):
         return {f"{name}.{i}": t.detach() for name, tensors in lists.items() for i, t in enumerate(tensors)}
 
     def _batch(self, graph: GraphView, nodes: Ints, seed: int) -> tuple[Batch, Ints]:
-        found = graph.subgraph(nodes, self.hops, self.spec.fanout, seed)
+        found = graph.subgraph(nodes, self.options.hops, self.spec.fanout, seed)
         x, blocks = self.inputs.rows(graph, found.nodes), Block.of(found, self.options.layers)
         return Batch(graph, found.nodes[: found.node_ends[0]], x, blocks), found.queried
 
@@ -156,8 +159,8 @@ class Bare(Learner):
         """Without any features, the network only corrects a smoothed vote of the labels within two hops."""
         if self.spec.width:
             return outputs
-        near, far = batch.graph.tallies(batch.nodes, self.spec.fanout or 100).transpose(1, 0, 2)
-        return outputs + torch.from_numpy(np.log(0.1 + near + 0.3 * far)[:, self.owners]).to(outputs)
+        near, far, _ = batch.graph.tallies(batch.nodes, self.spec.fanout or 100).transpose(1, 0, 2)
+        return outputs + torch.from_numpy(np.log(0.1 + votes[:, 0] + 0.3 * votes[:, 1])).to(outputs)
 
     def _resize(self, kept: Ints, new: Ints) -> None:
         self.network.resize(kept, len(new), self.shadows.values())

@@ -1,6 +1,6 @@
 """The edges that one layer reads, as sparse matrices that multiply tensors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +23,7 @@ class Matrix:
     columns: np.ndarray
     values: np.ndarray
     width: int
+    copies: dict = field(default_factory=dict, init=False)  # the arrays as tensors, for each device
 
     @staticmethod
     def of(matrix: csr_array) -> "Matrix":
@@ -51,13 +52,16 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, matrix: Matrix, dense: Tensor) -> Tensor:
         context.matrix = matrix
+        if (key := (dense.device, dense.dtype)) not in matrix.copies:
+            matrix.copies[key] = (
+                torch.as_tensor(matrix.columns, dtype=torch.int64, device=dense.device),
+                torch.as_tensor(matrix.starts, dtype=torch.int64, device=dense.device),
+                torch.as_tensor(matrix.values, dtype=dense.dtype, device=dense.device),
+            )
+        columns, starts, values = matrix.copies[key]
+        table = dense.detach().contiguous()
         return embedding_bag(
-            torch.as_tensor(matrix.columns, dtype=torch.int64, device=dense.device),
-            dense.detach().contiguous(),
-            torch.as_tensor(matrix.starts, dtype=torch.int64, device=dense.device),
-            mode="sum",
-            per_sample_weights=torch.as_tensor(matrix.values, dtype=dense.dtype, device=dense.device),
-            include_last_offset=True,
+            columns, table, starts, mode="sum", per_sample_weights=values, include_last_offset=True
         )
 
     @staticmethod

@@ -1,0 +1,96 @@
+"""The model to beat: a network trained on the whole graph at once, and selected on validation nodes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array, eye_array
+from torch.nn.functional import cross_entropy
+
+from ocgl.model.learner import Spec
+from ocgl.model.learners.gradient.backbones import Backbone, Network, Rows
+from ocgl.model.learners.gradient.blocks import Block, Matrix
+from ocgl.model.learners.gradient.inputs import Inputs
+from ocgl.model.sparse import vectors
+from ocgl.schema import limits
+from ocgl.schema.event import Event
+from ocgl.schema.shape import Layout
+from ocgl.streams.dataset import Dataset, Nodes
+from ocgl.streams.stream import TRAIN, VALIDATION, Stream
+
+HIDDEN, DROPOUT, RATE, DECAYS = 256, 0.5, 0.01, (5e-5, 2e-3)
+_CHECKED = 5  # epochs between two looks at the validation nodes
+_SPARSE = 0.1  # the largest share of entries at which features are multiplied as a sparse matrix
+
+Score = Callable[[np.ndarray, Nodes], float]  # of probabilities [nodes, classes] for those nodes
+
+
+@dataclass(frozen=True)
+class Trained:
+    backbone: Backbone
+    validation: float
+    probabilities: np.ndarray  # [the data set's nodes, its classes]
+
+
+def offline(
+    stream: Stream,
+    seed: int = 0,
+    device: torch.device | str = "cpu",
+    backbones: tuple[Backbone, ...] = ("gcn", "sage"),
+    epochs: int = 400,
+    layers: int = 2,
+    score: Score | None = None,
+) -> Trained:
+    """The backbone, weight decay and epoch with the best validation `score`: by default, accuracy."""
+    dataset, device = stream.dataset, torch.device(device)
+    x, width = _inputs(dataset, seed, device)
+    blocks = [Block.whole(_adjacency(dataset))] * layers
+    validation = stream.nodes(VALIDATION)
+    score = score or (lambda probabilities, nodes: (probabilities.argmax(1) == dataset.labels[nodes]).mean())
+    taught, held = (torch.as_tensor(nodes, device=device) for nodes in (stream.nodes(TRAIN), validation))
+    labels = torch.as_tensor(dataset.labels, dtype=torch.int64, device=device)[taught]
+
+    best = None
+    for backbone, decay in product(backbones, DECAYS):
+        torch.manual_seed(seed)
+        network = Network(backbone, width, HIDDEN, layers, len(dataset.classes), seed, DROPOUT).to(device)
+        optimiser = torch.optim.Adam(network.parameters(), RATE, weight_decay=decay, fused=True)
+        for epoch in range(1, epochs + 1):
+            optimiser.zero_grad()
+            cross_entropy(network.train()(x, blocks)[taught], labels).backward()
+            optimiser.step()
+            if epoch % _CHECKED == 0 or epoch == epochs:
+                with torch.no_grad():
+                    probabilities = network.eval()(x, blocks)[: len(dataset)].softmax(1)
+                reached = float(score(probabilities[held].cpu().numpy(), validation))
+                if best is None or reached > best[1]:
+                    best = backbone, reached, probabilities
+    assert best
+    return Trained(best[0], best[1], best[2].cpu().numpy())
+
+
+def _adjacency(dataset: Dataset) -> csr_array:
+    one, other = np.concatenate([dataset.edges, dataset.edges[:, ::-1]]).T
+    return csr_array((np.ones(len(one), bool), (one, other)), (len(dataset) + dataset.hubs,) * 2)
+
+
+def _inputs(dataset: Dataset, seed: int, device: torch.device) -> tuple[Rows, int]:
+    """Scaled as for the gradient learners. Without any features, each node learns a row of its own."""
+    nodes = np.arange(len(dataset))
+    features = dataset.features(nodes)
+    layout = Layout().extended(Event("nodes", dataset.ids(nodes), features))
+    records = [record or b"" for record in features.records] + [b""] * dataset.hubs
+    if not layout.width:
+        return Matrix.of(eye_array(len(records), dtype=np.float32, format="csr")), len(records)
+    inputs = Inputs(Spec(layout.width, layout.hashed, None, seed, device), True, limits.FEATURES)
+    rows = inputs.squashed(vectors(records, layout))
+    if not inputs.standard and rows.nnz < _SPARSE * len(records) * layout.width:
+        return Matrix.of(rows), layout.width
+    x = torch.from_numpy(rows.toarray()).to(device)
+    if inputs.standard:
+        featured = torch.tensor([record is not None for record in features.records] + [False] * dataset.hubs)
+        inputs.add(x[featured])
+        inputs.standardised(x)[~featured] = 0
+    return x, layout.width
