@@ -66,8 +66,7 @@ class ClosedForm(Learner):
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
         if self.model is None:
             return torch.zeros(len(nodes), graph.classes, device=self.spec.device)
-        with torch.inference_mode():
-            return self.model.logits(self.reader, graph, nodes)
+        return self.model.logits(self.reader, graph, nodes)
 
     def learn(self, graph: GraphView, changes: Changes) -> Iterator[None]:
         progress, count = self.progress, max(len(changes.labelled), len(changes.withdrawn))
