@@ -159,7 +159,7 @@ class Bare(Learner):
         """Without any features, the network only corrects a smoothed vote of the labels within two hops."""
         if self.spec.width:
             return outputs
-        near, far, _ = batch.graph.tallies(batch.nodes, self.spec.fanout or 100).transpose(1, 0, 2)
+        votes = batch.graph.tallies(batch.nodes, self.spec.fanout or 100)[:, :, self.owners]
         return outputs + torch.from_numpy(np.log(0.1 + votes[:, 0] + 0.3 * votes[:, 1])).to(outputs)
 
     def _resize(self, kept: Ints, new: Ints) -> None:
