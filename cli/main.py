@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ocgl.cli import serve
+from ocgl.cli import demo, graphs, load, predict, replay, serve
 from ocgl.schema.errors import Refused
 
 app = typer.Typer(
@@ -14,8 +14,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (serve.serve, serve.api, serve.worker):
+for command in (demo.demo, serve.serve, serve.api, serve.worker, load.load, predict.predict, replay.replay):
     app.command()(command)
+app.add_typer(graphs.app, name="graphs")
+app.command()(graphs.export)
+app.command("import")(graphs.restore)
 
 
 def _read_environment(command: object) -> None:

@@ -1,1 +1,5 @@
-"""The client's verbs on an engine in the caller's process."""
+"""The client's verbs on an engine in this process, for notebooks and tests."""
+
+from ocgl.local.graph import LocalGraph
+
+__all__ = ["LocalGraph"]

@@ -34,6 +34,12 @@ _SYNTHETIC = {
 }
 
 
+def is_table(dataset: str) -> bool:
+    """Whether a DATASET argument is a user's own table, which `load` doesn't read."""
+    known = dataset.partition(":")[0] == "synthetic" or dataset.endswith(".npz") or dataset in _PUBLIC
+    return not known and (dataset == "-" or "." in dataset or Path(dataset).exists())
+
+
 def load(dataset: str) -> Dataset:
     """An `.npz` file, a public graph's name, `synthetic`, or `synthetic:nodes=100000,features=128`."""
     name, _, sizes = dataset.partition(":")

@@ -40,6 +40,9 @@ class Stream:
         rng = np.random.default_rng(seed)
         self.split = _split(labels, rng)
         self.order = rng.permutation(count)
+        self.history = dataset.history and order == "time"
+        if self.history:
+            self.split, self.order = np.where(labels < 0, UNLABELLED, TRAIN), np.arange(count)
         if order == "time":
             if dataset.times is None:
                 raise Refused(f"{dataset.name} has no times; use --order class or random.")
@@ -64,7 +67,7 @@ class Stream:
     def batches(self, size: int, label_delay: int = 0, task: int | None = None) -> Iterator[Batch]:
         """
         The batches of one task or of all; none spans two tasks. A training node's label comes with
-        it, or `label_delay` nodes later. Labels that are due after the last node are never sent.
+        it, or `label_delay` nodes later. Labels that are due after the last node are not sent.
         """
         taught = np.flatnonzero(self.split[self.order] == TRAIN)  # places in the order
         due = taught + label_delay
@@ -78,11 +81,25 @@ class Stream:
         delayed = bool(label_delay or timed)
         for number in range(len(self.tasks)) if task is None else [task]:
             first, last = self._bounds[number : number + 2]
-            for start in range(first, last, size):
-                end, late = min(start + size, last), None
+            for start, end in pairwise([*self._starts(first, last, size), last]):
+                late = None
                 if delayed and len(nodes := taught[slice(*np.searchsorted(due, [start, end]))]):
                     late = Event("labels", self.dataset.ids(nodes), labels=self.dataset.labels_of(nodes))
                 yield Batch(number, self.order[start:end], self._event(start, end, not delayed), late)
+
+    def _starts(self, first: int, last: int, size: int) -> Iterator[int]:
+        """In a history, a batch ends before a node that would show in the neighbourhood of one in it."""
+        if not self.history:
+            yield from range(first, last, size)
+            return
+        start, near = first - size, set[int]()
+        bounds, earlier = self._earlier.indptr.tolist(), self._earlier.indices
+        for place in range(first, last):
+            neighbors = earlier[bounds[place] : bounds[place + 1]].tolist()
+            if place - start == size or not near.isdisjoint(neighbors):
+                start, near = place, set()
+                yield start
+            near.update(neighbors, [int(self.order[place])])
 
     def _event(self, start: int, end: int, labelled: bool) -> Event:
         dataset, nodes = self.dataset, self.order[start:end]
@@ -97,8 +114,9 @@ class Stream:
             dataset.ids(nodes),
             dataset.features(nodes),
             [label if sent else None for label, sent in labels],
-            others=dataset.ids(others),
-            edges=edges,
+            dataset.times[nodes].tolist() if self.history and dataset.times is not None else (),
+            dataset.ids(others),
+            edges,
         )
 
 

@@ -1,0 +1,56 @@
+"""Results for standard output, and progress for standard error. Users' text is never markup."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+_LINE_SECONDS = 5
+
+
+def printable(value: object) -> str:
+    text = str(value)
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_table(rows: Iterable[Sequence[object]]) -> None:
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip(), flush=True)
+
+
+@contextmanager
+def progress(title: str, total: int | None = None, shown: bool = True) -> Iterator[Callable[..., None]]:
+    """Gives `advance(count, remark)`. A terminal gets a bar, and a log gets a line now and then."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.completed:,.0f}"),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[remark]}", markup=False),
+    )
+    on_terminal, logged = sys.stderr.isatty(), time.monotonic()
+    console = Console(stderr=True)
+    with Progress(
+        *columns, console=console, transient=True, disable=not (shown and on_terminal), redirect_stdout=False
+    ) as bar:
+        task = bar.add_task(printable(title), total=total, remark="")
+
+        def advance(count: int, remark: str = "") -> None:
+            nonlocal logged
+            bar.update(task, advance=count, remark=remark)
+            if not on_terminal and time.monotonic() > logged + _LINE_SECONDS:
+                logged = time.monotonic()
+                note(
+                    f"{title}: {bar.tasks[0].completed:,.0f}{f' of {total:,}' if total else ''}  {remark}".rstrip()
+                )
+
+        yield advance

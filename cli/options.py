@@ -1,0 +1,43 @@
+"""The options that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from ocgl.streams.reading import Reading
+
+if TYPE_CHECKING:
+    from ocgl.client import Client
+
+URL = "http://127.0.0.1:8000"
+Url = Annotated[str, Option(help="The service. Its key, if it has one, is read from OCGL_API_KEY.")]
+Graph = Annotated[str, Option(help="The graph's name.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def connect(url: str, graph: str = "default") -> "Client":
+    from ocgl.client import Client
+
+    return Client(url, graph)
+
+
+def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
+    """Turns the command's parameter `reading` into one option for each field of `Reading`."""
+    fields, signature = dataclasses.fields(Reading), inspect.signature(command)
+
+    @functools.wraps(command)
+    def with_reading(**given: Any) -> None:
+        command(reading=Reading(**{field.name: given.pop(field.name) for field in fields}), **given)
+
+    parameters = [parameter for name, parameter in signature.parameters.items() if name != "reading"]
+    for field in fields:
+        option = Option(help=field.metadata["help"], show_default="[default" not in field.metadata["help"])
+        kind, annotation = inspect.Parameter.KEYWORD_ONLY, Annotated[field.type, option]  # type: ignore[name-defined]
+        parameters.append(inspect.Parameter(field.name, kind, default=field.default, annotation=annotation))
+    with_reading.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    with_reading.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_reading

@@ -1,0 +1,138 @@
+"""A graph of a running service: how a call is spelled in HTTP, and when it is tried again."""
+
+import os
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode, urlsplit
+
+import orjson
+
+from ocgl.client.verbs import Call, Plan, Verbs, verb
+from ocgl.schema import limits
+from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.event import MEDIA_TYPE, Event
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+BINARY_ROUTES = {op: op for op in ("nodes", "labels", "edges", "delete", "predict", "flush")} | {
+    "what-if": "predict"
+}
+CONNECT_SECONDS = 10
+IDLE_SECONDS = 2  # a server closes an idle connection after 5
+_JSON_ROUTES = {"create": ("PUT", ""), "settings": ("PATCH", ""), "classes": ("POST", "/classes")}
+_BARE_ROUTES = {
+    "status": ("GET", ""),
+    "drop": ("DELETE", ""),
+    "export": ("GET", "/export"),
+    "import": ("PUT", "/import"),
+}
+_ONCE = ("classes", "import")  # a second try could undo a swap, or meet the graph that the first one made
+_UNTIMED = ("flush", "export", "import")
+
+
+class Request(NamedTuple):
+    method: str
+    target: str
+    body: Any
+    headers: dict[str, str]
+    timeout: float | None
+
+
+class Response(NamedTuple):
+    status: int  # 0 where the connection failed; the body then says how
+    body: bytes
+    retry_after: str = ""
+
+
+def lost(error: Exception) -> Response:
+    return Response(0, str(getattr(error, "strerror", None) or error or type(error).__name__).encode())
+
+
+class Remote(Verbs):
+    def __init__(
+        self,
+        url: str | None = None,
+        graph: str = "default",
+        *,
+        api_key: str | None = None,
+        timeout: float = 60,
+        retry_for: float = 60,
+    ) -> None:
+        """
+        `url` and `api_key` default to OCGL_URL and OCGL_API_KEY. One try may take `timeout` seconds.
+        After a 429, a 503 or a lost connection, a call is tried again for `retry_for` seconds.
+        """
+        url = url or os.environ.get("OCGL_URL") or DEFAULT_URL
+        try:
+            address = urlsplit(url if "://" in url else f"http://{url}")
+            if address.scheme not in ("http", "https") or not address.hostname or address.port == 0:
+                raise ValueError
+        except ValueError:
+            raise Refused(f"The service's URL must look like {DEFAULT_URL}.") from None
+        if "@" in address.netloc:
+            raise Refused("The service's URL takes no password; set OCGL_API_KEY.")
+        self.url, self.graph = f"{address.scheme}://{address.netloc}", limits.check_graph_name(graph)
+        self.timeout, self.retry_for = timeout, retry_for
+        self._graphs = f"{quote(address.path.rstrip('/'))}/v1/graphs"
+        key = (api_key or os.environ.get("OCGL_API_KEY", "")).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise Refused("The API key must be printable ASCII on one line.")
+        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
+        self._reached = False
+
+    @verb
+    def graphs(self) -> Plan[list[str]]:
+        """The names of the service's graphs."""
+        return (yield Call(Event("graphs")))["graphs"]
+
+    def _request(self, call: Call) -> Request:
+        event, headers, method = call.event, self._headers, "GET"
+        op, path = event.op, f"{self._graphs}/{self.graph}"
+        body: Any = None
+        if op in BINARY_ROUTES:
+            method, body, headers = "POST", event.to_bytes(), headers | {"Content-Type": MEDIA_TYPE}
+            path += f"/{BINARY_ROUTES[op]}{'' if call.wait else '?wait=false'}"
+        elif op in _JSON_ROUTES:
+            method, route = _JSON_ROUTES[op]
+            path, body = path + route, orjson.dumps(event.args, option=orjson.OPT_SERIALIZE_NUMPY)
+        elif op in _BARE_ROUTES:
+            method, route = _BARE_ROUTES[op]
+            path, body = path + route, call.file if op == "import" else None
+        elif op == "node":
+            path += "/nodes/" + quote(event.ids[0], safe="").replace(".", "%2E")
+        elif op == "page":
+            path += "/nodes?" + urlencode(event.args)
+        elif op == "graphs":
+            path = self._graphs
+        else:
+            raise Refused(f"The client can't send an event {quoted(op)}.")
+        return Request(method, path, body, headers, None if op in _UNTIMED else self.timeout)
+
+    def _pauses(self) -> Iterator[float]:
+        """A service that has never answered gets only a moment, since it is usually not running."""
+        end, pause = time.monotonic() + min(self.retry_for, self.retry_for if self._reached else 1), 0.05
+        while time.monotonic() < end:
+            yield pause
+            pause = min(2 * pause, 2)
+
+    def _pause(self, call: Call, response: Response, pauses: Iterator[float]) -> float | None:
+        """Seconds until the next try, or None after a success. Raises what is final."""
+        status = response.status
+        self._reached |= status != 0
+        if 200 <= status < 300:
+            return None
+        again = status == 429 or (status in (0, 502, 503, 504) and call.event.op not in _ONCE)
+        if again and call.event.op != "import" and (pause := next(pauses, None)):
+            return max(pause, min(float(response.retry_after), 10) if response.retry_after.isdecimal() else 0)
+        if not status:
+            cause = response.body.decode()
+            raise Refused(f"No answer from {self.url} ({cause}); start `ocgl serve`, or check the URL.", 503)
+        detail = self._json(response).get("detail")
+        raise Refused(str(detail or f"{self.url} answered {status}."), status)
+
+    def _json(self, response: Response) -> dict[str, Any]:
+        try:
+            return dict(orjson.loads(response.body or b"{}"))
+        except (ValueError, TypeError):
+            cause = f"{self.url} answered {response.status} without JSON; check that it is an ocgl service."
+            raise Refused(cause, max(response.status, 400)) from None

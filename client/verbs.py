@@ -1,0 +1,235 @@
+"""What can be done with a graph, written once for the blocking, asynchronous and in-process clients.
+
+A verb is a plan: a generator that yields calls and is sent their replies. Each client carries plans
+out in its own way.
+"""
+
+import functools
+import os
+from collections.abc import Callable, Coroutine, Generator, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+
+from ocgl.client.inputs import id_column, label_column, node_event, parsed, with_edges
+from ocgl.client.splitting import split
+from ocgl.schema import archive, limits
+from ocgl.schema.errors import Refused
+from ocgl.schema.event import Event
+from ocgl.schema.labels import Label, class_name
+from ocgl.schema.replies import Labelled, Page, Predicted, Status, StoredNode, Written
+
+if TYPE_CHECKING:
+    from ocgl.client.asynchronous import AsyncClient
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R", covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """Beside the event's usual ops: `create`, `drop`, `graphs`, and `export` and `import` with a file."""
+
+    event: Event
+    wait: bool = True
+    file: BinaryIO | None = None
+
+
+Plan = Generator[Call, Any, T]
+
+
+class _Verb(Protocol[P, R]):
+    @overload
+    def __get__(self, client: "AsyncClient", owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __get__(self, client: object, owner: type) -> Callable[P, R]: ...
+
+
+def verb(plan: Callable[Concatenate[Any, P], Plan[T]]) -> _Verb[P, T]:
+    @functools.wraps(plan)
+    def method(self: "Verbs", *args: P.args, **kwargs: P.kwargs) -> Any:
+        return self._run(plan(self, *args, **kwargs))
+
+    return cast(_Verb[P, T], method)
+
+
+def _sent(event: Event, wait: bool = True) -> Plan[Any]:
+    """One reply for all the parts of an event: the last, with the lists of all."""
+    replies = []
+    for part in split(event):
+        reply = yield Call(part, wait)
+        if part.op == event.op:
+            replies.append(reply)
+    for name in reply.keys() & {"predictions", "unknown"} if len(replies) > 1 else ():
+        lists = [each.get(name) for each in replies]
+        reply[name] = None if None in lists else list(chain.from_iterable(lists))
+    return reply
+
+
+def _asking(event: Event, op: str, top_k: int | None, explain: bool = False) -> Event:
+    if top_k is None and not explain:
+        return event if op == event.op else replace(event, op=op)
+    return replace(event, op=op, args=parsed("predict", {"ids": [], "top_k": top_k, "explain": explain}).args)
+
+
+def _page(label: Label | None, cursor: str, limit: int, ids_only: bool) -> Plan[Any]:
+    args = {"cursor": int(cursor), "limit": limit, "ids_only": ids_only}
+    return (yield Call(Event("page", args=args if label is None else args | {"label": class_name(label)})))
+
+
+class Verbs:
+    def _call(self, call: Call) -> Any:
+        raise NotImplementedError
+
+    def _run(self, plan: Plan[Any]) -> Any:
+        reply = None
+        try:
+            while True:
+                call = plan.send(reply)
+                reply = self._call(call)
+        except StopIteration as stop:
+            return stop.value
+        finally:
+            plan.close()
+
+    @verb
+    def add(
+        self,
+        nodes: Any,
+        features: Any = None,
+        *,
+        labels: Any = None,
+        times: Any = None,
+        edges: Any = None,
+        top_k: int | None = None,
+        wait: bool = True,
+    ) -> Plan[Predicted]:
+        """
+        Store or update nodes, and predict them before their labels are learned.
+
+        `nodes` is a node as a dict, several of them, a pandas frame, a PyG `Data`, or ids. `features`
+        (a NumPy, SciPy or torch matrix), `labels` and `times` have one row for each node, and `edges`
+        is pairs of ids. With `wait=False` it returns once they are stored, without predictions.
+        """
+        return _sent(_asking(node_event(nodes, features, labels, times, edges), "nodes", top_k), wait)
+
+    @verb
+    def label(self, ids: Any, labels: Any = ..., *, wait: bool = True) -> Plan[Labelled]:
+        """Takes `{id: label}`, a pandas series, or ids and their labels. `None` withdraws a label."""
+        if labels is ...:
+            if not hasattr(ids, "items") or hasattr(ids, "columns"):
+                raise Refused("label takes {id: label}, or ids and their labels.")
+            ids, labels = ids.keys(), [label for _, label in ids.items()]
+        ids = id_column(ids)
+        return _sent(Event("labels", ids, labels=label_column(labels, len(ids))), wait)
+
+    @verb
+    def link(self, edges: Any, *, wait: bool = True) -> Plan[Written]:
+        """Add edges, given as pairs of ids."""
+        return _sent(with_edges(Event("edges"), edges), wait)
+
+    @verb
+    def delete(self, ids: Any = (), *, edges: Any = (), wait: bool = True) -> Plan[Written]:
+        """Delete nodes, each with its edges and its label, and single edges."""
+        return _sent(with_edges(Event("delete", id_column(ids)), edges), wait)
+
+    @verb
+    def predict(self, ids: Any, *, top_k: int | None = None, explain: bool = False) -> Plan[Predicted]:
+        """Predict stored nodes."""
+        return _sent(_asking(Event("predict", id_column(ids)), "predict", top_k, explain))
+
+    @verb
+    def what_if(
+        self,
+        nodes: Any,
+        features: Any = None,
+        *,
+        edges: Any = None,
+        top_k: int | None = None,
+        explain: bool = False,
+    ) -> Plan[Predicted]:
+        """Predict nodes, given as for `add`, without storing them."""
+        return _sent(_asking(node_event(nodes, features, edges=edges), "what-if", top_k, explain))
+
+    @verb
+    def send(self, event: Event, *, wait: bool = True) -> Plan[dict[str, Any]]:
+        """Send a ready-made event, such as a batch of `ocgl.streams`."""
+        return _sent(event, wait)
+
+    @verb
+    def flush(self) -> Plan[Written]:
+        """Return once all that was sent is fully learned."""
+        return (yield Call(Event("flush")))
+
+    @verb
+    def node(self, id: str | int) -> Plan[StoredNode]:
+        """A stored node with its neighbours and its prediction."""
+        return (yield Call(Event("node", id_column([id]))))
+
+    @verb
+    def page(
+        self, label: Label | None = None, *, cursor: str = "0", limit: int = 100, ids_only: bool = False
+    ) -> Plan[Page]:
+        """Some of the stored nodes, or of those with one label, and the cursor for the next."""
+        return _page(label, cursor, limit, ids_only)
+
+    @verb
+    def ids(self, label: Label | None = None) -> Plan[list[str]]:
+        """The ids of all stored nodes, or of those with one label."""
+        ids, cursor = [], "0"
+        while cursor is not None:
+            page = yield from _page(label, cursor, limits.NODES, True)
+            ids += [node["id"] for node in page["nodes"]]
+            cursor = page["cursor"]
+        return ids
+
+    @verb
+    def status(self) -> Plan[Status]:
+        """The graph's settings, size, classes and live accuracy."""
+        return (yield Call(Event("status")))
+
+    @verb
+    def create(self, **settings: Any) -> Plan[None]:
+        """Make the graph with these settings. It may exist already, if it has the same."""
+        yield Call(Event("create", args=settings))
+
+    @verb
+    def configure(self, **changes: Any) -> Plan[None]:
+        """Change settings. Where that takes a new model, the old one answers until it is ready."""
+        yield Call(Event("settings", args=changes))
+
+    @verb
+    def rename(self, classes: Mapping[Any, Label]) -> Plan[Written]:
+        """Rename classes, as `{old: new}`. A class is merged into `new` if that exists."""
+        return (yield Call(parsed("classes", {"rename": {str(old): new for old, new in classes.items()}})))
+
+    @verb
+    def drop(self) -> Plan[None]:
+        """Delete the whole graph."""
+        yield Call(Event("drop"))
+
+    @verb
+    def save(self, path: str | os.PathLike[str]) -> Plan[None]:
+        """Write the graph and its model to an export file, which appears only once it is complete."""
+        path = Path(path)
+        partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.part")
+        try:
+            with partial.open("w+b") as file:
+                yield Call(Event("export"), file=file)
+                file.seek(0)
+                reader = archive.Reader()
+                while chunk := file.read(archive.PIECE):
+                    list(reader.feed(chunk))
+                reader.close()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    @verb
+    def restore(self, path: str | os.PathLike[str]) -> Plan[None]:
+        """Make the graph, which must not exist yet, from an export file."""
+        with open(path, "rb") as file:
+            yield Call(Event("import"), file=file)

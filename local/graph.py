@@ -1,0 +1,78 @@
+"""A graph and its model in memory: no Redis, no server, and nothing on disk until `save`."""
+
+import threading
+import time
+from dataclasses import replace
+from typing import Any
+
+from ocgl.client.verbs import Call, Verbs
+from ocgl.model import snapshot
+from ocgl.model.engine import Engine, choose_device
+from ocgl.model.learners import learner_class, learner_options
+from ocgl.schema import archive
+from ocgl.schema.errors import Refused
+from ocgl.schema.event import Event, checked
+from ocgl.schema.settings import Settings
+from ocgl.schema.shape import Shape, admit
+
+_QUERIES = ("predict", "what-if", "status", "node", "page")
+
+
+class LocalGraph(Verbs):
+    """Takes a graph's settings, as `create` does. Threads may share it."""
+
+    def __init__(self, *, device: str = "auto", **settings: Any) -> None:
+        self._device = choose_device(device)
+        self._lock = threading.Lock()
+        self._engine = Engine(_settings(Settings(), settings), self._device)
+
+    def _call(self, call: Call) -> Any:
+        with self._lock:
+            event, engine = call.event, self._engine
+            match event.op:
+                case "export" if call.file:
+                    call.file.writelines(snapshot.exported(engine))
+                case "import" if call.file:
+                    self._check_unused("This graph is in use; restore into a new LocalGraph.")
+                    chunks = iter(lambda: call.file.read(archive.PIECE), b"")  # type: ignore[union-attr]
+                    self._engine = snapshot.imported(Engine(device=self._device), chunks)
+                    self._catch_up()
+                case "create":
+                    if (settings := _settings(Settings(), event.args)) != engine.settings:
+                        self._check_unused("This graph has other settings; change them with configure.")
+                        self._engine = Engine(settings, self._device)
+                case "drop":
+                    self._engine = Engine(Settings(), self._device)
+                case "settings":
+                    settings = _settings(engine.settings, event.args)
+                    self._write(replace(event, args={"settings": settings.model_dump()}))
+                case op if op in _QUERIES:
+                    return engine.read(checked(event))
+                case _:
+                    return self._write(checked(event))
+            return None
+
+    def _check_unused(self, refusal: str) -> None:
+        if self._engine.offset:
+            raise Refused(refusal, 409)
+
+    def _write(self, event: Event) -> Any:
+        engine = self._engine
+        admit(Shape(engine.settings, engine.layout, frozenset(engine.graph.classes.numbers)), event)
+        reply = engine.write(event)
+        self._catch_up()
+        return reply
+
+    def _catch_up(self) -> None:
+        """No worker uses the quiet moments here, so a new model is learned at once."""
+        engine = self._engine
+        while (engine.models.successor or not engine.models.current) and (
+            event := engine.wanted(time.time())
+        ):
+            engine.write(event)
+
+
+def _settings(old: Settings, changes: dict[str, Any]) -> Settings:
+    settings = old.changed(changes)
+    learner_options(learner_class(settings.learner), settings)
+    return settings

@@ -1,0 +1,63 @@
+"""A user's file of edges, with or without a header."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.event import Event
+from ocgl.streams.files import File, loose
+from ocgl.streams.reading import Reading
+
+_ABOVE = 2  # a title and a header
+
+
+class EdgeFile:
+    def __init__(self, path: str, reading: Reading) -> None:
+        self.file = File(path, reading.encoding)
+        self.count = 0
+        self.ends: list[str] = []  # the two columns, once a row was read
+        self._asked = [reading.source_column, reading.target_column]
+        self._key = reading.source_column or reading.target_column
+        self._first = self.file.first_rows(self._key)[: _ABOVE + 1] if self.file.format == "CSV" else []
+        self._nodes = {cell for _, cells in self._first for cell in cells[:2] if cell.isdecimal()}
+
+    def notice(self, ids: Sequence[str]) -> None:
+        """The nodes' ids show which of the first rows are edges already, and which a header."""
+        self._nodes |= {cell for _, cells in self._first for cell in cells[:2]}.intersection(ids)
+
+    def _header(self) -> tuple[list[str], int]:
+        if not self._first:
+            if self.file.format == "CSV":
+                raise Refused(f"{self.file.name} has no two columns for the ends of its edges.")
+            return [], 0
+        data = [bool(self._nodes.intersection(cells[:2])) for _, cells in self._first]
+        if self._key or not any(data):
+            line, cells = self._first[0]
+        elif data[0]:
+            line, cells = self._first[0]
+            return [f"column {place}" for place in range(1, len(cells) + 1)], line - 1
+        else:
+            line, cells = self._first[data.index(True) - 1]
+        return cells, line
+
+    def _ends(self, names: list[str]) -> list[str]:
+        found = {loose(name): name for name in names}
+        for name in filter(None, self._asked):
+            if loose(name) not in found:
+                known = ", ".join(map(quoted, names[:20]))
+                raise Refused(f"{self.file.name} has no column {quoted(name)}; it has {known}.")
+        named = [name and found[loose(name)] for name in self._asked]
+        rest = iter([name for name in names if name not in named])
+        if not all(ends := [name or next(rest, "") for name in named]):
+            raise Refused(f"{self.file.name} has no two columns for the ends of its edges.")
+        return ends
+
+    def events(self) -> Iterator[Event]:
+        self.count = 0
+        for chunk in self.file.chunks(*self._header()):
+            self.ends = self.ends or self._ends(list(chunk.columns))
+            sources, targets = (self.file.ids(chunk, name) for name in self.ends)
+            self.count += len(sources)
+            edges = np.arange(2 * len(sources), dtype=np.int32).reshape(2, -1).T
+            yield Event("edges", others=sources + targets, edges=edges)

@@ -1,0 +1,267 @@
+"""A CSV, TSV, JSON Lines or Parquet file as chunks of text columns, in constant memory."""
+
+import csv
+import gzip
+import re
+import shutil
+import sys
+import unicodedata
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO, Any, cast
+
+import orjson
+
+from ocgl.schema import limits
+from ocgl.schema.errors import Refused, quoted
+
+_CELLS = 400_000  # in one chunk
+_PREVIEW = 50  # lines among which the header is looked for
+_GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+def loose(name: str) -> str:
+    """The same for `Order ID` and `order_id`."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name).casefold()) or name
+
+
+@dataclass
+class Chunk:
+    lines: Sequence[int]
+    columns: dict[str, list[str]]  # an empty text where there is no value
+    strings: set[str] = field(default_factory=set)  # columns that the file itself declares as text
+
+
+class File:
+    """Can be read several times: standard input (`-`) and pipes are copied to a temporary file."""
+
+    def __init__(self, path: str, encoding: str = "utf-8-sig") -> None:
+        self.name, self.encoding = "standard input" if path == "-" else path, encoding
+        self.delimiter = ","
+        self._path = path
+        with self._errors():
+            if path == "-":
+                self._copy(sys.stdin.buffer)
+            elif not Path(path).is_file():
+                with open(path, "rb") as pipe:
+                    self._copy(pipe)
+            with open(self._path, "rb") as raw:
+                self._open: Callable[..., Any] = gzip.open if raw.read(2) == _GZIP else open
+            with self._open(self._path, "rb") as file:
+                magic = file.read(4)
+                if magic == _PARQUET and self._open is gzip.open:
+                    file.seek(0)
+                    self._copy(file)
+            if magic in _WORKBOOKS:
+                raise Refused(f"{self.name} is a workbook or a zip archive; save the table as CSV.")
+            self._preview: list[str] = []
+            if magic != _PARQUET:
+                with self._text() as text:
+                    self._preview = list(islice(text, _PREVIEW))
+        start = "".join(self._preview).lstrip()
+        if re.match(r"\[\s*\{", start):
+            raise Refused(f"{self.name} is one JSON array; write one object a line (jq -c '.[]').")
+        self.format = "Parquet" if magic == _PARQUET else "JSON Lines" if start[:1] == "{" else "CSV"
+
+    def _copy(self, source: IO[bytes]) -> None:
+        copy = NamedTemporaryFile(prefix="ocgl-")  # noqa: SIM115 - it lives as long as this object
+        shutil.copyfileobj(source, copy)
+        copy.flush()
+        self._kept, self._path = copy, copy.name
+
+    def _text(self) -> IO[str]:
+        return cast(IO[str], self._open(self._path, "rt", encoding=self.encoding, newline=""))
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError:
+            raise Refused(
+                f"{self.name} is not {self.encoding.removesuffix('-sig')} text; save it as UTF-8, or give its "
+                "encoding, such as --encoding cp1252 or --encoding utf-16."
+            ) from None
+        except LookupError:
+            raise Refused(f"There is no encoding {quoted(self.encoding)}.") from None
+        except (OSError, EOFError, zlib.error) as error:
+            raise Refused(f"Can't read {self.name}: {getattr(error, 'strerror', None) or error}.") from None
+
+    def fault(self, line: int, cause: str) -> Refused:
+        return Refused(f"{self.name}, {'row' if self.format == 'Parquet' else 'line'} {line}: {cause}")
+
+    def ids(self, chunk: Chunk, name: str) -> list[str]:
+        ids = chunk.columns.get(name, [""])
+        if "" in ids:
+            raise self.fault(
+                chunk.lines[ids.index("")], f"{quoted(name)} is empty; give it an id or remove the row."
+            )
+        self.check_lengths(chunk, name)
+        return ids
+
+    def check_lengths(self, chunk: Chunk, name: str, spent: int = 0) -> None:
+        texts, most = chunk.columns[name], limits.TEXT_BYTES - spent
+        if 4 * max(map(len, texts)) > most:
+            for line, text in zip(chunk.lines, texts, strict=True):
+                if len(text.encode()) > most:
+                    raise self.fault(
+                        line, f"{quoted(name)} takes at most {most} bytes; shorten {quoted(text)}."
+                    )
+
+    def first_rows(self, key: str | None = None) -> list[tuple[int, list[str]]]:
+        """
+        The first rows of a CSV file that could be its header, with their lines. This also picks the
+        delimiter: the one that shows the column `key`, and then cuts the most lines alike.
+        """
+
+        def cut(delimiter: str) -> tuple[tuple[bool, int, int], list[tuple[int, list[str]]]]:
+            lines = (
+                next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
+                for line in self._preview
+            )
+            rows = [(number, [cell.strip() for cell in row]) for number, row in enumerate(lines, 1)]
+            keyed = [row for row in rows if key and loose(key) in map(loose, row[1])]
+            full = [row for row in rows if sum(map(bool, row[1])) > 1 and not row[1][0].startswith("#")]
+            width, count = (Counter(len(cells) for _, cells in reversed(full)).most_common(1) or [(0, 0)])[0]
+            fitting = [row for row in full if len(row[1]) == width]
+            keyed = [row for row in keyed if row in fitting] or keyed
+            return (bool(keyed), count, width), keyed or fitting
+
+        self.delimiter = max(",;\t|", key=lambda delimiter: cut(delimiter)[0])
+        if not key and not cut(self.delimiter)[1]:
+            self.delimiter = " "
+        return cut(self.delimiter)[1]
+
+    def chunks(self, header: Sequence[str] = (), after: int = 0) -> Iterator[Chunk]:
+        """A CSV file's rows after the line `after`, under the names in `header`; all rows of the others."""
+        with self._errors():
+            if self.format == "Parquet":
+                yield from self._parquet()
+            else:
+                with self._text() as text:
+                    yield from (
+                        self._csv(text, list(header), after) if self.format == "CSV" else self._json(text)
+                    )
+
+    def _csv(self, text: IO[str], header: list[str], after: int) -> Iterator[Chunk]:
+        if twice := [name for name, count in Counter(filter(None, header)).items() if count > 1]:
+            raise self.fault(after, f"two columns are named {quoted(twice[0])}; rename one.")
+        reader = csv.reader(
+            islice(text, after, None), delimiter=self.delimiter, skipinitialspace=True, strict=True
+        )
+        width, size, line = len(header), _chunk_rows(len(header)), after
+        least = max(place for place, name in enumerate(header, 1) if name)
+        lines, rows = [], []
+
+        def chunk() -> Chunk:
+            columns = zip(header, zip(*rows, strict=False), strict=False)
+            return Chunk(lines, {name: list(map(str.strip, cells)) for name, cells in columns if name})
+
+        try:
+            for row in reader:
+                first, line = line + 1, after + reader.line_num
+                if len(row) != width or not row[0] or row[0] == header[0] or least < width:
+                    cells = [cell.strip() for cell in row]
+                    if not any(cells) or cells == header:
+                        continue
+                    if len(row) < least or any(cells[least:]):
+                        cause = f"the header has {least} columns and this row {len(row)}"
+                        raise self.fault(
+                            first, f"{cause}; complete it, or quote cells that hold {self.delimiter!r}."
+                        )
+                lines.append(first)
+                rows.append(row)
+                if len(rows) == size:
+                    yield chunk()
+                    lines, rows = [], []
+        except csv.Error as error:
+            raise self.fault(line + 1, f"{error}; check the quotes in this row.") from None
+        if rows:
+            yield chunk()
+
+    def _json(self, text: IO[str]) -> Iterator[Chunk]:
+        lines: list[int] = []
+        rows, size = [], 0
+        for line, source in enumerate(text, 1):
+            if source.isspace():
+                continue
+            try:
+                row = orjson.loads(source)
+            except orjson.JSONDecodeError as error:
+                raise self.fault(line, f"this is not one JSON object ({error.msg}).") from None
+            if type(row) is not dict:
+                raise self.fault(line, "this is not a JSON object.")
+            lines.append(line)
+            rows.append(row)
+            size += len(source)
+            if len(rows) == limits.NODES or size > 10 * _CELLS:
+                yield _flattened(lines, _transposed(rows))
+                lines, rows, size = [], [], 0
+        if rows:
+            yield _flattened(lines, _transposed(rows))
+
+    def _parquet(self) -> Iterator[Chunk]:
+        import duckdb
+
+        try:
+            with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as database:
+                database.execute("SET TimeZone = 'UTC'")
+                table = database.read_parquet(re.sub(r"[*?\[]", r"[\g<0>]", str(Path(self._path).absolute())))
+                kinds = [
+                    (name.strip(), kind.id) for name, kind in zip(table.columns, table.types, strict=True)
+                ]
+                nested = {name for name, kind in kinds if kind in ("list", "array", "struct", "map")}
+                table = table.select(
+                    ", ".join(
+                        f"#{place}" if name in nested else f"coalesce(trim(#{place}::VARCHAR), '')"
+                        for place, (name, _) in enumerate(kinds, 1)
+                    )
+                )
+                done = 0
+                while rows := table.fetchmany(_chunk_rows(len(kinds) + 500 * len(nested))):
+                    lines = range(done + 1, (done := done + len(rows)) + 1)
+                    columns = {
+                        name: list(cells)
+                        for (name, _), cells in zip(kinds, zip(*rows, strict=True), strict=True)
+                    }
+                    chunk = _flattened(lines, [(name, columns.pop(name)) for name in sorted(nested)])
+                    strings = {name for name, kind in kinds if kind == "varchar"}
+                    yield Chunk(lines, columns | chunk.columns, strings | chunk.strings)
+        except duckdb.Error as error:
+            raise Refused(f"Can't read {self.name} as Parquet: {str(error).splitlines()[0]}") from None
+
+
+def _chunk_rows(width: int) -> int:
+    return max(1, min(limits.NODES, _CELLS // width))
+
+
+def _transposed(rows: list[dict[Any, Any]]) -> Iterator[tuple[Any, list[Any]]]:
+    names = dict.fromkeys(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys)
+    return ((name, [row.get(name) for row in rows]) for name in names)
+
+
+def _flattened(lines: Sequence[int], columns: Iterable[tuple[Any, list[Any]]], prefix: str = "") -> Chunk:
+    """The parts of an object or a list become the columns `address.city` or `embedding.0`."""
+    chunk = Chunk(lines, {})
+    for key, values in columns:
+        name, types = f"{prefix}{key}".strip(), set(map(type, values)) - {type(None)}
+        if nested := types & {dict, list, tuple}:
+            rows = [
+                value if type(value) is dict else dict(enumerate(value)) if type(value) in nested else {}
+                for value in values
+            ]
+            parts = _flattened(lines, _transposed(rows), "" if name == "features" else f"{name}.")
+            chunk.columns |= parts.columns
+            chunk.strings |= parts.strings
+            if types == nested:
+                continue
+            values = [None if type(value) in nested else value for value in values]
+        chunk.columns[name] = ["" if value is None else str(value).strip() for value in values]
+        if types == {str}:
+            chunk.strings.add(name)
+    return chunk

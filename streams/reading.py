@@ -1,0 +1,25 @@
+"""How a user's table is to be read: one definition for `load`, `replay` and `evaluate`."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+def _option(text: str, default: Any = None) -> Any:
+    return field(default=default, metadata={"help": text})
+
+
+@dataclass(frozen=True)
+class Reading:
+    id_column: str = _option("The column of the nodes' ids.", "id")
+    label_column: str | None = _option("The column of the labels.  [default: label, if there is one]")
+    time_column: str | None = _option("The column of the nodes' times: dates, or Unix seconds.")
+    label_time_column: str | None = _option("The column of the times at which the labels became known.")
+    link: list[str] | None = _option("A column whose values link the rows that share them. Repeatable.")  # noqa: RUF009
+    category: list[str] | None = _option("A column of codes that look like numbers. Repeatable.")  # noqa: RUF009
+    ignore: list[str] | None = _option("A column to leave out. Repeatable.")  # noqa: RUF009
+    edges: str | None = _option("A file with one edge a row.")
+    source_column: str | None = _option("One end of an edge.  [default: the edge file's first column]")
+    target_column: str | None = _option("The other end.  [default: its second column]")
+    decimal: Literal[".", ","] | None = _option("The decimal mark, where the file doesn't show it.")
+    date_order: Literal["day", "month"] | None = _option("What comes first in 01/02/2024, likewise.")
+    encoding: str = _option("The files' text encoding.  [default: utf-8]", "utf-8-sig")
