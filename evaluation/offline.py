@@ -90,7 +90,7 @@ def _inputs(dataset: Dataset, seed: int, device: torch.device) -> tuple[Rows, in
         return Matrix.of(rows), layout.width
     x = torch.from_numpy(rows.toarray()).to(device)
     if inputs.standard:
-        featured = torch.tensor([record is not None for record in features.records] + [False] * dataset.hubs)
+        featured = np.array([record is not None for record in features.records] + [False] * dataset.hubs)
         inputs.add(x[featured])
-        inputs.standardised(x)[~featured] = 0
+        inputs.standardised(x, featured)
     return x, layout.width
