@@ -15,7 +15,7 @@ from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event
 from ocgl.schema.features import Features, dense_features, sparse_features
 from ocgl.schema.labels import Label
-from ocgl.schema.requests import BODIES
+from ocgl.schema.requests import BODIES, validator
 from ocgl.schema.validation import validated
 
 _FIELDS = ("id", "features", "neighbors", "label", "time")
@@ -32,7 +32,7 @@ def _validated(op: str, body: dict[str, Any]) -> Any:
         text = orjson.dumps(body, _plain, orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_NON_STR_KEYS)
     except TypeError as error:
         raise Refused(f"This input can't be sent: {error.__cause__ or error}.") from None
-    return validated(BODIES[op][0].validate_json, text)
+    return validated(validator(op), text)
 
 
 def _plain(value: Any) -> Any:

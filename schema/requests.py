@@ -233,7 +233,7 @@ class FrameHead(TypedDict, total=False):
 
 
 @cache
-def _validator(op: str | None, frame: bool) -> Callable[[bytes], Any]:
+def validator(op: str | None, frame: bool = False) -> Callable[[bytes], Any]:
     if op is None:
         return TypeAdapter(FrameHead).validate_json
     body = BODIES[op][0]
@@ -243,7 +243,7 @@ def _validator(op: str | None, frame: bool) -> Callable[[bytes], Any]:
 
 
 def frame_head(frame: bytes) -> FrameHead:
-    head = validated(_validator(None, True), frame)
+    head = validated(validator(None, True), frame)
     try:
         orjson.dumps(head.get("ref"))
     except TypeError:
@@ -255,4 +255,4 @@ def parse(op: Any, body: bytes, frame: bool = False) -> Event:
     """The checked event for the JSON body of a route, or for a frame."""
     if not (isinstance(op, str) and op in BODIES):
         raise Refused(f"op must be one of {', '.join(BODIES)}.")
-    return checked(BODIES[op][1](validated(_validator(op, frame), body or b"{}")))
+    return checked(BODIES[op][1](validated(validator(op, frame), body or b"{}")))
