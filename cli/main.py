@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ocgl.cli import demo, graphs, load, predict, replay, serve
+from ocgl.cli import demo, evaluate, graphs, load, predict, replay, serve
 from ocgl.schema.errors import Refused
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 for command in (demo.demo, serve.serve, serve.api, serve.worker, load.load, predict.predict, replay.replay):
     app.command()(command)
+app.command()(evaluate.evaluate)
 app.add_typer(graphs.app, name="graphs")
 app.command()(graphs.export)
 app.command("import")(graphs.restore)

@@ -33,7 +33,12 @@ class Stream:
     """
 
     def __init__(
-        self, dataset: Dataset, order: Order = "class", seed: int = 0, classes_per_task: int = 2
+        self,
+        dataset: Dataset,
+        order: Order = "class",
+        seed: int = 0,
+        classes_per_task: int = 2,
+        whole: bool = False,  # classes that are too few for a task of their own join the last
     ) -> None:
         self.dataset = dataset
         count, labels = len(dataset), dataset.labels
@@ -48,8 +53,9 @@ class Stream:
                 raise Refused(f"{dataset.name} has no times; use --order class or random.")
             self.order = self.order[np.argsort(dataset.times[self.order], kind="stable")]
         if order == "class":
-            tasks = -(-len(dataset.classes) // classes_per_task)
+            tasks = max(1, (len(dataset.classes) + (classes_per_task - 1) * (not whole)) // classes_per_task)
             self.task = np.where(labels < 0, rng.integers(tasks, size=count), labels // classes_per_task)
+            self.task = np.minimum(self.task, tasks - 1)
             self.order = self.order[np.argsort(self.task[self.order], kind="stable")]
         else:
             self.task = np.empty(count, np.int64)

@@ -34,7 +34,8 @@ def learner_class(name: str) -> type[Learner]:
     return installed[name].load()
 
 
-def learner_options(learner: type[Learner], settings: Settings) -> Any:
+def learner_options(learner: Any, settings: Settings) -> Any:
+    """The checked options of a learner, or of anything else with an `Options` model."""
     if unknown := sorted(settings.options.keys() - learner.Options.model_fields.keys()):
         known = ", ".join(learner.Options.model_fields) or "none"
         raise Refused(

@@ -58,16 +58,15 @@ class Inputs:
         x = rows[:, : self.standard].double()
         self.sums += torch.stack([x.isfinite().sum(0), x.nansum(0), x.square().nansum(0)])
 
-    def standardised(self, rows: Tensor) -> Tensor:
+    def standardised(self, rows: Tensor, featured: np.ndarray) -> Tensor:
         """In place. A missing value becomes the mean, as does all of a column that hasn't varied."""
         mean, square = self.sums[1:] / self.sums[0]
         variance = square - mean**2
         factor = torch.where(variance > 1e-13 * square, variance.rsqrt(), 0)
         rows[:, : self.standard].sub_(mean.float()).mul_(factor.float()).nan_to_num_().clamp_(-CLIP, CLIP)
-        return rows
+        return rows.mul_(torch.from_numpy(featured[:, None]).to(rows))
 
     def rows(self, graph: GraphView, nodes: Ints) -> Tensor | Cached:
         if not self.standard:
             return Cached(graph, nodes)
-        rows = self.standardised(graph.rows(nodes))
-        return rows.mul_(torch.from_numpy(graph.featured(nodes)[:, None]).to(rows))
+        return self.standardised(graph.rows(nodes), graph.featured(nodes))

@@ -34,7 +34,9 @@ class SeaER(Replaying):
 
     def __init__(self, spec: Spec, options: Any) -> None:
         super().__init__(spec, options)
-        self.buffer = Coverage(options.budget, self.hops, min(spec.fanout or 10, 10 if self.hops < 3 else 4))
+        self.buffer = Coverage(
+            options.budget, options.hops, min(spec.fanout or 10, 10 if options.hops < 3 else 4)
+        )
 
     def loss(self, graph: GraphView, nodes: Ints) -> Tensor:
         slots = self.draw(nodes)
@@ -57,10 +59,10 @@ class SeaER(Replaying):
         count, fanout, nodes = len(trees), self.buffer.fanout, trees.T.ravel()
         blocks = []
         for hop in reversed(range(self.options.layers)):
-            parents = sum(fanout**level for level in range(min(hop, self.hops) + 1))
+            parents = sum(fanout**level for level in range(min(hop, self.buffer.hops) + 1))
             rows = np.arange(parents * count)[:, None]
             children = (
-                rows // count * fanout + 1 + np.arange(fanout if self.hops else 0)
+                rows // count * fanout + 1 + np.arange(fanout if self.buffer.hops else 0)
             ) * count + rows % count
             there = nodes[children] >= 0
             sources = degrees.T.ravel()[: (parents * fanout + 1) * count]

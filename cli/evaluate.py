@@ -1,0 +1,153 @@
+"""`ocgl evaluate`: the papers' experiments, without a server."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import orjson
+from typer import Argument, Option
+
+from ocgl.schema import limits
+from ocgl.schema.errors import Refused, quoted
+
+if TYPE_CHECKING:
+    from ocgl.evaluation.experiment import Experiment, Row
+
+SWEEPS = Path("~/.cache/ocgl/runs")
+
+
+def evaluate(
+    dataset: Annotated[str | None, Argument(help="An .npz file, synthetic, or a name such as cora.")] = None,
+    learner: Annotated[
+        list[str] | None, Option(help="A name or file.py:Class; may be repeated.  [default: closed-form]")
+    ] = None,
+    option: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="For each learner that has it; may be repeated.")
+    ] = None,
+    preset: Annotated[
+        str | None, Option(help="A paper's table, such as ocgl-8 or sea-er-cora. Other options override it.")
+    ] = None,
+    protocol: Annotated[
+        Literal["class", "task"] | None,
+        Option(help="class: one pass, one head (OCGL). task: one head a task (SEA-ER).  [default: class]"),
+    ] = None,
+    order: Annotated[
+        Literal["class", "time", "random"] | None, Option(help="How the nodes arrive.  [default: class]")
+    ] = None,
+    classes_per_task: Annotated[int | None, Option(min=1, help="In class order.  [default: 2]")] = None,
+    batch_size: Annotated[
+        int | None, Option(min=1, max=limits.NODES, help="Nodes, labelled or not.  [default: 50]")
+    ] = None,
+    fanout: Annotated[str | None, Option(help="Neighbours read at each hop, or all.  [default: 10]")] = None,
+    anytime_every: Annotated[
+        int | None, Option(min=0, help="Batches between the validations for AAA; 0 for none.  [default: 1]")
+    ] = None,
+    seeds: Annotated[int | None, Option(min=1, max=1_000, help="How many runs.  [default: 1]")] = None,
+    seed: Annotated[int | None, Option(min=0, max=2**31, help="The first run's.  [default: 0]")] = None,
+    tune: Annotated[
+        bool | None,
+        Option("--tune/--no-tune", help="Choose the options on the first tasks' validation nodes."),
+    ] = None,
+    tune_limit: Annotated[
+        int | None,
+        Option(min=1, help="Try a seeded sample of this many points of each grid.  [default: all]"),
+    ] = None,
+    runs: Annotated[
+        Path | None, Option(help=f"Save each run here, and reuse it.  [default: {SWEEPS} when tuning]")
+    ] = None,
+    jobs: Annotated[int, Option(min=1, max=256, help="Runs at a time, each in a process.")] = 1,
+    device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the networks run.")] = "auto",
+    json: Annotated[bool, Option("--json", help="Print a line of JSON for each row of the table.")] = False,
+    report: Annotated[Path | None, Option(help="Write an HTML page with the table and the figures.")] = None,
+) -> None:
+    """Score learners on a data set that arrives as a stream."""
+    given = {
+        "dataset": dataset,
+        "options": dict(map(_option, option or ())),
+        "protocol": protocol,
+        "order": order,
+        "classes_per_task": classes_per_task,
+        "batch_sizes": batch_size and [batch_size],
+        "anytime_every": anytime_every,
+        "seeds": seeds,
+        "seed": seed,
+        "tune": True if tune_limit and tune is None else tune,
+        "tune_limit": tune_limit,
+    }
+    given = {name: value for name, value in given.items() if value is not None}
+    if fanout is not None:
+        given["fanout"] = _fanout(fanout)
+    if not (dataset or preset):
+        raise Refused("Give a data set or a --preset, as in: ocgl evaluate synthetic")
+    if report and (report.is_dir() or not report.parent.is_dir()):
+        raise Refused(f"--report needs a file in a folder that exists, not {quoted(report)}.")
+
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
+
+    from ocgl.evaluation.sweep import Sweep
+    from ocgl.model.engine import choose_device
+    from ocgl.streams.datasets import load
+
+    experiment = _experiment(preset, learner, given)
+    chosen, folder = str(choose_device(device)), runs or (SWEEPS.expanduser() if experiment.tune else None)
+    data, console = load(str(experiment.dataset)), Console(stderr=True)
+    columns = SpinnerColumn(), "Runs", MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("")
+        sweep = Sweep(
+            data, chosen, folder, jobs, lambda done, total: bar.update(task, completed=done, total=total)
+        )
+        rows = experiment.rows(sweep)
+        if report:
+            from ocgl.evaluation.report import page
+            from ocgl.evaluation.studies import studies
+
+            report.write_text(page(rows, studies(experiment, sweep)), "utf-8")
+    _print(rows, json)
+
+
+def _option(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise Refused(f"--option takes KEY=VALUE, as in lr=0.001, not {quoted(text)}.")
+    try:
+        return name, orjson.loads(value)
+    except orjson.JSONDecodeError:
+        return name, value
+
+
+def _fanout(text: str) -> int | None:
+    if text != "all" and not (text.isdecimal() and 1 <= int(text) <= limits.FANOUT):
+        raise Refused(f"--fanout takes a number from 1 to {limits.FANOUT}, or all, not {quoted(text)}.")
+    return None if text == "all" else int(text)
+
+
+def _experiment(preset: str | None, learners: list[str] | None, given: dict[str, Any]) -> "Experiment":
+    from ocgl.evaluation.experiment import Experiment
+    from ocgl.evaluation.presets import PRESETS
+
+    if preset and preset not in PRESETS:
+        raise Refused(f"There is no preset {quoted(preset)}; use one of {', '.join(PRESETS)}.")
+    experiment = replace(PRESETS[preset] if preset else Experiment(), **given)
+    experiment = experiment.with_learners(learners) if learners else experiment
+    experiment.trials()  # a wrong name or option is refused before any download
+    return experiment
+
+
+def _print(rows: list["Row"], json: bool) -> None:
+    from ocgl.evaluation.table import caption, table
+
+    if json:
+        for row in rows:
+            runs = [{name: value for name, value in run.items() if name != "anytime"} for run in row["runs"]]
+            sys.stdout.buffer.write(orjson.dumps(row | {"runs": runs}, option=orjson.OPT_APPEND_NEWLINE))
+        return
+    lines = table(rows)
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for name, *cells in lines:
+        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+    print(caption(rows))

@@ -1,0 +1,115 @@
+"""An experiment: several learners and batch sizes, tuned, then run over several seeds. It gives a table's rows."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ocgl.evaluation.methods import checked, method_of
+from ocgl.evaluation.metrics import SCORES
+from ocgl.evaluation.sweep import Sweep
+from ocgl.evaluation.trial import Protocol, Result, Trial
+from ocgl.evaluation.tuning import tuned
+from ocgl.model.learners import learner_options
+from ocgl.model.learners.gradient.bare import NetworkOptions
+from ocgl.schema.errors import Refused, quoted
+from ocgl.streams.stream import Order
+
+Row = dict[
+    str, Any
+]  # JSON: the mean scores, their `deviation`, the `settings` and each seed's result in `runs`
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A learner under the name that its row has."""
+
+    name: str
+    learner: str
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    dataset: str | None = None
+    variants: Sequence[Variant] = (Variant("closed-form", "closed-form"),)
+    network: dict[str, Any] = field(
+        default_factory=dict
+    )  # a preset's options, for the methods that train one
+    options: dict[str, Any] = field(default_factory=dict)  # the user's, for each learner that has them
+    protocol: Protocol = "class"
+    order: Order = "class"
+    classes_per_task: int = 2
+    batch_sizes: Sequence[int] = (50,)
+    fanout: int | None = 10
+    anytime_every: int = 1
+    seed: int = 0  # the first
+    seeds: int = 1
+    tune: bool = False
+    tune_limit: int | None = None  # candidates for each method; None: its whole grid
+
+    def with_learners(self, learners: Sequence[str]) -> "Experiment":
+        """Only these learners, each in all the variants that this experiment has of it."""
+        own = {name: [v for v in self.variants if v.learner == name] for name in learners}
+        return replace(self, variants=[v for name in own for v in own[name] or [Variant(name, name)]])
+
+    def trials(self) -> list[tuple[str, Trial]]:
+        """Each row's name and first trial. Refuses wrong names and options before anything runs."""
+        trials: list[tuple[str, Trial]] = []
+        unused = set(self.options)
+        shared = self.protocol, self.order, self.classes_per_task
+        for size in self.batch_sizes:
+            for variant in self.variants:
+                trial = Trial(variant.learner, {}, *shared, size, self.fanout, self.anytime_every, self.seed)
+                Options = method_of(trial).Options
+                options = (
+                    (self.network if issubclass(Options, NetworkOptions) else {})
+                    | variant.options
+                    | self.options
+                )
+                own = {name: value for name, value in options.items() if name in Options.model_fields}
+                unused -= own.keys()
+                if (row := (variant.name, checked(replace(trial, options=own)))) not in trials:
+                    trials.append(row)
+        if unused:
+            known = dict.fromkeys(
+                name for _, trial in trials for name in method_of(trial).Options.model_fields
+            )
+            raise Refused(
+                f"There is no option {quoted(min(unused))}; use one of: {', '.join(known) or 'none'}."
+            )
+        return trials
+
+    def rows(self, sweep: Sweep) -> list[Row]:
+        names, trials = map(list, zip(*self.trials(), strict=True))
+        if self.tune:
+            trials = tuned(sweep, trials, self.tune_limit)
+        results = self.repeated(sweep, trials)
+        return [self._row(sweep, *row) for row in zip(names, trials, results, strict=True)]
+
+    def repeated(self, sweep: Sweep, trials: Sequence[Trial]) -> list[list[Result]]:
+        """[trial, seed]"""
+        seeds = range(self.seed, self.seed + self.seeds)
+        results = iter(sweep.results([replace(trial, seed=seed) for trial in trials for seed in seeds]))
+        return [[next(results) for _ in seeds] for _ in trials]
+
+    def _row(self, sweep: Sweep, name: str, trial: Trial, runs: list[Result]) -> Row:
+        values = {score: [run[score] for run in runs if run[score] is not None] for score in SCORES}
+        settings = {name: value for name, value in asdict(trial).items() if name != "tuning"} | {
+            "dataset": sweep.dataset.name,
+            "options": learner_options(method_of(trial), trial.settings).model_dump(),
+            "fanout": trial.fanout or "all",
+            "seeds": self.seeds,
+            "tuned": self.tune and bool(method_of(trial).grid),
+            "tune_limit": self.tune_limit if self.tune else None,
+        }
+        return {
+            "learner": name,
+            **{score: float(np.mean(v)) if v else None for score, v in values.items()},
+            "deviation": {
+                score: float(np.std(v, ddof=1)) if len(v) > 1 else None for score, v in values.items()
+            },
+            "settings": settings,
+            "runs": runs,
+        }

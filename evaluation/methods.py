@@ -1,0 +1,84 @@
+"""How each name is run: through the engine, task by task, or offline."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import torch
+from pydantic import Field
+
+from ocgl.evaluation import by_task
+from ocgl.evaluation.offline import offline
+from ocgl.evaluation.online import run_online
+from ocgl.evaluation.scoring import Scorer
+from ocgl.evaluation.trial import Result, Trial, find_learner
+from ocgl.model.learner import LearnerOptions
+from ocgl.model.learners import learner_options
+from ocgl.model.learners.gradient.backbones import Backbone
+from ocgl.model.learners.gradient.bare import Bare
+from ocgl.schema.errors import Refused
+from ocgl.streams.dataset import Dataset
+from ocgl.streams.stream import Stream
+
+
+@dataclass(frozen=True)
+class Method:
+    Options: type[LearnerOptions]
+    run: Callable[[Stream, Trial, torch.device], Result]
+    code: type | Callable[..., Any]  # saved runs are void once its source changes
+    grid: dict[str, Sequence[Any]] = field(default_factory=dict)
+
+
+class OfflineOptions(LearnerOptions):
+    backbone: Backbone | None = None  # None: the better of GCN and GraphSAGE on the validation nodes
+    layers: int = Field(2, ge=1, le=4)
+    epochs: int = Field(400, ge=1, le=100_000)
+
+
+def _run_offline(stream: Stream, trial: Trial, device: torch.device) -> Result:
+    options = OfflineOptions(**trial.options)
+    scorer = Scorer(stream, trial, lambda nodes: trained.probabilities[nodes])
+    backbones: tuple[Backbone, ...] = (options.backbone,) if options.backbone else ("gcn", "sage")
+    trained = offline(stream, trial.seed, device, backbones, options.epochs, options.layers)
+    scorer.end_task(scorer.tasks - 1)
+    return scorer.result()
+
+
+def _run_by_task(Options: type[LearnerOptions], stream: Stream, trial: Trial, device: torch.device) -> Result:
+    return by_task.ByTask(stream, trial, Options(**trial.options), device).run()
+
+
+def method_of(trial: Trial) -> Method:
+    if trial.learner == "offline":
+        return Method(OfflineOptions, _run_offline, offline)
+    in_epochs = {
+        "joint": by_task.JointOptions,
+        "er-degree": by_task.BufferOptions,
+        "er-rep": by_task.BufferOptions,
+    }
+    if trial.protocol == "task":
+        in_epochs |= {"joint": by_task.EpochOptions, "bare": by_task.EpochOptions}
+        in_epochs |= {"er": by_task.BufferOptions, "sea-er": by_task.SeaEROptions}
+    if Options := in_epochs.get(trial.learner):
+        return Method(Options, partial(_run_by_task, Options), by_task.ByTask, {"lr": Bare.grid["lr"]})
+    learner = find_learner(trial.learner)
+    return Method(learner.Options, run_online, learner, getattr(learner, "grid", {}))
+
+
+def checked(trial: Trial) -> Trial:
+    """The trial as it will really run, without the settings that its method doesn't read."""
+    if trial.protocol == "task" and trial.order != "class":
+        raise Refused("--protocol task gives each task its own classes, so it needs --order class.")
+    method = method_of(trial)
+    learner_options(method, trial.settings)
+    if method.run is run_online:
+        return trial
+    return replace(trial, batch_size=None, fanout=None, anytime_every=0)
+
+
+def run(dataset: Dataset, trial: Trial, device: torch.device | str = "cpu") -> Result:
+    start = time.perf_counter()
+    result = method_of(trial).run(trial.stream(dataset), trial, torch.device(device))
+    return {"seed": trial.seed, **result, "seconds": round(time.perf_counter() - start, 2)}

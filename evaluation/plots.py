@@ -1,0 +1,111 @@
+"""The report's figures."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from ocgl.evaluation.experiment import Row
+
+COLOURS = [*colormaps["tab10"](range(10)), "black", "navy"]
+ANNOTATED = 10  # tasks up to which each cell and line is named
+
+
+def _figure(columns: int = 1, width: float = 9.0, height: float = 3.4) -> tuple[Figure, Any]:
+    figure = Figure((width, height), layout="constrained")
+    return figure, figure.subplots(1, columns)
+
+
+def _mean(values: Any, axis: int = 0) -> np.ma.MaskedArray:
+    return np.ma.masked_invalid(np.array(values, float)).mean(axis)
+
+
+def _curves(row: Row) -> tuple[list[int], np.ma.MaskedArray]:
+    """The nodes so far, and [validation, task]: means over the seeds, as far as the shortest run goes."""
+    runs = [run["anytime"] for run in row["runs"]]
+    length = min(len(run["nodes"]) for run in runs)
+    return runs[0]["nodes"][:length], _mean([run["tasks"][:length] for run in runs])
+
+
+def anytime(rows: Sequence[Row]) -> Figure:
+    figure, axes = _figure(height=4)
+    for row, colour in zip(rows, cycle(COLOURS)):
+        nodes, tasks = _curves(row)
+        axes.plot(nodes, tasks.mean(1), label=row["learner"], color=colour, linewidth=1.1)
+    axes.set(xlabel="Nodes arrived", ylabel="AA on validation nodes, %", ylim=(0, 101))
+    figure.legend(loc="outside right upper")
+    return figure
+
+
+def by_task(row: Row) -> Figure:
+    """The accuracy on each task over the stream, and the performance matrix."""
+    figure, (left, right) = _figure(2)
+    matrix = _mean([run["matrix"] for run in row["runs"]])
+    stages, tasks = matrix.shape
+    if row["aaa"] is None:
+        left.plot(range(tasks - stages + 1, tasks + 1), matrix, marker="o")
+        left.set(xlabel="Tasks learned", ylabel="Test accuracy, %")
+        left.locator_params(axis="x", integer=True)
+    else:
+        left.plot(*_curves(row), linewidth=1.1)
+        left.set(xlabel="Nodes arrived", ylabel="Validation accuracy, %")
+    left.set_ylim(-2, 102)
+    extent = 0.5, tasks + 0.5, tasks + 0.5, tasks - stages + 0.5
+    figure.colorbar(right.imshow(matrix, "Blues", vmin=0, vmax=100, extent=extent), label="Test accuracy, %")
+    right.set(xlabel="Task", ylabel="Tasks learned")
+    right.locator_params(integer=True, min_n_ticks=1)
+    if tasks <= ANNOTATED:
+        figure.legend(left.lines, [f"Task {task + 1}" for task in range(tasks)], loc="outside left upper")
+        for (i, j), value in np.ma.ndenumerate(matrix):
+            colour = "white" if value > 55 else "black"
+            right.text(j + 1, tasks - stages + i + 1, f"{value:.0f}", ha="center", va="center", color=colour)
+    return figure
+
+
+def expansion(found: dict[str, Any]) -> Figure:
+    figure, panels = _figure(2)
+    for axes, kind, label in zip(
+        panels, ("nodes", "edges"), ("Nodes within the hop", "Edges into the hop"), strict=True
+    ):
+        for fanout, counts in found["fanouts"].items():
+            for hop, values in enumerate(np.maximum(counts[kind], 1).T):
+                name = f"Hop {hop + 1}, fan-out {fanout}" if kind == "nodes" else None
+                style = {"color": COLOURS[hop], "alpha": 1 if fanout == "all" else 0.4, "linewidth": 1}
+                axes.plot(found["graph"], values, label=name, **style)
+        axes.set(xlabel="Nodes in the graph", ylabel=label, yscale="log")
+    panels[0].plot(found["graph"], found["graph"], ":", color="grey", label="The whole graph")
+    figure.legend(loc="outside right upper")
+    return figure
+
+
+def distortion(found: dict[str, Any]) -> Figure:
+    figure, axes = _figure(width=5.5)
+    axes.plot(found["hops"], found["distance"], marker="o")
+    axes.set(
+        xlabel="Hops to the nearest training node", ylabel="Distance of the embeddings", xticks=found["hops"]
+    )
+    return figure
+
+
+def dependency(found: dict[str, list[float]]) -> Figure:
+    figure, axes = _figure(width=5.5)
+    for graph, accuracies in found.items():
+        axes.plot(
+            ["Task 1 learned", "Task 2 arrived", "Task 2 learned"],
+            accuracies,
+            marker="o",
+            label=f"{graph} graph",
+        )
+    axes.set(ylabel="Test accuracy on task 1, %")
+    axes.legend()
+    return figure
+
+
+def buffer(found: dict[str, Any]) -> Figure:
+    figure, axes = _figure(width=5.5)
+    axes.plot([f"{share:.0%}" for share in found["shares"]], found["af"], marker="o")
+    axes.set(xlabel="Share of each task's training nodes in the buffer", ylabel="ATF, points")
+    return figure

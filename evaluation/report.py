@@ -1,0 +1,84 @@
+"""One HTML page that needs no other file."""
+
+import io
+from base64 import b64encode
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from ocgl.evaluation import plots
+from ocgl.evaluation.experiment import Row
+from ocgl.evaluation.table import caption, table
+
+_PLOTS: Any = {
+    "text.parse_math": False,  # a learner's name is text
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "font.size": 9,
+    "svg.fonttype": "none",
+    "font.family": "sans-serif",
+}
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem; color: #1c2430 }
+h2 { margin-top: 2.5rem } h3 { margin: 2rem 0 0 } img { max-width: 100% } p { color: #4a5568; margin-top: .3rem }
+div { overflow-x: auto } table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
+th, td { padding: .3rem .6rem; text-align: right; white-space: nowrap; border-bottom: 1px solid #dde2ea }
+th:first-child, td:first-child { text-align: left }
+"""
+_STUDIES = {
+    "expansion": (
+        "Neighbourhood expansion",
+        "What a network of one, two or three layers reads for one batch.",
+    ),
+    "distortion": (
+        "Distortion",
+        "A straight line means that the network's embeddings keep distances in the graph.",
+    ),
+    "dependency": (
+        "Structural dependency",
+        "Fine-tuning: what the new nodes alone cost, and what training on them does.",
+    ),
+    "buffer": ("Buffer size", "The forgetting of sea-er; nearer to zero is better."),
+}
+
+
+def page(rows: Sequence[Row], studies: dict[str, Any]) -> str:
+    title, (headings, *lines) = f"ocgl evaluate: {rows[0]['settings']['dataset']}", table(rows)
+    body = "".join(f"<tr>{''.join(_tag('td', text) for text in line)}</tr>" for line in lines)
+    parts = [
+        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
+        f"{_tag('title', title)}<style>{_STYLE}</style>{_tag('h1', title)}{_tag('p', caption(rows))}",
+        f"<div><table><tr>{''.join(_tag('th', text) for text in headings)}</tr>{body}</table></div>",
+    ]
+    with matplotlib.rc_context(_PLOTS):
+        curves = [row for row in rows if row["aaa"] is not None]
+        for size in dict.fromkeys(row["settings"]["batch_size"] for row in curves):
+            heading, same = (
+                f"Anytime accuracy, batches of {size}",
+                [r for r in curves if r["settings"]["batch_size"] == size],
+            )
+            parts += [_tag("h2", heading), _image(plots.anytime(same), heading)]
+        for name, found in studies.items():
+            heading, text = _STUDIES[name]
+            parts += [_tag("h2", heading), _tag("p", text), _image(getattr(plots, name)(found), heading)]
+        parts.append(_tag("h2", "Accuracy by task, and the performance matrix"))
+        for row in rows:
+            size, options = row["settings"]["batch_size"], row["settings"]["options"]
+            heading = row["learner"] + (f", batches of {size}" if size else "")
+            settings = ", ".join(f"{name} = {value}" for name, value in options.items())
+            parts += [_tag("h3", heading), _tag("p", settings), _image(plots.by_task(row), heading)]
+    return "\n".join([*parts, "</html>\n"])
+
+
+def _tag(name: str, text: str) -> str:
+    return f"<{name}>{escape(text)}</{name}>"
+
+
+def _image(figure: Figure, description: str) -> str:
+    file = io.BytesIO()
+    figure.savefig(file, format="svg", metadata={"Date": None})
+    return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{b64encode(file.getvalue()).decode()}">'

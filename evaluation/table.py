@@ -1,0 +1,50 @@
+"""Rows as the text of a table, for the terminal and the report."""
+
+from collections.abc import Sequence
+
+from ocgl.evaluation.experiment import Row
+
+_HEADINGS = {
+    "aa": "AA",
+    "af": "AF",
+    "aaa": "AAA",
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced",
+    "auc": "ROC AUC",
+    "calibration_error": "Calibration error",
+}
+
+
+def cell(row: Row, score: str) -> str:
+    if row[score] is None:
+        return "–"
+    deviation = row["deviation"][score]
+    return f"{row[score]:.1f}" + ("" if deviation is None else f" ± {deviation:.1f}")
+
+
+def table(rows: Sequence[Row]) -> list[list[str]]:
+    """The headings, then the rows. A score that no row has is left out."""
+    names = _HEADINGS | ({"aa": "ATP", "af": "ATF"} if rows[0]["settings"]["protocol"] == "task" else {})
+    scores = [score for score in names if any(row[score] is not None for row in rows)]
+    return [
+        ["Learner", "Batch", *(names[score] for score in scores)],
+        *(
+            [row["learner"], str(row["settings"]["batch_size"] or "–"), *(cell(row, s) for s in scores)]
+            for row in rows
+        ),
+    ]
+
+
+def caption(rows: Sequence[Row]) -> str:
+    first = next((row["settings"] for row in rows if row["settings"]["batch_size"]), rows[0]["settings"])
+    seeds = "one seed" if first["seeds"] == 1 else f"mean ± deviation over {first['seeds']} seeds"
+    text = f"{first['dataset']}, {first['protocol']} protocol, {first['order']} order; percent, {seeds}."
+    if first["batch_size"]:
+        text += f" Batches have fan-out {first['fanout']}."
+    if first["anytime_every"] > 1:
+        text += f" AAA is from every {first['anytime_every']} batches, not from each."
+    if any(row["settings"]["tuned"] for row in rows):
+        text += " Tuned on " + (
+            f"{limit} points of each grid." if (limit := first["tune_limit"]) else "whole grids."
+        )
+    return text
