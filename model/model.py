@@ -87,5 +87,5 @@ def _softmax(logits: Floats, sizes: Ints) -> tuple[Floats, bool]:
         for c in live:
             result[row, c] /= total
         if len(live) == 0:
-            result[row] = (sizes > 0) / max(np.count_nonzero(sizes), 1)
+            result[row] = (sizes > 0) / max(len(np.flatnonzero(sizes)), 1)
     return result, True

@@ -37,18 +37,19 @@ class DefaultLabel(_Strict):
 
 
 class Settings(_Strict):
-    learner: str = Field("closed-form", max_length=64, description="The learning method.")
-    options: dict[str, JsonValue] = Field({}, description="The learner's own options.")
+    learner: str = Field(default="closed-form", max_length=64, description="The learning method.")
+    options: dict[str, JsonValue] = Field(default={}, description="The learner's own options.")
     fanout: Annotated[int, Field(ge=1, le=limits.FANOUT)] | None = Field(
-        10, description="The most neighbours whose features are read at each hop."
+        default=10, description="The most neighbours whose features are read at each hop."
     )
-    seed: int = Field(0, ge=0, lt=2**32, description="The source of all the learner's randomness.")
+    seed: int = Field(default=0, ge=0, lt=2**32, description="The source of all the learner's randomness.")
     default_label: DefaultLabel | None = Field(
-        None, description="The label of a node with features that is still unlabelled at the given age."
+        default=None,
+        description="The label of a node with features that is still unlabelled at the given age.",
     )
-    retention: Duration | None = Field(None, description="The age at which a node is deleted.")
+    retention: Duration | None = Field(default=None, description="The age at which a node is deleted.")
     replicas: int = Field(
-        0, ge=0, le=15, description="Further workers that follow the log and share queries."
+        default=0, ge=0, le=15, description="Further workers that follow the log and share queries."
     )
 
     def changed(self, changes: dict[str, Any]) -> "Settings":

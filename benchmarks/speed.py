@@ -1,0 +1,177 @@
+"""ocgl beside the usual build, over HTTP, both durable. Prints the ratios, and ocgl's tail under ingest.
+
+python -m benchmarks.speed amazon-computers synthetic
+"""
+
+import argparse
+import multiprocessing
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import cycle
+from pathlib import Path
+
+import httpx
+import numpy as np
+import orjson
+
+from benchmarks.traffic import Connection, concurrent_rate, json_nodes, request
+from ocgl.client import Client
+from ocgl.streams.datasets import load
+from ocgl.streams.stream import TEST, Stream
+from tests import processes
+
+BATCH, ARRIVALS, SECONDS = 250, 1_000, 3
+Figures = dict[str, float]
+INGEST, BINARY, ER = "ingest, JSON (nodes/s)", "ingest, Python client (nodes/s)", "ingest with er (nodes/s)"
+
+
+class Workload:
+    """The nodes in random order, 60% of them labelled: all in batches, or the last thousand singly."""
+
+    def __init__(self, name: str) -> None:
+        self.stream = Stream(load(name), "random")
+        self.events = [batch.event for batch in self.stream.batches(BATCH)]
+        self.nodes = [node for event in self.events for node in json_nodes(event)["nodes"]]
+        self.ids = np.random.default_rng(1).permutation([node["id"] for node in self.nodes]).tolist()
+
+    def batches(self, graph: str, end: int | None = None) -> list[bytes]:
+        nodes = self.nodes[:end]
+        return [
+            request(graph, "nodes", {"nodes": nodes[at : at + BATCH]}) for at in range(0, len(nodes), BATCH)
+        ]
+
+    def queries(self, graph: str, size: int) -> list[bytes]:
+        starts = range(0, len(self.ids) - size + 1, size)
+        return [request(graph, "predict", {"ids": self.ids[at : at + size]}) for at in starts]
+
+    def accuracy(self, connection: Connection, graph: str) -> float:
+        """On the test nodes, straight after the last write: no flush and no quiet moment."""
+        dataset, nodes = self.stream.dataset, self.stream.nodes(TEST)[:10_000]
+        reply = orjson.loads(connection.exchange(request(graph, "predict", {"ids": dataset.ids(nodes)})))
+        labels = dataset.indices_of([prediction["label"] for prediction in reply["predictions"]])
+        return 100 * float(np.mean(labels == dataset.labels[nodes]))
+
+    def ingest(self, connection: Connection, graph: str) -> float:
+        return len(self.nodes) / connection.timed(self.batches(graph)).sum()
+
+
+def measure(port: int, work: Workload) -> Figures:
+    """What both builds can do."""
+    connection = Connection(port)
+    connection.timed(work.batches("warm", 1_000))
+    figures = {INGEST: work.ingest(connection, "a"), "accuracy (%)": work.accuracy(connection, "a")}
+    connection.timed(work.batches("b", -ARRIVALS))
+    arrivals = connection.timed([request("b", "nodes", {"nodes": [node]}) for node in work.nodes[-ARRIVALS:]])
+    time.sleep(SECONDS)
+    singles = work.queries("a", 1)
+    queries = connection.timed(cycle(singles), SECONDS)
+    return figures | {
+        "one arrival, median (ms)": 1e3 * float(np.median(arrivals)),
+        "one query, median (ms)": 1e3 * float(np.median(queries)),
+        "one query, p99 (ms)": 1e3 * float(np.percentile(queries, 99)),
+        "single queries, 32 connections (/s)": concurrent_rate(port, singles, 32, SECONDS),
+        "queries of 250 (nodes/s)": BATCH / connection.timed(cycle(work.queries("a", BATCH)), SECONDS).mean(),
+    }
+
+
+@contextmanager
+def usual_build(folder: Path, threads: int, device: str) -> Iterator[int]:
+    port = processes.free_port()
+
+    def ready() -> bool:
+        try:
+            return httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False).status_code == 200
+        except httpx.TransportError:
+            return False
+
+    with processes.Redis(folder, "--unixsocket", folder / f"{port}.sock"):
+        command = [
+            sys.executable,
+            "-m",
+            "benchmarks.baseline",
+            f"unix://{folder}/{port}.sock",
+            port,
+            threads,
+            device,
+        ]
+        with processes.Process(command, folder / "baseline.log"):
+            processes.wait_until(ready)
+            yield port
+
+
+def _ingest_paced(port: int, requests: list[bytes], rate: float) -> None:
+    Connection(port).paced(requests, rate)
+
+
+def tail(port: int, work: Workload, rate: float, seconds: float = 20) -> Figures:
+    """Queries at 200 a second while another client ingests ever new nodes into the same graph."""
+    requests, copy = [], 0
+    while len(requests) * BATCH < rate * seconds:
+        copy += 1
+        nodes = [
+            node
+            | {"id": f"{copy}-{node['id']}", "neighbors": [f"{copy}-{other}" for other in node["neighbors"]]}
+            for node in work.nodes
+        ]
+        requests += [
+            request("a", "nodes", {"nodes": nodes[at : at + BATCH]}) for at in range(0, len(nodes), BATCH)
+        ]
+    arguments = port, requests[: int(rate * seconds / BATCH)], rate / BATCH
+    writer = multiprocessing.get_context("fork").Process(target=_ingest_paced, args=arguments)
+    queries = (work.queries("a", 1) * 10)[: int(200 * seconds)]
+    writer.start()
+    delays = 1e3 * Connection(port).paced(queries, 200)
+    writer.join()
+    assert writer.exitcode == 0
+    return {f"query under ingest, p{p} (ms)": float(np.percentile(delays, p)) for p in (50, 99, 100)}
+
+
+def product(folder: Path, work: Workload, device: str) -> Figures:
+    with processes.serve(folder, "--device", device) as service:
+        figures = measure(service.port, work)
+        for graph in ("warm", "b"):
+            service.http.delete(f"/v1/graphs/{graph}")
+        with Client(service.url, "binary") as client:
+            began = time.perf_counter()
+            for batch in work.stream.batches(BATCH):  # the encoding is on the clock
+                client.send(batch.event)
+            figures[BINARY] = len(work.nodes) / (time.perf_counter() - began)
+            client.drop()
+        connection = Connection(service.port)
+        for graph in ("warm", "er"):
+            service.http.put(f"/v1/graphs/{graph}", json={"learner": "er"}).raise_for_status()
+        connection.timed(work.batches("warm", 1_000))
+        figures[ER] = work.ingest(connection, "er")
+        figures["accuracy with er (%)"] = work.accuracy(connection, "er")
+        return figures | tail(service.port, work, figures[INGEST] / 2)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("datasets", nargs="+")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, nargs="*", default=[1, 2], help="to try for the usual build")
+    options = parser.parse_args()
+    for name in options.datasets:
+        work, runs = Workload(name), []
+        with tempfile.TemporaryDirectory() as folder:
+            ours = product(Path(folder), work, options.device)
+            for threads in options.threads:
+                with usual_build(Path(folder), threads, options.device) as port:
+                    runs.append(measure(port, work))
+        print(f"\n| {name} | usual build | ocgl | ratio |\n|---|---|---|---|")
+        for row, value in ours.items():
+            found = [run[key] for run in runs if (key := INGEST if row in (BINARY, ER) else row) in run]
+            if not found:
+                print(f"| {row} | | {value:,.1f} | |")
+                continue
+            usual, digits = (min(found), 2) if "(ms)" in row else (max(found), int("%" in row))
+            ratio = "" if "%" in row else f"{usual / value if '(ms)' in row else value / usual:.1f}×"
+            print(f"| {row} | {usual:,.{digits}f} | {value:,.{digits}f} | {ratio} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
