@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 from ocgl.model.adjacency import LOW, SIZE, Ints
 from ocgl.model.classes import Classes
 from ocgl.model.edges import Edges
+from ocgl.model.meter import Meter
 
 NO_NODES: Ints = np.empty(0, np.int64)
 BLOCK = 1_024  # nodes that are stored together
@@ -56,6 +57,7 @@ class Graph:
         self.free: list[int] = []  # a heap: taking the lowest doesn't depend on the order of deletion
         self.classes = Classes([])
         self.edges = Edges()
+        self.meter = Meter()
         self.labels_taught = 0
         self.featured = 0
         self.key = NO_NODES  # a hash of each id

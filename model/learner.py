@@ -84,6 +84,10 @@ class Learner(ABC):
         """Catch up with the graph: a bounded part in a quiet moment, the `whole` on a flush."""
         yield from ()
 
+    def fanouts(self) -> tuple[int | None, int | None]:
+        """The most neighbours that a prediction reads of a node, and of each of those."""
+        return self.spec.fanout, self.spec.fanout
+
     def recall(self) -> dict[int, float]:
         """Each class's accuracy now, on labels left out or held back, where the learner knows it."""
         return {}

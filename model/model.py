@@ -11,6 +11,7 @@ from ocgl.model.cache import Cache
 from ocgl.model.graph import NO_NODES
 from ocgl.model.learner import Changes, Learner, Spec
 from ocgl.model.learners import learner_options
+from ocgl.model.meter import timed
 from ocgl.model.records import Records
 from ocgl.model.sparse import Floats
 from ocgl.model.view import GraphView
@@ -29,7 +30,7 @@ class Model:
         cache_bytes: int,
     ) -> None:
         spec = Spec(layout.width, layout.hashed, settings.fanout, settings.seed, device)
-        self.settings = settings
+        self.settings, self.meter = settings, records.graph.meter
         self.learner = learner(spec, learner_options(learner, settings))
         self.cache = Cache(records, layout, self.learner.encode, cache_bytes)
         self.view = GraphView(records.graph, self.cache)
@@ -41,6 +42,7 @@ class Model:
             self.settings
         )
 
+    @timed("predicting")
     def probabilities(self, nodes: Ints) -> Floats:
         """[nodes, classes], over the classes that have labels."""
         with torch.no_grad():
@@ -59,7 +61,7 @@ class Model:
                 withdrawn_from=changes.withdrawn_from[known],
                 labelled=changes.labelled[changes.labelled < self.cursor],
             )
-        yield from self.learner.learn(self.view, changes)
+        yield from self.meter.learning(self.learner.learn(self.view, changes))
 
     def catch_up(self, offset: int, count: int) -> Iterator[None]:
         """Learn the next of the labels that were stored before this model began."""
@@ -67,7 +69,8 @@ class Model:
         nodes, cursor = self.view.labelled(self.cursor, count)
         self.cursor = cursor if cursor < self.view.size else None
         if len(nodes):
-            yield from self.learner.learn(self.view, Changes(offset, NO_NODES, NO_NODES, nodes, len(nodes)))
+            changes = Changes(offset, NO_NODES, NO_NODES, nodes, len(nodes))
+            yield from self.meter.learning(self.learner.learn(self.view, changes))
 
 
 @kernel

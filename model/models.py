@@ -90,7 +90,7 @@ class Models:
             yield from self.catch_up(offset, CATCH_UP)
         elif (model := self.current) and (whole or self.stale()):
             with self._guard("current"):
-                yield from model.learner.refresh(model.view, whole)
+                yield from model.meter.learning(model.learner.refresh(model.view, whole))
 
     def stale(self) -> bool:
         return bool(self.successor or (self.current and self.current.learner.stale(self.current.view)))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ocgl.model import inspection
 from ocgl.model.adjacency import Ints
 from ocgl.model.predictions import described
 from ocgl.model.records import WHAT_IF
@@ -107,7 +108,7 @@ def _status(engine: "Engine", query: Event) -> Reply:
         "clock": engine.aging.clock(engine.at),
         "relearning": (successor.cursor or 0) / max(len(graph.ids), 1) if successor else None,
         "error": models.failure,
-        **engine.quality.report(graph),
+        **engine.quality.report(graph, models.current.learner if models.current else None),
     }
 
 
@@ -169,4 +170,7 @@ READS: dict[str, Callable[["Engine", Event], Reply]] = {
     "status": _status,
     "node": _node,
     "page": _page,
+    "uncertain": inspection.uncertain,
+    "history": lambda engine, query: engine.quality.course(),
+    "neighborhood": lambda engine, query: inspection.neighborhood(engine, int(known(engine, query)[0])),
 }

@@ -8,6 +8,7 @@ from ocgl.model import sampling
 from ocgl.model.adjacency import LOW, Ints, kernel
 from ocgl.model.cache import Cache
 from ocgl.model.graph import Graph
+from ocgl.model.meter import timed
 from ocgl.model.sampling import Subgraph
 from ocgl.model.sparse import Floats, Sparse, vectors
 from ocgl.schema.labels import Label
@@ -17,7 +18,7 @@ _MEAN = 1
 
 class GraphView:
     def __init__(self, graph: Graph, cache: Cache) -> None:
-        self._graph, self._cache = graph, cache
+        self._graph, self._cache, self.meter = graph, cache, graph.meter
         self._places = np.empty(0, np.int64)
 
     @property
@@ -79,11 +80,13 @@ class GraphView:
         lists = self._graph.edges.neighbors
         return sampling.one_hop(lists.heads, lists.items, nodes, fanout)
 
+    @timed("sampling")
     def two_hops(self, nodes: Ints, first: int, second: int) -> tuple[Ints, Ints]:
         """[nodes, first] and [nodes, first × second]. No path leads back to the node itself."""
         lists = self._graph.edges.neighbors
         return sampling.two_hops(lists.heads, lists.items, nodes, first, second)
 
+    @timed("sampling")
     def tallies(self, nodes: Ints, fanout: int) -> Floats:
         """[nodes, 3, classes]: votes at each node; at its neighbours, less its own; those ÷ their degree."""
         graph = self._graph
@@ -100,6 +103,7 @@ class GraphView:
             self.classes,
         )
 
+    @timed("sampling")
     def subgraph(self, nodes: Ints, hops: int, fanout: int | None, seed: int = -1) -> Subgraph:
         """The neighbourhood for message passing: the fixed sample or, with a seed, a fresh draw."""
         graph, lists = self._graph, self._graph.edges.neighbors
@@ -125,6 +129,7 @@ class GraphView:
         slots = self._cache.locate(nodes)
         return self._cache.rows, slots
 
+    @timed("sampling")
     def means(self, nodes: Ints, first: int, second: int) -> tuple[Tensor, Ints]:
         """[nodes, 3, width]: each node's cached row and the mean rows of its `two_hops`; and their counts.
 

@@ -71,6 +71,8 @@ class Write:
             yield from self.models.refresh(self.offset, whole=event.op == "flush")
         elif changed:
             yield from self.models.catch_up(self.offset, 64 + 2 * len(event.ids))
+        if model := self.models.current:
+            engine.quality.review(self.graph, model.learner, quiet=event.op in ("tick", "flush"))
         return reply
 
     def _adapt(self) -> Iterator[None]:
@@ -131,6 +133,7 @@ class Write:
             graph.time[timed] = times
         graph.changed(nodes, self.offset)
         engine.aging.arrived(self.at, graph.time[nodes[first]])
+        engine.quality.arrived(nodes, arriving)
 
         probabilities = yield from self._predict(nodes)
         reply: Reply = {"predictions": None}
@@ -139,7 +142,8 @@ class Write:
             if graph.classes.taught.any():
                 places = np.flatnonzero(arriving & (graph.label[nodes] < 0))
                 graph.served[nodes[places]] = probabilities[places].argmax(axis=1)
-                graph.confidence[nodes[places]] = probabilities[places].max(axis=1)
+                sure = "warning" not in reply
+                graph.confidence[nodes[places]] = probabilities[places].max(axis=1) if sure else np.nan
         if event.labels:
             self._label(*latest(nodes, event.labels))
         return reply
@@ -189,6 +193,8 @@ class Write:
         expired, unlabelled = engine.aging.sweep(
             graph, engine.settings, self.at, _AGED + 2 * len(self.event.ids)
         )
+        graph.meter.expired += len(expired)
+        graph.meter.defaulted += len(unlabelled)
         if default := engine.settings.default_label:
             self._label(unlabelled, [default.label] * len(unlabelled))
             yield from self._teach()
@@ -206,6 +212,7 @@ class Write:
             if (new := kept.setdefault(class_name(rename[name]), old)) == old:
                 classes.rename(old, rename[name])
                 continue
+            self.engine.quality.merge(graph, old, new)
             nodes = np.flatnonzero(graph.label == old)
             graph.set_labels(nodes, np.full(len(nodes), new, np.int16))
             graph.set_taught(nodes, np.where(graph.taught[nodes] < 0, -1, new).astype(np.int16))
@@ -217,7 +224,6 @@ class Write:
         self.graph.served[nodes] = -1 if new is None else new
         self.graph.changed(nodes, self.offset)
         self.graph.classes.rename(old, None)
-        self.engine.quality.merge(old, new)
         self.models.merge(old, new)
 
     def _teach(self) -> Iterator[None]:
@@ -250,4 +256,5 @@ class Write:
         )
         yield from self.models.learn(changes)
         for number in graph.classes.emptied():
+            engine.quality.merge(graph, number, None)
             self._merge(number, None)

@@ -30,7 +30,7 @@ class Event:
     """
     Users' writes are `nodes`, `labels`, `edges`, `delete`, `flush`, `classes` and `settings`.
     The service's own are `tick` (a quiet moment), `save` and `relearn`.
-    Queries are `predict`, `what-if`, `status`, `node`, `page`, `uncertain` and `neighborhood`.
+    Queries are `predict`, `what-if`, `status`, `node`, `page`, `uncertain`, `history` and `neighborhood`.
     """
 
     op: str

@@ -66,6 +66,71 @@ class Page(Written):
     cursor: Annotated[str | None, Field(description="For the next page. Null on the last.")]
 
 
+class Calibration(TypedDict):
+    scored: int
+    confidence: float
+    accuracy: float
+
+
+class Figures(TypedDict):
+    scored: Annotated[int, Field(description="Predictions on arrival whose labels have come.")]
+    accuracy: float | None
+    balanced_accuracy: Annotated[float | None, Field(description="The mean of the classes' recalls.")]
+    roc_auc: Annotated[float | None, Field(description="With two classes only.")]
+    average_precision: Annotated[float | None, Field(description="Of the positive one of two classes.")]
+    calibration_error: float | None
+    calibration: Annotated[list[Calibration], Field(description="For each tenth of the confidence.")]
+
+
+class ClassFigures(TypedDict):
+    scored: int
+    recall: float | None
+    precision: float | None
+
+
+class ClassQuality(TypedDict):
+    label: Label
+    recent: ClassFigures
+    overall: ClassFigures
+    held_back: Annotated[float | None, Field(description="The accuracy now, on labels that are left out.")]
+    best_held_back: float | None
+
+
+class Quality(TypedDict):
+    recent: Figures
+    overall: Figures
+    positive: Annotated[Label | None, Field(description="The rarer of two classes.")]
+    label_delay: Annotated[dict[str, float] | None, Field(description="Its median and p90, in seconds.")]
+    classes: list[ClassQuality]
+
+
+class Uncertain(Written):
+    predictions: Annotated[list[Prediction], Field(description="As served on arrival, least sure first.")]
+
+
+class Point(TypedDict):
+    time: float
+    scored: Annotated[int, Field(description="Predictions scored up to here.")]
+    accuracy: Annotated[float, Field(description="Of those since the point before.")]
+
+
+class History(Written):
+    arrived: Annotated[int, Field(description="Nodes, ever.")]
+    points: list[Point]
+
+
+class Neighbor(TypedDict):
+    id: str
+    label: Label | None
+    hops: int
+    degree: int
+
+
+class Neighborhood(Written):
+    nodes: Annotated[list[Neighbor], Field(description="The node itself, then by distance.")]
+    edges: Annotated[list[tuple[int, int]], Field(description="Pairs of places in `nodes`.")]
+
+
 class Status(Written):
     settings: Settings
     nodes: int
@@ -81,6 +146,7 @@ class Status(Written):
     relearning: Annotated[float | None, Field(description="How far a new model has got, from 0 to 1.")]
     error: Annotated[str | None, Field(description="Why the learner stopped, if it did.")]
     accuracy: Annotated[float | None, Field(description="Of the predictions on arrival, from 0 to 1.")]
+    quality: Quality
 
 
 class GraphNames(TypedDict):

@@ -104,6 +104,9 @@ class ClosedForm(Learner):
             if ensemble:
                 ensemble.merge(old, new)
 
+    def fanouts(self) -> tuple[int, int]:
+        return self.reader.first, self.reader.second
+
     def recall(self) -> dict[int, float]:
         recalls = self.model.recalls.tolist() if self.model else []
         return {c: recall for c, recall in enumerate(recalls) if not np.isnan(recall)}
