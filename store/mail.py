@@ -5,22 +5,23 @@ Each process has one inbox. Letters for the same inbox that wait together travel
 
 import asyncio
 import logging
-import math
 import secrets
 import struct
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
-
-from redis.exceptions import RedisError
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 from ocgl.schema.errors import Refused
 from ocgl.store.server import Server
+from ocgl.store.wire import Wire
 
 log = logging.getLogger(__name__)
 REQUEST = 0  # the status of a letter that is not a reply
 NOT_MINE = 421  # of a reply from a worker that doesn't serve the graph just now
 _HEAD = struct.Struct("<QHBI")
 _NAME = 16  # characters of an inbox's name
+_CHECK = 1.0  # seconds between two checks that the subscription still holds
 _MESSAGE = 4 * 2**20  # Redis disconnects a subscriber at 32 MiB, so more than this is parked in a key
 
 
@@ -41,7 +42,11 @@ def channel(name: str) -> str:
 
 async def listens(server: Server, name: str) -> bool:
     """False as soon as the process has died."""
-    return bool((await server.call(channel(name), "SPUBLISH", channel(name), b"")) or 0)
+    # A cluster's replicas take pub/sub commands too, and each node counts only its own subscribers.
+    # A command with a key is sent on to the primary, and `server` remembers the way.
+    address = channel(name)
+    await server.call(address, "EXISTS", address)
+    return bool(await server.call(address, "SPUBLISH", address, b""))
 
 
 class Mail:
@@ -63,8 +68,7 @@ class Mail:
             self._waiting[to].append(letter)
         else:
             self._waiting[to] = [letter]
-            self._senders.add(task := asyncio.create_task(self._deliver(to)))
-            task.add_done_callback(self._senders.discard)
+            self._start(self._deliver(to))
 
     async def sent(self) -> None:
         await asyncio.gather(*self._senders)
@@ -80,9 +84,11 @@ class Mail:
             try:
                 if len(message) > _MESSAGE:
                     key = f"{address}:{new_name()}"
-                    await self.server.script("park", [key], message)
+                    if await listens(self.server, to):
+                        await self.server.script("park", [key], message)
                     message = key.encode()
                 received = await self.server.call(address, "SPUBLISH", address, message)
+                received = received or await listens(self.server, to)  # a replica passes a message on
             except Refused:
                 received = 0
             if not received:
@@ -94,15 +100,16 @@ class Mail:
         while True:
             connection = None
             try:
+                await self.server.call(address, "EXISTS", address)  # as in `listens`
                 connection, _ = await self.server.hold(address, "SSUBSCRIBE", address)
                 self.listening.set()
-                while (reply := await connection.read_response(timeout=math.inf))[0] == b"smessage":
-                    message = reply[2]
-                    if message.startswith(b"ocgl:"):
-                        message = await self.server.call(address, "GETDEL", message)
-                    if message:
-                        self.receive(message[:_NAME].decode(), list(_letters(message)))
-            except (Refused, RedisError, OSError):
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(self._read(connection))
+                    # Nothing closes the connection to a server that hangs or has become a replica.
+                    while await asyncio.sleep(_CHECK, True) and await listens(self.server, self.name):
+                        pass
+                    raise ConnectionError
+            except* (Refused, RedisError, OSError):
                 if self.listening.is_set():
                     log.warning("The connection to Redis is lost; reconnecting")
             finally:
@@ -111,6 +118,15 @@ class Mail:
                     await connection.disconnect(nowait=True)
             self.lost(None)
             await asyncio.sleep(0.1)
+
+    async def _read(self, connection: Any) -> None:
+        while (reply := await connection.read_response(timeout=math.inf))[0] == b"smessage":
+            message = reply[2]
+            if message.startswith(b"ocgl:"):
+                message = await self.server.call(channel(self.name), "GETDEL", message)
+            if message:
+                self.receive(message[:_NAME].decode(), list(_letters(message)))
+        raise ConnectionError  # the slot has moved
 
 
 def _letters(message: bytes) -> Iterator[Letter]:

@@ -2,19 +2,21 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from typing import Any
 
 from ocgl.schema.errors import Refused
 from ocgl.store.catalog import Catalog
 from ocgl.store.log import Log
-from ocgl.store.server import Address, Away, Server
+from ocgl.store.server import Away, Server
+from ocgl.store.wire import Address
 
 _PATIENCE = 10  # seconds for Redis to come up; loading its data doesn't count
 
 
 async def _ask(server: Server, address: Address, *command: str) -> Any:
     connection, reply = await server.at(address, *command)
-    await connection.disconnect()
+    connection.close()
     return reply
 
 
@@ -29,6 +31,17 @@ async def discover(server: Server) -> list[Address]:
         nodes = {(node[0].decode(), node[1]) for slot in slots for node in slot[2:] if node[0]}
         server.addresses = [None, *sorted(nodes)]
     return list(server.addresses)
+
+
+async def memory_use(server: Server) -> dict[str, tuple[int, int]]:
+    """The bytes that each server that answers uses, and its limit or 0. A lone server is called `redis`."""
+    found = {}
+    for address in list(filter(None, server.addresses)) or [None]:
+        with suppress(Away):
+            info = parse_info(await _ask(server, address, "INFO", "memory"))
+            name = f"{address[0]}:{address[1]}" if address else "redis"
+            found[name] = int(info["used_memory"]), int(info["maxmemory"])
+    return found
 
 
 async def vet(server: Server, accept_data_loss: bool) -> None:
