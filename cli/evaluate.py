@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import orjson
 from typer import Argument, Option
 
+from ocgl.cli.options import key_and_value, reads_tables
+from ocgl.cli.replay import DATASET_HELP, DefaultLabel, check_no_reading, evaluate_table
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
+from ocgl.streams.reading import Reading
 
 if TYPE_CHECKING:
     from ocgl.evaluation.experiment import Experiment, Row
@@ -17,8 +20,10 @@ if TYPE_CHECKING:
 SWEEPS = Path("~/.cache/ocgl/runs")
 
 
+@reads_tables
 def evaluate(
-    dataset: Annotated[str | None, Argument(help="An .npz file, synthetic, or a name such as cora.")] = None,
+    reading: Reading,
+    dataset: Annotated[str | None, Argument(help=DATASET_HELP)] = None,
     learner: Annotated[
         list[str] | None, Option(help="A name or file.py:Class; may be repeated.  [default: closed-form]")
     ] = None,
@@ -60,11 +65,12 @@ def evaluate(
     device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the networks run.")] = "auto",
     json: Annotated[bool, Option("--json", help="Print a line of JSON for each row of the table.")] = False,
     report: Annotated[Path | None, Option(help="Write an HTML page with the table and the figures.")] = None,
+    default_label: DefaultLabel = None,
 ) -> None:
     """Score learners on a data set that arrives as a stream."""
     given = {
         "dataset": dataset,
-        "options": dict(map(_option, option or ())),
+        "options": dict(map(key_and_value, option or ())),
         "protocol": protocol,
         "order": order,
         "classes_per_task": classes_per_task,
@@ -88,8 +94,12 @@ def evaluate(
 
     from ocgl.evaluation.sweep import Sweep
     from ocgl.model.engine import choose_device
-    from ocgl.streams.datasets import load
+    from ocgl.streams.datasets import is_table, load
 
+    if dataset and is_table(dataset):
+        given |= {name: value for name, value in {"preset": preset, "report": report}.items() if value}
+        return evaluate_table(reading, default_label, learner, device, json, **given)
+    check_no_reading(dataset or str(preset), reading, default_label)
     experiment = _experiment(preset, learner, given)
     chosen, folder = str(choose_device(device)), runs or (SWEEPS.expanduser() if experiment.tune else None)
     data, console = load(str(experiment.dataset)), Console(stderr=True)
@@ -107,17 +117,7 @@ def evaluate(
             from ocgl.evaluation.studies import studies
 
             report.write_text(page(rows, studies(experiment, sweep)), "utf-8")
-    _print(rows, json)
-
-
-def _option(text: str) -> tuple[str, Any]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise Refused(f"--option takes KEY=VALUE, as in lr=0.001, not {quoted(text)}.")
-    try:
-        return name, orjson.loads(value)
-    except orjson.JSONDecodeError:
-        return name, value
+    return _print(rows, json)
 
 
 def _fanout(text: str) -> int | None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option, Typer
 
 from ocgl.cli.display import note, print_table, progress
-from ocgl.cli.options import URL, Graph, Json, Url, connect
+from ocgl.cli.options import URL, Graph, Json, Url, connect, key_and_value
 from ocgl.schema.errors import Refused, quoted
 
 app = Typer(help="List, show, create, change and delete graphs.", no_args_is_help=True, rich_markup_mode=None)
@@ -110,16 +110,6 @@ def configure(
         else:
             raise Refused("Give a setting to change; `ocgl graphs set --help` lists them.")
         print_table(_rows(client.status()["settings"]))  # type: ignore[arg-type]
-
-
-def key_and_value(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise Refused(f"--option takes KEY=VALUE, not {quoted(text)}.")
-    try:
-        return key, json.loads(value)
-    except ValueError:
-        return key, value
 
 
 @app.command()

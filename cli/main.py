@@ -17,6 +17,7 @@ app = typer.Typer(
 for command in (demo.demo, serve.serve, serve.api, serve.worker, load.load, predict.predict, replay.replay):
     app.command()(command)
 app.command()(evaluate.evaluate)
+app.command()(demo.sample)
 app.add_typer(graphs.app, name="graphs")
 app.command()(graphs.export)
 app.command("import")(graphs.restore)

@@ -6,8 +6,10 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
+import orjson
 from typer import Option
 
+from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.reading import Reading
 
 if TYPE_CHECKING:
@@ -41,3 +43,13 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
     with_reading.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     with_reading.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return with_reading
+
+
+def key_and_value(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise Refused(f"--option takes KEY=VALUE, as in lr=0.001, not {quoted(text)}.")
+    try:
+        return key, orjson.loads(value)
+    except ValueError:
+        return key, value

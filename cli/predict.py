@@ -53,6 +53,7 @@ def predict(
             from ocgl.streams.table import Table
 
             batches = Table(table, Reading(id_column)).ids()
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
         writer, unknown, warning = csv.writer(sys.stdout, lineterminator="\n"), 0, None
         writer.writerow(["id", "label", "confidence"] + [f"probability_of_{wanted}"] * bool(top_k))
         with progress(

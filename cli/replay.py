@@ -72,9 +72,44 @@ def open_stream(
 
     if is_table(dataset):
         return Stream(table_dataset(checked_table(dataset, reading), default_label), order or "time", seed)
+    check_no_reading(dataset, reading, default_label)
+    return Stream(load(dataset), order or "class", seed)
+
+
+def check_no_reading(dataset: str, reading: Reading, default_label: str | None) -> None:
     if reading != Reading() or default_label:
         raise Refused(f"The options for reading a table don't apply to {quoted(dataset)}.")
-    return Stream(load(dataset), order or "class", seed)
+
+
+def evaluate_table(
+    reading: Reading,
+    default_label: str | None,
+    learners: list[str] | None,
+    device: str,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """`ocgl evaluate` on a user's table: the same replay, into a graph in this process."""
+    from ocgl.local import LocalGraph
+
+    settings = {name: given.pop(name) for name in ("options", "fanout", "seed") if name in given}
+    dataset, order, (batch_size,) = (
+        given.pop("dataset"),
+        given.pop("order", None),
+        given.pop("batch_sizes", [50]),
+    )
+    if given:
+        raise Refused(
+            f"--{min(given).replace('_', '-')} is for the papers' protocols, not for a table of your own."
+        )
+    graphs = {
+        name: LocalGraph(device=device, learner=name, **settings) for name in learners or ["closed-form"]
+    }
+    stream = open_stream(dataset, reading, order, settings.get("seed", 0), default_label)
+    for name, graph in graphs.items():
+        if len(graphs) > 1 and not as_json:
+            print(f"\n{name}")
+        print_scores(scored(stream, graph, batch_size) | {"learner": name}, as_json)
 
 
 def scored(
@@ -109,11 +144,28 @@ def print_scores(report: dict[str, Any], as_json: bool = False) -> None:
     rows = [["", "with edges", "features only"]] if len(columns) > 1 else []
     for name, title in _TITLES.items():
         if report.get(name) is not None:
-            rows.append([title, *(f"{column[name]:.1f}%" for column in columns)])
+            rows.append([title, *(_percent(column.get(name)) for column in columns)])
     print_table(rows)
+    if len(columns) > 1:
+        print(f"Scored on arrival: {report['scored']:,} rows\n")
+        if "thresholds" in report:
+            _print_thresholds(report)
     latency = report["latency_ms"]
     print(
         f"{report['nodes']:,} nodes in {report['seconds']:.1f} s, {report['nodes_per_second']:,.0f} a second; "
         f"a request took {latency['p50']:.1f} ms (median), {latency['p99']:.1f} ms (p99)",
         flush=True,
     )
+
+
+def _print_thresholds(report: dict[str, Any]) -> None:
+    names = ("flagged", "precision", "recall")
+    rows = [[f"probability of {quoted(report['rare_class'])}", *names]]
+    for row in report["thresholds"]:
+        rows.append([f"{row['threshold']} or more", *(_percent(row[name]) for name in names)])
+    print_table(rows)
+    print()
+
+
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}%"

@@ -12,10 +12,11 @@ from ocgl.streams.dataset import Nodes
 from ocgl.streams.stream import TEST, TRAIN, Stream
 
 Send = Callable[[Event], dict[str, Any]]
+THRESHOLDS = (0.02, 0.05, 0.1, 0.2, 0.5, 0.8)
 
 
 class Replay:
-    """The test nodes are scored; in a user's history, all nodes with a label are."""
+    """The test nodes are scored; in a user's history, all labelled nodes are, once two classes were known."""
 
     def __init__(self, stream: Stream, send: Send, edges: bool = True) -> None:
         self.stream, self._send, self._edges = stream, send, edges
@@ -54,7 +55,8 @@ class Replay:
             self._send(Event("labels", self.dataset.ids(nodes), labels=self.dataset.labels_of(nodes)))
 
     def _score(self, nodes: Nodes, predictions: list[dict[str, Any]] | None) -> None:
-        """A node that got no prediction counts as wrong."""
+        if self.stream.history and predictions and predictions[0]["confidence"] is None:
+            self._scored[nodes] = False
         scored = self._scored[nodes]
         self.tries += int(scored.sum())
         if predictions:
@@ -65,16 +67,30 @@ class Replay:
                 sure = np.array([prediction["confidence"] for prediction in predictions], float)
                 self._risk[nodes] = np.nan_to_num(np.where(guesses == self._rare, sure, 1 - sure))
 
-    def on_arrival(self) -> dict[str, float | None]:
-        """In percent. With two classes, also how well the rarer one is ranked."""
+    def on_arrival(self) -> dict[str, Any]:
+        """In percent. With two classes, also how well the rarer one is found."""
         labels, right = self.dataset.labels[self._scored], self._right[self._scored]
-        scores = {"on_arrival": _mean(right), "balanced_on_arrival": _mean_of_groups(right, labels)}
+        scores: dict[str, Any] = {
+            "scored": len(labels),
+            "on_arrival": _mean(right),
+            "balanced_on_arrival": _mean_of_groups(right, labels),
+        }
         if self._binary and len(np.unique(labels)) == 2:
             from sklearn.metrics import average_precision_score, roc_auc_score
 
             rare, risk = labels == self._rare, self._risk[self._scored]
             scores["auc_on_arrival"] = 100 * float(roc_auc_score(rare, risk))
             scores["average_precision_on_arrival"] = 100 * float(average_precision_score(rare, risk))
+            scores["rare_class"] = self.dataset.classes[self._rare]
+            scores["thresholds"] = [
+                {
+                    "threshold": least,
+                    "flagged": _mean(risk >= least),
+                    "precision": _mean(rare[risk >= least]),
+                    "recall": _mean(risk[rare] >= least),
+                }
+                for least in THRESHOLDS
+            ]
         return scores
 
     def at_the_end(self) -> dict[str, float | None]:

@@ -14,7 +14,21 @@ from ocgl.schema.labels import Label
 Read = Callable[[str], Any]  # raises ValueError for a cell of another kind
 
 MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "NaT", r"\N"])
-NO_VALUE = MISSING | {"-", "--", "–", "—", "?", ".", "None", "none", "na", "n.a."}  # among numbers and dates
+NO_VALUE = MISSING | {
+    "-",
+    "--",
+    "–",
+    "—",
+    "?",
+    ".",
+    "None",
+    "none",
+    "na",
+    "n.a.",
+    "#DIV/0!",
+    "#VALUE!",
+    "#NUM!",
+}  # among numbers and dates
 BOOLEANS = {
     spelling(text): text == "true"
     for text in ("true", "false")

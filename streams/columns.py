@@ -74,18 +74,18 @@ class Guess:
         self.dispute: tuple[int, str] | None = None  # the line and text of a cell on which they disagree
         self.example = ""
 
-    def see(self, texts: Sequence[str], lines: Sequence[int], declared_text: bool) -> None:
+    def see(self, texts: Sequence[str], lines: Sequence[int], declared_text: bool) -> list[Any]:
+        """Returns the numbers, dates or booleans by a reading that fits."""
         self.example = self.example or next((text for text in texts if text not in NO_VALUE), "")
         if not self.example:
-            return
+            return []
         if not self.readings:
             readings = _likely(texts, declared_text)
             self.readings = [each for each in readings if each.style in self._styles] or readings
         if self.readings[0].kind == "category":
-            return
+            return []
         if len(self.readings) == 1 or not self._may_differ(texts):
-            self.readings[0].values(texts)
-            return
+            return self.readings[0].values(texts)
         fitting, faults = {}, []
         for reading in self.readings:
             try:
@@ -99,6 +99,7 @@ class Guess:
             self.dispute = None
         elif not self.dispute and len(rows := np.flatnonzero(np.abs(np.subtract(*fitting.values())) > 0)):
             self.dispute = lines[rows[0]], texts[rows[0]]
+        return fitting[self.readings[0]].tolist()
 
     def _may_differ(self, texts: Sequence[str]) -> bool:
         if self.readings[0].kind == "date":
@@ -112,7 +113,8 @@ def _likely(texts: Sequence[str], declared_text: bool) -> list[Column]:
     sample = given[:: -(-len(given) // _SAMPLE)]
     if not declared_text and cells.BOOLEANS.keys() >= set(given):
         return [BOOLEAN]
-    for readings in (DATES,) if declared_text else (NUMBERS, DATES):
+    codes = declared_text and not any("." in text for text in sample)
+    for readings in (DATES,) if codes else (NUMBERS, DATES):
         if any(2 * attempted(reading.read, sample).count(None) < len(sample) for reading in readings):
             return readings
     return [CATEGORY]

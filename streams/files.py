@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import json
 import re
 import shutil
 import sys
@@ -67,7 +68,8 @@ class File:
         start = "".join(self._preview).lstrip()
         if re.match(r"\[\s*\{", start):
             raise Refused(f"{self.name} is one JSON array; write one object a line (jq -c '.[]').")
-        self.format = "Parquet" if magic == _PARQUET else "JSON Lines" if start[:1] == "{" else "CSV"
+        lines = start[:1] == "{" or {".jsonl", ".ndjson"}.intersection(Path(path).suffixes)
+        self.format = "Parquet" if magic == _PARQUET else "JSON Lines" if lines else "CSV"
 
     def _copy(self, source: IO[bytes]) -> None:
         copy = NamedTemporaryFile(prefix="ocgl-")  # noqa: SIM115 - it lives as long as this object
@@ -191,8 +193,8 @@ class File:
             if source.isspace():
                 continue
             try:
-                row = orjson.loads(source)
-            except orjson.JSONDecodeError as error:
+                row = json.loads(source) if "NaN" in source else orjson.loads(source)  # as Python writes it
+            except json.JSONDecodeError as error:
                 raise self.fault(line, f"this is not one JSON object ({error.msg}).") from None
             if type(row) is not dict:
                 raise self.fault(line, "this is not a JSON object.")

@@ -18,6 +18,7 @@ from ocgl.streams.files import Chunk, File, loose
 from ocgl.streams.reading import Reading
 
 _TIMES = ("time", "label time")
+_SERIALS = (32_874, 54_789)  # the years 1990 to 2050, as a spreadsheet counts days
 
 
 class Table:
@@ -28,7 +29,7 @@ class Table:
             raise Refused("Only one of the two files can come from standard input.")
         self.file, self.reading, self._types = File(path, reading.encoding), reading, types or {}
         self.edge_file = EdgeFile(reading.edges, reading) if reading.edges else None
-        self.rows = 0
+        self.rows, self._last = 0, (0, "")  # the last row's line and id
         self.labels: Counter[Label | None] = Counter()
         self.roles: dict[
             str, str
@@ -86,6 +87,10 @@ class Table:
             advance(len(chunk.lines))
         if not self.rows:
             raise Refused(f"{self.file.name} has no rows.")
+        if loose(self._last[1]) in ("total", "totals", "grandtotal", "sum"):
+            raise self.file.fault(
+                self._last[0], "the last row seems to be a total; remove it, or move it up."
+            )
         self._require(self._asked, self.roles)
         self._settle()
         for event in self.edge_file.events() if self.edge_file else ():
@@ -129,17 +134,29 @@ class Table:
                 self.file.check_lengths(chunk, name, len(self.prefix(name).encode()) if role == "link" else 0)
             if guess := self.guesses.get(name):
                 try:
-                    guess.see(texts, chunk.lines, name in chunk.strings and role == "feature")
+                    values = guess.see(texts, chunk.lines, name in chunk.strings and role == "feature")
                 except BadCell as bad:
                     cure = f", or pass --category {quoted(name)}" * (role == "feature")
                     raise self.file.fault(
                         chunk.lines[bad.row], f"{quoted(name)} {bad.cause}; fix it{cure}."
                     ) from None
+                if role in _TIMES:
+                    self._check_times(chunk, name, np.array(values, float))
+        self._last = chunk.lines[-1], ids[-1]
         self.labels.update(self._labels(chunk))
         if len(self.labels.keys() - {None}) > limits.CLASSES:
             raise Refused(
                 f"{quoted(self.column('label'))} has over {limits.CLASSES:,} labels; a graph takes no more."
             )
+
+    def _check_times(self, chunk: Chunk, name: str, times: np.ndarray) -> None:
+        for row in np.flatnonzero((times < TIMES[0]) | (times >= TIMES[1]))[:1]:
+            raise self.file.fault(
+                chunk.lines[row], f"{quoted(name)} is past the year 9999; use seconds or dates."
+            )
+        times = times[~np.isnan(times)]
+        if not self.rows and len(times) and _SERIALS[0] < times.min() <= times.max() < _SERIALS[1]:
+            raise Refused(f"{quoted(name)} seems to hold a spreadsheet's day numbers; save them as dates.")
 
     def _settle(self) -> None:
         """A column that fits two readings follows the file's other columns."""
@@ -184,12 +201,7 @@ class Table:
         name = self.column(role) or ""
         if name not in chunk.columns or name not in self.columns:
             return np.full(len(chunk.lines), np.nan)
-        times = np.array(self.columns[name].values(chunk.columns[name]), float)
-        for row in np.flatnonzero((times < TIMES[0]) | (times >= TIMES[1]))[:1]:
-            raise self.file.fault(
-                chunk.lines[row], f"{quoted(name)} is past the year 9999; use seconds or dates."
-            )
-        return times
+        return np.array(self.columns[name].values(chunk.columns[name]), float)
 
     def event(self, chunk: Chunk) -> Event:
         """A checked chunk's nodes, with their features, labels, times and links."""

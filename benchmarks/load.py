@@ -1,0 +1,70 @@
+"""`ocgl load` against the binary ingest of the same nodes, made ready beforehand. Both end with a flush.
+
+python -m benchmarks.load [ROWS] [csv|parquet|jsonl]
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import duckdb
+import psutil
+
+from ocgl.client import Client
+from ocgl.streams.orders import write_orders
+from ocgl.streams.reading import Reading
+from ocgl.streams.table import Table
+from tests import processes
+
+READING = Reading(time_column="time", link=["card", "device"], ignore=["label_time"])
+OPTIONS = ["--time-column", "time", "--link", "card", "--link", "device", "--ignore", "label_time"]
+
+
+def orders_file(folder, rows, kind):
+    with (path := folder / "orders.csv").open("w") as file:
+        write_orders(file, days=500, per_day=rows // 500)
+    if kind != "csv":
+        duckdb.sql(f"COPY (FROM '{path}') TO '{(path := path.with_suffix(f'.{kind}'))}'")
+    return path
+
+
+def binary(url, path):
+    table = Table(str(path), READING)
+    table.check()
+    events = list(map(table.event, table.chunks()))
+    with Client(url) as client:
+        start = time.perf_counter()
+        for event in events:
+            client.send(event)
+        client.flush()
+        return time.perf_counter() - start, None
+
+
+def command(url, path):
+    start, memory = time.perf_counter(), 0
+    load = psutil.Popen([*processes.OCGL, "load", path, "--url", url, *OPTIONS], stdout=subprocess.DEVNULL)
+    while load.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            memory = max(memory, load.memory_info().rss)
+        time.sleep(0.05)
+    assert load.returncode == 0
+    return time.perf_counter() - start, memory
+
+
+def main(rows=1_000_000, kind="csv"):
+    rows, seconds = int(rows), {}
+    with tempfile.TemporaryDirectory() as folder:
+        path = orders_file(Path(folder), rows, kind)
+        for way in (binary, command):
+            with tempfile.TemporaryDirectory() as home, processes.serve(home) as service:
+                seconds[way], memory = way(service.url, path)
+            used = f", at most {memory / 2**20:.0f} MiB" if memory else ""
+            print(f"{way.__name__}: {seconds[way]:.1f} s, {rows / seconds[way]:,.0f} rows a second{used}")
+    print(f"ocgl load is {seconds[binary] / seconds[command]:.0%} as fast")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
