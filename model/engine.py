@@ -71,6 +71,7 @@ class Engine:
         """Apply an admitted entry, stored at the Unix time `at`. Queries may be answered at each yield."""
         reply = yield from Write(self, offset, at, event).run()
         self.offset, self.at = offset, at
+        self.graph.meter.count(event)
         return reply
 
     def write(self, event: Event, at: float | None = None) -> Reply:
@@ -80,7 +81,7 @@ class Engine:
     def wanted(self, at: float) -> Event | None:
         """The entry that a quiet moment should add to the log, if any."""
         settings, models = self.settings, self.models
-        if not (models.current or models.successor or models.failure):
+        if not (models.failure or any(model.fits(settings, self.layout) for model in models)):
             return Event("relearn")
         aging = settings.retention or settings.default_label
         if models.stale() or (
@@ -109,6 +110,7 @@ class Engine:
             predictions = iter([refusal] * len(shared))  # type: ignore[list-item]
         replies: list[Reply | Refused] = []
         for query in queries:
+            self.graph.meter.count(query)
             try:
                 reply = next(predictions) if query.op == "predict" else READS[query.op](self, query)
                 replies.append(reply if isinstance(reply, Refused) else {"offset": self.offset, **reply})

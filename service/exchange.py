@@ -34,6 +34,7 @@ class Waiter:
     done: "asyncio.Future[Answer | None]"  # None: no answer will come
     query: bool
     needed: set[str] | None = None  # the workers that have yet to answer; None until that is known
+    offset: int = 0  # of a write, once it is stored
     answered: tuple[str, ...] = ()
     answer: Answer | None = None
 
@@ -99,9 +100,11 @@ class Exchange:
                 await asyncio.sleep(0.02)
 
     async def _route(self, graph: str) -> list[str]:
-        if not (found := await Log(self.server, graph).holders()):
+        if not (found := await Log(self.server, graph).standing()):
             raise no_graph(graph)
-        self._routes[graph] = _present(found[1])
+        if found.failure and not found.holders:
+            raise Refused(f"No worker can follow this graph ({found.failure}); see the worker's log.", 503)
+        self._routes[graph] = _present(found.holders)
         return self._routes[graph]
 
     async def errand(self, worker: str, request: Event, seconds: float = _PATIENCE) -> Any:
@@ -151,16 +154,19 @@ class Exchange:
     async def _review(self, graph: str, waiters: list[Waiter]) -> None:
         found = None
         with suppress(Refused, TimeoutError):
-            found = await asyncio.wait_for(Log(self.server, graph).holders(), _PATIENCE)
+            found = await asyncio.wait_for(Log(self.server, graph).standing(), _PATIENCE)
         # A write waits a little for a worker that is just taking the graph on, but not when none is running.
-        hopeless = not found or not (found[1] or await self._any_worker())
+        hopeless = not found or not (found.holders or (not found.failure and await self._any_worker()))
         for waiter in waiters:
             assert waiter.needed is not None
-            if not found or hopeless or (waiter.query and waiter.needed.isdisjoint(_present(found[1]))):
+            if not found or hopeless or (waiter.query and waiter.needed.isdisjoint(_present(found.holders))):
                 waiter.finish(None)
             else:
-                waiter.needed &= found[1].keys()
+                waiter.needed &= found.holders.keys()
                 waiter.settle()
+                # An entry that is settled, or gone from the log, has had all the replies that it will get.
+                if not waiter.query and not found.settled < waiter.offset <= found.head:
+                    waiter.deadline = min(waiter.deadline, time.monotonic() + _PATIENCE)
 
     async def _any_worker(self) -> bool:
         try:

@@ -44,13 +44,15 @@ class Follower:
         self.store = Checkpoints(source)
         self.position = self.saved = Position()  # `saved` lacks its tag and weight on a replica
         self.saved_at = time.monotonic()
-        self.loaded = self.caught_up = False
+        self.loaded = False
+        self.applying: float | None = None  # when the entry at hand was stored
         self.lease: Lease | None = None
         self.leased_until = 0.0
         self.leased = asyncio.Event()
         self._held: list[tuple[Entry, bytes]] = []  # replies that wait for a checkpoint
+        self._ahead: set[int] = set()  # another worker's checkpoints that this one has yet to reach
         self._storing: asyncio.Task[None] | None = None
-        self._swept, self._save_weight = -1, SAVE_WEIGHT
+        self._swept, self._save_weight = 0, SAVE_WEIGHT
 
     @property
     def serving(self) -> bool:
@@ -69,13 +71,15 @@ class Follower:
             raise Diverged
         self.lease, self.leased_until = lease, until
         self.leased.set()
-        if self.loaded and self.saved.offset < lease.saved <= self.position.offset:
-            self._checkpointed(Position(lease.saved, b"", self.position.weight))
+        self._ahead = {offset for offset in self._ahead | {lease.saved} if offset > self.saved.offset}
+        if reached := [offset for offset in self._ahead if offset <= self.position.offset]:
+            self._checkpointed(Position(max(reached), b"", self.position.weight))
 
     async def run(self, ask_renewal: Callable[[], None]) -> None:
         await self.leased.wait()
         await self._load()
-        busy, active_at = True, 0.0
+        ask_renewal()
+        busy, caught_up, active_at = True, False, 0.0
         try:
             while True:
                 saved = self.lease.saved if self.lease else 0
@@ -90,12 +94,13 @@ class Follower:
                     if await self._apply(entry) != "tick":
                         active_at = time.monotonic()
                     await self._keep()
-                if not self.caught_up and (len(entries) < 2 or not (self.lease and self.lease.holders)):
-                    self.caught_up = True
+                self.applying = None
+                if not caught_up and len(entries) < 2:
+                    caught_up = True
                     ask_renewal()
                 if not entries:
                     await self._keep()
-                busy = not self.caught_up or (time.monotonic() - active_at > QUIET and await self._tick())
+                busy = not caught_up or (time.monotonic() - active_at > QUIET and await self._tick())
         finally:
             if self._storing:
                 self._storing.cancel()
@@ -104,8 +109,19 @@ class Follower:
         manifest = await self.store.manifest()
         if manifest.offset:
             await self._sliced(snapshot.load(self.engine, await self.store.parts(manifest)))
+            if (event := self.engine.wanted(time.time())) and event.op == "relearn":
+                await self._relearn(event)
         self.position = self.saved = Position(manifest.offset, manifest.tag.encode(), manifest.weight)
         self.loaded = True
+
+    async def _relearn(self, event: Event) -> None:
+        """At once and by any worker: a busy graph has no quiet moment, and its owner may have a model."""
+        log.warning(
+            "The checkpoint of %r has no usable model; learning again from the records", self.log.name
+        )
+        _, digest = await self.log.read_shape() or (None, "")
+        if not (digest and await self.log.append(event, new_name().encode(), expected=digest, backlog=2**53)):
+            raise Diverged
 
     async def _sliced(self, work: Generator[None, None, T]) -> T:
         """Run work, and between its slices let the queries and the other graphs have their turn."""
@@ -122,7 +138,7 @@ class Follower:
     async def _apply(self, entry: Entry) -> str:
         if entry.offset != self.position.offset + 1 or entry.after != self.position.tag:
             raise Diverged
-        event = Event.from_bytes(entry.event)
+        event, self.applying = Event.from_bytes(entry.event), entry.at
         reply = await self._sliced(self.engine.apply(entry.offset, entry.at, event))
         self.position = Position(entry.offset, entry.tag, entry.weight)
         self._reply(entry, orjson.dumps(reply), hold=event.op in ("flush", "save"))
@@ -166,7 +182,7 @@ class Follower:
             return
         unsaved, age = self.position.weight - self.saved.weight, time.monotonic() - self.saved_at
         due = self._held or unsaved > self._save_weight or age > (QUIET if lease.store_full else SAVE_SECONDS)
-        if self._swept < self.saved.offset <= lease.slowest and self.saved.offset == lease.saved:
+        if self._swept < lease.settled:
             self._storing = asyncio.create_task(self._store(self._sweep(lease.tenure)))
         if due and self.position.offset > self.saved.offset:
             if self._storing:
@@ -175,6 +191,8 @@ class Follower:
 
     async def _checkpoint(self, tenure: str) -> None:
         position, records, last = self.position, self.engine.records, await self.store.manifest()
+        if last.offset < self.saved.offset:
+            raise Diverged
         if last.offset >= position.offset:
             return
         parts = await self._sliced(snapshot.save(self.engine, since=last.offset))
@@ -190,16 +208,16 @@ class Follower:
         self._storing = asyncio.create_task(self._store(upload()))
 
     async def _sweep(self, tenure: str) -> None:
-        offset = self.saved.offset
-        await self.store.sweep(tenure)
-        self._swept = offset
+        self._swept = await self.store.sweep(tenure)
 
     async def _store(self, work: Awaitable[None]) -> None:
         """Failed work is simply due again."""
         try:
             await work
         except (Fenced, Refused, Swept) as error:
-            log.warning("A checkpoint of %r was put off: %s", self.log.name, error or "the lease is lost")
+            log.warning(
+                "A checkpoint of %r was put off: %s", self.log.name, str(error) or "the lease is lost"
+            )
             await asyncio.sleep(0.2)
 
 

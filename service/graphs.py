@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -86,7 +87,7 @@ class Graphs:
                         continue  # the guess may be of a graph that has been deleted since
                     raise
                 if result:
-                    waiter.needed = set(result[1])
+                    waiter.offset, waiter.needed = result[0], set(result[1])
                     waiter.settle()
                     return Stored(event, result[0], waiter)
             raise Refused("The graph's classes or features are changing too fast; try again.", 429)
@@ -140,14 +141,15 @@ class Graphs:
         if result and stored:
             self._known[graph] = log, new, stored.digest
         if result and not result[1]:
-            await self.exchange.announce(graph)
+            with suppress(Refused):  # the write is stored all the same
+                await self.exchange.announce(graph)
         return result
 
     async def _make_room(self, graph: str) -> None:
         workers = await self.exchange.catalog.workers()
         if workers and not any(workers.values()):
             raise Refused("No worker has the memory for another graph; delete one, or add a worker.", 507)
-        await self.exchange.catalog.enlist(graph)
+        await self.exchange.catalog.enlist(graph, wait_for=self.wait_replicas)
 
     async def _checked(self, settings: Settings) -> Settings:
         """Only a worker knows the learners. It also drops the options that are at their defaults."""
@@ -194,14 +196,14 @@ class Graphs:
 
     async def status(self, graph: str) -> dict[str, Any]:
         status = unpacked(await self.exchange.ask(graph, Event("status")))
-        head, holders = await Log(self.server, graph).holders() or (status["applied"], {})
+        head, holders, *_ = await Log(self.server, graph).standing() or (status["applied"], {})
         return status | {"offset": head, "workers": len(holders)}
 
     async def delete(self, graph: str) -> None:
         if not (known := await self._read(graph)):
             raise no_graph(graph)
-        _, holders = await known[0].holders() or (0, {})
-        await known[0].delete()
+        _, holders, *_ = await known[0].standing() or (0, {})
+        await known[0].delete(self.wait_replicas)
         self._known.pop(graph, None)
         await self.exchange.catalog.strike_off(graph)
         await asyncio.gather(
@@ -221,9 +223,10 @@ class Graphs:
             await self._checked(shape.settings)
             await self._make_room(graph)
 
-        offset = await transfer.restore(Log(self.server, graph), chunks, accept)
-        await self.exchange.announce(graph)
-        await self.perform(
-            graph, Event("edges"), timeout=600
-        )  # an empty write: answered once a worker has it loaded
+        log = Log(self.server, graph)
+        offset = await transfer.restore(log, chunks, accept, self.wait_replicas)
+        await self.perform(graph, Event("save"), timeout=600)  # answered once a worker has the graph loaded
+        if (found := await log.standing()) and found.failure:
+            await self.delete(graph)
+            raise Refused(transfer.DAMAGED)
         return offset

@@ -1,38 +1,40 @@
 """The worker's second thread. It renews the leases however long a slice takes, and pulls records."""
 
 import asyncio
-import logging
 import threading
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ocgl.schema.archive import FORMAT
 from ocgl.schema.errors import Refused
 from ocgl.service import memory
+from ocgl.service.follower import Follower
 from ocgl.service.placement import place
 from ocgl.store import leases, mail
 from ocgl.store.catalog import Catalog
 from ocgl.store.checkpoints import Checkpoints
 from ocgl.store.log import Log
-from ocgl.store.server import Server
 
 if TYPE_CHECKING:
     from ocgl.service.worker import Worker
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 _GRAPH_BYTES = 512 * 2**20  # what the largest model may need
+_PULL_SECONDS = 10
 
 
 class Heartbeat:
+    """Each lease, the announcement and the placement have a loop of their own: a shard may hang."""
+
     def __init__(self, worker: "Worker") -> None:
-        self.worker, self.main = worker, asyncio.get_running_loop()
-        self.server = Server(worker.server.url)
-        self.server.addresses = list(worker.server.addresses)
+        self.worker, self.name, self.main = worker, worker.mail.name, asyncio.get_running_loop()
+        self.server, self.puller = worker.server.twin(leases.LIFETIME), worker.server.twin(_PULL_SECONDS)
         self.catalog = Catalog(self.server)
-        self.loop, self.woken = asyncio.new_event_loop(), asyncio.Event()
+        self.loop, self._woken = asyncio.new_event_loop(), asyncio.Event()
+        self._holding: dict[str, asyncio.Task[None]] = {}
+        self._graphs: dict[str, list[Any]] = {}  # as last seen
         threading.Thread(target=self.loop.run_forever, name="heartbeat", daemon=True).start()
 
     def submit(self, work: Coroutine[Any, Any, T]) -> "asyncio.Future[T]":
@@ -41,46 +43,80 @@ class Heartbeat:
     def pull(self, graph: str, names: list[bytes]) -> list[bytes]:
         """Blocks the worker's own thread, which is in the middle of a forward pass."""
         return asyncio.run_coroutine_threadsafe(
-            Checkpoints(Log(self.server, graph)).pull(names), self.loop
+            Checkpoints(Log(self.puller, graph)).pull(names), self.loop
         ).result()
 
     def wake(self) -> None:
-        self.loop.call_soon_threadsafe(self.woken.set)
+        """Beat now. A lease is taken or released for each follower that has come or gone."""
+        self.loop.call_soon_threadsafe(self._wake)
+
+    def _wake(self) -> None:
+        woken, self._woken = self._woken, asyncio.Event()
+        woken.set()
+        for name in set(self.worker.followers) - self._holding.keys():
+            self._holding[name] = self.loop.create_task(self._hold(name))
 
     async def run(self) -> None:
-        while True:
-            self.woken.clear()
-            with suppress(Refused):  # Redis is away: the leases run out by themselves
-                await self._beat()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.woken.wait(), leases.RENEWAL)
+        await asyncio.gather(self._repeat(self._announce), self._repeat(self._place))
 
-    async def _beat(self) -> None:
-        worker, me = self.worker, self.worker.mail.name
-        # Each by itself, so that one shard's failure doesn't cost the graphs on the others their leases.
-        await asyncio.gather(*map(self._renew, list(worker.followers)), return_exceptions=True)
+    async def leave(self) -> None:
+        """Once the worker has no followers."""
+        await asyncio.gather(*self._holding.values(), self.catalog.retire(self.name), return_exceptions=True)
+
+    async def _repeat(self, beat: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            await self._beat(beat())
+
+    async def _beat(self, work: Awaitable[None]) -> None:
+        woken = self._woken
+        with suppress(Refused):  # Redis is away: the leases run out by themselves
+            await work
+        with suppress(TimeoutError):
+            await asyncio.wait_for(woken.wait(), leases.RENEWAL)
+
+    async def _hold(self, name: str) -> None:
+        """Renewals and the release are in one loop, so that they never cross."""
+        source, followers = Log(self.server, name), self.worker.followers
+        while True:
+            while follower := followers.get(name):
+                await self._beat(self._renew(source, follower))
+            with suppress(Refused):
+                await leases.release(source, self.name)
+            if name not in followers:
+                del self._holding[name]
+                return
+
+    async def _renew(self, source: Log, follower: Follower) -> None:
+        loaded, until = follower.loaded, time.monotonic() + leases.LIFETIME
+        seen = position, _ = follower.position, follower.saved
+        lease = await leases.renew(source, self.name, follower.born, position.offset, position.weight, loaded)
+        self.main.call_soon_threadsafe(self.worker.renewed, follower, lease, until, seen)
+
+    async def _announce(self) -> None:
+        worker = self.worker
         if worker.leaving:
-            await self.catalog.retire(me)
-        room = memory.used() + _GRAPH_BYTES < worker.memory
-        listed = await self.catalog.workers(None if worker.leaving else me, room)
-        running = [name for name in listed if name == me or await mail.listens(self.server, name)]
+            await self.catalog.retire(self.name)
+        else:
+            room = not worker.followers or memory.used() + _GRAPH_BYTES < worker.memory
+            await self.catalog.workers(self.name, room)
+
+    async def _place(self) -> None:
+        others = await self.catalog.workers()
+        others.pop(self.name, None)
+        alive = await asyncio.gather(*(mail.listens(self.server, o) for o in others), return_exceptions=True)
+        # A worker whose inbox can't be reached just now keeps its graphs.
+        running = [other for other, listens in zip(others, alive, strict=True) if listens]
+        running += [] if self.worker.leaving else [self.name]
+        names = await self.catalog.listed()
+        self._graphs = dict(zip(names, await asyncio.gather(*map(self._look_up, names)), strict=True))
         born, copies = {}, {}
-        for name in await self.catalog.listed():
-            first, version, replicas = await Log(self.server, name).fields("born", "format", "replicas")
+        for name, (first, version, replicas) in self._graphs.items():
             if first and int(version) <= FORMAT:
                 born[name], copies[name] = first, 1 + int(replicas)
-        self.main.call_soon_threadsafe(worker.placed, place(copies, running), born)
+        self.main.call_soon_threadsafe(self.worker.placed, place(copies, running), born)
 
-    async def _renew(self, name: str) -> None:
-        follower, began = self.worker.followers[name], time.monotonic()
-        seen = position, _ = follower.position, follower.saved
-        reader = self.worker.mail.name
-        lease = await leases.renew(
-            Log(self.server, name),
-            reader,
-            follower.born,
-            position.offset,
-            position.weight,
-            follower.caught_up,
-        )
-        self.main.call_soon_threadsafe(self.worker.renewed, follower, lease, began + leases.LIFETIME, seen)
+    async def _look_up(self, name: str) -> list[Any]:
+        try:
+            return await Log(self.server, name).fields("born", "format", "replicas")
+        except Refused:
+            return self._graphs.get(name, [None] * 3)

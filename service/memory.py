@@ -1,5 +1,7 @@
-"""How much memory this process may use."""
+"""How much memory this process may use, and does."""
 
+import ctypes
+import gc
 from pathlib import Path
 
 import psutil
@@ -16,3 +18,10 @@ def total() -> int:
 
 def used() -> int:
     return psutil.Process().memory_info().rss
+
+
+def give_back() -> None:
+    """After a graph is dropped. An engine refers to itself, and glibc keeps what is freed."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -4,11 +4,11 @@ import asyncio
 import gc
 import logging
 import signal
+import socket
 import time
 from collections import defaultdict
-from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 import torch
@@ -19,19 +19,27 @@ from ocgl.model.rehearsal import rehearse
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings
+from ocgl.service import memory
+from ocgl.service.access import Access
 from ocgl.service.follower import Diverged, Follower, Position
 from ocgl.service.heartbeat import Heartbeat
-from ocgl.store import leases
-from ocgl.store.catalog import Catalog
+from ocgl.service.metrics_worker import export, scraped
 from ocgl.store.leases import Lease
 from ocgl.store.log import Log
 from ocgl.store.mail import NOT_MINE, Letter, Mail
-from ocgl.store.server import Server
+from ocgl.store.server import Away, Server
 from ocgl.store.vetting import vet
 
 log = logging.getLogger(__name__)
 _HANDOVER = 20  # seconds that a stopping worker goes on serving while others load its graphs
-_RETRY = 60  # seconds before a graph that could not be followed is tried again
+_RETRY = 60  # the most seconds before a graph that could not be followed is tried again
+_ONE_PASS = 2**16  # bytes of queries that share a forward pass, beyond the first
+
+
+class _Failure(NamedTuple):
+    offset: int
+    pause: int
+    retry_at: float
 
 
 class Worker:
@@ -41,47 +49,39 @@ class Worker:
         self.followers: dict[str, Follower] = {}
         self.heartbeat = Heartbeat(self)
         self.ready = self.leaving = False
-        self._failed: dict[bytes, float] = {}  # when to try each failed graph again
+        self.family = ""  # under `ocgl serve`, whose API shows this worker's metrics
+        self._failed: dict[bytes, _Failure] = {}
+        self._collecting: asyncio.TimerHandle | None = None
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._chores: set[asyncio.Future[Any]] = set()
 
     async def run(self, stop: asyncio.Event) -> None:
-        listening = asyncio.create_task(self.mail.listen())
-        await self.mail.listening.wait()
-        beating = self.heartbeat.submit(self.heartbeat.run())
+        working = [asyncio.create_task(self.mail.listen()), self.heartbeat.submit(self.heartbeat.run())]
         stopping = asyncio.ensure_future(stop.wait())
-        for ended in (await asyncio.wait([listening, beating, stopping], return_when="FIRST_COMPLETED"))[0]:
+        for ended in (await asyncio.wait([*working, stopping], return_when="FIRST_COMPLETED"))[0]:
             ended.result()
         self.leaving, deadline = True, time.monotonic() + _HANDOVER
-        with suppress(Refused):
-            others = set(await Catalog(self.server).workers()) - {self.mail.name}
-            while others and self.followers and time.monotonic() < deadline:
-                self.heartbeat.wake()
-                await asyncio.sleep(0.1)
-            beating.cancel()
-            for name in list(self.followers):
-                self._drop(name)
-            await Catalog(self.server).retire(self.mail.name)
-            await asyncio.gather(*self._chores, self.mail.sent(), return_exceptions=True)
-        listening.cancel()
+        while any(follower.serving for follower in self.followers.values()) and time.monotonic() < deadline:
+            self.heartbeat.wake()  # `placed` drops each graph once its new workers answer, if it has any
+            await asyncio.sleep(0.1)
+        for name in list(self.followers):
+            self._drop(name)
+        await self.heartbeat.submit(self.heartbeat.leave())
+        await self.mail.sent()
+        for task in working:
+            task.cancel()
 
     def placed(self, placement: dict[str, list[str]], born: dict[str, bytes]) -> None:
-        me = self.mail.name
+        me, now = self.mail.name, time.monotonic()
         for name, follower in list(self.followers.items()):
-            wanted, holders = placement.get(name), follower.lease.holders if follower.lease else {}
             # A graph that has moved is served from here until its new workers have caught up.
-            if (
-                wanted is not None
-                and me not in wanted
-                and (not follower.serving or holders.keys() >= set(wanted))
-            ):
+            wanted, lease = set(placement.get(name, [me])), follower.lease
+            if me not in wanted and (not (lease and follower.serving) or lease.answering >= wanted):
                 self._drop(name)
+        self._failed = {first: self._failed[first] for first in born.values() if first in self._failed}
         for name, workers in placement.items():
-            if (
-                me in workers
-                and name not in self.followers
-                and self._failed.get(born[name], 0) < time.monotonic()
-            ):
+            due = born[name] not in self._failed or self._failed[born[name]].retry_at < now
+            if me in workers and name not in self.followers and due and not self.leaving:
                 self._follow(name, born[name])
         for follower in self.followers.values():
             follower.engine.models.budget(self.cache_bytes // len(self.followers))
@@ -92,15 +92,14 @@ class Worker:
     ) -> None:
         name = follower.log.name
         if self.followers.get(name) is not follower:
-            if name not in self.followers:
-                self._release(name)  # this renewal crossed with the release
-        elif lease is None:
+            return
+        if lease is None:
             self._drop(name)
-        else:
-            try:
-                follower.renewed(lease, until, seen)
-            except Diverged:
-                self._reload(name)
+            return
+        try:
+            follower.renewed(lease, until, seen)
+        except Diverged:
+            self._reload(name)
 
     def _follow(self, name: str, born: bytes) -> None:
         engine = Engine(
@@ -113,11 +112,15 @@ class Worker:
     async def _run_follower(self, name: str, follower: Follower) -> None:
         try:
             await follower.run(self.heartbeat.wake)
-        except (Diverged, ConnectionError):
+        except (Diverged, Away):
             self._reload(name)
-        except Exception:
-            log.exception("The graph %r can't be followed; trying again in %d s", name, _RETRY)
-            self._failed[follower.born] = time.monotonic() + _RETRY
+        except Exception as error:
+            last, offset = self._failed.get(follower.born), follower.position.offset
+            pause = min(2 * last.pause, _RETRY) if last and last.offset >= offset else 1
+            self._failed[follower.born] = _Failure(offset, pause, time.monotonic() + pause)
+            log.exception("The graph %r can't be followed; trying again in %d s", name, pause)
+            cause = f"{type(error).__name__}: {str(error)[:200]}"
+            self._chore(follower.log.report_failure(follower.born, cause))
             self._drop(name)
 
     def _reload(self, name: str) -> None:
@@ -127,23 +130,24 @@ class Worker:
     def _drop(self, name: str) -> None:
         if self.followers.pop(name, None):
             self._tasks.pop(name).cancel()
-            self._release(name)
-            asyncio.get_running_loop().call_later(0.1, gc.collect)  # an engine refers to itself
-
-    def _release(self, name: str) -> None:
-        self._chore(leases.release(Log(self.server, name), self.mail.name))
+            self.heartbeat.wake()
+            if self._collecting:
+                self._collecting.cancel()
+            self._collecting = asyncio.get_running_loop().call_later(0.2, memory.give_back)
 
     def _chore(self, work: Any) -> None:
         self._chores.add(chore := asyncio.gather(work, return_exceptions=True))
         chore.add_done_callback(self._chores.discard)
 
     def _receive(self, sender: str, letters: list[Letter]) -> None:
-        by_graph = defaultdict(list)
+        passes, size = defaultdict(list), 0
         for letter in letters:
-            by_graph[letter.graph].append(letter)
-        for letter in by_graph.pop("", ()):
-            self._chore(self._errand(sender, letter))
-        for name, asked in by_graph.items():
+            if letter.graph:
+                passes[letter.graph, size // _ONE_PASS].append(letter)
+                size += len(letter.body)
+            else:
+                self._chore(self._errand(sender, letter))
+        for (name, _), asked in passes.items():
             for letter, reply in zip(asked, self._answer(name, asked), strict=True):
                 self._reply(sender, letter, reply)
 
@@ -180,6 +184,8 @@ class Worker:
         match request.op:
             case "ready":
                 reply = {"ready": self.ready and not self.leaving}
+            case "metrics" if request.args["family"] == self.family:
+                reply = {"text": (await scraped(self)).decode()}
             case "look":
                 self.heartbeat.wake()
             case "drop":
@@ -199,7 +205,13 @@ def _checked_options(settings: Settings) -> dict[str, Any] | Refused:
 
 
 async def run_worker(
-    url: str, device: torch.device, memory: int, cache_bytes: int, accept_data_loss: bool
+    url: str,
+    device: torch.device,
+    memory: int,
+    cache_bytes: int,
+    accept_data_loss: bool,
+    family: str,
+    metrics: tuple[socket.socket, Access] | None,
 ) -> None:
     server, stop = Server(url), asyncio.Event()
     await vet(server, accept_data_loss)
@@ -209,4 +221,8 @@ async def run_worker(
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     log.info("The worker is running on %s", device)
-    await Worker(server, device, memory, cache_bytes).run(stop)
+    worker = Worker(server, device, memory, cache_bytes)
+    worker.family = family
+    if metrics:
+        await export(worker, *metrics)
+    await worker.run(stop)

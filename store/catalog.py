@@ -26,13 +26,13 @@ class Catalog:
     async def names(self) -> list[str]:
         return [name for name in await self.listed() if await self._exists(name)]
 
-    async def enlist(self, name: str, limit: int = limits.GRAPHS) -> None:
-        if await self.server.script("enlist", [GRAPHS], name, limit):
+    async def enlist(self, name: str, limit: int = limits.GRAPHS, wait_for: int = 0) -> None:
+        if await self.server.script("enlist", [GRAPHS], name, limit, wait_for=wait_for):
             return
         now = int((await self.server.call(GRAPHS, "TIME"))[0]) * 1_000
         for old in await self.server.call(GRAPHS, "ZRANGE", GRAPHS, 0, now - _CREATION, "BYSCORE"):
             await self.strike_off(old.decode())
-        if not await self.server.script("enlist", [GRAPHS], name, limit):
+        if not await self.server.script("enlist", [GRAPHS], name, limit, wait_for=wait_for):
             raise Refused(f"A service holds at most {limit} graphs; delete one first.", 507)
 
     async def keep(self, name: str) -> None:

@@ -6,8 +6,8 @@ last one whole. What no checkpoint needs is swept once every reader is past it.
 """
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -22,7 +22,7 @@ _FIELDS = 2_048  # in one command; Lua can't unpack many more
 
 
 class Swept(ConnectionError):
-    """A record is gone, so the reader has fallen behind and must load the graph again."""
+    """Something stored is gone: the reader has fallen behind and must load the graph again."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class Manifest:
     weight: int = 0
     parts: dict[str, list[str]] = field(default_factory=dict)  # each part's pieces
 
-    def fields(self) -> tuple[Any, ...]:
-        return "manifest", orjson.dumps(asdict(self)), "saved", self.offset
+    def to_bytes(self) -> bytes:
+        return orjson.dumps(asdict(self))
 
 
-def _groups(items: Sequence[Any], size: int = _FIELDS) -> Iterable[Sequence[Any]]:
+def _groups(items: Any, size: int = _FIELDS) -> Iterable[Any]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
@@ -60,6 +60,8 @@ class Checkpoints:
             pieces = [piece for name in names if (piece := await self.piece(name)) is not None]
             if len(pieces) == len(names):
                 parts[part] = b"".join(pieces)
+            elif await self.manifest() != manifest:
+                raise Swept("a newer checkpoint has replaced the one being read")
             else:
                 logger.error("The part %r of the checkpoint of %r is damaged", part, self.log.name)
         return parts
@@ -67,7 +69,7 @@ class Checkpoints:
     async def pull(self, names: list[bytes]) -> list[bytes]:
         records = await self.server.call(self.log.records, "HMGET", self.log.records, *names)
         if None in records:
-            raise Swept
+            raise Swept("a node's features are missing from the store")
         return records
 
     async def _write(self, tenure: str, command: str, key: str, *args: Any) -> None:
@@ -91,34 +93,33 @@ class Checkpoints:
             for piece in archive.pieces(data):
                 named[part].append(name := xxh3_128_hexdigest(piece))
                 await self._write(tenure, "HSET", log.pieces, name, piece)
-        for number, names in enumerate(_groups(obsolete, _FIELDS * archive.NAME_BYTES)):
-            await self._write(tenure, "HSET", log.garbage, f"{manifest.offset} {number}", names)
-        await self._write(
-            tenure,
-            "HSET",
-            log.meta,
-            *Manifest(manifest.offset, manifest.tag, manifest.weight, named).fields(),
-        )
+        new = replace(manifest, parts=named).to_bytes()
+        keys, entry = [*log.keys, log.garbage], (manifest.offset, manifest.tag)
+        if not await self.server.script("commit", keys, tenure, *entry, new, obsolete):
+            raise Fenced
 
-    async def garbage(self, offset: int) -> dict[bytes, Sequence[bytes]]:
-        """The records that were obsolete at a checkpoint and are not yet swept, in groups."""
-        key = self.log.garbage
-        fields = [
-            name for name in await self.server.call(key, "HKEYS", key) if int(name.split()[0]) <= offset
-        ]
-        return {
-            name: list(_groups(await self.server.call(key, "HGET", key, name) or b"", archive.NAME_BYTES))  # type: ignore[arg-type]
-            for name in fields
-        }
+    async def garbage(self, offset: int) -> dict[bytes, list[bytes]]:
+        """The names of the records that each checkpoint up to an offset made obsolete, until they are swept."""
+        key, found = self.log.garbage, {}
+        for checkpoint in await self.server.call(key, "HKEYS", key):
+            if int(checkpoint) <= offset:
+                names = await self.server.call(key, "HGET", key, checkpoint) or b""
+                found[checkpoint] = list(_groups(names, archive.NAME_BYTES))
+        return found
 
-    async def sweep(self, tenure: str) -> None:
-        """Only while no checkpoint is being written and every reader has passed the last."""
-        log, manifest = self.log, await self.manifest()
-        await self._write(tenure, "XTRIM", log.stream, "MINID", manifest.offset + 1)
-        for group, names in (await self.garbage(manifest.offset)).items():
-            await self._write(tenure, "HDEL", log.records, *names)
-            await self._write(tenure, "HDEL", log.garbage, group)
+    async def sweep(self, tenure: str) -> int:
+        """Only while no checkpoint is being written. Returns the offset up to which it swept."""
+        # In this order: a reader that comes after `standing` loads this manifest, not an older one.
+        log, manifest, standing = self.log, await self.manifest(), await self.log.standing()
+        if not (standing and standing.settled):  # a reader at 0 may be loading an older checkpoint
+            return 0
+        await self._write(tenure, "XTRIM", log.stream, "MINID", standing.settled + 1)
+        for checkpoint, obsolete in (await self.garbage(standing.settled)).items():
+            for names in _groups(obsolete):
+                await self._write(tenure, "HDEL", log.records, *names)
+            await self._write(tenure, "HDEL", log.garbage, checkpoint)
         needed = {name.encode() for names in manifest.parts.values() for name in names}
         stored = await self.server.call(log.pieces, "HKEYS", log.pieces)
         for names in _groups([name for name in stored if name not in needed]):
             await self._write(tenure, "HDEL", log.pieces, *names)
+        return standing.settled

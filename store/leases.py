@@ -7,7 +7,7 @@ graph: it alone writes checkpoints and the log's own entries.
 
 from dataclasses import dataclass
 
-from ocgl.store.log import Holders, Log, holders
+from ocgl.store.log import Log
 
 LIFETIME = 3.0  # seconds
 RENEWAL = 0.5
@@ -20,22 +20,24 @@ class Lease:
     saved: int  # the checkpoint's offset
     first: int  # the offset from which this reader may answer, or -1
     tenure: str  # empty unless it is the owner
-    slowest: int  # the lowest offset that a reader has applied
+    settled: int  # as in `Standing`
     store_full: bool
-    holders: Holders
+    answering: set[str]  # the readers that have reached their `first`
 
 
 async def renew(
-    log: Log, reader: str, born: bytes, applied: int, weight: int = 0, serve: bool = False
+    log: Log, reader: str, born: bytes, applied: int, weight: int = 0, loaded: bool = False
 ) -> Lease | None:
     """None if the graph that began with the tag `born` is gone."""
     reply = await log.server.script(
-        "renew", log.keys, reader, born, int(LIFETIME * 1_000), applied, weight, int(serve)
+        "renew", log.keys, reader, born, int(LIFETIME * 1_000), applied, weight, int(loaded)
     )
     if reply is None:
         return None
-    head, tag, saved, first, tenure, slowest, full, serving = reply
-    return Lease(head, tag, saved, first, tenure.decode(), slowest, bool(full), holders(serving))
+    head, tag, saved, first, tenure, settled, full, answering = reply
+    return Lease(
+        head, tag, saved, first, tenure.decode(), settled, bool(full), set(map(bytes.decode, answering))
+    )
 
 
 async def release(log: Log, reader: str) -> None:

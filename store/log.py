@@ -14,7 +14,7 @@ from ocgl.schema.shape import Shape
 from ocgl.store.server import FULL, Server
 
 Holders = dict[str, float]  # the workers that answer a graph's queries, and the seconds left of each lease
-_ADDS_NOTHING = ("delete", "flush", "save", "classes", "settings")
+_ADDS_NOTHING = ("delete", "flush", "save", "classes", "settings", "relearn")
 
 
 class Fenced(Exception):
@@ -28,6 +28,13 @@ class Entry(NamedTuple):
     tag: bytes  # unique, and the address for the reply
     after: bytes  # the tag of the entry before: offsets alone are used again after a failover
     weight: int  # of the log up to here
+
+
+class Standing(NamedTuple):
+    head: int
+    holders: Holders
+    settled: int  # up to here the log is in a checkpoint, and every reader has applied it
+    failure: str  # why the last worker that tried couldn't follow the graph
 
 
 @dataclass(frozen=True)
@@ -121,10 +128,15 @@ class Log:
             for position, fields in (reply[0][1] if reply else ())
         ]
 
-    async def holders(self) -> tuple[int, Holders] | None:
-        """The head and who serves it, if the graph exists."""
+    async def standing(self) -> Standing | None:
+        """None if the graph doesn't exist."""
         reply = await self.server.script("holders", self.keys)
-        return reply and (reply[0], holders(reply[1]))
+        return reply and Standing(reply[0], holders(reply[1]), reply[2], reply[3].decode())
 
-    async def delete(self) -> None:
-        await self.server.call(self.meta, "UNLINK", *self.keys, self.pieces, self.records, self.garbage)
+    async def report_failure(self, born: bytes, cause: str) -> None:
+        """It stands until a worker answers for the graph."""
+        await self.server.script("fail", self.keys, born, cause)
+
+    async def delete(self, wait_for: int = 0) -> None:
+        keys = (*self.keys, self.pieces, self.records, self.garbage)
+        await self.server.call(self.meta, "UNLINK", *keys, wait_for=wait_for)

@@ -98,35 +98,43 @@ class Mail:
     async def listen(self) -> None:
         address = channel(self.name)
         while True:
-            connection = None
-            try:
+            with suppress(Refused):
                 await self.server.call(address, "EXISTS", address)  # as in `listens`
-                connection, _ = await self.server.hold(address, "SSUBSCRIBE", address)
+                wire, _ = await self.server.hold(address, "SSUBSCRIBE", address)
+                wire.on_message = partial(self._hear, wire)
                 self.listening.set()
-                async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(self._read(connection))
+                try:
                     # Nothing closes the connection to a server that hangs or has become a replica.
-                    while await asyncio.sleep(_CHECK, True) and await listens(self.server, self.name):
-                        pass
-                    raise ConnectionError
-            except* (Refused, RedisError, OSError):
-                if self.listening.is_set():
-                    log.warning("The connection to Redis is lost; reconnecting")
-            finally:
+                    while not wire.closed.is_set() and await listens(self.server, self.name):
+                        with suppress(TimeoutError):
+                            await asyncio.wait_for(wire.closed.wait(), _CHECK)
+                finally:
+                    wire.close()
+            if self.listening.is_set():
+                log.warning("The connection to Redis is lost; reconnecting")
                 self.listening.clear()
-                if connection:
-                    await connection.disconnect(nowait=True)
             self.lost(None)
             await asyncio.sleep(0.1)
 
-    async def _read(self, connection: Any) -> None:
-        while (reply := await connection.read_response(timeout=math.inf))[0] == b"smessage":
-            message = reply[2]
-            if message.startswith(b"ocgl:"):
-                message = await self.server.call(channel(self.name), "GETDEL", message)
-            if message:
-                self.receive(message[:_NAME].decode(), list(_letters(message)))
-        raise ConnectionError  # the slot has moved
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        self._senders.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._senders.discard)
+
+    def _hear(self, wire: Wire, pushed: list[Any]) -> None:
+        if pushed[0] != b"smessage":
+            wire.close()  # the inbox has moved to another shard
+        elif pushed[2].startswith(b"ocgl:"):
+            self._start(self._collect(pushed[2]))
+        else:
+            self._open(pushed[2])
+
+    async def _collect(self, key: bytes) -> None:
+        with suppress(Refused):
+            self._open(await self.server.call(channel(self.name), "GETDEL", key))
+
+    def _open(self, message: bytes | None) -> None:
+        if message:
+            self.receive(message[:_NAME].decode(), list(_letters(message)))
 
 
 def _letters(message: bytes) -> Iterator[Letter]:

@@ -53,6 +53,12 @@ class Server:
         self.addresses: list[Address] = [None]  # the first is asked about a slot without a known home
         self.url, self.timeout = url, timeout
 
+    def twin(self, timeout: float) -> "Server":
+        """The same servers, for another event loop or with another timeout."""
+        twin = Server(self.url, timeout)
+        twin.addresses = list(self.addresses)
+        return twin
+
     async def call(self, key: str, *command: Any, wait_for: int = 0) -> Any:
         """Run a command where `key` lives, and wait until that many of its replicas have it."""
         connection, reply = await self.hold(key, *command, wait_for=wait_for)

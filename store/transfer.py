@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
 from contextlib import suppress
 from itertools import chain
@@ -20,57 +21,86 @@ from ocgl.store.log import Log, StoredShape
 from ocgl.store.server import FULL
 
 _STAGED = 300  # seconds that the keys of an abandoned import stay
-_PINNED = 3_600  # seconds that an export may keep the store from being swept
-_DAMAGED = "The file doesn't hold a graph; export it again."
+_STALLED = 60  # seconds after which an export that no one reads lets the store be swept again
+_HEAD_BYTES = 16 * 2**20  # of the shape and of the state, which are read whole
+DAMAGED = "The file doesn't hold a graph; export it again."
 EXISTS = "A graph of this name exists; delete it first, or import under another name."
+_NOT_STORED = {
+    b"exists": (EXISTS, 409),
+    b"expired": ("The import stalled; try again.", 408),
+    b"full": (FULL, 507),
+}
 
 
 async def export(log: Log) -> AsyncGenerator[bytes, None]:
     """The last checkpoint, whatever is written meanwhile. A failed export has no last frame."""
     reader, (born,) = f"export-{secrets.token_hex(8)}", await log.fields("born")
+    read_at = time.monotonic()
+    leased_until = read_at + leases.LIFETIME
+
+    async def renew() -> bool:
+        """False once the lease has lapsed, since records may have been swept meanwhile."""
+        nonlocal leased_until
+        began = time.monotonic()
+        with suppress(Refused):
+            if await leases.renew(log, reader, born or b"", 0) and time.monotonic() < leased_until:
+                leased_until = began + leases.LIFETIME
+                return True
+        return False
 
     async def pin() -> None:
-        for _ in range(int(_PINNED / leases.RENEWAL)):
+        await asyncio.sleep(leases.RENEWAL)
+        while time.monotonic() < read_at + _STALLED and await renew():
             await asyncio.sleep(leases.RENEWAL)
-            async with asyncio.timeout(leases.LIFETIME - 2 * leases.RENEWAL):
-                await leases.renew(log, reader, born, 0)
 
-    await leases.renew(log, reader, born or b"", 0)
-    pinning = asyncio.create_task(pin())
+    pinning, writer = asyncio.create_task(pin()), archive.Writer()
     try:
-        store, writer = Checkpoints(log), archive.Writer()
-        manifest = await store.manifest()
-        obsolete = set(chain.from_iterable((await store.garbage(manifest.offset)).values()))
-        yield archive.HEADER
-        for part in sorted(manifest.parts, key=lambda part: part != "shape"):
-            for name in manifest.parts[part]:
-                if (piece := await store.piece(name)) is None:
-                    raise Refused("The graph's checkpoint is damaged or was deleted during the export.", 503)
-                yield writer.piece(part, piece)
-        cursor = None
-        while cursor != b"0":
-            cursor, flat = await log.server.call(log.records, "HSCAN", log.records, cursor or 0, "COUNT", 256)
-            found = zip(flat[::2], flat[1::2], strict=True)
-            live = {n: r for n, r in found if archive.written_at(n) <= manifest.offset and n not in obsolete}
-            for batch in archive.batches(live):
-                yield writer.records(batch)
-        if pinning.done() or await log.fields("born") != [born]:
-            raise Refused("The export lost its hold on the graph; try again.", 503)
-        yield writer.end()
+        if await renew():
+            yield archive.HEADER
+            async for frame in _frames(Checkpoints(log), writer):
+                yield frame
+                read_at = time.monotonic()
+            if await renew() and not pinning.done():
+                yield writer.end()
+                return
+        raise Refused("The export lost its hold on the graph; try again.", 503)
     finally:
         pinning.cancel()
         with suppress(Refused):
             await asyncio.shield(leases.release(log, reader))
 
 
-async def restore(log: Log, chunks: AsyncIterable[bytes], accept: Callable[[Shape], Awaitable[None]]) -> int:
+async def _frames(store: Checkpoints, writer: archive.Writer) -> AsyncGenerator[bytes, None]:
+    manifest, key = await store.manifest(), store.log.records
+    obsolete = set(chain.from_iterable((await store.garbage(manifest.offset)).values()))
+    for part in sorted(manifest.parts, key=lambda part: part != "shape"):
+        for name in manifest.parts[part]:
+            if (piece := await store.piece(name)) is None:
+                raise Refused("The graph's checkpoint is damaged or was deleted during the export.", 503)
+            yield writer.piece(part, piece)
+    cursor = None
+    while cursor != b"0":
+        cursor, flat = await store.server.call(key, "HSCAN", key, cursor or 0, "COUNT", 256)
+        found = zip(flat[::2], flat[1::2], strict=True)
+        live = {n: r for n, r in found if archive.written_at(n) <= manifest.offset and n not in obsolete}
+        for batch in archive.batches(live):
+            yield writer.records(batch)
+
+
+def _check(outcome: bytes) -> None:
+    if outcome != b"stored":
+        raise Refused(*_NOT_STORED[outcome])
+
+
+async def restore(
+    log: Log, chunks: AsyncIterable[bytes], accept: Callable[[Shape], Awaitable[None]], wait_for: int = 0
+) -> int:
     """Make the graph from an export file, all of it or nothing. Returns its offset."""
     server, token = log.server, secrets.token_hex(8)
     staged = pieces, records = [log.key(f"import:{token}:{kind}") for kind in ("pieces", "records")]
 
     async def stage(key: str, *fields: Any) -> None:
-        if not await server.script("stage", [key, *staged], _STAGED, *fields, oom=False):
-            raise Refused(FULL, 507)
+        _check(await server.script("stage", [key, *staged], _STAGED, int(bool(parts)), *fields, oom=False))
 
     reader, heads = archive.Reader(), {"shape": b"", "state": b""}
     parts: dict[str, list[str]] = {}
@@ -88,9 +118,9 @@ async def restore(log: Log, chunks: AsyncIterable[bytes], accept: Callable[[Shap
                         await stage(records, *chain.from_iterable(batch.items()))
                 else:
                     part, piece = item
-                    parts.setdefault(part, []).append(xxh3_128_hexdigest(piece))
-                    await stage(pieces, parts[part][-1], piece)
-                    if part in heads:
+                    await stage(pieces, name := xxh3_128_hexdigest(piece), piece)
+                    parts.setdefault(part, []).append(name)
+                    if part in heads and len(heads[part]) < _HEAD_BYTES:
                         heads[part] += piece
         reader.close()
         stored = StoredShape(Shape.from_bytes(heads["shape"]))
@@ -98,17 +128,12 @@ async def restore(log: Log, chunks: AsyncIterable[bytes], accept: Callable[[Shap
         await accept(stored.shape)
         meta = {"format": archive.FORMAT, "born": token, "tag": token, "head": offset, "weight": 0}
         meta |= {"shape": stored.data, "digest": stored.digest, "replicas": stored.shape.settings.replicas}
-        fields = (*chain.from_iterable(meta.items()), *Manifest(offset, token, 0, parts).fields())
-        outcome = await server.script("adopt", [*log.keys, log.pieces, log.records, *staged], *fields)
-        if outcome != b"stored":
-            raise (
-                Refused(EXISTS, 409)
-                if outcome == b"exists"
-                else Refused("The import stalled; try again.", 408)
-            )
+        meta |= {"manifest": Manifest(offset, token, 0, parts).to_bytes(), "saved": offset}
+        keys = [*log.keys, log.pieces, log.records, *staged]
+        _check(await server.script("adopt", keys, *chain.from_iterable(meta.items()), wait_for=wait_for))
         return offset
     except (ValueError, KeyError, TypeError):
-        raise Refused(_DAMAGED) from None
+        raise Refused(DAMAGED) from None
     finally:
         with suppress(Refused):
             await asyncio.shield(server.call(pieces, "UNLINK", *staged))

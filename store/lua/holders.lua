@@ -1,2 +1,2 @@
-local head = redis.call('HGET', meta, 'head')
-return head and {tonumber(head), serving()}
+local state = redis.call('HMGET', meta, 'head', 'failure')
+return state[1] and {tonumber(state[1]), serving(), settled(leases()), state[2] or ''}

@@ -9,7 +9,7 @@ local function now()
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
--- Each reader's lease, if it still runs: {expiry, applied offset, first offset that it serves or -1}.
+-- Each reader's lease, if it still runs: {expiry, applied offset, first offset that it serves or -1, weight}.
 local function leases()
   local stored, live, time = redis.call('HGETALL', readers), {}, now()
   for i = 1, #stored, 2 do
@@ -31,10 +31,23 @@ local function serving()
   return list
 end
 
--- A tenure is "<worker> <time that it began>".
-local function owns(tenure)
-  return redis.call('HGET', meta, 'owner') == tenure and leases()[string.match(tenure, '%S+')] ~= nil
+-- The offset up to which the log is in a checkpoint and every reader has applied it.
+local function settled(live)
+  local offset = tonumber(redis.call('HGET', meta, 'saved') or 0)
+  for _, lease in pairs(live) do offset = math.min(offset, lease[2]) end
+  return offset
 end
+
+local function run_id() return string.match(redis.call('INFO', 'server'), 'run_id:(%x+)') end
+
+-- A tenure is "<worker> <time that it began> <Redis's run id>". It ends with a restart or a failover of
+-- Redis, which may have lost the first half of a checkpoint.
+local function in_office(tenure, live)
+  local worker, run = string.match(tenure or '', '(%S+) %S+ (%S+)')
+  return worker and live[worker] and run == run_id()
+end
+
+local function owns(tenure) return redis.call('HGET', meta, 'owner') == tenure and in_office(tenure, leases()) end
 
 -- Keeps a fifth of the memory for checkpoints and deletions.
 local function full()

@@ -1,25 +1,41 @@
-local reader, born, lifetime, applied, weight, serve = unpack(ARGV)
+local reader, born, lifetime, applied, weight, loaded = unpack(ARGV)
 local state = redis.call('HMGET', meta, 'born', 'head', 'tag', 'saved', 'owner')
 if state[1] ~= born then return false end
+local live, time, head, owner = leases(), now(), tonumber(state[2]), state[5]
 
-local live, time, head = leases(), now(), tonumber(state[2])
--- Writes up to the head were answered without this reader, so it serves only from there on.
+-- The lowest value in a column of the leases that serve.
+local function least(column)
+  local lowest
+  for _, lease in pairs(live) do
+    if lease[3] >= 0 then lowest = math.min(lowest or lease[column], lease[column]) end
+  end
+  return lowest
+end
+
+-- A reader joins those that serve once it holds none of them up. Writes up to the head were
+-- answered without it, so it serves only from there on.
 local first = -1
-if serve == '1' then first = live[reader] and live[reader][3] >= 0 and live[reader][3] or head end
-live[reader] = {time + lifetime, tonumber(applied), first}
+if loaded == '1' then
+  if live[reader] then first = live[reader][3] end
+  if first < 0 and tonumber(applied) >= (least(2) or 0) then first = head end
+end
+local vacant = not in_office(owner, live)
+live[reader] = {time + lifetime, tonumber(applied), first, tonumber(weight)}
 for _, name in ipairs(redis.call('HKEYS', readers)) do
   if not live[name] then redis.call('HDEL', readers, name) end
 end
-redis.call('HSET', readers, reader, string.format('[%d,%d,%d]', unpack(live[reader])))
+redis.call('HSET', readers, reader, string.format('[%d,%d,%d,%d]', unpack(live[reader])))
 
-local owner = state[5]
-if serve == '1' and not (owner and live[string.match(owner, '%S+')]) then
-  owner = reader .. ' ' .. whole(time)
+if vacant then
+  owner = first >= 0 and table.concat({reader, whole(time), run_id()}, ' ') or ''
   redis.call('HSET', meta, 'owner', owner)
 end
-local mine = serve == '1' and string.match(owner, '%S+') == reader
-if mine then redis.call('HSET', meta, 'applied_weight', weight) end
+if first >= 0 then redis.call('HSET', meta, 'applied_weight', whole(least(4))) end
 
-local slowest = head
-for _, lease in pairs(live) do slowest = math.min(slowest, lease[2]) end
-return {head, state[3], tonumber(state[4] or 0), first, mine and owner or '', slowest, full() and 1 or 0, serving()}
+local answering = {}
+for name, lease in pairs(live) do
+  if 0 <= lease[3] and lease[3] <= lease[2] then answering[#answering + 1] = name end
+end
+if #answering > 0 then redis.call('HDEL', meta, 'failure') end
+local tenure = string.match(owner, '%S+') == reader and owner or ''
+return {head, state[3], tonumber(state[4] or 0), first, tenure, settled(live), full() and 1 or 0, answering}

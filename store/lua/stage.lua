@@ -1,5 +1,8 @@
 -- Adds fields to a hash of an import, which disappears if the import is given up.
-if full() then return false end
-redis.call('HSET', KEYS[1], unpack(ARGV, 2))
-for _, key in ipairs(KEYS) do redis.call('EXPIRE', key, ARGV[1]) end
-return true
+-- KEYS are that hash, then all of the import's.
+local seconds, begun = unpack(ARGV, 1, 2)
+if begun == '1' and redis.call('EXISTS', KEYS[2]) == 0 then return 'expired' end
+if full() then return 'full' end
+redis.call('HSET', KEYS[1], unpack(ARGV, 3))
+for _, key in ipairs(KEYS) do redis.call('EXPIRE', key, seconds) end
+return 'stored'
