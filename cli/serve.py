@@ -1,6 +1,7 @@
 """The commands that run the service."""
 
 import os
+import secrets
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from typer import Option
 
+from ocgl.schema.errors import Refused
 from ocgl.service.access import Access
 
 if TYPE_CHECKING:
@@ -50,18 +52,21 @@ def _access(host: str) -> Access:
     return access
 
 
-def _child(
-    command: str, options: dict[str, Any], folder: Path | None, listener: "socket.socket | None" = None
-) -> "Child":
+def _child(command: str, options: dict[str, Any], folder: Path | None, **descriptors: int) -> "Child":
     """Options travel in the environment, where other users can't see a password in one."""
     from ocgl.service.supervisor import Child
 
-    descriptors = [listener.fileno()] if listener else []
-    options = options | {"listener": listener and listener.fileno()}
+    options = options | descriptors
     environment = {f"OCGL_{name.upper()}": str(value) for name, value in options.items() if value is not None}
-    return Child(
-        command, [sys.executable, "-P", "-m", "ocgl.cli.main", command], folder, environment, descriptors
-    )
+    words = [sys.executable, "-P", "-m", "ocgl.cli.main", command]
+    return Child(command, words, folder, environment, list(descriptors.values()))
+
+
+def _apis(options: dict[str, Any], folder: Path | None, listener: "socket.socket") -> list["Child"]:
+    from ocgl.service.metrics_requests import shared_table
+
+    shared = {"listener": listener.fileno(), "counters": shared_table(options["workers"])}
+    return [_child("api", options | {"row": row}, folder, **shared) for row in range(options["workers"])]
 
 
 def _announce(listener: "socket.socket") -> None:
@@ -106,6 +111,8 @@ def serve(
     listener, options, children, folder = listen(host, port), dict(context.params), [], None
     if redis_url:
         vet_url(redis_url, accept_data_loss)
+    elif wait_replicas:
+        raise Refused("The private Redis has no replicas; pass --redis-url with --wait-replicas.")
     else:
         command = private.command(redis_memory * MIB if redis_memory else int(0.4 * total()))
         advice = f"redis-server could not start; the reason is in {data_dir / 'redis.log'}."
@@ -113,8 +120,8 @@ def serve(
             Child("Redis", command, data_dir, descriptors=[private.lock(data_dir)], advice=advice)
         )
         options["redis_url"], folder = private.URL, data_dir
-    children.append(_child("worker", options, folder))
-    children += [_child("api", options, folder, listener) for _ in range(workers)]
+    options["family"] = secrets.token_hex(8)
+    children += [_child("worker", options, folder), *_apis(options, folder, listener)]
     _announce(listener)
     raise typer.Exit(supervise(children))
 
@@ -129,6 +136,9 @@ def api(
     wait_replicas: WaitReplicas = 0,
     accept_data_loss: AcceptLoss = False,
     listener: Annotated[int | None, Option(hidden=True)] = None,  # a supervisor's socket
+    counters: Annotated[int | None, Option(hidden=True)] = None,  # its table of requests
+    row: Annotated[int, Option(hidden=True)] = 0,
+    family: Annotated[str, Option(hidden=True)] = "",
 ) -> None:
     """Run the API alone."""
     import socket
@@ -137,6 +147,7 @@ def api(
 
     from ocgl.service.api import listen, run_api
     from ocgl.service.logs import start_logging
+    from ocgl.service.metrics_api import Sharing
     from ocgl.service.supervisor import supervise
     from ocgl.store.vetting import vet_url
 
@@ -146,10 +157,11 @@ def api(
         vet_url(redis_url, accept_data_loss)
         _announce(bound := listen(host, port))
         if workers > 1:
-            raise typer.Exit(supervise([_child("api", context.params, None, bound) for _ in range(workers)]))
+            raise typer.Exit(supervise(_apis(context.params, None, bound)))
     else:
         bound = socket.socket(fileno=listener)
-    uvloop.run(run_api(bound, redis_url, access, backlog * MIB, wait_replicas, accept_data_loss))
+    sharing = Sharing(counters, row, family)
+    uvloop.run(run_api(bound, redis_url, access, backlog * MIB, wait_replicas, accept_data_loss, sharing))
 
 
 def worker(
@@ -159,11 +171,22 @@ def worker(
     memory: Memory = None,
     cache_memory: CacheMemory = None,
     accept_data_loss: AcceptLoss = False,
+    metrics_port: Annotated[
+        int | None, Option(min=1, max=65_535, help="Serve /metrics, /healthz and /readyz on this port.")
+    ] = None,
+    host: Host = "127.0.0.1",
+    family: Annotated[str, Option(hidden=True)] = "",  # of the `ocgl serve` that started it
 ) -> None:
     """Run a worker alone."""
     # On few cores, a pool of threads only takes them from the API and Redis.
     threads = threads or min(max((os.cpu_count() or 1) // 4, 1), 4)
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
+    metrics = None
+    if metrics_port:
+        from ocgl.service.api import listen
+
+        access = _access(host)
+        metrics = listen(host, metrics_port, "--metrics-port"), access
     import torch
     import uvloop
 
@@ -176,4 +199,4 @@ def worker(
     torch.set_num_threads(threads)
     limit = memory * MIB if memory else total() // 2
     cache = cache_memory * MIB if cache_memory else limit // 2
-    uvloop.run(run_worker(redis_url, choose_device(device), limit, cache, accept_data_loss))
+    uvloop.run(run_worker(redis_url, choose_device(device), limit, cache, accept_data_loss, family, metrics))

@@ -2,7 +2,10 @@
 
 import asyncio
 import gc
+import resource
 import socket
+import sys
+from contextlib import suppress
 from functools import cache, partial
 from importlib.metadata import version
 
@@ -13,26 +16,36 @@ from fastapi.responses import JSONResponse
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused
+from ocgl.schema.requests import BODIES
 from ocgl.service.access import Access
+from ocgl.service.console_routes import console_routes
 from ocgl.service.description import describe
-from ocgl.service.front import Front, Load, error_headers
+from ocgl.service.front import Front, error_headers
 from ocgl.service.graphs import Graphs
+from ocgl.service.load import Connection, Load
+from ocgl.service.metrics_api import Sharing, metrics_route
+from ocgl.service.metrics_requests import Requests
 from ocgl.service.routes import graph_routes
 from ocgl.service.stream import Stream
 from ocgl.store.server import Server
 from ocgl.store.vetting import vet
 
 _REDIS_SECONDS = 3
+_UNREAD_SECONDS = 60
 
 
-def build(graphs: Graphs, access: Access) -> Front:
+def build(graphs: Graphs, access: Access, sharing: Sharing) -> Front:
     app, load = FastAPI(title="ocgl", version=version("ocgl"), redoc_url=None, redirect_slashes=False), Load()
-    app.include_router(graph_routes(graphs))
+    routers = [graph_routes(graphs), console_routes(graphs.exchange)]
+    names = [*BODIES, "metrics", *(getattr(route, "name", "") for one in routers for route in one.routes)]
+    requests = Requests(names, BODIES, sharing.file, sharing.row)
+    for router in (*routers, metrics_route(graphs.exchange, requests, sharing.family)):
+        app.include_router(router)
     app.openapi = cache(partial(describe, app))  # type: ignore[method-assign]
 
     @app.websocket("/v1/graphs/{graph}/stream")
     async def stream(socket: WebSocket, graph: str) -> None:
-        await Stream(socket, graph, graphs, access, load).run()
+        await Stream(socket, graph, graphs, access, load, requests).run()
 
     @app.exception_handler(Refused)
     async def refused(request: Request, refusal: Refused) -> JSONResponse:
@@ -46,10 +59,10 @@ def build(graphs: Graphs, access: Access) -> Front:
         )
         return JSONResponse({"detail": detail}, 422)
 
-    return Front(app, graphs, access, load)
+    return Front(app, graphs, access, load, requests)
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, option: str = "--port") -> socket.socket:
     try:
         return socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2_048
@@ -57,7 +70,7 @@ def listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         cause = (error.strerror or "").split(" (")[0].lower()
         raise Refused(
-            f"Can't listen on {host}:{port} ({cause}); choose another with --port or --host."
+            f"Can't listen on {host}:{port} ({cause}); choose another with {option} or --host."
         ) from None
 
 
@@ -68,12 +81,20 @@ async def run_api(
     backlog: int,
     wait_replicas: int,
     accept_data_loss: bool,
+    sharing: Sharing,
 ) -> None:
+    with suppress(ValueError):  # the usual soft limit of 1,024 files is too few for idle connections
+        resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+    if (
+        sys.platform == "linux"
+    ):  # closing a connection otherwise waits for ever for a client that doesn't read
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_SECONDS * 1_000)
     server = Server(url, _REDIS_SECONDS)
     await vet(server, accept_data_loss)
     graphs = Graphs(server, backlog, wait_replicas)
     config = uvicorn.Config(
-        build(graphs, access),
+        build(graphs, access, sharing),
+        http=Connection,
         lifespan="off",
         log_config=None,
         access_log=False,

@@ -7,10 +7,11 @@ would cost more than the prediction. Everything else goes on to FastAPI.
 import asyncio
 import math
 import re
+from time import perf_counter
 from urllib.parse import parse_qsl
 
 import orjson
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
@@ -18,13 +19,13 @@ from ocgl.schema.event import MEDIA_TYPE, Event, read_event
 from ocgl.schema.requests import BODIES, parse
 from ocgl.service.access import READ_ONLY, Access, bearer
 from ocgl.service.graphs import Graphs
+from ocgl.service.load import Load, Share
+from ocgl.service.metrics_requests import OTHER, Requests
 
 _EVENT_ROUTE = re.compile(rf"/v1/graphs/([^/]+)/({'|'.join(BODIES)})")
 _OPEN = re.compile(r"/(healthz|readyz|console/[\w.-]+)?")
 _BINARY = MEDIA_TYPE.encode()
 _BODY_SECONDS = 30
-_IN_FLIGHT = 256 * 2**20  # bytes of requests that one process holds at once
-_OVERHEAD = 64 * 2**10  # counted for each request
 TOO_LARGE = f"A body or frame takes at most {limits.BODY_BYTES // 2**20} MiB; split this one."
 
 
@@ -57,7 +58,7 @@ def write_options(query: bytes) -> tuple[bool, float | None]:
     return wait in ("true", "1"), timeout
 
 
-async def read_body(receive: Receive, headers: dict[bytes, bytes]) -> bytes:
+async def read_body(receive: Receive, headers: dict[bytes, bytes], share: Share | None = None) -> bytes:
     if int(headers.get(b"content-length", 0)) > limits.BODY_BYTES:
         raise Refused(TOO_LARGE, 413)
     chunks, size = [], 0
@@ -67,6 +68,8 @@ async def read_body(receive: Receive, headers: dict[bytes, bytes]) -> bytes:
                 chunks.append(message["body"])
                 if (size := size + len(chunks[-1])) > limits.BODY_BYTES:
                     raise Refused(TOO_LARGE, 413)
+                if share:
+                    share.take(len(chunks[-1]))
                 if not message["more_body"]:
                     return b"".join(chunks)
     except TimeoutError:
@@ -74,31 +77,16 @@ async def read_body(receive: Receive, headers: dict[bytes, bytes]) -> bytes:
     raise Refused(f"The body didn't arrive whole within {_BODY_SECONDS} seconds; send it again.", 408)
 
 
-class Load:
-    """Bounds the memory of the requests in flight. Queries have a bound of their own."""
-
-    def __init__(self) -> None:
-        self.bytes = {True: 0, False: 0}
-
-    def take(self, query: bool, size: int) -> None:
-        if self.bytes[query] > _IN_FLIGHT:
-            raise Refused("Too many requests are in flight; slow down and try again.", 429)
-        self.bytes[query] += size + _OVERHEAD
-
-    def give_back(self, query: bool, size: int) -> None:
-        self.bytes[query] -= size + _OVERHEAD
-
-
 class Front:
-    def __init__(self, app: ASGIApp, graphs: Graphs, access: Access, load: Load) -> None:
-        self.app, self.graphs, self.access, self.load = app, graphs, access, load
+    def __init__(self, app: ASGIApp, graphs: Graphs, access: Access, load: Load, requests: Requests) -> None:
+        self.app, self.graphs, self.access, self.load, self.requests = app, graphs, access, load, requests
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         path, method, headers = scope["path"], scope["method"], dict(scope["headers"])
         route = _EVENT_ROUTE.fullmatch(path) if method == "POST" else None
-        extra = []
+        extra, began = [], perf_counter()
         try:
             self.access.check_origin(headers)
             if (
@@ -110,30 +98,42 @@ class Front:
                 if not reads:
                     raise Refused(READ_ONLY, 403)
             if not route:
-                return await self.app(scope, receive, send)
+                return await self._passed_on(scope, receive, send, began)
             status, body = await self._event(route[1], route[2], scope["query_string"], headers, receive)
         except Refused as refusal:
             status, body = refusal.status, orjson.dumps({"detail": refusal.detail})
             extra = [(name.encode(), value.encode()) for name, value in error_headers(status).items()]
+        except Exception:
+            if route:
+                self.requests.count("http", route[2], 500, began)
+            raise
+        self.requests.count("http", route[2] if route else OTHER, status, began)
         sent = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body)), *extra]
         await send({"type": "http.response.start", "status": status, "headers": sent})
         return await send({"type": "http.response.body", "body": body})
+
+    async def _passed_on(self, scope: Scope, receive: Receive, send: Send, began: float) -> None:
+        async def counting(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                route = scope["route"].name if "route" in scope else OTHER
+                self.requests.count("http", route, message["status"], began)
+            await send(message)
+
+        await self.app(scope, receive, counting)
 
     async def _event(
         self, graph: str, op: str, query: bytes, headers: dict[bytes, bytes], receive: Receive
     ) -> tuple[int, bytes]:
         limits.check_graph_name(graph)
         wait, timeout = write_options(query)
-        chunked = b"transfer-encoding" in headers
-        size = min(
-            limits.BODY_BYTES, limits.BODY_BYTES if chunked else int(headers.get(b"content-length", 0))
-        )
-        self.load.take(op == "predict", size)
+        if op != "predict":
+            self.graphs.shed(graph)
+        share, binary = Share(self.load, op == "predict"), headers.get(b"content-type") == _BINARY
         try:
-            event = _decoded(op, await read_body(receive, headers), headers.get(b"content-type") == _BINARY)
+            event = _decoded(op, await read_body(receive, headers, share), binary)
             return await self.graphs.perform(graph, event, wait, timeout)
         finally:
-            self.load.give_back(op == "predict", size)
+            share.give_back()
 
 
 def _decoded(op: str, body: bytes, binary: bool) -> Event:
@@ -146,4 +146,4 @@ def _decoded(op: str, body: bytes, binary: bool) -> Event:
 
 
 def _is_export(path: str) -> bool:
-    return path.split("/")[4:] == ["export"]
+    return path.removesuffix("\n").split("/")[4:] == ["export"]  # a route also matches with a final newline

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any
 
 import orjson
@@ -14,8 +15,10 @@ from ocgl.schema.event import Event, read_event
 from ocgl.schema.requests import frame_head, parse
 from ocgl.service.access import READ_ONLY, Access, bearer
 from ocgl.service.exchange import Answer
-from ocgl.service.front import TOO_LARGE, Load, write_options
+from ocgl.service.front import TOO_LARGE, write_options
 from ocgl.service.graphs import QUERIES, Graphs
+from ocgl.service.load import Load, Share
+from ocgl.service.metrics_requests import OTHER, Requests
 
 _AHEAD = 64  # frames taken in before their replies are out
 _KEY_SECONDS = 10
@@ -26,13 +29,19 @@ _SEND_SECONDS = 30  # after which a client that doesn't read is cut off
 class _Turn:
     ref: Any
     answer: "asyncio.Future[Answer]"
+    route: str
+    began: float
+    entries: int  # in its reply
 
 
 class Stream:
-    def __init__(self, socket: WebSocket, graph: str, graphs: Graphs, access: Access, load: Load) -> None:
+    def __init__(
+        self, socket: WebSocket, graph: str, graphs: Graphs, access: Access, load: Load, requests: Requests
+    ) -> None:
+        self.requests = requests
         self.socket, self.graph, self.graphs, self.access, self.load = socket, graph, graphs, access, load
         self.turns: asyncio.Queue[_Turn] = asyncio.Queue(_AHEAD)
-        self.querying = False
+        self.querying, self.entries = False, 0  # of the replies that are not yet out
 
     async def run(self) -> None:
         socket, headers = self.socket, dict(self.socket.scope["headers"])
@@ -75,21 +84,29 @@ class Stream:
 
     async def _read(self, may_write: bool, wait: bool, timeout: float | None) -> None:
         while True:
-            frame, ref = await self._frame(), None
-            try:
-                if isinstance(frame, bytes):
-                    event = read_event(_bounded(frame))
-                else:
-                    head = frame_head(body := _bounded(frame.encode()))
-                    ref = head.get("ref")
-                    if "key" in head and "op" not in head:
-                        continue  # a browser's key, where none was needed
-                    event = parse(head.get("op"), body, frame=True)
-                answer = await self._begin(event, len(frame), may_write, wait, timeout)
-            except Refused as refusal:
-                answer = asyncio.get_running_loop().create_future()
-                answer.set_result(_refused(refusal))
-            await self.turns.put(_Turn(ref, answer))
+            await self._take(await self._frame(), may_write, wait, timeout)
+            if self.entries > limits.TOP_ENTRIES:  # bounds what is kept for a client that doesn't read
+                await self.turns.join()
+
+    async def _take(self, frame: str | bytes, may_write: bool, wait: bool, timeout: float | None) -> None:
+        ref, route, began, entries = None, OTHER, perf_counter(), 0
+        try:
+            if isinstance(frame, bytes):
+                event = read_event(_bounded(frame))
+            else:
+                head = frame_head(body := _bounded(frame.encode()))
+                ref = head.get("ref")
+                if "key" in head and "op" not in head:
+                    return  # a browser's key, where none was needed
+                event = parse(head.get("op"), body, frame=True)
+            route = "predict" if event.op in QUERIES else event.op
+            answer = await self._begin(event, len(frame), may_write, wait, timeout)
+            entries = len(event.ids) * event.args.get("top_k", 1)
+        except Refused as refusal:
+            answer = asyncio.get_running_loop().create_future()
+            answer.set_result(_refused(refusal))
+        self.entries += entries
+        await self.turns.put(_Turn(ref, answer, route, began, entries))
 
     async def _begin(
         self, event: Event, size: int, may_write: bool, wait: bool, timeout: float | None
@@ -100,21 +117,25 @@ class Stream:
         if query != self.querying:  # queries and writes travel apart, so neither may overtake the other
             await self.turns.join()
             self.querying = query
-        self.load.take(query, size)
+        share = Share(self.load, query, size)
         try:
             answer = asyncio.ensure_future(
                 _answered(await self.graphs.begin(self.graph, event, wait, timeout))
             )
         except BaseException:
-            self.load.give_back(query, size)
+            share.give_back()
             raise
-        answer.add_done_callback(lambda _: self.load.give_back(query, size))
+        answer.add_done_callback(lambda _: share.give_back())
         return answer
 
     async def _write(self) -> None:
         while True:
             turn = await self.turns.get()
-            await self._send(turn.ref, await turn.answer)
+            answer = await turn.answer
+            self.requests.count("websocket", turn.route, answer[0], turn.began)
+            await self._send(turn.ref, answer)
+            self.entries -= turn.entries
+            del turn, answer  # or an idle connection would keep its last reply
             self.turns.task_done()
 
     async def _send(self, ref: Any, answer: Answer) -> None:

@@ -1,0 +1,94 @@
+"""Every metric's name and meaning, and one scrape's samples of them."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+import psutil
+from prometheus_client.core import Metric
+from prometheus_client.utils import floatToGoString
+
+MEANINGS = {
+    # The API
+    "requests_total": "HTTP requests and WebSocket frames that were answered.",
+    "request_duration_seconds": "From a request's first line, or a whole frame, to its answer.",
+    "api_resident_memory_bytes": "The memory of an API process.",
+    "api_cpu_seconds_total": "The processor time of an API process.",
+    # The store, as the API sees it
+    "redis_up": "Whether Redis answered during this scrape.",
+    "redis_memory_bytes": "The memory that a Redis server uses.",
+    "redis_memory_limit_bytes": "Its maxmemory, if it has one. Writes are refused at 80% of it.",
+    "workers": "The workers that are running.",
+    "graph_workers": "The workers that serve a graph.",
+    "backlog_bytes": "The weight of the entries that a graph's owner has yet to apply.",
+    # The worker
+    "worker_resident_memory_bytes": "The memory of a worker.",
+    "worker_cpu_seconds_total": "The processor time of a worker.",
+    "worker_gpu_memory_bytes": "The GPU memory that a worker has reserved; 0 on the CPU.",
+    "events_total": "Writes applied and queries answered since the worker loaded the graph.",
+    "batch_size": "The nodes, labels, ids or edges of one event.",
+    "lag_entries": "Entries of the log that the worker has yet to apply.",
+    "lag_seconds": "The age of the entry that the worker is applying.",
+    "work_seconds_total": "Time in each stage. Sampling is also part of predicting and of learning.",
+    "neighborhood_nodes": "The mean number of sampled nodes at each hop around the latest arrivals.",
+    "cache_reads_total": "Feature rows that the model read.",
+    "cache_misses_total": "Feature rows that had to be loaded first; each new node's is one.",
+    "checkpoint_age_seconds": "The time since the worker last saved, saw or loaded a checkpoint.",
+    "unsaved_entries": "Entries applied since the checkpoint. A restart applies them again.",
+    # A graph
+    "nodes": "Stored nodes, with those that were only mentioned.",
+    "featureless_nodes": "Nodes without features.",
+    "labelled_nodes": "Nodes with a label.",
+    "edges": "Stored edges.",
+    "classes": "Classes with labels.",
+    "clock_timestamp_seconds": "The graph's clock at its last entry.",
+    "expired_nodes_total": "Nodes deleted because they were older than the retention.",
+    "default_labels_total": "Nodes that got the default label.",
+    "relearning_progress_ratio": "How far a new model has got; 1 while none is being learned.",
+    "learner_failed": "Whether the learner has stopped with an error.",
+    # Quality
+    "scored_predictions": "Predictions on arrival whose labels have come.",
+    "accuracy_ratio": "The share of them that were right.",
+    "balanced_accuracy_ratio": "The mean of the classes' recalls.",
+    "roc_auc_ratio": "The area under the ROC curve, for two classes.",
+    "average_precision_ratio": "The average precision of the rarer of two classes.",
+    "calibration_error_ratio": "The mean gap between confidence and accuracy.",
+    "label_delay_seconds": "From a node's time to its label, over the recent window.",
+    "class_nodes": "Nodes with a class's label.",
+    "class_recall_ratio": "The share of a class's nodes that were predicted right on arrival.",
+    "class_precision_ratio": "The share of a class's predictions that were right.",
+    "class_held_back_ratio": "A class's accuracy now, on labels that are left out.",
+    "class_forgetting_ratio": "How far that is below its best.",
+}
+
+
+class Families:
+    """A collector. What is not added to it is not shown, so a deleted graph leaves no series behind."""
+
+    def __init__(self) -> None:
+        self.metrics: dict[str, Metric] = {}
+
+    def _metric(self, name: str, kind: str) -> Metric:
+        if name not in self.metrics:
+            self.metrics[name] = Metric(f"ocgl_{name.removesuffix('_total')}", MEANINGS[name], kind)
+        return self.metrics[name]
+
+    def add(self, name: str, value: float | None, labels: dict[str, str] | None = None) -> None:
+        """None is a figure that is not known yet."""
+        if value is not None:
+            metric = self._metric(name, "counter" if name.endswith("_total") else "gauge")
+            metric.add_sample(f"ocgl_{name}", labels or {}, value)
+
+    def histogram(self, name: str, bounds: Sequence[float], cells: list, labels: dict[str, str]) -> None:
+        """`cells` are a count for each bound, one for what is larger, and the sum."""
+        metric, counts = self._metric(name, "histogram"), list(accumulate(cells[:-1]))
+        for bound, count in zip([*bounds, float("inf")], counts, strict=True):
+            metric.add_sample(f"ocgl_{name}_bucket", labels | {"le": floatToGoString(bound)}, count)
+        metric.add_sample(f"ocgl_{name}_count", labels, counts[-1])
+        metric.add_sample(f"ocgl_{name}_sum", labels, cells[-1])
+
+    def process(self, role: str, process: psutil.Process, labels: dict[str, str]) -> None:
+        self.add(f"{role}_resident_memory_bytes", process.memory_info().rss, labels)
+        self.add(f"{role}_cpu_seconds_total", sum(process.cpu_times()[:2]), labels)
+
+    def collect(self) -> Iterator[Metric]:
+        return iter(self.metrics.values())
