@@ -1,5 +1,7 @@
 """`ocgl load`: a user's own files into a graph."""
 
+import gc
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated
 
@@ -67,6 +69,9 @@ def graph_status(client: "Client") -> "Status | None":
 def checked_table(path: str, reading: Reading, types: Mapping[str, str] | None = None) -> "Table":
     from ocgl.streams.table import Table
 
+    gc.set_threshold(
+        100_000
+    )  # a chunk's rows hold no cycles, and looking for them takes a quarter of the time
     table = Table(path, reading, types)
     with progress("Checking") as advance:
         table.check(advance)
@@ -121,8 +126,6 @@ def _described(table: "Table") -> Iterator[tuple[str, str]]:
         elif role != "feature" or features <= _SHOWN:
             yield name, ("" if role == "feature" else f"{role}: ") + _kind(table, name)
     if features > _SHOWN:
-        from collections import Counter
-
         rest = [name for name, role in table.roles.items() if role == "feature"][_SHOWN:]
         kinds = Counter(table.columns[name].kind if name in table.columns else "empty" for name in rest)
         yield f"{len(rest):,} more", ", ".join(f"{kind}: {count:,}" for kind, count in kinds.items())

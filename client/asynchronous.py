@@ -59,16 +59,14 @@ class AsyncClient(Remote):
             async with self._session.request(
                 request.method,
                 URL(self.url + request.target, encoded=True),
-                data=_chunks(request.body) if call.event.op == "import" else request.body,
+                data=_chunks(request.upload) if request.upload else request.body or None,
                 headers=request.headers,
                 timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=request.timeout),
                 allow_redirects=False,
             ) as response:
-                if call.file and call.event.op == "export" and response.status == 200:
-                    call.file.seek(0)
-                    call.file.truncate()
+                if request.download and response.status == 200:
                     async for chunk in response.content.iter_chunked(PIECE):
-                        call.file.write(chunk)
+                        request.download.write(chunk)
                 return Response(
                     response.status, await response.read(), response.headers.get("Retry-After", "")
                 )

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
 import orjson
@@ -33,14 +33,16 @@ _UNTIMED = ("flush", "export", "import")
 class Request(NamedTuple):
     method: str
     target: str
-    body: Any
+    body: bytes
     headers: dict[str, str]
     timeout: float | None
+    upload: BinaryIO | None  # in place of the body
+    download: BinaryIO | None  # for the body of a success
 
 
 class Response(NamedTuple):
     status: int  # 0 where the connection failed; the body then says how
-    body: bytes
+    body: bytes | bytearray
     retry_after: str = ""
 
 
@@ -88,7 +90,7 @@ class Remote(Verbs):
     def _request(self, call: Call) -> Request:
         event, headers, method = call.event, self._headers, "GET"
         op, path = event.op, f"{self._graphs}/{self.graph}"
-        body: Any = None
+        body = b""
         if op in BINARY_ROUTES:
             method, body, headers = "POST", event.to_bytes(), headers | {"Content-Type": MEDIA_TYPE}
             path += f"/{BINARY_ROUTES[op]}{'' if call.wait else '?wait=false'}"
@@ -97,7 +99,7 @@ class Remote(Verbs):
             path, body = path + route, orjson.dumps(event.args, option=orjson.OPT_SERIALIZE_NUMPY)
         elif op in _BARE_ROUTES:
             method, route = _BARE_ROUTES[op]
-            path, body = path + route, call.file if op == "import" else None
+            path += route
         elif op == "node":
             path += "/nodes/" + quote(event.ids[0], safe="").replace(".", "%2E")
         elif op == "page":
@@ -106,7 +108,13 @@ class Remote(Verbs):
             path = self._graphs
         else:
             raise Refused(f"The client can't send an event {quoted(op)}.")
-        return Request(method, path, body, headers, None if op in _UNTIMED else self.timeout)
+        upload, download = (call.file, None) if op == "import" else (None, call.file)
+        if download:  # what an earlier try wrote
+            download.seek(0)
+            download.truncate()
+        return Request(
+            method, path, body, headers, None if op in _UNTIMED else self.timeout, upload, download
+        )
 
     def _pauses(self) -> Iterator[float]:
         """A service that has never answered gets only a moment, since it is usually not running."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
@@ -35,6 +35,7 @@ BOOLEANS = {
     for spelling in (str.lower, str.title, str.upper)
 }
 
+_EPOCH = datetime(1970, 1, 1)
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]*)(?:[.,]0+)?")
 _SYMBOLS = str.maketrans("−", "-", "$€£¥₹ \u00a0\u202f'’")
 _NUMBERS = {
@@ -91,7 +92,7 @@ def date(text: str, day_first: bool) -> float:
         time = datetime.fromisoformat(text)
     except ValueError:
         time = _spelled_date(text, day_first)
-    return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    return time.timestamp() if time.tzinfo else (time - _EPOCH).total_seconds()
 
 
 @lru_cache(4_096)

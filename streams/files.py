@@ -1,8 +1,10 @@
 """A CSV, TSV, JSON Lines or Parquet file as chunks of text columns, in constant memory."""
 
 import csv
+import glob
 import gzip
 import json
+import os
 import re
 import shutil
 import sys
@@ -213,17 +215,16 @@ class File:
         try:
             with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as database:
                 database.execute("SET TimeZone = 'UTC'")
-                table = database.read_parquet(re.sub(r"[*?\[]", r"[\g<0>]", str(Path(self._path).absolute())))
-                kinds = [
-                    (name.strip(), kind.id) for name, kind in zip(table.columns, table.types, strict=True)
-                ]
-                nested = {name for name, kind in kinds if kind in ("list", "array", "struct", "map")}
-                table = table.select(
-                    ", ".join(
-                        f"#{place}" if name in nested else f"coalesce(trim(#{place}::VARCHAR), '')"
-                        for place, (name, _) in enumerate(kinds, 1)
-                    )
+                path = [glob.escape(os.path.abspath(self._path))]
+                source = "FROM read_parquet(?, hive_partitioning = false)"
+                described = database.execute(f"DESCRIBE {source}", path).fetchall()
+                kinds = [(name.strip(), kind) for name, kind, *_ in described]
+                nested = {name for name, kind in kinds if re.search(r"^(STRUCT|MAP)|]$", kind)}
+                texts = (
+                    f"#{place}" if name in nested else f"coalesce(trim(#{place}::VARCHAR), '')"
+                    for place, (name, _) in enumerate(kinds, 1)
                 )
+                table = database.execute(f"SELECT {', '.join(texts)} {source}", path)
                 done = 0
                 while rows := table.fetchmany(_chunk_rows(len(kinds) + 500 * len(nested))):
                     lines = range(done + 1, (done := done + len(rows)) + 1)
@@ -232,7 +233,7 @@ class File:
                         for (name, _), cells in zip(kinds, zip(*rows, strict=True), strict=True)
                     }
                     chunk = _flattened(lines, [(name, columns.pop(name)) for name in sorted(nested)])
-                    strings = {name for name, kind in kinds if kind == "varchar"}
+                    strings = {name for name, kind in kinds if kind == "VARCHAR"}
                     yield Chunk(lines, columns | chunk.columns, strings | chunk.strings)
         except duckdb.Error as error:
             raise Refused(f"Can't read {self.name} as Parquet: {str(error).splitlines()[0]}") from None
