@@ -2,6 +2,7 @@
 
 import types
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cache
 from itertools import chain
@@ -244,11 +245,10 @@ def validator(op: str | None, frame: bool = False) -> Callable[[bytes], Any]:
 
 def frame_head(frame: bytes) -> FrameHead:
     head = validated(validator(None, True), frame)
-    try:
-        orjson.dumps(head.get("ref"))
-    except TypeError:
-        raise Refused("ref can't be sent back as it is; use a string or a 64-bit integer.") from None
-    return head
+    with suppress(TypeError):
+        if len(orjson.dumps(head.get("ref"))) <= limits.REF_BYTES:
+            return head
+    raise Refused(f"ref takes at most {limits.REF_BYTES:,} bytes; use a short string or a 64-bit integer.")
 
 
 def parse(op: Any, body: bytes, frame: bool = False) -> Event:

@@ -23,7 +23,7 @@ QUERY_SECONDS = 10
 _PATIENCE = 1.5  # seconds that a query looks for a worker
 _SILENT = 1.3  # seconds without a renewal after which a worker is taken to be away
 _WATCH = 0.2
-_QUERIES = 4_096  # in flight at once
+_ASKED = 300_000  # ids in the queries in flight; it bounds their wait, and the worker's memory
 
 
 @dataclass(slots=True)
@@ -57,6 +57,7 @@ class Exchange:
         self.mail = Mail(server, self._receive, self._lost)
         self._numbers = itertools.count(1)
         self._waiters: dict[int, Waiter] = {}
+        self._asked = 0
         self._routes: dict[str, list[str]] = {}  # each graph's workers, as of the last moment
 
     def expect(self, graph: str, seconds: float, query: bool) -> Waiter:
@@ -79,11 +80,17 @@ class Exchange:
 
     async def ask(self, graph: str, query: Event) -> Answer:
         """A query's answer from one of the graph's workers, in turn."""
-        if (
-            len(self._waiters) > _QUERIES
-            and sum(waiter.query for waiter in self._waiters.values()) > _QUERIES
-        ):
+        if self._asked > _ASKED:
             raise Refused("Too many queries are waiting; slow down and try again.", 429)
+        args = query.args
+        size = 64 + len(query.ids) * args.get("top_k", 1) + len(query.edges) + 32 * args.get("limit", 0)
+        self._asked += size
+        try:
+            return await self._ask(graph, query)
+        finally:
+            self._asked -= size
+
+    async def _ask(self, graph: str, query: Event) -> Answer:
         body, deadline = query.to_bytes(), time.monotonic() + _PATIENCE
         while True:
             workers = self._routes.get(graph) or await self._route(graph)

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,13 +17,14 @@ from ocgl.schema.settings import Settings
 from ocgl.schema.shape import Shape, TooManyClasses, admit
 from ocgl.service.exchange import NO_WORKER, Answer, Exchange, Waiter, no_graph, unpacked
 from ocgl.store import transfer
-from ocgl.store.log import Log, StoredShape
+from ocgl.store.log import Behind, Log, StoredShape
 from ocgl.store.server import Server
 
 QUERIES = ("predict", "what-if")
 WRITE_SECONDS = 30.0
 _CREATING = ("nodes", "labels", "edges", "settings")
 _TRIES = 50
+_SHED = 0.25  # seconds after a 429 in which further writes get one without being read
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,24 @@ class Stored:
     waiter: Waiter
 
 
+def _model_size(shape: Shape) -> int:
+    """In coarse steps. Without it, many graphs could be made while empty and then all be filled."""
+    return bool(shape.layout.width) + shape.layout.width * len(shape.classes) // 2**20
+
+
 class Graphs:
     def __init__(self, server: Server, backlog: int, wait_replicas: int) -> None:
         self.server, self.backlog, self.wait_replicas = server, backlog, wait_replicas
         self.exchange = Exchange(server)
         self._known: dict[str, tuple[Log, Shape, str]] = {}  # a guess at each shape; the append checks it
+        self._behind: dict[str, float] = {}  # until when
+
+    def shed(self, graph: str) -> None:
+        """Parsing all the writes of an overload, only to refuse them, would starve the queries."""
+        if graph in self._behind:
+            if time.monotonic() < self._behind[graph]:
+                raise Behind
+            del self._behind[graph]
 
     async def perform(
         self, graph: str, event: Event, wait: bool = True, timeout: float | None = None
@@ -82,6 +97,9 @@ class Graphs:
                 known = self._known[graph] if guessed else await self._read(graph)
                 try:
                     result = await self._append(graph, known, event, tag, settle)
+                except Behind:
+                    self._behind[graph] = time.monotonic() + _SHED
+                    raise
                 except Refused as refusal:
                     if guessed and refusal.status == 422:
                         continue  # the guess may be of a graph that has been deleted since
@@ -128,6 +146,8 @@ class Graphs:
             head = status["applied"]  # these are the classes only if nothing has been written since
         if not known:
             await self._make_room(graph)
+        elif new is not shape and _model_size(new) > _model_size(shape):
+            await self._check_room()
         stored = None if new is shape else StoredShape(new)
         result = await log.append(
             event,
@@ -145,10 +165,16 @@ class Graphs:
                 await self.exchange.announce(graph)
         return result
 
-    async def _make_room(self, graph: str) -> None:
+    async def _check_room(self) -> None:
         workers = await self.exchange.catalog.workers()
         if workers and not any(workers.values()):
-            raise Refused("No worker has the memory for another graph; delete one, or add a worker.", 507)
+            raise Refused(
+                "No worker has the memory for another model of this size; delete a graph, or add a worker.",
+                507,
+            )
+
+    async def _make_room(self, graph: str) -> None:
+        await self._check_room()
         await self.exchange.catalog.enlist(graph, wait_for=self.wait_replicas)
 
     async def _checked(self, settings: Settings) -> Settings:
@@ -205,6 +231,7 @@ class Graphs:
         _, holders, *_ = await known[0].standing() or (0, {})
         await known[0].delete(self.wait_replicas)
         self._known.pop(graph, None)
+        self._behind.pop(graph, None)
         await self.exchange.catalog.strike_off(graph)
         await asyncio.gather(
             *(self.exchange.errand(worker, Event("drop", args={"graph": graph})) for worker in holders)

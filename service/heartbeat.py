@@ -97,7 +97,8 @@ class Heartbeat:
         if worker.leaving:
             await self.catalog.retire(self.name)
         else:
-            room = not worker.followers or memory.used() + _GRAPH_BYTES < worker.memory
+            # A lone graph may always grow, however little memory the worker was given.
+            room = len(worker.followers) < 2 or memory.used() + _GRAPH_BYTES < worker.memory
             await self.catalog.workers(self.name, room)
 
     async def _place(self) -> None:

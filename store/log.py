@@ -21,6 +21,11 @@ class Fenced(Exception):
     """This worker no longer owns the graph."""
 
 
+class Behind(Refused):
+    def __init__(self) -> None:
+        super().__init__("The worker is too far behind on this graph; slow down and try again.", 429)
+
+
 class Entry(NamedTuple):
     offset: int
     event: bytes
@@ -111,7 +116,7 @@ class Log:
             case b"stored":
                 return stored[0], holders(stored[1])
             case b"behind":
-                raise Refused("The worker is too far behind on this graph; slow down and try again.", 429)
+                raise Behind
             case b"full":
                 raise Refused(FULL, 507)
             case b"fenced":

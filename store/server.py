@@ -5,7 +5,9 @@ connection that wrote. So the routing is here: a slot's home is learned from the
 redirections, and nothing that may have been carried out is sent twice.
 """
 
+import asyncio
 import hashlib
+import ssl
 from collections import defaultdict
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -19,6 +21,7 @@ from ocgl.schema.errors import Refused
 from ocgl.store.wire import Address, Wire
 
 FULL = "The store is full; delete nodes or graphs, or give Redis more memory."
+_WIRES = 256  # in use at once, to one server
 _slot = lru_cache(4_096)(lambda key: key_slot(key.encode()))
 
 
@@ -49,6 +52,7 @@ class Server:
                 "--redis-url must look like redis://host:6379, rediss://host:6379 or unix:///path."
             ) from None
         self._idle: dict[Address, list[Wire]] = defaultdict(list)
+        self._turns: dict[Address, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_WIRES))
         self._homes: dict[int, Address] = {}
         self.addresses: list[Address] = [None]  # the first is asked about a slot without a known home
         self.url, self.timeout = url, timeout
@@ -92,7 +96,8 @@ class Server:
         self, address: Address, *command: Any, asking: bool = False, wait_for: int = 0
     ) -> tuple[Wire, Any]:
         """Run a command on one server."""
-        wire = None
+        wire, turns = None, self._turns[address]
+        await turns.acquire()
         try:
             idle = self._idle[address]
             while idle and idle[-1].transport.is_closing():
@@ -107,7 +112,11 @@ class Server:
         except (exceptions.RedisError, OSError) as error:
             if wire:
                 self._idle[address].append(wire)
+                if isinstance(error, exceptions.ReadOnlyError):
+                    wire.close()  # after a failover, a new connection reaches the new primary
             raise self._explained(error, address) from None
+        finally:
+            turns.release()
 
     def _explained(self, error: Exception, address: Address) -> Exception:
         match error:
@@ -115,6 +124,10 @@ class Server:
                 return error
             case exceptions.AuthenticationError():
                 return Refused("Redis refused the user or password in --redis-url.", 503)
+            case ssl.SSLCertVerificationError():
+                return Refused(
+                    f"Redis's certificate is not trusted ({error.verify_message}); see ssl_ca_certs.", 503
+                )
             case exceptions.OutOfMemoryError():
                 return Refused(FULL, 507)
             case exceptions.ResponseError():

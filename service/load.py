@@ -1,0 +1,53 @@
+"""Bounds on what clients can make one API process hold."""
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from ocgl.schema.errors import Refused
+
+_IN_FLIGHT = 256 * 2**20  # bytes of requests
+_OVERHEAD = 64 * 2**10  # counted for each request
+_HEAD_BYTES = 2**20
+
+
+class Load:
+    """The bytes of the requests in flight. Queries have a bound of their own."""
+
+    def __init__(self) -> None:
+        self.bytes = {True: 0, False: 0}
+
+
+class Share:
+    """One request's part of the load. Bytes count as they arrive, so a stalled body holds no one up."""
+
+    def __init__(self, load: Load, query: bool, size: int = 0) -> None:
+        self.bytes, self.query, self.size = load.bytes, query, 0
+        self.take(_OVERHEAD + size)
+
+    def take(self, size: int) -> None:
+        if self.bytes[self.query] > _IN_FLIGHT:
+            raise Refused("Too many requests are in flight; slow down and try again.", 429)
+        self.bytes[self.query] += size
+        self.size += size
+
+    def give_back(self) -> None:
+        self.bytes[self.query] -= self.size
+
+
+class Connection(HttpToolsProtocol):
+    """Cuts off a request whose URL or headers never end; httptools would keep them all."""
+
+    _head = 0  # bytes since the last of a body
+
+    def data_received(self, data: bytes) -> None:
+        self._head += len(data)
+        super().data_received(data)
+        if self._head > _HEAD_BYTES:
+            self.transport.abort()
+
+    def on_body(self, body: bytes) -> None:
+        self._head = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._head = 0
+        super().on_message_complete()
