@@ -48,7 +48,9 @@ def random_event(rng, size=90):
     others = [str(i) for i in (rng.random(80) ** 3 * size).astype(int)]
     edges = rng.integers(len(ids) + len(others), size=(rng.integers(120), 2)).astype(np.int32)
     labels = [[None, "a", "b", "c"][i] for i in rng.integers(4, size=len(ids))]
-    op = rng.choice(["nodes", "nodes", "edges", "labels", "delete", "classes"], p=[0.3, 0.2, 0.2, 0.15, 0.13, 0.02])
+    op = rng.choice(
+        ["nodes", "nodes", "edges", "labels", "delete", "classes"], p=[0.3, 0.2, 0.2, 0.15, 0.13, 0.02]
+    )
     if op == "nodes":
         return Event(op, ids, dense_features(rng.integers(2, size=(len(ids), 3))), labels, (), others, edges)
     if op == "classes":
