@@ -1,0 +1,98 @@
+// The look-up of one node, and the list of doubtful ones. Both can give a node its label.
+
+import { drawing } from "./drawing.js";
+import { bar, byId, classChip, colour, count, html, percent, show } from "./elements.js";
+import { request } from "./service.js";
+
+const PARTS = {
+  own_features: "Its own features",
+  neighbor_features: "Neighbours' features",
+  neighbor_labels: "Neighbours' labels",
+  prior: "Class sizes",
+};
+let wanted = null; // the latest look-up; the answer to an earlier one is dropped
+
+export function clearNodes() {
+  wanted = null;
+  show(byId("node"), html("p", { class: "blank" }, "Enter an id, or pick one of the least confident."));
+  show(byId("uncertain"));
+  show(byId("labelled"));
+}
+
+export async function lookUp(graph, id) {
+  const mine = (wanted = { id });
+  byId("look-up").elements.node.value = id;
+  const content = await Promise.all([
+    request(`/${graph}/neighborhood?${new URLSearchParams({ id })}`),
+    request(`/${graph}/predict`, { ids: [id], top_k: 4, explain: true }),
+  ]).then(
+    ([around, reply]) => details(graph, around, reply),
+    (error) => html("p", { class: "blank error", role: "alert" }, error.message),
+  );
+  if (wanted === mine) byId("node").replaceChildren(content);
+}
+
+const link = (graph, id) =>
+  html("button", { class: "link", type: "button", title: id, onclick: () => lookUp(graph, id) }, id);
+
+const signed = (score) => `${score < 0 ? "−" : "+"}${Math.abs(score).toFixed(2)}`;
+
+function details(graph, around, { predictions: [prediction], warning }) {
+  const [{ id, label, degree }] = around.nodes;
+  const labels = new Set(around.nodes.map((node) => node.label).filter((one) => one != null));
+  return html("div", { class: "details" },
+    html("figure", {},
+      drawing(around, prediction.label, (other) => lookUp(graph, other)),
+      html("figcaption", {}, [...labels].slice(0, 12).map(classChip), html("span", { class: "chip" }, html("i"), "no label"))),
+    html("div", {},
+      html("h3", {}, id),
+      html("p", { class: "muted" }, `Degree ${count(degree)} · `, label == null ? "no label" : ["labelled ", classChip(label)]),
+      warning ? html("p", { class: "notice" }, warning) : null,
+      html("div", { class: "rows probabilities" }, (warning ? [] : prediction.top ?? []).map((share) => [
+        classChip(share.label), bar(share.probability, colour(share.label)), html("span", {}, percent(share.probability)),
+      ])),
+      prediction.explanation ? explanation(graph, prediction) : null,
+      labelForm(graph, id)));
+}
+
+// The log-odds of the predicted class against the runner-up, each part in the colour of the class that it favours.
+function explanation(graph, { label, explanation: { against, parts, neighbors } }) {
+  const largest = Math.max(...Object.values(parts).map(Math.abs), 1e-9);
+  return html("div", { class: "explanation" },
+    html("h4", {}, "Why ", classChip(label), " and not ", classChip(against)),
+    html("div", { class: "rows" },
+      Object.entries(parts).map(([part, score]) => [
+        html("span", {}, PARTS[part] ?? part),
+        bar(Math.abs(score) / largest, colour(score < 0 ? against : label)),
+        html("span", {}, signed(score)),
+      ])),
+    neighbors.length ? html("h4", {}, "The labels that counted most") : null,
+    html("div", { class: "rows" },
+      neighbors.slice(0, 3).map((one) => [link(graph, one.id), classChip(one.label), html("span", {}, signed(one.score))])));
+}
+
+function labelForm(graph, id) {
+  const input = html("input", { list: "labels", placeholder: "True label", "aria-label": `The label of ${id}`, required: "" });
+  const problem = html("p", { class: "error", role: "alert" });
+  async function onsubmit(event) {
+    event.preventDefault();
+    try {
+      await request(`/${graph}/labels`, { labels: [{ id, label: input.value }] });
+    } catch (error) {
+      return show(problem, error.message);
+    }
+    show(byId("labelled"), `${id} is now labelled ${input.value}.`);
+    input.closest("li")?.remove();
+    if (wanted?.id === id) lookUp(graph, id);
+  }
+  return html("form", { onsubmit }, html("div", { class: "field" }, input, html("button", { class: "quiet" }, "Label")), problem);
+}
+
+export function showUncertain(graph, predictions) {
+  const list = byId("uncertain");
+  // Rows must not move under someone who is about to label one.
+  if (list.querySelector("li form:hover, li form:focus-within")) return;
+  show(list, predictions.length ? null : html("li", { class: "blank" }, "No recent prediction is waiting for a label."),
+    predictions.map(({ id, label, confidence }) =>
+      html("li", {}, link(graph, id), classChip(label), html("span", {}, percent(confidence)), labelForm(graph, id))));
+}
