@@ -17,7 +17,7 @@ import httpx
 import numpy as np
 import orjson
 
-from benchmarks.traffic import Connection, concurrent_rate, json_nodes, request
+from benchmarks.traffic import Connection, concurrent_rate, json_nodes, paced, request
 from ocgl.client import Client
 from ocgl.streams.datasets import load
 from ocgl.streams.stream import TEST, Stream
@@ -102,10 +102,6 @@ def usual_build(folder: Path, threads: int, device: str) -> Iterator[int]:
             yield port
 
 
-def _ingest_paced(port: int, requests: list[bytes], rate: float) -> None:
-    Connection(port).paced(requests, rate)
-
-
 def tail(port: int, work: Workload, rate: float, seconds: float = 20) -> Figures:
     """Queries at 200 a second while another client ingests ever new nodes into the same graph."""
     requests, copy = [], 0
@@ -119,11 +115,11 @@ def tail(port: int, work: Workload, rate: float, seconds: float = 20) -> Figures
         requests += [
             request("a", "nodes", {"nodes": nodes[at : at + BATCH]}) for at in range(0, len(nodes), BATCH)
         ]
-    arguments = port, requests[: int(rate * seconds / BATCH)], rate / BATCH
-    writer = multiprocessing.get_context("fork").Process(target=_ingest_paced, args=arguments)
+    arguments = port, requests[: int(rate * seconds / BATCH)], rate / BATCH, 1
+    writer = multiprocessing.get_context("fork").Process(target=paced, args=arguments)
     queries = (work.queries("a", 1) * 10)[: int(200 * seconds)]
     writer.start()
-    delays = 1e3 * Connection(port).paced(queries, 200)
+    delays = 1e3 * paced(port, queries, 200, 32)
     writer.join()
     assert writer.exitcode == 0
     return {f"query under ingest, p{p} (ms)": float(np.percentile(delays, p)) for p in (50, 99, 100)}

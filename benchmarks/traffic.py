@@ -67,14 +67,25 @@ class Connection:
                 break
         return np.diff(times)
 
-    def paced(self, requests: Sequence[bytes], rate: float) -> np.ndarray:
-        """Each request's seconds from when it was due, however late it could be sent."""
-        began, delays = time.perf_counter(), []
-        for number, data in enumerate(requests):
-            time.sleep(max(0, (due := began + number / rate) - time.perf_counter()))
-            self.exchange(data)
+
+def paced(port: int, requests: Sequence[bytes], rate: float, connections: int) -> np.ndarray:
+    """Each request's seconds from when it was due, however late it could be sent."""
+    idle, selector = [Connection(port) for _ in range(connections)], selectors.SelectSelector()
+    began, sent, delays = time.perf_counter(), 0, []
+    while len(delays) < len(requests):
+        wait = began + sent / rate - time.perf_counter() if idle and sent < len(requests) else 60
+        if wait <= 0:
+            connection = idle.pop()
+            selector.register(connection.socket, selectors.EVENT_READ, (connection, began + sent / rate))
+            connection.socket.sendall(requests[sent])
+            sent += 1
+        for key, _ in selector.select(max(wait, 0)):
+            connection, due = key.data
+            connection.reply()
             delays.append(time.perf_counter() - due)
-        return np.array(delays)
+            selector.unregister(connection.socket)
+            idle.append(connection)
+    return np.array(delays)
 
 
 def concurrent_rate(port: int, requests: Sequence[bytes], connections: int, seconds: float) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from ocgl.model.adjacency import LOW, SIZE, Ints
+from ocgl.model.adjacency import LOW, SIZE, Ints, kernel
 from ocgl.model.classes import Classes
 from ocgl.model.edges import Edges
 from ocgl.model.meter import Meter
@@ -32,6 +32,21 @@ COLUMNS: dict[str, tuple[Any, float]] = {
 
 def hashes(records: Sequence[bytes]) -> Ints:
     return np.fromiter(map(xxh3_64_intdigest, records), np.uint64, len(records)).view(np.int64)
+
+
+def distinct(nodes: Ints) -> Ints:
+    """Sorted. NumPy sorts faster than it finds unique values."""
+    return _once(np.sort(nodes)) if len(nodes) > 1 else nodes
+
+
+@kernel
+def _once(nodes: Ints) -> Ints:
+    n = 1
+    for node in nodes:
+        if node != nodes[n - 1]:
+            nodes[n] = node
+            n += 1
+    return nodes[:n]
 
 
 def grown(array: np.ndarray, size: int, fill: float) -> np.ndarray:

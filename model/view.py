@@ -10,7 +10,7 @@ from ocgl.model.cache import Cache
 from ocgl.model.graph import Graph
 from ocgl.model.meter import timed
 from ocgl.model.sampling import Subgraph
-from ocgl.model.sparse import Floats, Sparse, vectors
+from ocgl.model.sparse import Floats, Sparse
 from ocgl.schema.labels import Label
 
 _MEAN = 1
@@ -116,8 +116,7 @@ class GraphView:
 
     def features(self, nodes: Ints) -> Sparse:
         """The nodes' vectors as sent. A node without features has a row without entries."""
-        slots, cache = self._cache.locate(nodes), self._cache
-        return vectors([cache.records[slot] for slot in slots.tolist()], cache.layout)
+        return self._cache.features(nodes)
 
     def rows(self, nodes: Ints) -> Tensor:
         """[nodes, width]: the cached output of `Learner.encode`; zeros for a node without features."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ocgl.model.adjacency import Ints
-from ocgl.model.graph import NO_NODES
+from ocgl.model.graph import NO_NODES, distinct
 from ocgl.model.learner import Changes
 from ocgl.model.predictions import described
 from ocgl.schema.event import Event
@@ -19,13 +19,6 @@ if TYPE_CHECKING:
 Reply = dict[str, Any]
 _SLICE = 16_384  # ids or edges between two yields
 _AGED = 512  # nodes that an entry may expire or label, beyond twice its own
-
-
-def distinct(nodes: Ints) -> Ints:
-    if len(nodes) < 2:
-        return nodes
-    nodes = np.sort(nodes)
-    return nodes[np.concatenate([[True], nodes[1:] != nodes[:-1]])]
 
 
 def latest(nodes: Ints, column: Sequence[Any], nulls: bool = False) -> tuple[Ints, list[Any]]:

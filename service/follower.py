@@ -24,6 +24,7 @@ T = TypeVar("T")
 QUIET = 1.0  # seconds without an entry after which the owner spends time on ticks
 SAVE_WEIGHT = 96 * 2**20  # of unsaved entries; it bounds the time that recovery takes
 SAVE_SECONDS = 60
+SAVE_WORK = 5  # seconds spent on unsaved entries, which a recovery would spend again
 _TURN = 0.002  # seconds of work after which waiting queries are let in
 
 
@@ -44,6 +45,7 @@ class Follower:
         self.store = Checkpoints(source)
         self.position = self.saved = Position()  # `saved` lacks its tag and weight on a replica
         self.saved_at = time.monotonic()
+        self.worked = 0.0  # seconds since the last checkpoint began
         self.loaded = False
         self.applying: float | None = None  # when the entry at hand was stored
         self.lease: Lease | None = None
@@ -108,7 +110,10 @@ class Follower:
     async def _load(self) -> None:
         manifest = await self.store.manifest()
         if manifest.offset:
-            await self._sliced(snapshot.load(self.engine, await self.store.parts(manifest)))
+            parts = await self.store.parts(manifest)
+            if lost := sorted(manifest.parts.keys() - parts.keys() - snapshot.DISPENSABLE):
+                raise ValueError(f"the stored part {lost[0]!r} is damaged; import the graph from an export")
+            await self._sliced(snapshot.load(self.engine, parts))
             if (event := self.engine.wanted(time.time())) and event.op == "relearn":
                 await self._relearn(event)
         self.position = self.saved = Position(manifest.offset, manifest.tag.encode(), manifest.weight)
@@ -139,7 +144,9 @@ class Follower:
         if entry.offset != self.position.offset + 1 or entry.after != self.position.tag:
             raise Diverged
         event, self.applying = Event.from_bytes(entry.event), entry.at
+        began = time.monotonic()
         reply = await self._sliced(self.engine.apply(entry.offset, entry.at, event))
+        self.worked += time.monotonic() - began
         self.position = Position(entry.offset, entry.tag, entry.weight)
         self._reply(entry, orjson.dumps(reply), hold=event.op in ("flush", "save"))
         await asyncio.sleep(0)
@@ -182,6 +189,7 @@ class Follower:
             return
         unsaved, age = self.position.weight - self.saved.weight, time.monotonic() - self.saved_at
         due = self._held or unsaved > self._save_weight or age > (QUIET if lease.store_full else SAVE_SECONDS)
+        due = due or self.worked > SAVE_WORK * self._save_weight / SAVE_WEIGHT
         if self._swept < lease.settled:
             self._storing = asyncio.create_task(self._store(self._sweep(lease.tenure)))
         if due and self.position.offset > self.saved.offset:
@@ -195,6 +203,7 @@ class Follower:
             raise Diverged
         if last.offset >= position.offset:
             return
+        self.worked = 0
         parts = await self._sliced(snapshot.save(self.engine, since=last.offset))
         # On a large graph with changes all over it, fewer checkpoints keep their cost in proportion.
         self._save_weight = max(SAVE_WEIGHT, 2 * sum(map(len, parts.values())))

@@ -90,7 +90,7 @@ def test_a_full_cache_replaces_rows_and_keeps_them_right(events):
     for _ in range(200):
         nodes = rng.integers(3_000, size=20)
         assert np.array_equal(model.view.features(nodes).dense(), features[nodes])
-    assert len(model.cache.records) < 300
+    assert model.cache.size < 400
 
 
 def test_a_checkpoint_holds_only_the_blocks_that_changed():

@@ -1,0 +1,110 @@
+"""Every route and command, on a graph and on one ten times as large, with inputs ten times as large.
+
+python -m benchmarks.interfaces
+"""
+
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+from websockets.sync.client import connect
+
+from benchmarks.traffic import Connection, json_nodes, request
+from ocgl.streams.stream import Stream
+from ocgl.streams.synthetic import synthetic
+from tests import processes
+
+SIZES = (10_000, 100_000)
+
+
+def timed(work: Callable[[], Any]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def measure(folder: Path, nodes: int) -> dict[str, float]:
+    """Seconds. A request holds a hundredth of the graph's nodes."""
+    size, rng, figures = nodes // 100, np.random.default_rng(0), {}
+    events = [batch.event for batch in Stream(synthetic(nodes), "time").batches(size)]
+    began = time.perf_counter()
+    with processes.serve(folder) as service:
+        figures["serve, until ready"] = time.perf_counter() - began
+        connection = Connection(service.port)
+
+        def post(name: str, route: str, bodies: list[Any]) -> None:
+            figures[name] = float(np.median(connection.timed([request("g", route, body) for body in bodies])))
+
+        def some(*shape: int) -> list[Any]:
+            return rng.integers(nodes // 2, size=shape).astype(str).tolist()
+
+        def run(name: str, *words: Any) -> None:
+            command = [*processes.OCGL, *map(str, words)]
+            figures[name] = timed(lambda: subprocess.run(command, check=True, capture_output=True))
+
+        post("POST /nodes, binary", "nodes", events[:60])
+        post("POST /nodes, JSON", "nodes", [json_nodes(event) for event in events[60:70]])
+        post("POST /nodes, sparse JSON", "nodes", [json_nodes(event, "sparse") for event in events[70:80]])
+        post("POST /predict, what-if", "predict", [json_nodes(event) for event in events[80:90]])
+        with connect(
+            f"ws://127.0.0.1:{service.port}/v1/graphs/g/stream", proxy=None, max_size=None
+        ) as socket:
+            frames = [orjson.dumps({"op": "nodes", **json_nodes(event)}).decode() for event in events[80:]]
+            times = [timed(lambda frame=frame: (socket.send(frame), socket.recv())) for frame in frames]
+            figures["WebSocket, nodes"] = float(np.median(times))
+        post("POST /predict", "predict", [{"ids": ids} for ids in some(10, size)])
+        post("POST /predict, top_k", "predict", [{"ids": ids, "top_k": 3} for ids in some(10, size)])
+        post(
+            "POST /labels",
+            "labels",
+            [{"labels": [{"id": i, "label": 1} for i in ids]} for ids in some(10, size)],
+        )
+        post("POST /edges, 10 a node", "edges", [{"edges": edges} for edges in some(10, 10 * size, 2)])
+        post("POST /delete", "delete", [{"nodes": ids} for ids in some(10, size)])
+        post("POST /classes", "classes", [{"rename": {"9": "8"}}])
+        post("POST /flush", "flush", [{}])
+        for name, path in (
+            ("GET the status", ""),
+            ("GET /nodes/{id}", f"/nodes/{nodes - 1}"),
+            ("GET /nodes", "/nodes"),
+        ):
+            figures[name] = timed(
+                lambda path=path: service.http.get(f"/v1/graphs/g{path}").raise_for_status()
+            )
+        figures["GET /metrics"] = timed(lambda: service.http.get("/metrics").raise_for_status())
+        url = "--url", service.url
+        run("ocgl export", "export", folder / "g.ocgl", *url, "--graph", "g")
+        run("ocgl import", "import", folder / "g.ocgl", *url, "--graph", "copy")
+        run("ocgl predict --all", "predict", "--all", *url, "--graph", "g")
+        run(
+            "ocgl replay",
+            "replay",
+            f"synthetic:nodes={nodes}",
+            "--batch-size",
+            250,
+            *url,
+            "--graph",
+            "replay",
+        )
+    run("ocgl evaluate", "evaluate", f"synthetic:nodes={nodes}", "--batch-size", size, "--seeds", 1)
+    run("ocgl --help", "--help")
+    return figures
+
+
+def main() -> None:
+    columns = []
+    for nodes in SIZES:
+        with tempfile.TemporaryDirectory() as folder:
+            columns.append(measure(Path(folder), nodes))
+    print("| ms | " + " | ".join(f"{nodes:,} nodes" for nodes in SIZES) + " |\n|---|---|---|")
+    for name in columns[0]:
+        print(f"| {name} | " + " | ".join(f"{1e3 * column[name]:,.1f}" for column in columns) + " |")
+
+
+if __name__ == "__main__":
+    main()
