@@ -11,7 +11,7 @@ demo: setup
 	$(BIN)/ocgl demo
 
 test: setup $(VENV)/.dev
-	@.ci/install --optional chromium prometheus docker-compose
+	@.ci/install --optional chromium prometheus docker-compose kustomize
 	$(BIN)/pytest $(TESTS)
 
 lint: $(VENV)/.dev

@@ -1,31 +1,47 @@
 """Real servers for tests and benchmarks, on loopback."""
 
 import os
+import shutil
+import random
 import signal
 import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 import redis
+from redis.crc import key_slot
 
 OCGL = [sys.executable, "-P", "-m", "ocgl.cli.main"]
+_PORTS = iter(random.SystemRandom().sample(range(10_000, 32_000), 5_000))
+
+
+def program(name):
+    """The path of a program that only some tests need. Without it they skip, except in CI."""
+    if not (path := shutil.which(name)):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is not on the PATH")
+    return path
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Below the ports that the system hands out, so no connection takes it while its server restarts."""
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise RuntimeError("no port is free")
 
 
-def wait_until(condition, seconds=120, what=None):
+def wait_until(condition, seconds=120, what=None, pause=0.02):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what or condition}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 
@@ -56,6 +72,12 @@ class Process:
     def kill(self):
         return self.stop(signal.SIGKILL)
 
+    def pause(self):
+        self.popen.send_signal(signal.SIGSTOP)
+
+    def resume(self):
+        self.popen.send_signal(signal.SIGCONT)
+
     def __enter__(self):
         return self
 
@@ -79,6 +101,10 @@ class Listener(Process):
             return self.http.get(path).status_code == 200
         except httpx.TransportError:
             return False
+
+    def connect(self):
+        """A bare socket, for what an HTTP client wouldn't send."""
+        return socket.create_connection(("127.0.0.1", self.port), 60)
 
     def ready(self, path="/readyz"):
         wait_until(lambda: self.answers(path), what=path)
@@ -131,7 +157,73 @@ class Redis(Process):
         wait_until(self._listens, what="redis-server")
         return self
 
+    def run(self, command, *args):
+        """The reply as Redis gives it."""
+        return self.client.execute_command(*command.split(), *args)
+
+    def loaded(self):
+        return not self.client.info("persistence")["loading"]
+
+    def peers(self):
+        """The flags of each cluster node that this one knows."""
+        lines = self.run("CLUSTER NODES").decode().splitlines()
+        return [line.split()[2].replace(",nofailover", "") for line in lines if "handshake" not in line]
+
     def _listens(self):
         assert self.popen.poll() is None, self.log.read_text()
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+class Cluster:
+    """Three primaries, each with a replica. `url` names a node that starts as a replica."""
+
+    def __init__(self, folder, node_timeout=2_000):
+        options = ["--cluster-enabled", "yes", "--cluster-node-timeout", node_timeout]
+        options += ["--repl-diskless-sync-delay", 0, "--cluster-replica-validity-factor", 0]
+        bus_ports = [free_port() for _ in range(6)]
+        self.nodes = [Redis(folder, *options, "--cluster-port", port) for port in bus_ports]
+        self.url = self.nodes[-1].url
+        for shard, node in enumerate(self.nodes[:3]):
+            node.run("CLUSTER SET-CONFIG-EPOCH", shard + 1)
+            node.run("CLUSTER ADDSLOTSRANGE", shard * 16_384 // 3, (shard + 1) * 16_384 // 3 - 1)
+        for number, node in enumerate(self.nodes):
+            for other, bus_port in list(zip(self.nodes, bus_ports, strict=True))[:number]:
+                node.run("CLUSTER MEET", "127.0.0.1", other.port, bus_port)
+        wait_until(lambda: all(len(node.peers()) == 6 for node in self.nodes), what="the nodes to meet")
+        for primary, replica in zip(self.nodes[:3], self.nodes[3:], strict=True):
+            replica.run("CLUSTER REPLICATE", primary.run("CLUSTER MYID"))
+        self.settle()
+
+    def settle(self):
+        """Wait until every node is up and agrees, and every primary has a replica that could take over."""
+
+        def settled(node):
+            roles = [flags.split(",")[-1] for flags in node.peers()]
+            replication = node.client.info("replication")
+            return (
+                sorted(roles) == ["master"] * 3 + ["slave"] * 3
+                and b"cluster_state:ok" in node.run("CLUSTER INFO")
+                and (
+                    replication.get("slave0", {}).get("state") == "online"
+                    or replication.get("master_link_status") == "up"
+                )
+            )
+
+        wait_until(lambda: all(map(settled, self.nodes)), what="the cluster")
+
+    def shard(self, graph):
+        """The graph's primary and its replica."""
+        slot = key_slot(graph.encode())
+        shards = self.nodes[0].run("CLUSTER SLOTS")
+        ports = next([node[1] for node in shard[2:]] for shard in shards if shard[0] <= slot <= shard[1])
+        primary = next(node for node in self.nodes if node.port == ports[0])
+        replica_port = primary.client.info("replication")["slave0"]["port"]
+        return primary, next(node for node in self.nodes if node.port == replica_port)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        for node in self.nodes:
+            node.kill()
