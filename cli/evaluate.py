@@ -68,7 +68,7 @@ def evaluate(
     default_label: DefaultLabel = None,
 ) -> None:
     """Score learners on a data set that arrives as a stream."""
-    given = {
+    given: dict[str, Any] = {
         "dataset": dataset,
         "options": dict(map(key_and_value, option or ())),
         "protocol": protocol,

@@ -38,7 +38,7 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [parameter for name, parameter in signature.parameters.items() if name != "reading"]
     for field in fields:
         option = Option(help=field.metadata["help"], show_default="[default" not in field.metadata["help"])
-        kind, annotation = inspect.Parameter.KEYWORD_ONLY, Annotated[field.type, option]  # type: ignore[name-defined]
+        kind, annotation = inspect.Parameter.KEYWORD_ONLY, Annotated[field.type, option]
         parameters.append(inspect.Parameter(field.name, kind, default=field.default, annotation=annotation))
     with_reading.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     with_reading.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

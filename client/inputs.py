@@ -113,8 +113,8 @@ def with_edges(event: Event, edges: Any) -> Event:
             raise Refused("edges must be pairs of ids, one pair a row; transpose an edge_index.")
         others = id_column(chain.from_iterable(pairs))
         ends = np.arange(len(others))
-    ends = ends.reshape(-1, 2).astype(np.int32) + (len(event.ids) + len(event.others))
-    return replace(event, others=[*event.others, *others], edges=np.concatenate([event.edges, ends]))
+    added = ends.reshape(-1, 2).astype(np.int32) + (len(event.ids) + len(event.others))
+    return replace(event, others=[*event.others, *others], edges=np.concatenate([event.edges, added]))
 
 
 def _features(matrix: Any) -> Features:

@@ -42,7 +42,7 @@ Plan = Generator[Call, Any, T]
 
 class _Verb(Protocol[P, R]):
     @overload
-    def __get__(self, client: "AsyncClient", owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...  # type: ignore[overload-overlap]
+    def __get__(self, client: "AsyncClient", owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
     @overload
     def __get__(self, client: object, owner: type) -> Callable[P, R]: ...
 

@@ -1,5 +1,8 @@
 """The blocking client on one WebSocket, for `ocgl replay --transport ws`."""
 
+from contextlib import ExitStack
+from functools import cached_property
+
 import orjson
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
@@ -14,10 +17,13 @@ class SocketClient(Client):
 
     _socket: ClientConnection | None = None
 
+    @cached_property
+    def _opened(self) -> ExitStack:
+        return ExitStack()
+
     def close(self) -> None:
-        socket, self._socket = self._socket, None
-        if socket:
-            socket.close()
+        self._socket = None
+        self._opened.close()
         super().close()
 
     def _exchange(self, call: Call) -> Response:
@@ -25,12 +31,14 @@ class SocketClient(Client):
             return super()._exchange(call)
         request = self._request(call)
         try:
-            self._socket = self._socket or connect(
-                f"ws{self.url.removeprefix('http')}{self._graphs}/{self.graph}/stream",
-                additional_headers=self._headers,
-                compression=None,
-                max_size=None,
-                proxy=None,
+            self._socket = self._socket or self._opened.enter_context(
+                connect(
+                    f"ws{self.url.removeprefix('http')}{self._graphs}/{self.graph}/stream",
+                    additional_headers=self._headers,
+                    compression=None,
+                    max_size=None,
+                    proxy=None,
+                )
             )
             self._socket.send(request.body)
             frame = self._socket.recv(request.timeout, decode=False)

@@ -20,7 +20,7 @@ class EdgeFile:
         self._asked = [reading.source_column, reading.target_column]
         self._key = reading.source_column or reading.target_column
         self._first = self.file.first_rows(self._key)[: _ABOVE + 1] if self.file.format == "CSV" else []
-        self._nodes = {cell for _, cells in self._first for cell in cells[:2] if cell.isdecimal()}
+        self._nodes: set[str] = set()
 
     def notice(self, ids: Sequence[str]) -> None:
         """The nodes' ids show which of the first rows are edges already, and which a header."""
@@ -31,7 +31,9 @@ class EdgeFile:
             if self.file.format == "CSV":
                 raise Refused(f"{self.file.name} has no two columns for the ends of its edges.")
             return [], 0
-        data = [bool(self._nodes.intersection(cells[:2])) for _, cells in self._first]
+        data = [
+            bool(self._nodes & {*cells[:2]}) or "".join(cells[:2]).isdecimal() for _, cells in self._first
+        ]
         if self._key or not any(data):
             line, cells = self._first[0]
         elif data[0]:

@@ -73,7 +73,7 @@ class File:
         lines = start[:1] == "{" or {".jsonl", ".ndjson"}.intersection(Path(path).suffixes)
         self.format = "Parquet" if magic == _PARQUET else "JSON Lines" if lines else "CSV"
 
-    def _copy(self, source: IO[bytes]) -> None:
+    def _copy(self, source: IO[bytes] | gzip.GzipFile) -> None:
         copy = NamedTemporaryFile(prefix="ocgl-")  # noqa: SIM115 - it lives as long as this object
         shutil.copyfileobj(source, copy)
         copy.flush()
@@ -160,7 +160,8 @@ class File:
         )
         width, size, line = len(header), _chunk_rows(len(header)), after
         least = max(place for place, name in enumerate(header, 1) if name)
-        lines, rows = [], []
+        lines: list[int] = []
+        rows: list[list[str]] = []
 
         def chunk() -> Chunk:
             columns = zip(header, zip(*rows, strict=False), strict=False)

@@ -36,18 +36,17 @@ class Table:
         ] = {}  # for each column: id, label, time, label time, link, left out, feature
         self.guesses: dict[str, Guess] = {}  # for the features and the times
         self.columns: dict[str, Column] = {}  # likewise, once settled
+        options: list[tuple[str, str, Sequence[str | None] | None]] = [
+            ("id", "--id-column", [reading.id_column]),
+            ("label", "--label-column", [reading.label_column]),
+            ("time", "--time-column", [reading.time_column]),
+            ("label time", "--label-time-column", [reading.label_time_column]),
+            ("left out", "--ignore", reading.ignore),
+            ("link", "--link", reading.link),
+            ("feature", "--category", reading.category),
+        ]
         self._asked = [
-            (role, option, name)
-            for role, option, names in [
-                ("id", "--id-column", [reading.id_column]),
-                ("label", "--label-column", [reading.label_column]),
-                ("time", "--time-column", [reading.time_column]),
-                ("label time", "--label-time-column", [reading.label_time_column]),
-                ("left out", "--ignore", reading.ignore),
-                ("link", "--link", reading.link),
-                ("feature", "--category", reading.category),
-            ]
-            for name in filter(None, names or ())
+            (role, option, name) for role, option, names in options for name in names or () if name
         ]
         self._header: tuple[list[str], int] = [], 0
         if self.file.format == "CSV":
@@ -214,7 +213,7 @@ class Table:
         features = named_features(
             [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
         )
-        rows, others = [], []  # type: ignore[var-annotated]
+        rows, others = [], []
         for name, texts in chunk.columns.items():
             if self.roles[name] == "link":
                 given, prefix = [text not in cells.MISSING for text in texts], self.prefix(name)

@@ -1,0 +1,61 @@
+import csv
+import gzip
+import io
+
+ORDERS = """\
+id,amount,zip,card,label
+007,12.5,01234,17.0,1.0
+1e5,950,99999,,0.0
+=1+1,20,01234,17.0,
+-5,870,99999,18.0,0.0
+"""
+
+
+def test_load_stores_what_the_file_says_and_twice_is_once(ocgl, client, tmp_path):
+    (tmp_path / "edges.csv").write_text("from,to\n007,1e5\n")
+    command = ("load", "-", "--link", "card", "--category", "zip", "--edges", "edges.csv")
+    printed = ocgl(*command, stdin=gzip.compress(ORDERS.encode()))
+    assert "link to nodes named card:VALUE" in printed
+    node, before = client.node("007"), client.status()
+    assert (node["features"], node["label"]) == ({"amount": 12.5, "zip": "01234"}, 1)
+    assert set(node["neighbors"]) == {"card:17", "1e5"}
+    ocgl(*command, stdin=ORDERS.encode())
+    assert client.node("007")["prediction"] == node["prediction"]
+    assert [client.status()[name] for name in ("nodes", "edges", "labelled")] == [6, 4, 3]
+    assert before["nodes"] == 6
+
+
+def test_a_dry_run_and_a_bad_last_row_store_nothing(ocgl, client):
+    assert "number, such as '12.5'" in ocgl(
+        "load", "-", "--dry-run", "--url", "127.0.0.1:1", stdin=ORDERS.encode()
+    )
+    rows = "".join(f"{number},{number}\n" for number in range(15_000))
+    message = ocgl("load", "-", stdin=f"id,amount\n{rows}last,12x\n".encode(), status=1)
+    assert message.startswith("ocgl: standard input, line 15002: 'amount' holds numbers, but '12x'")
+    assert client.graph not in client.graphs()
+
+
+def test_a_later_file_keeps_to_the_graphs_names_and_types(ocgl, client):
+    client.add({"id": "a", "features": {"size": "XL", "unit_price": 3}})
+    ocgl("load", "-", stdin=b"ID,Size,Unit Price\nb,38,4\n")
+    assert client.node("b")["features"] == {"size": "38", "unit_price": 4}
+    assert "2 nodes" in ocgl("load", "-", stdin=b"id\nb\n")
+    ocgl("load", "-", stdin=b"id,unit_price\nc,cheap\n", status=1)
+    assert client.ids() == ["a", "b"]
+
+
+def test_predict_writes_csv_in_which_formulas_stay_text(ocgl, client):
+    ocgl("load", "-", stdin=ORDERS.encode())
+    client.rename({1: "@home"})
+    rows = list(csv.DictReader(io.StringIO(ocgl("predict", "--all", "--probability-of", "0"))))
+    assert [row["id"] for row in rows] == ["007", "1e5", "'=1+1", "-5"]
+    assert {row["label"] for row in rows} <= {"0", "'@home"}
+    top = client.predict("007", top_k=2)["predictions"][0]["top"]
+    assert float(rows[0]["probability_of_0"]) == next(
+        each["probability"] for each in top if each["label"] == 0
+    )
+    assert (
+        ocgl("predict", "--ids-from", "-", stdin=b"id\nnobody\n", status=1)
+        == "id,label,confidence\nnobody,,\n"
+    )
+    assert "no class 'fraud'" in ocgl("predict", "007", "--probability-of", "fraud", status=1)

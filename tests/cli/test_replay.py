@@ -1,0 +1,41 @@
+import json
+import re
+
+import httpx
+import pytest
+
+from ocgl.streams.datasets import load
+from tests.processes import free_port
+
+
+@pytest.mark.parametrize("transport", ["http", "ws"])
+def test_replay_sends_the_whole_graph_and_three_fifths_of_its_labels(ocgl, client, transport):
+    name = "synthetic:nodes=1500,classes=4"
+    report = json.loads(ocgl("replay", name, "--transport", transport, "--label-delay", 100, "--json"))
+    status = client.status()
+    assert (status["nodes"], status["edges"]) == (1_500, len(load(name).edges))
+    assert status["labelled"] == pytest.approx(900, abs=2)
+    assert 40 < report["on_arrival"] < report["accuracy"]
+    assert report["aa"] > 80
+    assert report["latency_ms"]["p50"] <= report["latency_ms"]["p99"]
+
+
+def test_a_history_is_not_replayed_into_a_graph_that_knows_its_labels(ocgl, client):
+    client.label({"a": "ok"})
+    message = ocgl("replay", "-", stdin=b"id,x,label\na,1,ok\nb,2,fraud\n", status=1)
+    assert "give --graph a new name" in message
+
+
+def test_mistakes_are_one_line(ocgl):
+    assert "no data set 'corra'" in ocgl("replay", "corra", status=1)
+    message = ocgl("replay", "synthetic", "--url", f"127.0.0.1:{free_port()}", status=1)
+    assert "start `ocgl serve`" in message
+    assert message.count("\n") == 1
+
+
+def test_demo_learns_and_leaves_nothing_running(ocgl):
+    printed = ocgl("demo", "synthetic:nodes=1000,classes=4", "--port", port := free_port())
+    assert f"http://127.0.0.1:{port}/" in printed
+    assert float(re.search(r"accuracy at the end +([\d.]+)%", printed)[1]) > 80
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(f"http://127.0.0.1:{port}/healthz", trust_env=False)

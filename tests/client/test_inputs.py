@@ -1,0 +1,115 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+from torch_geometric.data import Data
+
+from ocgl.client import Refused
+from ocgl.client.inputs import node_event
+from ocgl.client.splitting import split
+from ocgl.schema import limits
+from ocgl.schema.event import read_event
+from ocgl.schema.features import spelled
+
+MATRIX = np.array([[0, 1.5, 0], [2, 0, 0], [0, 0, 3]], np.float32)
+
+
+def edges_of(event):
+    names = [*event.ids, *event.others]
+    return sorted((names[a], names[b]) for a, b in event.edges.tolist())
+
+
+def test_every_kind_of_matrix_gives_the_same_records():
+    expected = node_event(
+        [{"id": place, "features": row} for place, row in enumerate(MATRIX)]
+    ).features.records
+    for matrix in (
+        MATRIX.tolist(),
+        MATRIX.T.copy().T,
+        sparse.coo_array(MATRIX),
+        torch.tensor(MATRIX),
+        pd.DataFrame(MATRIX),
+    ):
+        assert node_event(np.arange(3), matrix).features.records == expected
+
+
+def test_a_frame_keeps_whole_numbers_gaps_and_times():
+    frame = pd.DataFrame(
+        {
+            "id": [1234567890123456789, 2],
+            "label": [1, None],
+            "time": pd.to_datetime(["2024-01-01", None]),
+            "amount": [None, 2.5],
+            "items": pd.array([3, None], "Int64"),
+            "country": pd.Categorical(["SE", None]),
+            "born": pd.to_datetime(["1970-01-02", None]),
+            "neighbors": [np.array(["card"]), None],
+        }
+    )
+    event = node_event(frame)
+    assert (event.ids, event.labels, event.times) == (
+        ["1234567890123456789", "2"],
+        [1, None],
+        [1_704_067_200, None],
+    )
+    assert type(event.labels[0]) is int
+    records = [spelled(record, "named", 0) for record in event.features.records]
+    assert records == [{"born": 86_400, "country": "SE", "items": 3}, {"amount": 2.5}]
+    assert edges_of(event) == [("1234567890123456789", "card")]
+
+
+def test_a_pyg_graph_keeps_its_test_labels_to_itself():
+    mask = torch.tensor([True, False, True])
+    event = node_event(
+        Data(
+            torch.tensor(MATRIX), torch.tensor([[0, 1], [1, 2]]), y=torch.tensor([4, 5, -1]), train_mask=mask
+        )
+    )
+    assert (event.ids, event.labels) == (["0", "1", "2"], [4, None, None])
+    assert edges_of(event) == [("0", "1"), ("1", "2")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ((pd.DataFrame({"x": [1]}),), "needs a column named id"),
+        (([1, 2], MATRIX), "2 ids and 3 rows"),
+        (([1], [["a"]]), "matrix of numbers"),
+        (([1.5],), "An id must be"),
+        (([1, None],), "position 1 is missing"),
+        (([1], None, [0.5]), "A label must be"),
+        (([1], None, None, None, np.zeros((2, 3), int)), "pairs of ids"),
+        (({"id": 1, "features": {"x": object()}},), "object is not a number"),
+    ],
+)
+def test_bad_input_names_its_cause(arguments, words):
+    with pytest.raises(Refused, match=words):
+        node_event(*arguments)
+
+
+@settings(deadline=None, max_examples=60)
+@given(
+    st.integers(0, 40),
+    st.integers(1, 200),
+    st.lists(st.tuples(st.integers(0, 50), st.integers(0, 50)), max_size=80),
+)
+def test_the_parts_fit_the_limits_and_add_up(count, width, edges):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"NODES": 7, "EDGES": 5, "BODY_BYTES": 6_000}.items():
+            patch.setattr(limits, name, value)
+        whole = node_event(range(count), np.ones((count, width)), range(count), None, edges)
+        bodies = [part.to_bytes() for part in split(whole)]
+        parts = list(map(read_event, bodies))
+    assert max(map(len, bodies)) <= 6_000
+    assert [(node, label) for part in parts for node, label in zip(part.ids, part.labels, strict=True)] == [
+        (str(n), n) for n in range(count)
+    ]
+    assert sorted(edge for part in parts for edge in edges_of(part)) == edges_of(whole)
+    arrived = set()
+    for part in parts:
+        arrived.update(part.ids)
+        if part.op == "nodes":
+            assert all(end in arrived or int(end) >= count for edge in edges_of(part) for end in edge)

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from benchmarks import named
+from ocgl.client import Refused
+from ocgl.local import LocalGraph
+from ocgl.streams.datasets import load, synthetic
+
+
+def test_a_new_learner_has_taken_over_when_configure_returns():
+    graph, kinds = LocalGraph(device="cpu"), np.arange(3_000) % 2
+    graph.add(range(3_000), np.eye(2)[kinds], labels=kinds)
+    graph.configure(learner="slda")
+    assert graph.status()["relearning"] is None
+    assert [each["label"] for each in graph.predict([0, 1])["predictions"]] == [0, 1]
+
+
+def test_unknown_settings_are_refused_at_once():
+    with pytest.raises(Refused, match="no learner 'magic'"):
+        LocalGraph(learner="magic")
+
+
+def test_synthetic_needs_both_its_features_and_its_edges():
+    data, nodes = synthetic(3_000), np.arange(3_000)
+
+    def accuracy(features, edges):
+        graph = LocalGraph(device="cpu")
+        graph.add(nodes, features, labels=np.where(nodes % 2, data.labels, np.nan), edges=edges)
+        graph.flush()
+        return np.mean(
+            [each["label"] for each in graph.predict(nodes[::2])["predictions"]] == data.labels[::2]
+        )
+
+    rows = data.rows[nodes]
+    assert accuracy(rows, data.edges) > 0.05 + max(accuracy(rows, None), accuracy(None, data.edges))
+
+
+def test_named_features_score_as_their_vectors_do(data):
+    dataset = load(str(data / "tolokers.npz"))
+    scores = [named.auc(dataset, features, 0) for features in named.spellings(dataset, 0).values()]
+    vector, useless, unique, one_hot, useful = scores
+    assert min(useless, unique) > vector - 1.5
+    assert useful > one_hot - 0.5 > vector + 1

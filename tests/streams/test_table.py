@@ -1,0 +1,169 @@
+import gzip
+
+import duckdb
+import orjson
+import pytest
+
+from ocgl.schema.errors import Refused
+from ocgl.streams.reading import Reading
+from ocgl.streams.table import Table
+
+CLEAN = """\
+id,amount,city,new,since,label
+007,1234.5,Malmö,true,2024-01-31,1
+1e5,,Köln,false,2024-02-01,
+NA,-0.25,,true,,0
+1234567890123456789,7,Köln,,2024-02-03,1
+"""
+NODES = {
+    "007": ({"amount": 1234.5, "city": "Malmö", "new": True, "since": 1_706_659_200}, 1),
+    "1e5": ({"city": "Köln", "new": False, "since": 1_706_745_600}, None),
+    "NA": ({"amount": -0.25, "new": True}, 0),
+    "1234567890123456789": ({"amount": 7, "city": "Köln", "since": 1_706_918_400}, 1),
+}
+SPREADSHEET = """\
+\ufeffOrders; all shops;;;;\r
+;;;;;\r
+ ID ; amount ;city;new;since; Label;\r
+007;1.234,50 €;Malmö;TRUE;31.01.2024;1,0;\r
+\r
+1e5;N/A; Köln ;FALSE;01.02.2024;N/A;\r
+NA;(0,25);#N/A;TRUE;-;0,0;\r
+;;;;;;\r
+1234567890123456789;7;"Köln";;03.02.2024;1,0;\r
+"""
+AMERICAN = (
+    CLEAN.replace("1234.5", '"$1,234.50"').replace("2024-01-31", "1/31/2024").replace("2024-02-01", "2/1/24")
+)
+LINES = "".join(
+    orjson.dumps(
+        {"id": int(node) if len(node) > 9 else node, "features": features, "label": label and 1.0}
+    ).decode()
+    + "\n"
+    for node, (features, label) in NODES.items()
+)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, edges=None, **options):
+        (path := tmp_path / "nodes").write_bytes(content.encode() if isinstance(content, str) else content)
+        if edges is not None:
+            (tmp_path / "edges").write_text(edges)
+        table = Table(str(path), Reading(edges=None if edges is None else str(tmp_path / "edges"), **options))
+        table.check()
+        if edges is not None:
+            return [
+                (each.others[a], each.others[b]) for each in table.edge_file.events() for a, b in each.edges
+            ]
+        return {
+            node: (orjson.loads(record), label)
+            for event in map(table.event, table.chunks())
+            for node, record, label in zip(event.ids, event.features.records, event.labels, strict=True)
+        }
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace(",", "\t"),
+        gzip.compress(CLEAN.encode()),
+        SPREADSHEET,
+        AMERICAN,
+        LINES,
+        CLEAN + CLEAN,
+    ],
+    ids=["clean", "tabs", "gzip", "spreadsheet", "american", "json-lines", "joined"],
+)
+def test_every_way_of_saving_gives_the_same_nodes(read, content):
+    nodes = read(content)
+    assert nodes == NODES
+    assert type(nodes["007"][1]) is int
+
+
+def test_parquet_keeps_its_types_and_flattens_its_lists(read, tmp_path):
+    (tmp_path / "clean.csv").write_text(CLEAN)
+    table = f"FROM read_csv('{tmp_path}/clean.csv', types = {{id: VARCHAR, label: DOUBLE}})"
+    duckdb.sql(f"COPY ({table}) TO '{tmp_path}/clean.parquet'")
+    assert read(gzip.compress((tmp_path / "clean.parquet").read_bytes())) == NODES
+    row = "SELECT 17 AS id, '01234' AS zip, [0.5, 2] AS e, "
+    row += "{'city': 'Lund'} AS at, TIMESTAMPTZ '1970-01-01 02:00+01' AS t"
+    duckdb.sql(f"COPY ({row}) TO '{tmp_path}/nested.parquet'")
+    features = {"zip": "01234", "e.0": 0.5, "e.1": 2, "at.city": "Lund", "t": 3_600}
+    assert read((tmp_path / "nested.parquet").read_bytes()) == {"17": (features, None)}
+
+
+def test_a_name_may_first_appear_late_and_a_late_date_settles_the_order(read):
+    lines = "".join(f'{{"id": {number}, "day": "01/02/2024"}}\n' for number in range(10_000))
+    nodes = read(lines + '{"id": "z", "day": "01/13/2024", "x": 2, "y": NaN}\n')
+    assert (nodes["0"][0], nodes["z"][0]) == ({"day": 1_704_153_600}, {"day": 1_705_104_000, "x": 2})
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "value"),
+    [
+        ('id,x\na,"1,234"\n', {"decimal": ","}, 1.234),
+        ('id,x\na,"1,234"\n', {"decimal": "."}, 1234),
+        ("id,x\na,1.234\n", {}, 1.234),
+        ("id;x;y\na;1.234;0,5\n", {}, 1234),
+        ("id,x\na,12%\n", {}, 0.12),
+        ("id,x\na,02/01/1970\n", {"date_order": "day"}, 86_400),
+        ("id,x\na,2 Jan 1970 1:00 PM\n", {}, 133_200),
+        ("id,x\na,NA\nb,EU\n", {"category": ["X"]}, "NA"),
+        ("id,x\na,1_000\n", {}, "1_000"),
+        ("id,x\na,Köln\n".encode("cp1252"), {"encoding": "cp1252"}, "Köln"),
+    ],
+)
+def test_a_cell_has_its_right_value(read, content, options, value):
+    assert read(content, **options)["a"][0]["x"] == value
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "words"),
+    [
+        ('id,x\na,"1,234"\n', {}, "line 2: '1,234' in 'x' has two readings; pass --decimal"),
+        ("id,x\na,01/02/2024\n", {}, "line 2: .* pass --date-order"),
+        ('id,x,y\na,1,"two\nlines"\n\nb,2,\nc,3o,\n', {}, "line 6: 'x' holds numbers, but '3o'"),
+        ("id,x\na,1\nb,2\nc,1e39\n", {}, "line 4"),
+        ("id,x\na,1\nb,2,3\n", {}, "line 3: the header has 2 columns and this row 3"),
+        ("id,x\na,1\nb\n", {}, "line 3"),
+        ('id,x\na,"open\nb,2\n', {}, "line 2: .*quotes"),
+        ("id,x\na,1\n,2\n", {}, "line 3: 'id' is empty"),
+        (f"id,x\n{'é' * 129},1\n", {}, "line 2: 'id' takes at most 256 bytes"),
+        ("id,x\na,1\nTotal,1\n", {}, "line 3: the last row seems to be a total"),
+        ("id,x,x\na,1,2\n", {}, "two columns are named 'x'"),
+        ("key,x\na,1\n", {}, "no column 'id'; give --id-column one of 'key', 'x'"),
+        ("id,x\na,1\n", {"link": ["card"]}, "no column 'card'"),
+        ("id,t\na,45306.4\n", {"time_column": "t"}, "spreadsheet's day numbers"),
+        ("id,t\na,1700000000000\n", {"time_column": "t"}, "line 2: 't' is past the year 9999"),
+        ("id,t\na,soon\n", {"time_column": "t"}, "must hold dates"),
+        ("id,x\na,Köln\n".encode("cp1252"), {}, "--encoding"),
+        (gzip.compress(CLEAN.encode())[:-12], {}, "Can't read"),
+        (b"PAR1 and no more", {}, "as Parquet"),
+        (b"PK\x03\x04", {}, "save the table as CSV"),
+        ('{"id": 1}\n{"id": 2\n', {}, "line 2: this is not one JSON object"),
+        ("id,x\n", {}, "has no rows"),
+        ("", {}, "has no header"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(read, content, options, words):
+    with pytest.raises(Refused, match=words):
+        read(content, **options)
+
+
+@pytest.mark.parametrize(
+    ("edges", "options"),
+    [
+        ("from,to\nann,bob\nbob,007\n", {}),
+        ("ann,bob\nbob,007\n", {}),
+        ("# who knows whom\nann bob\nbob 007\n", {}),
+        ("Friends, 2024\nfrom,to\nann,bob\nbob,007\n", {}),
+        ("weight;B;A\n0,5;bob;ann\n1;007;bob\n", {"source_column": "a", "target_column": "b"}),
+        ('{"a": "ann", "b": "bob"}\n{"a": "bob", "b": "007"}\n', {}),
+    ],
+)
+def test_an_edge_file_loses_no_edge_and_gains_none(read, edges, options):
+    assert read("id\nann\nbob\n", edges, **options) == [("ann", "bob"), ("bob", "007")]
