@@ -44,14 +44,14 @@ function showTiles(status, rates) {
   const { recent, overall, positive } = status.quality;
   const lag = Math.max(status.offset - status.applied, 0);
   const third = positive == null
-    ? ["Calibration error", percent(recent.calibration_error), "confidence against accuracy"]
+    ? ["Calibration error", percent(recent.calibration_error), "lower is better"]
     : ["Average precision", percent(recent.average_precision), `of ${positive} · AUC ${percent(recent.roc_auc)}`];
   const tiles = [
     ["Recent accuracy", percent(recent.accuracy), `${percent(overall.accuracy)} of all ${count(overall.scored)}`],
-    ["Balanced accuracy", percent(recent.balanced_accuracy), `over the last ${count(recent.scored)} labels`],
+    ["Balanced accuracy", percent(recent.balanced_accuracy), `of the last ${count(recent.scored)}`],
     third,
     ["Nodes", count(status.nodes), `${count(status.edges)} edges`],
-    ["Nodes a second", rates ? count(rates.nodes) : "–", rates ? `${rates.entries.toFixed(1)} log entries a second` : ""],
+    ["Nodes a second", rates ? count(rates.nodes) : "–", rates ? `${rates.entries.toFixed(1)} writes a second` : ""],
     ["Lag", count(lag), `entries · ${status.workers} worker${status.workers === 1 ? "" : "s"}`],
   ];
   show(byId("tiles"), tiles.map(([name, value, detail]) =>
@@ -83,7 +83,7 @@ function showHistory(points) {
 
 function showClasses({ quality, class_sizes: sizes }) {
   const classes = quality.classes.map((one, place) => ({ ...one, size: sizes[place] })).sort((a, b) => b.size - a.size);
-  show(byId("class-count"), classes.length > CLASSES ? `the largest ${CLASSES} of ${count(classes.length)}` : "over the recent labels");
+  show(byId("class-count"), classes.length > CLASSES ? `the largest ${CLASSES} of ${count(classes.length)}` : `${classes.length} in all`);
   show(byId("labels"), classes.map(({ label }) => html("option", { value: String(label) })));
   show(byId("classes"), classes.slice(0, CLASSES).map(({ label, size, recent, held_back: now, best_held_back: best }) =>
     html("tr", {},

@@ -1,0 +1,194 @@
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from ocgl.model import snapshot
+from ocgl.model.engine import Engine
+from ocgl.model.quality import WINDOW
+from ocgl.schema.event import Event
+from ocgl.schema.features import dense_features
+from ocgl.schema.settings import Settings
+
+
+class Stream:
+    """An engine, and beside it the oracle: every prediction as served, and every label."""
+
+    def __init__(self, shares, signal=1.5):
+        self.engine, self.rng = Engine(Settings()), np.random.default_rng(0)
+        self.shares, self.signal, self.now = shares, signal, 1e9
+        self.served, self.truth, self.labels = {}, {}, {}
+
+    def write(self, *args, **named):
+        return self.engine.write(Event(*args, **named), self.now)
+
+    def arrive(self, count):
+        ids = [str(len(self.truth) + i) for i in range(count)]
+        classes = self.rng.choice(len(self.shares), count, p=self.shares)
+        rows = self.rng.normal(size=(count, 4)) + self.signal * np.eye(4)[classes]
+        predictions = self.write("nodes", ids, dense_features(rows))["predictions"]
+        self.truth |= dict(zip(ids, ["abcd"[c] for c in classes], strict=True))
+        self.served |= {one["id"]: one for one in predictions if one["label"] is not None}
+        return ids
+
+    def label(self, ids, labels=None):
+        labels = labels or [self.truth[node] for node in ids]
+        self.write("labels", ids, labels=labels)
+        self.labels |= dict(zip(ids, labels, strict=True))
+
+    def run(self, batches, size=200):
+        for _ in range(batches):
+            self.label(self.arrive(size))
+        return self
+
+    def verdicts(self, window):
+        ids = [node for node in self.labels if node in self.served][-WINDOW if window == "recent" else 0 :]
+        ids = [node for node in ids if self.labels[node] is not None]
+        columns = [
+            (self.labels[node], self.served[node]["label"], self.served[node]["confidence"]) for node in ids
+        ]
+        return map(np.array, zip(*columns, strict=True))
+
+    def quality(self):
+        return self.engine.read(Event("status"))["quality"]
+
+    def check(self):
+        quality = self.quality()
+        for window in ("recent", "overall"):
+            true, served, _ = self.verdicts(window)
+            figures, names = quality[window], [one["label"] for one in quality["classes"]]
+            assert figures["scored"] == len(true)
+            assert figures["accuracy"] == pytest.approx(metrics.accuracy_score(true, served))
+            assert figures["balanced_accuracy"] == pytest.approx(
+                metrics.balanced_accuracy_score(true, served)
+            )
+            expected = metrics.precision_recall_fscore_support(true, served, labels=names, zero_division=0)
+            for name, column in (("precision", 0), ("recall", 1), ("scored", 3)):
+                found = [one[window][name] or 0 for one in quality["classes"]]
+                assert found == pytest.approx(expected[column].tolist())
+        return quality
+
+
+def test_late_labels_corrections_and_withdrawals_give_the_oracles_figures():
+    stream = Stream([0.5, 0.3, 0.2]).run(30)
+    stream.check()
+    changed = [str(node) for node in stream.rng.choice(6_000, 900, replace=False)]  # in the window and out
+    stream.label(changed, stream.rng.choice(["a", "b", "c", None], 900).tolist())
+    assert stream.check()["recent"]["scored"] < WINDOW
+
+
+def test_a_rare_class_is_ranked_and_calibrated_as_by_the_exact_formulas():
+    stream = Stream([0.97, 0.03]).run(35)
+    quality = stream.check()
+    assert quality["positive"] == "b"
+    for window in ("recent", "overall"):
+        true, served, confidence = stream.verdicts(window)
+        score, figures = np.where(served == "b", confidence, 1 - confidence), quality[window]
+        assert figures["roc_auc"] == pytest.approx(metrics.roc_auc_score(true == "b", score), abs=0.005)
+        exact = metrics.average_precision_score(true == "b", score)
+        assert figures["average_precision"] == pytest.approx(exact, abs=0.02)
+        gaps = np.bincount(np.minimum(confidence * 10, 9).astype(int), (true == served) - confidence)
+        assert figures["calibration_error"] == pytest.approx(np.abs(gaps).sum() / len(true), abs=0.002)
+        assert figures["balanced_accuracy"] < 0.8 < 0.95 < figures["accuracy"]
+
+
+def test_merging_two_classes_forgives_their_confusion():
+    stream = Stream([0.4, 0.3, 0.3]).run(5)
+    before = stream.quality()["overall"]["accuracy"]
+    stream.write("classes", args={"rename": {"c": "b"}})
+    for node, label in stream.labels.items():
+        stream.labels[node] = label.replace("c", "b")
+    for prediction in stream.served.values():
+        prediction["label"] = prediction["label"].replace("c", "b")
+    assert stream.check()["overall"]["accuracy"] > before
+    stream.label(list(stream.labels)[::3], ["a"] * 334)
+    stream.check()
+
+
+def test_deleted_nodes_keep_their_verdicts_and_a_new_class_inherits_none():
+    stream = Stream([0.4, 0.3, 0.3]).run(3)
+    before = stream.quality()["overall"]
+    stream.write("delete", [node for node, label in stream.labels.items() if label == "c"])
+    stream.write("labels", ["unseen"], labels=["z"])
+    quality = stream.quality()
+    assert (quality["overall"]["scored"], quality["overall"]["accuracy"]) == (400, before["accuracy"])
+    (new,) = [one for one in quality["classes"] if one["label"] == "z"]
+    assert new["overall"] == new["recent"] == {"scored": 0, "recall": None, "precision": None}
+    assert new["best_held_back"] is None
+
+
+def test_repeats_and_labels_that_came_first_are_not_scored():
+    stream = Stream([0.5, 0.5]).run(2)
+    stream.label(list(stream.labels))
+    stream.write("labels", ["early"], labels=["a"])
+    stream.write("nodes", ["early"], dense_features(np.ones((1, 4))))
+    assert stream.check()["overall"]["scored"] == 200
+
+
+def test_a_prediction_without_a_confidence_counts_only_for_accuracy():
+    stream = Stream([0.5, 0.5])
+    stream.label(stream.arrive(1), ["a"])
+    ids = stream.arrive(10)
+    assert stream.engine.read(Event("uncertain", args={"limit": 5}))["predictions"] == []
+    stream.label(ids, ["a", "b"] * 5)
+    overall = stream.quality()["overall"]
+    assert (overall["accuracy"], overall["calibration_error"], overall["roc_auc"]) == (0.5, None, None)
+
+
+def test_the_delay_runs_from_a_nodes_time_to_its_label():
+    stream = Stream([0.5, 0.5]).run(1)
+    ids = stream.arrive(100)
+    for part, seconds in ((ids[:80], 60), (ids[80:], 3_540)):
+        stream.now += seconds
+        stream.label(part)
+    assert stream.quality()["label_delay"] == {"median": 60, "p90": 3_600}
+
+
+def test_forgetting_shows_against_the_best_held_back_accuracy():
+    stream = Stream([0.5, 0.5], signal=6).run(2)
+    stream.write("flush")
+    stream.signal = 0
+    stream.run(6).write("flush")
+    for one in stream.quality()["classes"]:
+        assert one["held_back"] < 0.85 < 0.95 < one["best_held_back"]
+
+
+def test_the_history_stays_short_and_adds_up():
+    stream = Stream([0.5, 0.5]).run(12, 400)
+    history = stream.engine.read(Event("history"))
+    scored, accuracies = ([point[name] for point in history["points"]] for name in ("scored", "accuracy"))
+    assert 64 <= len(scored) <= 128
+    assert (history["arrived"], scored[-1]) == (4_800, 4_400)
+    mean = np.average(accuracies, weights=np.diff(scored, prepend=0))
+    assert mean == pytest.approx(stream.quality()["overall"]["accuracy"])
+
+
+def test_a_restored_engine_goes_on_with_the_same_figures():
+    unbroken, resumed = (Stream([0.6, 0.4]).run(3) for _ in range(2))
+    resumed.engine = snapshot.imported(Engine(), snapshot.exported(resumed.engine))
+    for stream in (unbroken, resumed):
+        stream.run(3).label(["300"], ["b"])
+        stream.arrive(50)
+    assert resumed.quality() == unbroken.quality()
+    for query in (Event("history"), Event("uncertain", args={"limit": 20})):
+        assert resumed.engine.read(query) == unbroken.engine.read(query)
+
+
+def test_the_least_confident_are_those_still_stored_and_unlabelled():
+    stream = Stream([0.5, 0.5]).run(2)
+    doubtful = sorted(stream.arrive(100), key=lambda node: stream.served[node]["confidence"])
+    stream.label(doubtful[:1])
+    stream.write("delete", doubtful[1:2])
+    listed = stream.engine.read(Event("uncertain", args={"limit": 5}))["predictions"]
+    assert listed == [pytest.approx(stream.served[node]) for node in doubtful[2:7]]
+
+
+def test_a_hubs_neighborhood_is_bounded_and_has_only_real_edges():
+    engine, rng = Engine(Settings()), np.random.default_rng(0)
+    edges = np.concatenate([[[0, node] for node in range(1, 2_000)], rng.integers(2_000, size=(20_000, 2))])
+    engine.write(Event("edges", others=[str(node) for node in range(2_000)], edges=edges.astype(np.int32)))
+    found = engine.read(Event("neighborhood", ["0"]))
+    ids, hops = ([node[name] for node in found["nodes"]] for name in ("id", "hops"))
+    assert found["nodes"][0] == {"id": "0", "label": None, "hops": 0, "degree": 1_999}
+    assert hops.count(1) == 30 < hops.count(2) <= 90
+    real = set(map(frozenset, edges.astype(str).tolist()))
+    assert {frozenset((ids[a], ids[b])) for a, b in found["edges"]} <= real
