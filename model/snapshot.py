@@ -21,6 +21,7 @@ from ocgl.schema.shape import Layout, Shape
 
 log = logging.getLogger(__name__)
 _ROLES = ("current", "successor")
+DISPENSABLE = {*_ROLES, "quality", "shape"}  # the parts that `load` can do without
 _LINKED_AT_ONCE = 2**19  # edges
 
 

@@ -2,7 +2,8 @@
 
 A graph is stored as named parts (its state, its model, blocks of nodes) and feature records. An
 export file is `MAGIC`, the format version (uint32), and frames. A frame is its kind (one byte), the
-length (uint32) and XXH3 checksum (uint64) of its body, and the body. The last frame counts the others.
+length (uint32) and XXH3 checksum (uint64, seeded with the kind) of its body, and the body. The last
+frame counts the others.
 """
 
 import struct
@@ -36,12 +37,12 @@ def written_at(name: bytes) -> int:
 
 
 def check_format(version: int) -> None:
-    if version > FORMAT:
+    if not 1 <= version <= FORMAT:
         raise Refused(f"The data has format {version} and this ocgl reads up to {FORMAT}; upgrade ocgl.")
 
 
 def _frame(kind: bytes, body: bytes) -> bytes:
-    return _FRAME.pack(kind, len(body), xxh3_64_intdigest(body)) + body
+    return _FRAME.pack(kind, len(body), xxh3_64_intdigest(body, kind[0])) + body
 
 
 def pieces(data: bytes) -> Iterator[bytes]:
@@ -107,7 +108,7 @@ class Reader:
             body = bytes(buffer[_FRAME.size : _FRAME.size + size])
             del buffer[: _FRAME.size + size]
             try:
-                if self.ended or xxh3_64_intdigest(body) != checksum:
+                if self.ended or xxh3_64_intdigest(body, kind[0]) != checksum:
                     raise ValueError
                 item = self._read(kind, body)
             except (ValueError, IndexError):

@@ -86,7 +86,7 @@ class Front:
             return await self.app(scope, receive, send)
         path, method, headers = scope["path"], scope["method"], dict(scope["headers"])
         route = _EVENT_ROUTE.fullmatch(path) if method == "POST" else None
-        extra, began = [], perf_counter()
+        began = perf_counter()
         try:
             self.access.check_origin(headers)
             if (
@@ -102,13 +102,14 @@ class Front:
             status, body = await self._event(route[1], route[2], scope["query_string"], headers, receive)
         except Refused as refusal:
             status, body = refusal.status, orjson.dumps({"detail": refusal.detail})
-            extra = [(name.encode(), value.encode()) for name, value in error_headers(status).items()]
         except Exception:
             if route:
                 self.requests.count("http", route[2], 500, began)
             raise
         self.requests.count("http", route[2] if route else OTHER, status, began)
-        sent = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body)), *extra]
+        sent = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        if status >= 400:
+            sent += [(name.encode(), value.encode()) for name, value in error_headers(status).items()]
         await send({"type": "http.response.start", "status": status, "headers": sent})
         return await send({"type": "http.response.body", "body": body})
 
