@@ -60,7 +60,8 @@ class Engine:
         self.records = Records(self.graph, fetch)
         self.models = Models(self.records, device, cache_bytes, learners)
         self.settings, self.layout = settings or Settings(), Layout()
-        self.aging, self.quality = Aging(), Quality()
+        self.aging = Aging()
+        self.quality: Quality = Quality()
         self.offset, self.at = 0, 0.0  # of the last entry applied
         self.chunk = 4_096 if device.type == "cuda" else 256  # nodes in one forward pass
         if settings:

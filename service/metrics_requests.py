@@ -42,7 +42,7 @@ class Requests:
         """`ops` are the WebSocket's routes. `file` is the descriptor of a `shared_table`."""
         self.memory = mmap.mmap(-1, 8 * _ROW) if file is None else mmap.mmap(file, 0)
         self.cells = memoryview(self.memory).cast("d")
-        self.cells[row * _ROW] = os.getpid()  # type: ignore[call-overload]
+        self.cells[row * _ROW] = os.getpid()
         self.routes = [*product(["http"], [OTHER, *routes]), *product(["websocket"], [OTHER, *ops])]
         assert len(self.routes) <= _ROUTES
         self.starts = {route: row * _ROW + 1 + place * _CELLS for place, route in enumerate(self.routes)}
@@ -52,7 +52,7 @@ class Requests:
         start = self.starts.get((transport, route)) or self.starts[transport, OTHER]
         cells[start + status] += 1
         cells[start + _STATUSES + bisect_left(SECONDS, seconds)] += 1
-        cells[start + _CELLS - 1] += seconds  # type: ignore[call-overload]
+        cells[start + _CELLS - 1] += seconds
 
     def collect(self) -> Iterator[Metric]:
         table, families = np.frombuffer(self.memory).reshape(-1, _ROW), Families()

@@ -36,7 +36,7 @@ async def discover(server: Server) -> list[Address]:
 async def memory_use(server: Server) -> dict[str, tuple[int, int]]:
     """The bytes that each server that answers uses, and its limit or 0. A lone server is called `redis`."""
     found = {}
-    for address in list(filter(None, server.addresses)) or [None]:
+    for address in [known for known in server.addresses if known] or server.addresses:
         with suppress(Away):
             info = parse_info(await _ask(server, address, "INFO", "memory"))
             name = f"{address[0]}:{address[1]}" if address else "redis"
