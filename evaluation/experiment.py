@@ -82,11 +82,10 @@ class Experiment:
         return trials
 
     def rows(self, sweep: Sweep) -> list[Row]:
-        names, trials = map(list, zip(*self.trials(), strict=True))
-        if self.tune:
-            trials = tuned(sweep, trials, self.tune_limit)
+        names, given = zip(*self.trials(), strict=True)
+        trials = tuned(sweep, given, self.tune_limit) if self.tune else given
         results = self.repeated(sweep, trials)
-        return [self._row(sweep, *row) for row in zip(names, trials, results, strict=True)]
+        return [self._row(sweep, *row) for row in zip(names, given, trials, results, strict=True)]
 
     def repeated(self, sweep: Sweep, trials: Sequence[Trial]) -> list[list[Result]]:
         """[trial, seed]"""
@@ -94,14 +93,14 @@ class Experiment:
         results = iter(sweep.results([replace(trial, seed=seed) for trial in trials for seed in seeds]))
         return [[next(results) for _ in seeds] for _ in trials]
 
-    def _row(self, sweep: Sweep, name: str, trial: Trial, runs: list[Result]) -> Row:
+    def _row(self, sweep: Sweep, name: str, given: Trial, trial: Trial, runs: list[Result]) -> Row:
         values = {score: [run[score] for run in runs if run[score] is not None] for score in SCORES}
         settings = {name: value for name, value in asdict(trial).items() if name != "tuning"} | {
             "dataset": sweep.dataset.name,
             "options": learner_options(method_of(trial), trial.settings).model_dump(),
             "fanout": trial.fanout or "all",
             "seeds": self.seeds,
-            "tuned": self.tune and bool(method_of(trial).grid),
+            "tuned": [option for option in trial.options if option not in given.options],
             "tune_limit": self.tune_limit if self.tune else None,
         }
         return {

@@ -1,6 +1,5 @@
 """The settings of the papers' tables."""
 
-from dataclasses import replace
 from typing import Any
 
 from ocgl.evaluation.experiment import Experiment, Variant
@@ -10,7 +9,18 @@ _OURS = (
     Variant("closed-form (strict)", "closed-form", {"votes": False, "refresh": 0}),
     Variant("closed-form", "closed-form"),
 )
-_OCGL = tuple(Variant(name, name) for name in ("bare", "er", "ewc", "agem", "lwf", "mas", "twp", "joint"))
+_EACH_BATCH = {"update_every": 1}  # the paper gives only LwF an interval, and tunes it
+_OCGL = (
+    Variant("bare", "bare"),
+    Variant("er", "er"),
+    Variant("ewc", "ewc", _EACH_BATCH),
+    Variant("agem", "agem"),
+    Variant("agem (gradient only)", "agem", {"project_step": False}),
+    Variant("lwf", "lwf"),
+    Variant("mas", "mas", _EACH_BATCH),
+    Variant("twp", "twp", _EACH_BATCH),
+    Variant("joint", "joint"),
+)
 _SEA_ER = (
     *(Variant(name, name) for name in ("bare", "joint", "er", "er-degree", "er-rep")),
     Variant("sea-er (unweighted)", "sea-er", {"reweight": False}),
@@ -21,12 +31,8 @@ _RAW = {"scale": False, "columns": 65_536}  # the papers feed the features in as
 
 def _ocgl(dataset: str, fanout: int | None, **network: Any) -> Experiment:
     sizes = (50, 250) if dataset in ("arxiv", "reddit") else (10, 50)
-    anchors = {"update_every": 1}  # the paper gives only LwF an interval, and tunes it
-    variants = [replace(v, options=anchors) if v.name in ("ewc", "mas", "twp") else v for v in _OCGL]
     network = _RAW | {"backbone": "gcn", "layers": 2, "hidden": 256, "step_size": 250} | network
-    return Experiment(
-        dataset, [*variants, *_OURS], network, batch_sizes=sizes, fanout=fanout, seeds=5, tune=True
-    )
+    return Experiment(dataset, _OCGL + _OURS, network, batch_sizes=sizes, fanout=fanout, seeds=5, tune=True)
 
 
 def _sea_er(dataset: str, classes: int, hidden: int) -> Experiment:

@@ -1,7 +1,7 @@
 """Fine-tuning on the stream, and the training loop of every gradient method.
 
-A step takes at most `step_size` new labels: `passes` Adam updates along `gradient`, then `remember`.
-A method overrides `loss` or `gradient`, and `remember`.
+A step takes at most `step_size` new labels: `passes` updates by Adam, then `remember`.
+A method overrides one of `loss`, `gradient` and `update`, and `remember`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,17 @@ from ocgl.model.learner import Changes, Learner, LearnerOptions, Spec
 from ocgl.model.learners.gradient.backbones import Backbone, Network, Rows
 from ocgl.model.learners.gradient.blocks import Block
 from ocgl.model.learners.gradient.inputs import Inputs
+from ocgl.model.sparse import Sparse
 from ocgl.model.view import GraphView
+
+_ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0.0,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 class NetworkOptions(LearnerOptions):
@@ -35,7 +45,7 @@ class NetworkOptions(LearnerOptions):
 
 
 class BareOptions(NetworkOptions):
-    lr: float = Field(0.003, gt=0, le=1)
+    lr: float = Field(0.01, gt=0, le=1)
     passes: int = Field(1, ge=1, le=20)
     step_size: int = Field(50, ge=1, le=1_000)
 
@@ -79,6 +89,9 @@ class Bare(Learner):
     def gradient(self, graph: GraphView, nodes: Ints) -> list[Tensor]:
         return self.derivative(self.loss(graph, nodes))
 
+    def update(self, graph: GraphView, nodes: Ints) -> None:
+        self.descend(self.gradient(graph, nodes))
+
     def remember(self, graph: GraphView, nodes: Ints) -> None:
         """Called after a step's updates."""
 
@@ -97,7 +110,13 @@ class Bare(Learner):
             raise FloatingPointError("the loss is not finite; lower the option lr, or leave scale on")
         return list(torch.autograd.grad(value, self.weights, materialize_grads=True, **keep))
 
-    def encode(self, features: Any) -> Tensor:
+    @torch.no_grad()
+    def descend(self, gradient: list[Tensor]) -> None:
+        moments = self.shadows["first_moment"], self.shadows["second_moment"]
+        gradient = [part.contiguous() for part in gradient]
+        adam(self.weights, gradient, *moments, [], self.updates, fused=True, lr=self.options.lr, **_ADAM)
+
+    def encode(self, features: Sparse) -> Tensor:
         return self.inputs.encode(features)
 
     @torch.no_grad()
@@ -125,7 +144,7 @@ class Bare(Learner):
             self.random = np.random.default_rng([self.spec.seed, self.steps])
             self.inputs.observe(graph, nodes)
             for _ in range(self.options.passes):
-                self._descend(self.gradient(graph, nodes))
+                self.update(graph, nodes)
                 yield
             self.remember(graph, nodes)
             self.steps += 1
@@ -166,19 +185,3 @@ class Bare(Learner):
         self.network.resize(kept, len(new), self.shadows.values())
         self.owners = np.concatenate([self.owners[kept], new])
         self.weights = list(self.network.parameters())
-
-    @torch.no_grad()
-    def _descend(self, gradient: list[Tensor]) -> None:
-        moments = self.shadows["first_moment"], self.shadows["second_moment"]
-        gradient = [part.contiguous() for part in gradient]
-        adam(self.weights, gradient, *moments, [], self.updates, fused=True, lr=self.options.lr, **_ADAM)
-
-
-_ADAM: dict[str, Any] = {
-    "beta1": 0.9,
-    "beta2": 0.999,
-    "eps": 1e-8,
-    "weight_decay": 0.0,
-    "amsgrad": False,
-    "maximize": False,
-}

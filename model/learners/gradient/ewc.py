@@ -11,7 +11,7 @@ from ocgl.model.learners.gradient.bare import Batch
 
 
 class EWCOptions(AnchoredOptions):
-    strength: float = Field(1e4, ge=0, le=1e12)
+    strength: float = Field(1e2, ge=0, le=1e12)
 
 
 class EWC(Anchored):

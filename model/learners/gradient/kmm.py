@@ -4,7 +4,8 @@ minimise ‖Σ β_v φ(now_v) − Σ φ(before_v)‖² = βᵀKβ − 2κᵀβ +
 """
 
 import numpy as np
-from scipy.optimize import Bounds, minimize
+from scipy.linalg import cholesky, solve_triangular
+from scipy.optimize import lsq_linear
 from scipy.spatial.distance import cdist
 
 from ocgl.model.adjacency import Ints
@@ -12,6 +13,7 @@ from ocgl.model.adjacency import Ints
 LOWEST, HIGHEST = 0.2, 5.0
 ALPHAS = (1, 0.1, 0.01)
 BALANCE = 100.0  # the weight of the penalty that holds the mean of β at 1 in each class
+RIDGE = 0.01  # and of a pull of each β towards 1, which makes the solution unique
 
 
 def kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -21,14 +23,7 @@ def kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def matching_weights(now: np.ndarray, before: np.ndarray, labels: Ints) -> np.ndarray:
     """β for embeddings of [nodes, width]. All 1 where nothing has moved."""
-    same = BALANCE * (labels[:, None] == labels)
-    K, kappa = kernel(now, now) + same, (kernel(now, before) + same).sum(1)
-
-    def objective(beta: np.ndarray) -> tuple[float, np.ndarray]:
-        residual = K @ beta - kappa
-        return (beta - 1) @ (residual + at_one), 2 * residual  # zero at the start, for a fair stopping rule
-
-    start = np.ones(len(labels))
-    at_one = K @ start - kappa
-    bounds = Bounds(LOWEST, HIGHEST)
-    return minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 100}).x
+    penalties = BALANCE * (labels[:, None] == labels) + RIDGE * np.eye(len(labels))
+    K, kappa = kernel(now, now) + penalties, (kernel(now, before) + penalties).sum(1)
+    R = cholesky(K)  # K = RᵀR turns the programme into bounded least squares
+    return lsq_linear(R, solve_triangular(R, kappa, trans="T"), (LOWEST, HIGHEST), "bvls").x

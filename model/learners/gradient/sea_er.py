@@ -1,9 +1,10 @@
 """SEA-ER (Su and Wu) without tasks: replay nodes that cover the graph, reweighted for its growth.
 
-loss = (Σ over the batch of L_v + Σ over the replayed of β_v L_v) / their number
+loss = Σ over groups of (the group's share of the classes) · its mean of β_v L_v
 
-β matches the replayed nodes' outputs on the graph now to their outputs on the sample that each
-had when it entered the buffer. The paper's own form, task by task, is in the evaluator.
+The classes of the batch are one group, the present task; each other replayed class is a group.
+β is 1 in the batch, and matches the replayed nodes' outputs on the graph now to their outputs on
+the sample that each had when it entered the buffer. The evaluator has the paper's own form.
 """
 
 from typing import Any
@@ -40,11 +41,15 @@ class SeaER(Replaying):
 
     def loss(self, graph: GraphView, nodes: Ints) -> Tensor:
         slots = self.draw(nodes)
-        errors = self.errors(self.sample(graph, np.append(nodes, self.buffer.nodes[slots])))
-        weights = np.ones(len(errors))
+        both = np.append(nodes, self.buffer.nodes[slots])
+        errors, labels = self.errors(self.sample(graph, both)), graph.labels(both)
+        present = np.unique(labels[: len(nodes)])
+        ours = np.isin(labels, present)
+        weights = np.where(ours, len(present) / ours.sum(), 1 / np.bincount(labels)[labels])
+        weights /= weights.sum()
         if self.options.reweight and len(slots):
-            weights[len(nodes) :] = self.beta(graph, slots)
-        return (errors * torch.from_numpy(weights).to(errors)).mean()
+            weights[len(nodes) :] *= self.beta(graph, slots)
+        return errors @ torch.from_numpy(weights).to(errors)
 
     def beta(self, graph: GraphView, slots: Ints) -> np.ndarray:
         buffer, nodes = self.buffer, self.buffer.nodes[slots]

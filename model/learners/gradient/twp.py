@@ -18,7 +18,7 @@ from ocgl.model.view import GraphView
 
 
 class TWPOptions(AnchoredOptions):
-    lambda_l: float = Field(1e4, ge=0, le=1e12)
+    lambda_l: float = Field(1e2, ge=0, le=1e12)
     lambda_t: float = Field(1e2, ge=0, le=1e12)
     beta: float = Field(0.001, ge=0, le=1e3)
 

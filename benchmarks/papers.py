@@ -1,0 +1,109 @@
+"""The papers' tables, ours beside theirs, as Markdown: `python -m benchmarks.papers [TABLE ...]`.
+
+Every run is saved under `--runs`, so the command can be stopped and started again.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.papers_published import PUBLISHED
+from ocgl.evaluation.presets import PRESETS
+from ocgl.evaluation.studies import expansion, studies
+from ocgl.evaluation.sweep import Sweep
+from ocgl.evaluation.table import cell
+from ocgl.streams.datasets import load
+from ocgl.streams.stream import Stream
+
+ABLATIONS = {
+    "2 layers of 256": "ocgl-1",
+    "512 units": "ocgl-11",
+    "128 units": "ocgl-12",
+    "1 layer": "ocgl-13",
+    "3 layers": "ocgl-14",
+    "MLP": "ocgl-15",
+}
+
+
+def markdown(headings, lines):
+    for line in (headings, ["---"] * len(headings), *lines):
+        print(f"| {' | '.join(line)} |")
+    print(flush=True)
+
+
+def prepared(preset, arguments, **changes):
+    experiment = replace(PRESETS[preset], seeds=arguments.seeds, tune_limit=12, **changes)
+    if arguments.batch_size and experiment.protocol == "class":
+        experiment = replace(experiment, batch_sizes=[arguments.batch_size])
+    if arguments.learner:
+        experiment = experiment.with_learners(arguments.learner)
+    return experiment, Sweep(load(experiment.dataset), arguments.device, arguments.runs, arguments.jobs)
+
+
+def compared(preset, arguments):
+    experiment, sweep = prepared(preset, arguments)
+    rows, by_task = experiment.rows(sweep), experiment.protocol == "task"
+    scores = {"aa": "ATP", "af": "ATF"} if by_task else {"aa": "AA", "aaa": "AAA", "af": "AF"}
+    for size in experiment.batch_sizes:
+        lines = []
+        for row in rows:
+            if row["settings"]["batch_size"] in (size, None):
+                theirs = PUBLISHED[preset, None if by_task else size].get(row["learner"], ())
+                theirs = dict(zip(scores, theirs, strict=False))
+                pairs = [(cell(row, score), str(theirs.get(score, ""))) for score in scores]
+                options = row["settings"]["options"]
+                chosen = ", ".join(f"{name} {options[name]:g}" for name in row["settings"]["tuned"])
+                lines.append([row["learner"], *sum(pairs, ()), *[chosen] * experiment.tune])
+        print(f"{preset}, batches of {size}\n")
+        headings = [heading for name in scores.values() for heading in (name, "paper")]
+        markdown(["Learner", *headings, *["Chosen"] * experiment.tune], lines)
+
+
+def ablations(arguments):
+    """Appendix F, on Cora. Only the methods that train the network have a row."""
+    learners = arguments.learner or ["bare", "er", "ewc", "agem", "lwf", "mas", "twp"]
+    lines = {}
+    for preset in ABLATIONS.values():
+        experiment, sweep = prepared(preset, arguments, dataset="cora", anytime_every=0)
+        for row in experiment.with_learners(learners).rows(sweep):
+            lines.setdefault((row["learner"], str(row["settings"]["batch_size"])), []).append(cell(row, "aa"))
+    markdown(["Learner", "Batch", *ABLATIONS], [[*row, *cells] for row, cells in lines.items()])
+
+
+def figures(arguments):
+    found = expansion(Stream(load("amazon-computers")), 50, 5)
+    lines = [
+        [
+            fanout,
+            kind,
+            *(f"{mean:,.0f} ({most:,})" for mean, most in zip(np.mean(v, 0), np.max(v, 0), strict=True)),
+        ]
+        for fanout, counts in found["fanouts"].items()
+        for kind, v in counts.items()
+    ]
+    markdown(["Fan-out", "Mean (most)", "Hop 1", "Hop 2", "Hop 3"], lines)
+    for name, values in studies(*prepared("sea-er-cora", arguments)).items():
+        if name != "expansion":
+            print(name, {key: np.round(numbers, 2).tolist() for key, numbers in values.items()})
+
+
+def main():
+    others = {"ablations": ablations, "figures": figures}
+    tables = [*dict.fromkeys(preset for preset, _ in PUBLISHED), *others]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", default=tables, help=", ".join(tables))
+    parser.add_argument("--learner", action="append", help="only these rows")
+    parser.add_argument("--batch-size", type=int, help="only this one of a table's two")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--runs", type=Path, default=Path.home() / ".cache/ocgl/runs")
+    arguments = parser.parse_args()
+    for table in arguments.tables:
+        others[table](arguments) if table in others else compared(table, arguments)
+
+
+if __name__ == "__main__":
+    main()
