@@ -19,7 +19,7 @@ function showEmpty() {
   const header = key.get() ? '\n  -H "Authorization: Bearer $OCGL_API_KEY" \\' : "";
   show(byId("first-request"), `curl ${address}/v1/graphs/default/nodes \\${header}
   -d '{"nodes": [{"id": "a", "features": [0.2, 1.0], "label": "ok"}]}'`);
-  show(byId("first-replay"), `ocgl replay synthetic --url ${address}`);
+  show(byId("first-replay"), `ocgl replay synthetic --graph demo --url ${address}`);
   screen("empty");
 }
 
