@@ -29,9 +29,10 @@ class Cache:
     ) -> None:
         self.source, self.layout, self.encode, self.budget = records, layout, encode, budget
         self.rows = torch.zeros_like(encode(vectors([b""], layout)))  # [slots, encoded width]
-        self.slots: Slots = np.empty(0, np.int32)  # each node's; 0 for none, negated while out of date
+        self.slots: Slots = np.empty(0, np.int32)  # each node's; 0 for none, negated until its row is there
         self.nodes = np.zeros(1, np.int64)  # each slot's
         self.needed = np.zeros(1, np.int64)  # the last load that each slot was needed beside
+        self.spare = np.zeros(1, np.int64)  # how many slots were given up, and then those slots
         self.records: dict[int, bytes] | None = None  # each slot's, once a learner has asked for any
         self.size, self.hand, self.loads, self.record_bytes = 1, 0, 0, 0
         self.reads = self.misses = 0
@@ -57,7 +58,7 @@ class Cache:
 
     def drop(self, nodes: Ints) -> None:
         """Forget nodes whose features have changed."""
-        _drop(self.slots, nodes)
+        _drop(self.slots, nodes, self.spare)
 
     def _load(self, nodes: Ints, in_use: Ints) -> None:
         records = self.source.read(nodes)
@@ -77,15 +78,16 @@ class Cache:
         row_bytes = self.rows.shape[1] * self.rows.element_size() + _BOOKKEEPING
         affordable = self.budget // (row_bytes + self.record_bytes // self.size)
         limit = max(affordable, len(in_use) + 1)
-        if len(self.nodes) < (wanted := min(self.size + len(nodes), limit)):
+        if len(self.nodes) < (wanted := min(self.size + len(nodes) - int(self.spare[0]), limit)):
             room = max(wanted, min(2 * self.size + 1_024, limit))
             rows = self.rows.new_empty(room, self.rows.shape[1])
             rows[: self.size] = self.rows[: self.size]
             self.rows, self.nodes, self.needed = rows, grown(self.nodes, room, 0), grown(self.needed, room, 0)
+            self.spare = grown(self.spare, room, 0)
         self.loads += 1
         slots, self.size, self.hand = _assign(
-            nodes, in_use, self.slots, self.nodes, self.needed, self.loads, self.size, limit, self.hand
-        )
+            nodes, in_use, self.slots, self.nodes, self.needed, self.spare, self.loads, self.size, limit, self.hand
+        )  # fmt: skip
         return slots
 
 
@@ -104,17 +106,19 @@ def _locate(nodes: Ints, slot_of: Slots, version: Ints) -> tuple[Ints, Ints, int
 
 
 @kernel
-def _drop(slot_of: Slots, nodes: Ints) -> None:
+def _drop(slot_of: Slots, nodes: Ints, spare: Ints) -> None:
     for node in nodes:
-        if node < len(slot_of):
-            slot_of[node] = -abs(slot_of[node])
+        if node < len(slot_of) and slot_of[node]:
+            spare[0] += 1
+            spare[spare[0]], slot_of[node] = abs(slot_of[node]), 0
 
 
 @kernel
 def _assign(
-    nodes: Ints, in_use: Ints, slot_of: Slots, node_of: Ints, needed: Ints, load: int, size: int, limit: int, hand: int
+    nodes: Ints, in_use: Ints, slot_of: Slots, node_of: Ints, needed: Ints, spare: Ints,
+    load: int, size: int, limit: int, hand: int
 ) -> tuple[Ints, int, int]:  # fmt: skip
-    """Each node's own slot, a new one, or the next that this look-up doesn't need."""
+    """Each node's own slot, a spare one, a new one, or the next that this look-up doesn't need."""
     slots = np.empty(len(nodes), np.int64)
     needed[0] = load
     for slot in in_use:
@@ -124,6 +128,9 @@ def _assign(
     for i, node in enumerate(nodes):
         if slot_of[node]:
             slots[i] = -slot_of[node]
+        elif spare[0]:
+            slots[i] = spare[spare[0]]
+            spare[0] -= 1
         elif size < limit:
             slots[i], size = size, size + 1
         else:
