@@ -62,7 +62,9 @@ def named_features(rows: Sequence[Mapping[str, Any]]) -> Features:
             if value is not None and value == value
         }
 
-    return Features("named", 0, [orjson.dumps(canonical(row), option=orjson.OPT_SORT_KEYS) for row in rows])
+    # Copied, since orjson's own result holds on to a buffer of 4 KiB.
+    records = [b"%b" % orjson.dumps(canonical(row), option=orjson.OPT_SORT_KEYS) for row in rows]
+    return Features("named", 0, records)
 
 
 def _records(width: int, starts: np.ndarray, columns: np.ndarray, values: np.ndarray) -> list[bytes | None]:
