@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any
 
+import orjson
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 from pydantic_core import PydanticCustomError
 
@@ -25,6 +26,13 @@ def _duration(text: str) -> str:
 
 
 Duration = Annotated[str, AfterValidator(_duration), Field(examples=["60d"])]
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        return orjson.loads(orjson.dumps(value)) == value
+    except TypeError:
+        return False
 
 
 class _Strict(BaseModel):
@@ -60,6 +68,8 @@ class Settings(_Strict):
             options = (self.options if same_learner else {}) | options
             options = {name: value for name, value in options.items() if value is not None}
         settings = validated(Settings.model_validate, self.model_dump() | changes | {"options": options})
+        if not _is_json(settings.options):
+            raise Refused("options holds NaN, an infinite number or an integer of more than 64 bits.")
         if settings.fanout is None:
             raise Refused(f"fanout must be a number from 1 to {limits.FANOUT}.")
         if settings.default_label:

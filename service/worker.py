@@ -220,8 +220,8 @@ async def run_worker(
     gc.freeze()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    log.info("The worker is running on %s", device)
     worker = Worker(server, device, memory, cache_bytes)
+    log.info("The worker %s is running on %s", worker.mail.name, device)
     worker.family = family
     if metrics:
         await export(worker, *metrics)

@@ -54,9 +54,11 @@ class Process:
             Path(log),
             environment or {},
         )
+        self.starts = 0
         self.start()
 
     def start(self):
+        self.starts += 1
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("OCGL_")}
         with self.log.open("ab") as log:
             self.popen = subprocess.Popen(
@@ -173,6 +175,26 @@ class Redis(Process):
         assert self.popen.poll() is None, self.log.read_text()
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+class SecureRedis(Redis):
+    """Also listens with TLS, under a certificate of its own. The test's client stays logged in."""
+
+    def __init__(self, folder, *options):
+        self.tls_port, self.certificate, key = (
+            free_port(),
+            Path(folder) / "redis.crt",
+            Path(folder) / "redis.key",
+        )
+        request = "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=redis -addext subjectAltName=IP:127.0.0.1"
+        subprocess.run(
+            [*request.split(), "-keyout", key, "-out", self.certificate], check=True, capture_output=True
+        )
+        tls = ["--tls-port", self.tls_port, "--tls-cert-file", self.certificate, "--tls-key-file", key]
+        super().__init__(folder, *tls, "--tls-auth-clients", "no", *options)
+
+    def tls_url(self, user):
+        return f"rediss://{user}@127.0.0.1:{self.tls_port}?ssl_ca_certs={self.certificate}"
 
 
 class Cluster:

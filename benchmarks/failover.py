@@ -1,0 +1,131 @@
+"""The time to take a graph over, and the cost of a replica, on a cluster of six Redis servers.
+
+python -m benchmarks.failover --repeats 5
+"""
+
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+import psutil
+import typer
+
+from tests import processes
+from tests.api import Graph, orders
+from tests.fleet import Fleet, querying
+from tests.processes import wait_until
+
+NODES, BATCH, WIDTH = 20_000, 250, 32
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    began = time.monotonic()
+    work()
+    return time.monotonic() - began
+
+
+def _with_replicas(fleet: Fleet, graph: Graph, replicas: int) -> None:
+    fleet.wait_for_workers()
+    wait_until(lambda: graph.send("PATCH", json={"replicas": replicas}).status_code == 200)
+    steady = time.monotonic()
+    while time.monotonic() < steady + 2:  # a worker that has just started may be given the graph
+        if len(fleet.serving(graph.name)) != 1 + replicas or not fleet.owner(graph.name):
+            steady = time.monotonic()
+        time.sleep(0.1)
+
+
+def _cost(fleet: Fleet, graph: Graph, replicas: int) -> list[float]:
+    graph.send("DELETE")
+    graph.expect(201, "PUT")
+    _with_replicas(fleet, graph, replicas)
+    workers = [psutil.Process(worker.popen.pid) for worker in fleet.workers]
+    batches = [orders(BATCH, start, WIDTH) for start in range(0, NODES, BATCH)]
+    processor = -sum(sum(worker.cpu_times()[:2]) for worker in workers)
+    ingest = sum(_seconds(partial(graph.post, "/nodes", nodes=batch)) for batch in batches)
+    processor += sum(sum(worker.cpu_times()[:2]) for worker in workers)
+    arrival = median(
+        _seconds(partial(graph.post, "/nodes", nodes=[one])) for one in orders(300, NODES, WIDTH)
+    )
+    query = median(_seconds(partial(graph.post, "/predict", ids=[node])) for node in range(300))
+    graph.post("/flush")
+    return [NODES / ingest, processor, arrival * 1_000, query * 1_000]
+
+
+def _outage(fleet: Fleet, graph: Graph, fault: Callable[[], object]) -> list[float]:
+    """Seconds without an answered query, failed queries, and seconds until a write and an export are answered."""
+    with querying(graph) as replies:
+        began = time.monotonic()
+        fault()
+        answered = []
+        for route, body in (("/edges", {"edges": []}), ("/export", None)):
+            method = "POST" if body else "GET"
+            wait_until(lambda: graph.send(method, route, json=body).status_code == 200)  # noqa: B023
+            answered.append(time.monotonic() - began)
+    assert {status for _, _, status in replies} <= {200, 503}
+    ends = [end for _, end, status in replies if status == 200]
+    gap = max(later - earlier for earlier, later in pairwise(ends))
+    return [gap, len(replies) - len(ends), *answered]
+
+
+def main(repeats: int = 5) -> None:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        processes.Cluster(folder) as cluster,
+        Fleet(Path(folder), cluster.url, 1, 2) as fleet,
+        processes.api(folder, cluster.url, "--wait-replicas", 1) as waiting,
+    ):
+        graph = Graph(fleet.apis[0], "g")
+        setups = {
+            "neither": (graph, 0),
+            "replicas: 1": (graph, 1),
+            "--wait-replicas 1": (Graph(waiting, "g"), 0),
+        }
+        rounds = [[_cost(fleet, *setup) for setup in setups.values()] for _ in range(repeats)]
+        print(
+            "| With | Nodes a second | Workers' CPU seconds | One arrival, ms | One query, ms |\n"
+            + "|---" * 5
+            + "|"
+        )
+        for name, runs in zip(setups, zip(*rounds, strict=True), strict=True):
+            rate, *rest = map(median, zip(*runs, strict=True))
+            print(
+                f"| {name} | {rate:,.0f} | " + " | ".join(f"{value:.1f}" for value in rest) + " |", flush=True
+            )
+
+        print(
+            "\n| Fault | Longest gap between answers | Failed queries | A write | A checkpoint |\n"
+            + "|---" * 5
+            + "|"
+        )
+        owner, primary = partial(fleet.owner, "g"), lambda: cluster.shard("g")[0]
+        for name, replicas, find, end in (
+            ("The owner is killed; it has a replica", 1, owner, "kill"),
+            ("The owner is killed; another worker loads the graph", 0, owner, "kill"),
+            ("The owner gets SIGTERM; another worker loads the graph", 0, owner, "terminate"),
+            ("The Redis primary is killed", 0, primary, "kill"),
+        ):
+            runs = []
+            for _ in range(repeats):
+                cluster.settle()
+                _with_replicas(fleet, graph, replicas)
+                victim = find()
+                runs.append(_outage(fleet, graph, getattr(victim.popen, end)))
+                victim.popen.wait()
+                victim.start()
+            gap, failed, write, saved = map(max, zip(*runs, strict=True))
+            print(f"| {name} | {gap:.2f} s | {failed} | {write:.2f} s | {saved:.2f} s |", flush=True)
+
+        cluster.settle()
+        _with_replicas(fleet, graph, 0)
+        for worker in fleet.workers:
+            worker.pause()
+        refusals = [_seconds(partial(graph.post, "/predict", 503, ids=[1])) for _ in range(repeats)]
+        print(f"\nWith every worker paused, a query gets its 503 within {max(refusals):.2f} s.")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,123 @@
+"""Kills the API, the worker, Redis or all of them under load, and compares with an unbroken run.
+
+python -m benchmarks.faults --kills 200
+"""
+
+import itertools
+import random
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import typer
+
+from tests import processes
+from tests.traffic import KINDS, Comparison, Traffic
+
+VICTIMS = ("api", "worker", "redis", "all")
+MOMENTS = ("random", "refresh", "fold", "checkpoint", "sweep", "relearning", "deletion")
+# The key and the command that Redis announces when a moment has come.
+_SIGNS = {
+    "fold": ("records", b"hset"),
+    "checkpoint": ("pieces", b"hset"),
+    "sweep": ("log", b"xtrim"),
+    "deletion": ("meta", b"del"),
+}
+_DOOMED = "/v1/graphs/doomed"
+
+
+def _bring_about(moment: str, traffic: Traffic, redis: processes.Redis, rng: random.Random) -> None:
+    """Returns as the moment begins."""
+    http = traffic.apis[0].http
+    if moment == "relearning":
+        traffic.change_settings()
+    elif moment == "refresh":
+        traffic.request("POST", "/flush?wait=false")
+        time.sleep(rng.uniform(0, 0.03))
+    elif moment in _SIGNS:
+        key, command = _SIGNS[moment]
+        graph = "doomed" if moment == "deletion" else traffic.name
+        if moment == "deletion":
+            http.post(_DOOMED + "/nodes", json={"nodes": [{"id": 1, "features": [1], "label": 1}]})
+            http.post(_DOOMED + "/flush?wait=false")
+        with redis.client.pubsub() as signs, ExitStack() as later:
+            signs.subscribe(f"__keyspace@0__:ocgl:{{{graph}}}:{key}")
+            signs.get_message(timeout=10)
+            if moment == "deletion":
+                connection = later.enter_context(traffic.apis[0].connect())
+                connection.sendall(f"DELETE {_DOOMED} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+            for _ in range(100):
+                if moment != "deletion":
+                    traffic.request("POST", "/flush?wait=false")
+                while sign := signs.get_message(timeout=1):
+                    if sign["data"] == command:
+                        return
+            raise TimeoutError(f"no {moment} came")
+
+
+def run(
+    folder: Path, kills: Sequence[tuple[str, str]], seed: int
+) -> tuple[dict[Traffic, Comparison], dict[str, list[float]]]:
+    """Each graph's comparison, and the seconds from each kill until every graph had answered a write."""
+    rng, recoveries = random.Random(seed), defaultdict(list)
+    with ExitStack() as stack:
+        # A small log is rewritten often, and a small cache makes the worker read the folded records.
+        redis = stack.enter_context(
+            processes.Redis(folder, "--notify-keyspace-events", "Kght", "--auto-aof-rewrite-min-size", "8mb")
+        )
+        worker = stack.enter_context(processes.worker(folder, redis.url, "--threads", 1, "--cache-memory", 1))
+        api = stack.enter_context(processes.api(folder, redis.url).ready())
+        graphs = [Traffic([api], redis.url, kind, kind, seed) for kind in KINDS]
+        for traffic in graphs:
+            traffic.start(pause=0.05)
+        for victim, moment in kills:
+            time.sleep(rng.uniform(0.5, 1.5))
+            _bring_about(moment, rng.choice(graphs), redis, rng)
+            chosen = {"redis": [redis], "worker": [worker], "api": [api], "all": [redis, worker, api]}[victim]
+            for process in chosen:
+                process.popen.kill()
+            killed_at = time.monotonic()
+            for process in chosen:
+                process.popen.wait()
+                process.start()
+            processes.wait_until(lambda at=killed_at: all(traffic.answered_since(at) for traffic in graphs))
+            recoveries[victim].append(time.monotonic() - killed_at)
+        for traffic in graphs:
+            traffic.stop()
+        assert api.http.delete(_DOOMED).status_code in (204, 404)
+        comparisons = {traffic: traffic.compare() for traffic in graphs}
+        assert not redis.client.keys("ocgl:{doomed}*"), "a deleted graph left keys behind"
+        for process in (api, worker):
+            assert '"level":"error"' not in (said := process.log.read_text()) and "Traceback" not in said, (
+                said
+            )
+        return comparisons, recoveries
+
+
+def main(kills: int = 200, seed: int = 0) -> None:
+    plan = list(itertools.islice(itertools.cycle(itertools.product(VICTIMS, MOMENTS)), kills))
+    random.Random(seed).shuffle(plan)
+    with tempfile.TemporaryDirectory() as folder:
+        comparisons, recoveries = run(Path(folder), plan, seed)
+    print(
+        "| Graph | Acknowledged writes | Lost | Predictions compared | Other label | Largest gap in confidence |"
+    )
+    print("|---|---|---|---|---|---|")
+    for traffic, found in comparisons.items():
+        print(
+            f"| {traffic.name} | {len(traffic.acknowledged):,} | {len(found.lost)} | {found.compared:,} "
+            f"| {found.other_label} | {found.confidence_gap:.7f} |"
+        )
+    print("\n| Killed | Times | Median seconds until all graphs answer | Longest |\n|---|---|---|---|")
+    for victim, seconds in sorted(recoveries.items()):
+        print(f"| {victim} | {len(seconds)} | {statistics.median(seconds):.1f} | {max(seconds):.1f} |")
+    if differing := {traffic.name: found for traffic, found in comparisons.items() if not found.same}:
+        raise SystemExit(f"These differ from an unbroken run: {differing}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

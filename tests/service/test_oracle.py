@@ -1,0 +1,213 @@
+"""Hypothesis drives a real store and worker. Two dictionaries and a set say what the graph must hold."""
+
+import asyncio
+import itertools
+
+import orjson
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+from ocgl.schema.errors import Refused
+from ocgl.schema.event import Event
+from ocgl.schema.requests import parse
+from ocgl.service.exchange import unpacked
+from ocgl.service.graphs import Graphs
+from ocgl.service.worker import Worker
+from ocgl.store.server import Server
+from tests import processes
+
+OLD = 1_000_000_000
+ids = st.sampled_from("abcdefg")
+labels = st.sampled_from(["x", "y", "z"])
+values = st.none() | st.integers(-2, 2)
+nodes = st.fixed_dictionaries(
+    {"id": ids},
+    optional={"features": st.tuples(values, values), "label": labels, "neighbors": st.lists(ids, max_size=2)},
+)
+pairs = st.lists(st.tuples(ids, ids), max_size=3)
+GRADIENT = {"learner": "er", "options": {"hidden": 4, "budget": 4}}
+
+
+class Service:
+    """The API's verbs and a worker in this process, so that a restart takes no seconds."""
+
+    def __init__(self, url):
+        self.runner, self.url, self.names = asyncio.Runner(), url, itertools.count()
+        self.run = self.runner.run
+        self.run(self._start())
+
+    async def _start(self):
+        self.graphs = Graphs(Server(self.url), 2**30, 0)
+        exchange = self.graphs.exchange
+        self.tasks = [asyncio.create_task(exchange.mail.listen()), asyncio.create_task(exchange.watch())]
+        self.worker, self.stop = Worker(Server(self.url), torch.device("cpu"), 2**40, 1), asyncio.Event()
+        self.working = asyncio.create_task(self.worker.run(self.stop))
+        await exchange.mail.listening.wait()
+        await self.worker.mail.listening.wait()
+        while not await exchange.catalog.workers():
+            await asyncio.sleep(0.01)
+
+    async def restart(self, graph):
+        """The worker forgets the graph without saving it, and finds it again in the store."""
+        await self.graphs.exchange.tell_all(Event("drop", args={"graph": graph}), 60)
+
+    async def ask(self, graph, query):
+        for _ in range(1_000):
+            try:
+                return unpacked(await self.graphs.exchange.ask(graph, query))
+            except Refused as refusal:
+                assert refusal.status == 503, refusal.detail
+        raise TimeoutError
+
+    async def close(self):
+        self.stop.set()
+        await self.working
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self, service):
+        super().__init__()
+        self.service, self.name = service, f"g{next(service.names)}"
+        self.features, self.labels, self.edges = {}, {}, set()  # `features` has every node
+        self.sent, self.old = set(), set()
+
+    @initialize(given=st.sampled_from([{}, GRADIENT]), named=st.booleans())
+    def create(self, given, named):
+        self.named = named
+        self.service.run(self.service.graphs.create(self.name, given))
+
+    def teardown(self):
+        if hasattr(self, "named"):
+            self.service.run(self.service.graphs.delete(self.name))
+
+    def write(self, op, **body):
+        status, _ = self.service.run(self.service.graphs.perform(self.name, parse(op, orjson.dumps(body))))
+        assert status == 200
+
+    def change(self, **changes):
+        assert self.service.run(self.service.graphs.change(self.name, changes))[0] == 200
+
+    def link(self, edges):
+        for edge in edges:
+            self.features = dict.fromkeys(edge) | self.features
+        self.edges |= {frozenset(edge) for edge in edges if edge[0] != edge[1]}
+
+    def forget(self, gone):
+        for node in gone:
+            self.features.pop(node, None)
+            self.labels.pop(node, None)
+        self.edges = {edge for edge in self.edges if edge.isdisjoint(gone)}
+        self.sent, self.old = self.sent - set(gone), self.old - set(gone)
+
+    @rule(nodes=st.lists(nodes, min_size=1, max_size=4), old=st.booleans())
+    def send_nodes(self, nodes, old):
+        nodes = [node | ({"time": OLD} if old else {}) for node in nodes]
+        for node in nodes:
+            self.link([(node["id"], other) for other in [node["id"], *node.get("neighbors", ())]])
+            if "features" in node:
+                amount, shop = node["features"]
+                named = {"amount": amount, "shop": None if shop is None else f"s{shop}"}
+                node["features"] = (
+                    {n: v for n, v in named.items() if v is not None} if self.named else [amount, shop]
+                )
+                self.features[node["id"]] = node["features"]
+            if "label" in node:
+                self.labels[node["id"]] = node["label"]
+            self.sent.add(node["id"])
+            self.old |= {node["id"]} if old else set()
+        self.write("nodes", nodes=nodes)
+
+    @rule(given=st.lists(st.tuples(ids, st.none() | labels), max_size=3))
+    def send_labels(self, given):
+        self.link([(node, node) for node, _ in given])
+        self.labels = {node: label for node, label in (self.labels | dict(given)).items() if label}
+        self.write("labels", labels=[{"id": node, "label": label} for node, label in given])
+
+    @rule(edges=pairs)
+    def send_edges(self, edges):
+        self.link(edges)
+        self.write("edges", edges=edges)
+
+    @rule(gone=st.lists(ids, max_size=2), edges=pairs)
+    def delete(self, gone, edges):
+        self.edges -= set(map(frozenset, edges))
+        self.forget(gone)
+        self.write("delete", nodes=gone, edges=edges)
+
+    @rule(rename=st.dictionaries(labels, labels))
+    def rename(self, rename):
+        self.labels = {node: rename.get(label, label) for node, label in self.labels.items()}
+        self.write("classes", rename=rename)
+
+    @rule(changes=st.sampled_from([{"seed": 1}, {"fanout": 2}, {"learner": "closed-form"}, GRADIENT]))
+    def change_model(self, changes):
+        self.change(**changes)
+
+    def arrive_now(self):
+        """Enough live arrivals for the graph's clock to be the real time."""
+        live = [f"live-{number}" for number in range(15)]
+        self.write("nodes", nodes=[{"id": node} for node in live])
+        self.write("delete", nodes=live)
+
+    @rule(label=labels)
+    def label_the_old(self, label):
+        self.arrive_now()
+        self.change(default_label={"label": label, "after": "1d"})
+        self.change(default_label=None)
+        self.labels = {node: label for node in self.old if self.features[node] is not None} | self.labels
+
+    @rule()
+    def expire_the_old(self):
+        self.arrive_now()
+        mentioned = sorted(self.features.keys() - self.sent)
+        self.write("nodes", nodes=[{"id": node} for node in mentioned])  # which makes them young
+        self.sent |= set(mentioned)
+        self.change(retention="1d")
+        self.change(retention=None)
+        self.forget(self.old)
+
+    @rule(flush=st.booleans())
+    def restart(self, flush):
+        if flush:
+            self.write("flush")
+        query = Event("predict", sorted(self.features))
+        before = self.service.run(self.service.ask(self.name, query))
+        self.service.run(self.service.restart(self.name))
+        after = self.service.run(self.service.ask(self.name, query))
+        if after["offset"] == before["offset"]:  # else a quiet moment has refreshed the model
+            for one, other in zip(after["predictions"], before["predictions"], strict=True):
+                assert one == pytest.approx(other, abs=0.001)
+
+    @invariant()
+    def the_service_holds_what_the_oracle_does(self):
+        stored = self.service.run(self.service.ask(self.name, Event("page")))["nodes"]
+        assert {node["id"]: node["features"] for node in stored} == self.features
+        assert {node["id"]: node["label"] for node in stored if node["label"]} == self.labels
+        assert {
+            frozenset((node["id"], other)) for node in stored for other in node["neighbors"]
+        } == self.edges
+        status = self.service.run(self.service.ask(self.name, Event("status")))
+        counts = [status[name] for name in ("nodes", "edges", "labelled", "error")]
+        assert counts == [len(self.features), len(self.edges), len(self.labels), None]
+        assert {node["prediction"]["label"] for node in stored} <= {*self.labels.values(), None}
+
+
+def test_random_writes_and_restarts_leave_what_a_dictionary_holds(tmp_path):
+    plan = settings(
+        max_examples=25,
+        stateful_step_count=25,
+        deadline=None,
+        derandomize=True,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    with processes.Redis(tmp_path) as redis:
+        service = Service(redis.url)
+        with service.runner:
+            try:
+                run_state_machine_as_test(lambda: Machine(service), settings=plan)
+            finally:
+                service.run(service.close())

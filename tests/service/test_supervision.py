@@ -1,0 +1,99 @@
+import os
+import signal
+import socket
+import stat
+import subprocess
+
+import psutil
+import pytest
+import redis
+
+from tests import processes
+from tests.api import Graph, assert_same, orders
+from tests.processes import wait_until
+
+
+def refusal(folder, *arguments, **environment):
+    """The one line of a command that won't run."""
+    command = [*processes.OCGL, *map(str, arguments)]
+    ended = subprocess.run(
+        command, cwd=folder, env=os.environ | environment, capture_output=True, text=True, timeout=120
+    )
+    assert (ended.returncode, ended.stdout) == (1, "")
+    (line,) = [line for line in ended.stderr.splitlines() if not line.startswith('{"time"')]
+    return line
+
+
+def test_serve_restarts_its_children_keeps_its_folder_and_leaves_no_orphan(tmp_path):
+    with processes.serve(tmp_path, "--redis-memory", 300, "--workers", 2) as service:
+        graph, folder = Graph(service, "g"), tmp_path / "data"
+        graph.post("/nodes", nodes=orders())
+        graph.post("/flush")
+        before = graph.predictions()
+        private = redis.Redis(
+            unix_socket_path=f"/proc/{service.child('worker').pid}/cwd/redis.sock", protocol=2
+        )
+        assert private.info("memory")["maxmemory"] == 300 * 2**20
+        assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+
+        children = psutil.Process(service.popen.pid).children()
+        assert len(children) == 4
+        for child in children:
+            child.kill()
+        assert "in use by another" in refusal(tmp_path, "serve", "--port", 0, "--data-dir", folder)
+        service.ready()
+        assert_same(graph.predictions(), before)
+
+        children = psutil.Process(service.popen.pid).children()
+        assert len(children) == 4
+        service.kill()
+        wait_until(lambda: not any(map(_running, children)), what="the children to end")
+
+        service.start().ready()
+        assert_same(graph.predictions(), before)
+        children = psutil.Process(service.popen.pid).children()
+        assert service.stop(signal.SIGINT) == 0
+        assert not any(map(_running, children))
+    assert "Traceback" not in service.log.read_text()
+
+
+def _running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_port_that_is_taken_gets_one_line(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "already in use" in refusal(tmp_path, "serve", "--port", taken.getsockname()[1])
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "environment", "cause"),
+    [
+        ([], {"PATH": ""}, "redis-server is not on the PATH"),
+        (["--device", "cuda"], {"CUDA_VISIBLE_DEVICES": ""}, "--device cpu"),
+        ([], {"OCGL_READ_KEY": "r"}, "different OCGL_API_KEY"),
+        (["--wait-replicas", 1], {}, "no replicas"),
+        (["--redis-url", "http://127.0.0.1:0"], {}, "must look like"),
+    ],
+)
+def test_what_keeps_serve_from_starting_gets_one_line(tmp_path, arguments, environment, cause):
+    assert cause in refusal(tmp_path, "serve", "--port", 0, *arguments, **environment)
+
+
+def test_files_that_redis_cannot_read_get_one_line_and_stay_as_they_are(tmp_path):
+    manifest = tmp_path / "ocgl-data" / "appendonlydir" / "appendonly.aof.manifest"
+    manifest.parent.mkdir(parents=True)
+    manifest.write_text("rotten\n")
+    assert "redis.log" in refusal(tmp_path, "serve", "--port", 0)
+    assert manifest.read_text() == "rotten\n"
+
+
+def test_a_redis_that_may_lose_writes_is_refused_unless_the_user_accepts_it(tmp_path):
+    with processes.Redis(tmp_path, "--appendfsync", "everysec") as server:
+        assert "--accept-data-loss" in refusal(tmp_path, "api", "--port", 0, "--redis-url", server.url)
+        with processes.api(tmp_path, server.url, "--accept-data-loss") as api:
+            Graph(api, "g").post("/edges", 202, edges=[])

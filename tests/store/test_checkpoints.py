@@ -1,0 +1,150 @@
+import itertools
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ocgl.schema import archive
+from ocgl.schema.errors import Refused
+from ocgl.store import leases, transfer
+from ocgl.store.checkpoints import Checkpoints, Swept
+from ocgl.store.log import Fenced
+from ocgl.store.server import Away
+
+pytestmark = pytest.mark.anyio
+
+
+def records(offset):
+    """At each offset, all of these nodes are replaced. They take several commands."""
+    return dict.fromkeys(archive.record_names(np.full(2_500, offset), np.arange(2_500)), b"r%d" % offset)
+
+
+def parts(offset):
+    return {"model": b"%d" % offset * (archive.PIECE + 1), "state": b"s%d" % offset}
+
+
+async def own(log, applied=5):
+    return (await leases.renew(log, "owner", b"t1", applied, loaded=True)).tenure
+
+
+async def save(log, offset, tag=None):
+    store = Checkpoints(log)
+    last = await store.manifest()
+    manifest = replace(last, offset=offset, tag=tag or f"t{offset}")
+    obsolete = b"".join(records(last.offset)) if last.offset else b""
+    await store.save(await own(log), manifest, parts(offset), records(offset), obsolete)
+
+
+async def assert_whole(log):
+    store = Checkpoints(log)
+    manifest = await store.manifest()
+    assert await store.parts(manifest) == parts(manifest.offset)
+    assert await store.pull(list(records(manifest.offset))) == list(records(manifest.offset).values())
+    assert [entry.offset for entry in await log.read(manifest.offset, 0)] == list(
+        range(manifest.offset + 1, 6)
+    )
+    return manifest.offset
+
+
+@contextmanager
+def crash_after(server, commands):
+    call, count = server.call, itertools.count()
+
+    async def counted(*args, **more):
+        if next(count) >= commands:
+            raise Away("the test cut it off")
+        return await call(*args, **more)
+
+    server.call = counted
+    with suppress(Away):
+        yield
+    server.call = call
+
+
+async def test_a_crash_after_any_command_leaves_a_whole_checkpoint_and_in_the_end_no_litter(log, redis):
+    await save(log, 2)
+    before, reached = {key: redis.client.dump(key) for key in redis.client.keys()}, set()
+    for commands in itertools.count():
+        redis.client.flushall()
+        for key, value in before.items():
+            redis.client.restore(key, 0, value)
+        finished = False
+        with crash_after(log.server, commands):
+            await save(log, 4)
+            finished = await Checkpoints(log).sweep(await own(log))
+        reached.add(offset := await assert_whole(log))
+        if offset < 4:
+            await save(log, 4)
+        await Checkpoints(log).sweep(await own(log))
+        assert await assert_whole(log) == 4
+        assert [redis.client.hlen(key) for key in (log.records, log.pieces, log.garbage)] == [2_500, 3, 0]
+        assert redis.client.xlen(log.stream) == 1
+        if finished:
+            break
+    assert reached == {2, 4}
+
+
+async def test_a_checkpoint_of_an_entry_that_a_failover_lost_is_refused(log):
+    await save(log, 2)
+    for offset, tag in ((4, "another history"), (6, "t6")):
+        with pytest.raises(Fenced):
+            await save(log, offset, tag)
+    await Checkpoints(log).sweep(await own(log))
+    assert await assert_whole(log) == 2
+
+
+async def test_a_sweep_goes_as_far_as_the_slowest_reader_and_no_further(log):
+    store = Checkpoints(log)
+    await save(log, 1)
+    loading = await store.manifest()
+    await leases.renew(log, "replica", b"t1", 0)
+    for offset in (2, 4):
+        await save(log, offset)
+    assert await store.sweep(await own(log)) == 0
+    assert await store.parts(loading) == parts(1)
+
+    await leases.renew(log, "replica", b"t1", 3)
+    assert await store.sweep(await own(log)) == 3
+    assert [entry.offset for entry in await log.read(0, 0)] == [4, 5]
+    assert await store.pull(list(records(2)))
+    with pytest.raises(Swept):
+        await store.pull(list(records(1)))
+    with pytest.raises(Swept):  # and not taken for damage
+        await store.parts(loading)
+
+
+async def test_a_damaged_part_is_left_out(log, redis):
+    await save(log, 2)
+    store = Checkpoints(log)
+    manifest = await store.manifest()
+    redis.client.hset(log.pieces, manifest.parts["model"][0], b"rotten")
+    assert await store.parts(manifest) == {"state": b"s2"}
+
+
+async def test_an_export_is_one_checkpoint_whatever_is_saved_and_swept_meanwhile(log):
+    await save(log, 1)
+    await save(log, 2)
+    reader, found, later = archive.Reader(), {}, [3, 4, 5]
+    async for frame in transfer.export(log):
+        for item in reader.feed(frame):
+            found |= item if isinstance(item, dict) else {}
+            if later:
+                await save(log, later.pop(0))
+                await Checkpoints(log).sweep(await own(log))
+    reader.close()
+    assert found == records(2)
+    assert await Checkpoints(log).sweep(await own(log)) == 5
+
+
+async def test_an_export_that_is_not_read_lets_go_of_the_store_and_never_ends_well(log, monkeypatch):
+    monkeypatch.setattr(transfer, "_STALLED", 0)
+    monkeypatch.setattr(leases, "LIFETIME", 0.5)
+    await save(log, 2)
+    frames = transfer.export(log)
+    await anext(frames)
+    while not await Checkpoints(log).sweep(await own(log)):
+        pass
+    with pytest.raises(Refused, match="lost its hold"):
+        async for _ in frames:
+            pass

@@ -1,0 +1,106 @@
+import pytest
+
+from ocgl.schema.errors import Refused
+from ocgl.schema.event import Event
+from ocgl.schema.shape import Shape
+from ocgl.store import leases
+from ocgl.store.log import Fenced, StoredShape
+from tests.processes import wait_until
+
+pytestmark = pytest.mark.anyio
+DIGEST = StoredShape(Shape()).digest
+
+
+def append(log, op="edges", **checks):
+    return log.append(Event(op), b"new", **{"expected": DIGEST, "backlog": 2**30} | checks)
+
+
+def serve(log, reader, applied, weight=0):
+    return leases.renew(log, reader, b"t1", applied, weight, loaded=True)
+
+
+async def test_entries_have_dense_offsets_and_name_the_one_before(log):
+    entries = await log.read(2, 0)
+    assert [(e.offset, e.after, e.tag) for e in entries] == [
+        (3, b"t2", b"t3"),
+        (4, b"t3", b"t4"),
+        (5, b"t4", b"t5"),
+    ]
+
+
+async def test_an_append_for_another_shape_or_head_stores_nothing(log):
+    assert await append(log, expected="other") is None
+    assert await append(log, expected="") is None
+    assert await append(log, head=4) is None
+    assert (await append(log, head=5))[0] == 6
+
+
+async def test_the_slowest_worker_that_serves_sets_the_backlog(log):
+    weights = [entry.weight for entry in await log.read(0, 0)]
+    await serve(log, "slow", 2, weights[1])
+    await serve(log, "fast", 5, weights[4])
+    with pytest.raises(Refused) as refusal:
+        await append(log, backlog=weights[4] - weights[2])
+    assert refusal.value.status == 429
+    await serve(log, "slow", 3, weights[2])
+    assert await append(log, backlog=weights[4] - weights[2])
+
+
+@pytest.mark.parametrize("share", [1.1, 0.5])
+async def test_a_full_store_takes_deletions_and_leases_only(log, redis, share):
+    redis.client.config_set("maxmemory", int(share * redis.client.info("memory")["used_memory"]))
+    with pytest.raises(Refused) as refusal:
+        await append(log)
+    assert refusal.value.status == 507
+    assert await append(log, "delete")
+    assert (await serve(log, "a", 6)).store_full
+    await log.delete()
+    assert not redis.client.keys()
+
+
+async def test_a_reader_serves_once_it_holds_no_one_up_and_only_from_the_head(log):
+    await serve(log, "first", 4)
+    assert (await serve(log, "second", 3)).first == -1
+    assert (await append(log))[1].keys() == {"first"}
+    lease = await serve(log, "second", 4)
+    assert (lease.first, lease.tenure, lease.answering) == (6, "", set())
+    assert (await append(log))[1].keys() == {"first", "second"}
+    assert (await serve(log, "second", 6)).answering == {"second"}
+
+
+async def test_an_owner_is_fenced_once_its_lease_has_lapsed(log, redis, monkeypatch):
+    monkeypatch.setattr(leases, "LIFETIME", 0.001)
+    lapsed = (await serve(log, "a", 5)).tenure
+    began = redis.client.time()
+    wait_until(lambda: redis.client.time() > (began[0], began[1] + 5_000))
+    monkeypatch.undo()
+    with pytest.raises(Fenced):
+        await append(log, "tick", tenure=lapsed)
+    tenure = (await serve(log, "b", 5)).tenure
+    assert not (await serve(log, "a", 5)).tenure
+    with pytest.raises(Fenced):
+        await append(log, "tick", tenure=lapsed)
+    assert await append(log, "tick", tenure=tenure)
+
+
+async def test_a_tenure_ends_with_a_restart_of_redis(log, redis, monkeypatch):
+    monkeypatch.setattr(leases, "LIFETIME", 60)
+    before = (await serve(log, "a", 5)).tenure
+    redis.kill()
+    redis.start()
+    wait_until(redis.loaded)
+    await log.server.close()
+    with pytest.raises(Fenced):
+        await append(log, "tick", tenure=before)
+    assert await append(log, "tick", tenure=(await serve(log, "a", 5)).tenure)
+
+
+async def test_nothing_brings_a_deleted_graph_back(log, redis):
+    tenure = (await serve(log, "a", 5)).tenure
+    await log.delete()
+    assert await serve(log, "a", 5) is None
+    assert await append(log) is None
+    await log.report_failure(b"t1", "late")
+    with pytest.raises(Fenced):
+        await append(log, "tick", tenure=tenure)
+    assert not redis.client.keys()

@@ -1,0 +1,96 @@
+import asyncio
+
+import pytest
+
+from ocgl.schema import archive
+from ocgl.schema.errors import Refused
+from ocgl.store import mail, vetting
+from ocgl.store.catalog import Catalog
+from ocgl.store.server import Away, Server
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_a_command_whose_reply_is_lost_is_not_sent_again(server, redis):
+    server.timeout = 0.2
+    redis.pause()
+    with pytest.raises(Away):
+        await server.call("n", "INCR", "n")
+    redis.resume()
+    assert await server.call("n", "GET", "n") in (None, b"1")
+    assert redis.client.info("commandstats").get("cmdstat_incr", {"calls": 0})["calls"] <= 1
+
+
+async def test_a_cancelled_command_never_hands_its_reply_to_the_next(server):
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(server.call("list", "BLPOP", "list", 0.2), 0.05)
+    assert await server.call("n", "INCR", "n") == 1
+
+
+async def test_thousands_of_commands_share_a_bounded_number_of_connections(server, redis):
+    server.timeout = 60
+    counts = await asyncio.gather(*(server.call("n", "INCR", "n") for _ in range(3_000)))
+    assert sorted(counts) == list(range(1, 3_001))
+    assert redis.client.info("stats")["total_connections_received"] < 300
+
+
+async def test_a_write_that_no_replica_confirms_is_not_acknowledged(redis):
+    server = Server(redis.url)
+    with pytest.raises(Away, match="too few replicas"):
+        await server.call("n", "INCR", "n", wait_for=1)
+    await server.close()
+
+
+async def test_mail_carries_large_letters_reports_lost_ones_and_reconnects(server, redis):
+    received, lost = asyncio.Queue(), asyncio.Queue()
+    inbox = mail.Mail(server, lambda sender, letters: received.put_nowait(letters), lost.put_nowait)
+    listening = asyncio.create_task(inbox.listen())
+    await inbox.listening.wait()
+    large = mail.Letter(1, 200, "g", bytes(33 * 2**20))  # Redis would drop a subscriber for this
+    inbox.send(mail.new_name(), large)
+    assert await lost.get() == [large]
+    redis.run("CLIENT KILL TYPE pubsub")
+    assert await lost.get() is None
+    await inbox.listening.wait()
+    inbox.send(inbox.name, large)
+    assert await received.get() == [large]
+    assert not redis.client.keys()
+    listening.cancel()
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "cause", "may_accept"),
+    [
+        ("maxmemory-policy", "allkeys-lru", "may evict", False),
+        ("maxmemory-policy", "volatile-ttl", "may evict", False),
+        ("appendfsync", "everysec", "--accept-data-loss", True),
+        ("appendonly", "no", "--accept-data-loss", True),
+        ("no-appendfsync-on-rewrite", "yes", "--accept-data-loss", True),
+    ],
+)
+async def test_a_redis_that_could_lose_data_is_refused(server, redis, setting, value, cause, may_accept):
+    await vetting.vet(server, accept_data_loss=False)
+    redis.client.config_set(setting, value)
+    with pytest.raises(Refused, match=cause):
+        await vetting.vet(server, accept_data_loss=False)
+    if may_accept:
+        await vetting.vet(server, accept_data_loss=True)
+    else:
+        with pytest.raises(Refused, match=cause):
+            await vetting.vet(server, accept_data_loss=True)
+
+
+async def test_a_redis_that_hides_its_settings_is_refused_unless_the_user_accepts_it(server, redis):
+    redis.run("ACL SETUSER default -config")
+    with pytest.raises(Refused, match="allow CONFIG GET"):
+        await vetting.vet(server, accept_data_loss=False)
+    await vetting.vet(server, accept_data_loss=True)
+
+
+async def test_a_store_of_a_newer_format_is_refused_untouched(log, redis):
+    await Catalog(log.server).enlist(log.name)
+    redis.client.hset(log.meta, "format", archive.FORMAT + 1)
+    changes = redis.client.info("persistence")["rdb_changes_since_last_save"]
+    with pytest.raises(Refused, match="upgrade ocgl"):
+        await vetting.vet(log.server, accept_data_loss=False)
+    assert redis.client.info("persistence")["rdb_changes_since_last_save"] == changes

@@ -1,0 +1,218 @@
+"""Seeded writes of every kind, and the proof that a service treated them as one unbroken engine would."""
+
+import asyncio
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import httpx
+import numpy as np
+import orjson
+import torch
+
+from ocgl.model.engine import Engine, finish
+from ocgl.schema.event import Event
+from ocgl.schema.requests import parse
+from ocgl.store.log import Log
+from ocgl.store.server import Server
+
+_HOUR, _BEGINNING, _IDS = 3_600, 1_600_000_000, 3_000
+_AGING = {"retention": "30d", "default_label": {"label": "c0", "after": "2d"}}
+# Each kind of graph: its settings, and two changes that are sent in turn, each of which needs a new model.
+KINDS = {
+    "aging": (_AGING, [{"fanout": 5}, {"fanout": 10}]),
+    "named": ({}, [{"options": {"half_life": 500}}, {"options": {"half_life": None}}]),
+    "gradient": ({"learner": "er", "options": {"hidden": 16, "budget": 100}}, [{"seed": 1}, {"seed": 0}]),
+}
+
+
+def on_log(url, graph, work):
+    """Run `work(log)` on a graph's log."""
+
+    async def run():
+        server = Server(url, 3)
+        try:
+            return await work(Log(server, graph))
+        finally:
+            await server.close()
+
+    return asyncio.run(run())
+
+
+@dataclass
+class Comparison:
+    lost: list = field(default_factory=list)  # the offsets of acknowledged writes that the log lacks
+    compared: int = 0  # predictions
+    other_label: int = 0
+    confidence_gap: float = 0.0
+    other_counts: dict = field(default_factory=dict)
+
+    def add(self, served, unbroken):
+        for one, other in zip(served, unbroken, strict=True):
+            self.compared += 1
+            self.other_label += one["label"] != other["label"]
+            gap = abs((one["confidence"] or 0) - (other["confidence"] or 0))
+            self.confidence_gap = max(self.confidence_gap, gap)
+
+    @property
+    def same(self):
+        close = self.other_label <= self.compared / 1_000 and self.confidence_gap <= 0.001
+        return self.compared > 0 and close and not self.lost and not self.other_counts
+
+
+class Traffic:
+    """One client of one graph. Like a careful user, it sends a request again until it is acknowledged."""
+
+    def __init__(self, apis, redis_url, name, kind, seed=0, **settings):
+        self.apis, self.redis_url, self.name, self.kind = apis, redis_url, name, kind
+        self.rng, self.path = np.random.default_rng([seed, *name.encode()]), f"/v1/graphs/{name}"
+        self.acknowledged, self.entries, self.statuses = [], [], Counter()
+        self.answered_at, self.steps, self.changes, self.error = 0.0, 0, 0, None
+        self._stop, self._thread = threading.Event(), None
+        self.request("PUT", "", KINDS[kind][0] | settings)
+        self.copy_log()
+
+    def request(self, method, route, body=None):
+        """Takes the APIs in turn. A wait of two minutes or any other error is a fault."""
+        deadline = time.monotonic() + 120
+        while time.monotonic() < deadline:
+            api = self.apis[self.statuses.total() % len(self.apis)]
+            try:
+                reply = api.http.request(method, self.path + route, json=body)
+            except (httpx.NetworkError, httpx.RemoteProtocolError):
+                self.statuses["no connection"] += 1
+            else:
+                self.statuses[reply.status_code] += 1
+                if reply.status_code not in (429, 503):
+                    assert reply.status_code < 300, (route, reply.text)
+                    return reply
+                assert "retry-after" in reply.headers
+            time.sleep(0.05)
+        raise TimeoutError(f"{method} {self.path}{route} was refused for two minutes")
+
+    def _node(self, number):
+        rng, label = self.rng, number % 3
+        values = (rng.normal(size=6) + 1.5 * np.eye(6)[label]).round(3).tolist()
+        node = {"id": number, "features": values, "time": _BEGINNING + self.steps * 2 * _HOUR}
+        if self.kind == "named":
+            names = 6 + min(self.steps // 3, 14)  # new names keep coming, so the model is widened
+            node["features"] = {f"x{i}": values[i % 6] for i in range(names)} | {"shop": f"s{number % 30}"}
+        node["neighbors"] = [*(rng.integers(_IDS // 3, size=2) * 3 + label).tolist(), f"card-{number % 99}"]
+        return node | ({"label": f"c{label}"} if rng.random() < 0.6 else {})
+
+    def _write(self):
+        rng, ids = self.rng, self.rng.integers(_IDS, size=40).tolist()
+        ops = ["nodes", "labels", "edges", "delete", "classes", "flush"]
+        match rng.choice(ops, p=[0.7, 0.12, 0.05, 0.07, 0.03, 0.03]) if self.steps > 1 else "nodes":
+            case "nodes":
+                return "nodes", {"nodes": [self._node(number) for number in ids]}
+            case "labels":
+                labels = rng.choice(["c0", "c1", "c2", "rare", None], 10)
+                return "labels", {
+                    "labels": [{"id": i, "label": c} for i, c in zip(ids, labels, strict=False)]
+                }
+            case "edges":
+                return "edges", {"edges": list(zip(ids[::2], ids[1::2], strict=True))}
+            case "delete":
+                return "delete", {"nodes": ids[:5], "edges": [[i, f"card-{i % 99}"] for i in ids[5:]]}
+            case "classes":
+                return "classes", {"rename": [{"rare": "scarce"}, {"scarce": "c1"}][rng.integers(2)]}
+        return "flush", {}
+
+    def step(self):
+        self.steps += 1
+        op, body = self._write()
+        began, reply = time.monotonic(), self.request("POST", f"/{op}", body)
+        self.acknowledged.append((op, body, reply.json()))
+        if reply.status_code == 200:
+            self.answered_at = began
+
+    def change_settings(self):
+        self.changes += 1
+        reply = self.request("PATCH", "", KINDS[self.kind][1][(self.changes - 1) % 2])
+        self.acknowledged.append(("settings", None, reply.json()))
+
+    def copy_log(self):
+        """Read on. As a reader with a lease of a day, it lets the log be trimmed only up to there."""
+
+        async def read(log):
+            while entries := await log.read(len(self.entries), 0):
+                assert entries[0].offset == len(self.entries) + 1, "the log has a gap"
+                if self.entries and entries[0].after != self.entries[-1].tag:
+                    self.entries.pop()  # a failover lost it
+                else:
+                    self.entries += entries
+            (born,) = await log.fields("born")
+            await log.server.script(
+                "renew", log.keys, "copy", born, 24 * _HOUR * 1_000, len(self.entries), 0, 0
+            )
+
+        on_log(self.redis_url, self.name, read)
+
+    def start(self, pause=0.1):
+        """Write in the background, with a quiet moment now and then."""
+
+        def run():
+            try:
+                while not self._stop.wait(1.6 if self.steps % 40 == 39 else pause):
+                    self.step()
+                    with suppress(ConnectionError):
+                        self.copy_log()
+            except Exception as error:
+                self.error = error
+
+        self._stop.clear()
+        self._thread = threading.Thread(target=run, daemon=True)
+        self._thread.start()
+
+    def answered_since(self, moment):
+        if self.error:
+            raise self.error
+        return self.answered_at > moment
+
+    def stop(self):
+        self._stop.set()
+        if self._thread:
+            self._thread.join()
+        if self.error:
+            raise self.error
+
+    def compare(self):
+        """With one engine that applies the whole log: each write's predictions, and all nodes at the end."""
+        self.stop()
+        while self.request("POST", "/flush").status_code != 200:
+            pass
+        ids = [str(number) for number in range(_IDS)]
+        last, status = self.request("POST", "/predict", {"ids": ids}).json(), self.request("GET", "").json()
+        self.copy_log()
+        torch.set_num_threads(1)
+        engine, result, replies = Engine(), Comparison(), {}
+        for entry in self.entries:
+            replies[entry.offset] = finish(
+                engine.apply(entry.offset, entry.at, Event.from_bytes(entry.event))
+            )
+            if entry.offset == last["offset"]:
+                result.add(last["predictions"], engine.read(Event("predict", ids))["predictions"])
+            if entry.offset == status["applied"]:
+                own = engine.read(Event("status"))
+                counts = (
+                    "settings",
+                    "nodes",
+                    "edges",
+                    "labelled",
+                    "featureless",
+                    "classes",
+                    "class_sizes",
+                    "error",
+                )
+                result.other_counts = {name: own[name] for name in counts if own[name] != status[name]}
+        for op, body, reply in self.acknowledged:
+            offset = reply["offset"]
+            stored = Event.from_bytes(self.entries[offset - 1].event) if offset in replies else Event("")
+            if stored.op != op or (body and stored.to_bytes() != parse(op, orjson.dumps(body)).to_bytes()):
+                result.lost.append(offset)
+            elif reply.get("predictions"):
+                result.add(reply["predictions"], replies[offset]["predictions"])
+        return result
