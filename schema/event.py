@@ -22,6 +22,7 @@ from ocgl.schema.validation import validated
 
 MEDIA_TYPE = "application/vnd.ocgl.event"
 NO_EDGES: NDArray[np.int32] = np.empty((0, 2), np.int32)
+SAVING = ("flush", "save")  # the writes that are answered only once they are in a checkpoint
 TIMES = (-62_135_596_800, 253_402_300_800)  # the years 1 to 9999, in Unix seconds
 
 

@@ -22,6 +22,7 @@ NO_WORKER = "No worker is answering; try again shortly."
 QUERY_SECONDS = 10
 _PATIENCE = 1.5  # seconds that a query looks for a worker
 _SILENT = 1.3  # seconds without a renewal after which a worker is taken to be away
+_IN_THE_MAIL = 3
 _WATCH = 0.2
 _ASKED = 300_000  # ids in the queries in flight; it bounds their wait, and the worker's memory
 
@@ -35,6 +36,7 @@ class Waiter:
     query: bool
     needed: set[str] | None = None  # the workers that have yet to answer; None until that is known
     offset: int = 0  # of a write, once it is stored
+    saving: bool = False  # it is answered only after a checkpoint
     answered: tuple[str, ...] = ()
     answer: Answer | None = None
 
@@ -171,9 +173,10 @@ class Exchange:
             else:
                 waiter.needed &= found.holders.keys()
                 waiter.settle()
-                # An entry that is settled, or gone from the log, has had all the replies that it will get.
-                if not waiter.query and not found.settled < waiter.offset <= found.head:
-                    waiter.deadline = min(waiter.deadline, time.monotonic() + _PATIENCE)
+                # Once an entry is done, or gone from the log, its replies are on their way or lost.
+                done = found.settled if waiter.saving else found.applied
+                if not waiter.query and not done < waiter.offset <= found.head:
+                    waiter.deadline = min(waiter.deadline, time.monotonic() + _IN_THE_MAIL)
 
     async def _any_worker(self) -> bool:
         try:

@@ -12,7 +12,7 @@ import orjson
 from ocgl.model import snapshot
 from ocgl.model.engine import Engine
 from ocgl.schema.errors import Refused
-from ocgl.schema.event import Event
+from ocgl.schema.event import SAVING, Event
 from ocgl.store.checkpoints import Checkpoints, Manifest, Swept
 from ocgl.store.leases import Lease
 from ocgl.store.log import Entry, Fenced, Log
@@ -148,7 +148,7 @@ class Follower:
         reply = await self._sliced(self.engine.apply(entry.offset, entry.at, event))
         self.worked += time.monotonic() - began
         self.position = Position(entry.offset, entry.tag, entry.weight)
-        self._reply(entry, orjson.dumps(reply), hold=event.op in ("flush", "save"))
+        self._reply(entry, orjson.dumps(reply), hold=event.op in SAVING)
         await asyncio.sleep(0)
         return event.op
 

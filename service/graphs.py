@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from ocgl.schema.errors import Refused
-from ocgl.schema.event import Event
+from ocgl.schema.event import SAVING, Event
 from ocgl.schema.labels import class_name
 from ocgl.schema.settings import Settings
 from ocgl.schema.shape import Shape, TooManyClasses, admit
@@ -106,6 +106,7 @@ class Graphs:
                     raise
                 if result:
                     waiter.offset, waiter.needed = result[0], set(result[1])
+                    waiter.saving = event.op in SAVING
                     waiter.settle()
                     return Stored(event, result[0], waiter)
             raise Refused("The graph's classes or features are changing too fast; try again.", 429)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ocgl.service.worker import Worker
 
 T = TypeVar("T")
-_GRAPH_BYTES = 512 * 2**20  # what the largest model may need
+_GRAPH_BYTES = 2**30  # what the largest model may need
 _PULL_SECONDS = 10
 
 

@@ -2,11 +2,14 @@
 
 import ctypes
 import gc
+import resource
+import sys
 from pathlib import Path
 
 import psutil
 
 _CONTAINER = Path("/sys/fs/cgroup/memory.max")
+_CAP = 0.85
 
 
 def total() -> int:
@@ -18,6 +21,17 @@ def total() -> int:
 
 def used() -> int:
     return psutil.Process().memory_info().rss
+
+
+def cap() -> None:
+    """Have an allocation fail, and with it one graph, before the kernel kills the process with all of them.
+
+    A killed worker would apply the same entry again at its next start.
+    """
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if sys.platform == "linux" and soft == resource.RLIM_INFINITY:
+        now = psutil.Process().memory_info()
+        resource.setrlimit(resource.RLIMIT_DATA, (now.data - now.rss + int(_CAP * total()), hard))
 
 
 def give_back() -> None:

@@ -19,10 +19,10 @@ from ocgl.model.rehearsal import rehearse
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings
-from ocgl.service import memory
 from ocgl.service.access import Access
 from ocgl.service.follower import Diverged, Follower, Position
 from ocgl.service.heartbeat import Heartbeat
+from ocgl.service.memory import cap, give_back
 from ocgl.service.metrics_worker import export, scraped
 from ocgl.store.leases import Lease
 from ocgl.store.log import Log
@@ -133,7 +133,7 @@ class Worker:
             self.heartbeat.wake()
             if self._collecting:
                 self._collecting.cancel()
-            self._collecting = asyncio.get_running_loop().call_later(0.2, memory.give_back)
+            self._collecting = asyncio.get_running_loop().call_later(0.2, give_back)
 
     def _chore(self, work: Any) -> None:
         self._chores.add(chore := asyncio.gather(work, return_exceptions=True))
@@ -218,6 +218,8 @@ async def run_worker(
     rehearse(device)
     gc.collect()
     gc.freeze()
+    if device.type == "cpu":  # CUDA maps far more than it uses
+        cap()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     worker = Worker(server, device, memory, cache_bytes)

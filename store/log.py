@@ -38,6 +38,7 @@ class Entry(NamedTuple):
 class Standing(NamedTuple):
     head: int
     holders: Holders
+    applied: int  # by all of those
     settled: int  # up to here the log is in a checkpoint, and every reader has applied it
     failure: str  # why the last worker that tried couldn't follow the graph
 
@@ -136,7 +137,7 @@ class Log:
     async def standing(self) -> Standing | None:
         """None if the graph doesn't exist."""
         reply = await self.server.script("holders", self.keys)
-        return reply and Standing(reply[0], holders(reply[1]), reply[2], reply[3].decode())
+        return reply and Standing(reply[0], holders(reply[1]), reply[2], reply[3], reply[4].decode())
 
     async def report_failure(self, born: bytes, cause: str) -> None:
         """It stands until a worker answers for the graph."""

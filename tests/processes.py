@@ -1,8 +1,8 @@
 """Real servers for tests and benchmarks, on loopback."""
 
 import os
-import shutil
 import random
+import shutil
 import signal
 import socket
 import subprocess
@@ -186,7 +186,9 @@ class SecureRedis(Redis):
             Path(folder) / "redis.crt",
             Path(folder) / "redis.key",
         )
-        request = "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=redis -addext subjectAltName=IP:127.0.0.1"
+        request = (
+            "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=redis -addext subjectAltName=IP:127.0.0.1"
+        )
         subprocess.run(
             [*request.split(), "-keyout", key, "-out", self.certificate], check=True, capture_output=True
         )

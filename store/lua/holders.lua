@@ -1,2 +1,2 @@
-local state = redis.call('HMGET', meta, 'head', 'failure')
-return state[1] and {tonumber(state[1]), serving(), settled(leases()), state[2] or ''}
+local state, live = redis.call('HMGET', meta, 'head', 'failure'), leases()
+return state[1] and {tonumber(state[1]), serving(), least(live, 2) or 0, settled(live), state[2] or ''}

@@ -31,6 +31,15 @@ local function serving()
   return list
 end
 
+-- The lowest value in a column of the leases that serve.
+local function least(live, column)
+  local lowest
+  for _, lease in pairs(live) do
+    if lease[3] >= 0 then lowest = math.min(lowest or lease[column], lease[column]) end
+  end
+  return lowest
+end
+
 -- The offset up to which the log is in a checkpoint and every reader has applied it.
 local function settled(live)
   local offset = tonumber(redis.call('HGET', meta, 'saved') or 0)

@@ -3,21 +3,12 @@ local state = redis.call('HMGET', meta, 'born', 'head', 'tag', 'saved', 'owner')
 if state[1] ~= born then return false end
 local live, time, head, owner = leases(), now(), tonumber(state[2]), state[5]
 
--- The lowest value in a column of the leases that serve.
-local function least(column)
-  local lowest
-  for _, lease in pairs(live) do
-    if lease[3] >= 0 then lowest = math.min(lowest or lease[column], lease[column]) end
-  end
-  return lowest
-end
-
 -- A reader joins those that serve once it holds none of them up. Writes up to the head were
 -- answered without it, so it serves only from there on.
 local first = -1
 if loaded == '1' then
   if live[reader] then first = live[reader][3] end
-  if first < 0 and tonumber(applied) >= (least(2) or 0) then first = head end
+  if first < 0 and tonumber(applied) >= (least(live, 2) or 0) then first = head end
 end
 local vacant = not in_office(owner, live)
 live[reader] = {time + lifetime, tonumber(applied), first, tonumber(weight)}
@@ -30,7 +21,7 @@ if vacant then
   owner = first >= 0 and table.concat({reader, whole(time), run_id()}, ' ') or ''
   redis.call('HSET', meta, 'owner', owner)
 end
-if first >= 0 then redis.call('HSET', meta, 'applied_weight', whole(least(4))) end
+if first >= 0 then redis.call('HSET', meta, 'applied_weight', whole(least(live, 4))) end
 
 local answering = {}
 for name, lease in pairs(live) do

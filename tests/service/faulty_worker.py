@@ -4,8 +4,10 @@ import torch
 
 from ocgl.cli.main import main
 from ocgl.model.learners import learner_class
+from ocgl.service.memory import total
 
 OUT_OF_MEMORY, NOT_A_NUMBER = 1_001, 1_002
+CAUSES = {OUT_OF_MEMORY: "allocate", NOT_A_NUMBER: "not a number"}
 
 
 def sabotage(learner):
@@ -13,7 +15,8 @@ def sabotage(learner):
 
     def greedy(self, *args):
         if self.spec.seed == OUT_OF_MEMORY:
-            torch.empty(2**60, dtype=torch.uint8)
+            # Never touched. Without the worker's cap, Linux would grant it and kill the process later.
+            torch.empty(int(0.9 * total()), dtype=torch.uint8)
         return learn(self, *args)
 
     learner.learn = greedy

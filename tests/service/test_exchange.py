@@ -1,4 +1,7 @@
 import asyncio
+import math
+
+import pytest
 
 from ocgl.schema.event import Event
 from ocgl.service.graphs import Graphs
@@ -9,23 +12,25 @@ from ocgl.store.server import Server
 from tests import processes
 
 
-def test_a_flush_whose_reply_is_lost_does_not_wait_for_ever(tmp_path):
-    """The test plays a worker that holds its lease and saves the checkpoint, but is never heard."""
+@pytest.mark.parametrize("op", ["edges", "flush"])
+def test_a_write_whose_reply_is_lost_does_not_wait_for_ever(tmp_path, op):
+    """The test plays a worker that holds its lease and does its work, but is never heard."""
 
     async def run(server):
         graphs, log = Graphs(server, 2**30, 0), Log(server, "g")
         await graphs.perform("g", Event("edges"), wait=False)
         (born,) = await log.fields("born")
         tenure = (await leases.renew(log, "worker", born, 1, loaded=True)).tenure
-        flush = asyncio.create_task(await graphs.begin("g", Event("flush"), True, None))
+        write = asyncio.create_task(await graphs.begin("g", Event(op), True, math.inf))
         (entry,) = await log.read(1, 0)
-        await Checkpoints(log).save(tenure, Manifest(2, entry.tag.decode()), {}, {}, b"")
+        if op == "flush":
+            await Checkpoints(log).save(tenure, Manifest(2, entry.tag.decode()), {}, {}, b"")
         watching = asyncio.create_task(graphs.exchange.watch())
-        while not (await asyncio.wait([flush], timeout=0.1))[0]:
+        while not (await asyncio.wait([write], timeout=0.1))[0]:
             await leases.renew(log, "worker", born, 2, loaded=True)
         watching.cancel()
         await server.close()
-        return flush.result()
+        return write.result()
 
     with processes.Redis(tmp_path) as redis:
         assert asyncio.run(asyncio.wait_for(run(Server(redis.url)), 60)) == (202, b'{"offset":2}')

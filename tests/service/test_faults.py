@@ -162,10 +162,7 @@ def test_a_full_disk_loses_nothing_that_was_acknowledged(apart, taught):
 
 def test_a_failing_learner_shows_in_the_status_and_stops_nothing_else(apart, taught):
     other = taught()
-    for seed, cause in (
-        (faulty_worker.OUT_OF_MEMORY, "allocate"),
-        (faulty_worker.NOT_A_NUMBER, "not a number"),
-    ):
+    for seed, cause in faulty_worker.CAUSES.items():
         graph = Graph(apart.api, "failing")
         graph.expect(201, "PUT", json={"seed": seed})
         graph.send("POST", "/nodes", json={"nodes": orders(20)})

@@ -64,7 +64,7 @@ def crash_after(server, commands):
 
 async def test_a_crash_after_any_command_leaves_a_whole_checkpoint_and_in_the_end_no_litter(log, redis):
     await save(log, 2)
-    before, reached = {key: redis.client.dump(key) for key in redis.client.keys()}, set()
+    before, reached = {key: redis.client.dump(key) for key in redis.client.keys("*")}, set()
     for commands in itertools.count():
         redis.client.flushall()
         for key, value in before.items():
