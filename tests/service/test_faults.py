@@ -149,7 +149,7 @@ def test_a_full_disk_loses_nothing_that_was_acknowledged(apart, taught):
     size = max((path.stat().st_mtime, path.stat().st_size) for path in redis.folder.glob("*/*.incr.aof"))[1]
     process = psutil.Process(redis.popen.pid)
     process.rlimit(resource.RLIMIT_CORE, (0, 0))
-    process.rlimit(resource.RLIMIT_FSIZE, (size + 100_000,) * 2)
+    process.rlimit(resource.RLIMIT_FSIZE, (size + 30_000,) * 2)
     stored = 40
     while (reply := graph.send("POST", "/nodes", json={"nodes": orders(100, stored)})).status_code < 300:
         stored += 100
