@@ -40,7 +40,7 @@ def binary(url, path):
         for event in events:
             client.send(event)
         client.flush()
-        return time.perf_counter() - start, None
+        return time.perf_counter() - start, ""
 
 
 def command(url, path):
@@ -48,10 +48,10 @@ def command(url, path):
     load = psutil.Popen([*processes.OCGL, "load", path, "--url", url, *OPTIONS], stdout=subprocess.DEVNULL)
     while load.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            memory = max(memory, load.memory_info().rss)
+            memory, work = max(memory, load.memory_info().rss), sum(load.cpu_times()[:2])
         time.sleep(0.05)
     assert load.returncode == 0
-    return time.perf_counter() - start, memory
+    return time.perf_counter() - start, f"; the command {work:.1f} s and at most {memory / 2**20:.0f} MiB"
 
 
 def main(rows=1_000_000, kind="csv"):
@@ -60,9 +60,12 @@ def main(rows=1_000_000, kind="csv"):
         path = orders_file(Path(folder), rows, kind)
         for way in (binary, command):
             with tempfile.TemporaryDirectory() as home, processes.serve(home) as service:
-                seconds[way], memory = way(service.url, path)
-            used = f", at most {memory / 2**20:.0f} MiB" if memory else ""
-            print(f"{way.__name__}: {seconds[way]:.1f} s, {rows / seconds[way]:,.0f} rows a second{used}")
+                seconds[way], used = way(service.url, path)
+                work = sum(
+                    sum(child.cpu_times()[:2]) for child in psutil.Process(service.popen.pid).children()
+                )
+            print(f"{way.__name__}: {seconds[way]:.1f} s, {rows / seconds[way]:,.0f} rows a second")
+            print(f"  processor time: the service {work:.1f} s{used}", flush=True)
     print(f"ocgl load is {seconds[binary] / seconds[command]:.0%} as fast")
 
 

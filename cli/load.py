@@ -94,13 +94,13 @@ def _sent(client: "Client", events: Iterable["Event"]) -> Iterator["Event"]:
 
 
 def _check_fit(table: "Table", types: Mapping[str, str] | int, graph: str) -> None:
-    for name, column in table.columns.items():
-        if table.roles[name] != "feature":
-            continue
-        if isinstance(types, int):
-            raise Refused(
-                f"The graph {quoted(graph)} takes vectors, not named columns; give --graph a new name."
-            )
+    vectors = isinstance(types, int)
+    if (vectors and table.features) or (table.layout.size and types and types != table.layout.size):
+        taken = f"vectors of {types:,} values" if vectors else "named features"
+        raise Refused(f"The graph {quoted(graph)} takes {taken}, unlike this file; give --graph a new name.")
+    if isinstance(types, int):
+        return
+    for name, column in table.features.items():
         kind = "number" if column.kind == "date" else column.kind
         if (known := types.get(table.feature_name(name), kind)) != kind:
             raise Refused(

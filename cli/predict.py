@@ -28,6 +28,7 @@ def predict(
         Option("--ids-from", help="The ids of a table that `load` could read; - for standard input."),
     ] = None,
     id_column: Annotated[str, Option(help="That table's column of ids.")] = "id",
+    encoding: Annotated[str, Option(help="That table's text encoding.")] = Reading.encoding,
     probability_of: Annotated[str | None, Option(help="Add a column with this label's probability.")] = None,
     url: Url = URL,
     graph: Graph = "default",
@@ -52,7 +53,7 @@ def predict(
         elif table:
             from ocgl.streams.table import Table
 
-            batches = Table(table, Reading(id_column)).ids()
+            batches = Table(table, Reading(id_column, encoding=encoding)).ids()
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
         writer, unknown, warning = csv.writer(sys.stdout, lineterminator="\n"), 0, None
         writer.writerow(["id", "label", "confidence"] + [f"probability_of_{wanted}"] * bool(top_k))

@@ -1,7 +1,7 @@
 """A whole labelled graph in memory, to be replayed as a stream."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +19,7 @@ UNLABELLED = -1
 @dataclass(frozen=True, eq=False)
 class Dataset:
     name: str
-    rows: Any  # `rows[nodes]` is a dense or CSR matrix [nodes, width], or a vector of named records
+    rows: Any  # `rows[nodes]` is a dense or CSR matrix [nodes, width]; a user's table has `Features` instead
     labels: Nodes  # [nodes], into `classes`, or UNLABELLED
     classes: Sequence[Label]
     edges: NDArray[np.int32]  # [edges, 2], each once, in either direction
@@ -36,10 +36,12 @@ class Dataset:
         return list(map(str, nodes.tolist())) if self.names is None else self.names[nodes].tolist()
 
     def features(self, nodes: Nodes) -> Features:
+        if isinstance(self.rows, Features):
+            return replace(self.rows, records=[self.rows.records[node] for node in nodes.tolist()])
         rows = self.rows[nodes]
         if sparse.issparse(rows):
             return sparse_features(rows.shape[1], rows.indptr, rows.indices, rows.data)
-        return dense_features(rows) if rows.ndim == 2 else Features("named", 0, rows.tolist())
+        return dense_features(rows)
 
     def labels_of(self, nodes: Nodes) -> list[Label | None]:
         return [None if index < 0 else self.classes[index] for index in self.labels[nodes].tolist()]

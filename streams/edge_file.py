@@ -6,7 +6,8 @@ import numpy as np
 
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event
-from ocgl.streams.files import File, loose
+from ocgl.streams.chunks import loose
+from ocgl.streams.files import File
 from ocgl.streams.reading import Reading
 
 _ABOVE = 2  # a title and a header

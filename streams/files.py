@@ -8,12 +8,10 @@ import os
 import re
 import shutil
 import sys
-import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -23,22 +21,11 @@ import orjson
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
+from ocgl.streams.chunks import Chunk, loose, transposed
 
 _CELLS = 400_000  # in one chunk
 _PREVIEW = 50  # lines among which the header is looked for
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-
-
-def loose(name: str) -> str:
-    """The same for `Order ID` and `order_id`."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name).casefold()) or name
-
-
-@dataclass
-class Chunk:
-    lines: Sequence[int]
-    columns: dict[str, list[str]]  # an empty text where there is no value
-    strings: set[str] = field(default_factory=set)  # columns that the file itself declares as text
 
 
 class File:
@@ -205,10 +192,10 @@ class File:
             rows.append(row)
             size += len(source)
             if len(rows) == limits.NODES or size > 10 * _CELLS:
-                yield _flattened(lines, _transposed(rows))
+                yield Chunk(lines, {}).add(transposed(rows))
                 lines, rows, size = [], [], 0
         if rows:
-            yield _flattened(lines, _transposed(rows))
+            yield Chunk(lines, {}).add(transposed(rows))
 
     def _parquet(self) -> Iterator[Chunk]:
         import duckdb
@@ -233,39 +220,12 @@ class File:
                         name: list(cells)
                         for (name, _), cells in zip(kinds, zip(*rows, strict=True), strict=True)
                     }
-                    chunk = _flattened(lines, [(name, columns.pop(name)) for name in sorted(nested)])
                     strings = {name for name, kind in kinds if kind == "VARCHAR"}
-                    yield Chunk(lines, columns | chunk.columns, strings | chunk.strings)
+                    lists = {name: columns.pop(name) for name, _ in kinds if name in nested}
+                    yield Chunk(lines, columns, strings, lists)
         except duckdb.Error as error:
             raise Refused(f"Can't read {self.name} as Parquet: {str(error).splitlines()[0]}") from None
 
 
 def _chunk_rows(width: int) -> int:
     return max(1, min(limits.NODES, _CELLS // width))
-
-
-def _transposed(rows: list[dict[Any, Any]]) -> Iterator[tuple[Any, list[Any]]]:
-    names = dict.fromkeys(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys)
-    return ((name, [row.get(name) for row in rows]) for name in names)
-
-
-def _flattened(lines: Sequence[int], columns: Iterable[tuple[Any, list[Any]]], prefix: str = "") -> Chunk:
-    """The parts of an object or a list become the columns `address.city` or `embedding.0`."""
-    chunk = Chunk(lines, {})
-    for key, values in columns:
-        name, types = f"{prefix}{key}".strip(), set(map(type, values)) - {type(None)}
-        if nested := types & {dict, list, tuple}:
-            rows = [
-                value if type(value) is dict else dict(enumerate(value)) if type(value) in nested else {}
-                for value in values
-            ]
-            parts = _flattened(lines, _transposed(rows), "" if name == "features" else f"{name}.")
-            chunk.columns |= parts.columns
-            chunk.strings |= parts.strings
-            if types == nested:
-                continue
-            values = [None if type(value) in nested else value for value in values]
-        chunk.columns[name] = ["" if value is None else str(value).strip() for value in values]
-        if types == {str}:
-            chunk.strings.add(name)
-    return chunk

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.features import Features
 from ocgl.schema.labels import Label, class_name
 from ocgl.streams import cells
 from ocgl.streams.dataset import UNLABELLED, Dataset, simple_edges
@@ -57,7 +58,7 @@ def table_dataset(table: Table, default_label: str | None = None) -> Dataset:
         known = np.where(np.isnan(known), arrived + np.nanmax(known - arrived, initial=0), known)
     return Dataset(
         Path(table.file.name).name,
-        np.array(records, object),
+        Features(table.layout.spelling or "named", table.layout.size, records),
         np.array([UNLABELLED if label is None else places[class_name(label)] for label in labels]),
         [classes[name] for name in places],
         simple_edges(pairs[pairs.min(axis=1) < count], len(numbers)),

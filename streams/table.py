@@ -1,23 +1,28 @@
 """A user's table of nodes. All of it is checked before any of it is sent."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
+import orjson
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
-from ocgl.schema.event import NO_EDGES, TIMES, Event
+from ocgl.schema.event import TIMES, Event
 from ocgl.schema.features import named_features
 from ocgl.schema.labels import Label
+from ocgl.schema.requests import parse
+from ocgl.schema.shape import Layout
 from ocgl.streams import cells
+from ocgl.streams.chunks import Chunk, check_name_count, loose
 from ocgl.streams.columns import CATEGORY, CODE, BadCell, Column, Guess
 from ocgl.streams.edge_file import EdgeFile
-from ocgl.streams.files import Chunk, File, loose
+from ocgl.streams.files import File
 from ocgl.streams.reading import Reading
+from ocgl.streams.roles import TIMED, Roles
 
-_TIMES = ("time", "label time")
 _SERIALS = (32_874, 54_789)  # the years 1990 to 2050, as a spreadsheet counts days
 
 
@@ -30,48 +35,50 @@ class Table:
         self.file, self.reading, self._types = File(path, reading.encoding), reading, types or {}
         self.edge_file = EdgeFile(reading.edges, reading) if reading.edges else None
         self.rows, self._last = 0, (0, "")  # the last row's line and id
+        self.layout = Layout()  # of the vectors, if it has any
         self.labels: Counter[Label | None] = Counter()
-        self.roles: dict[
-            str, str
-        ] = {}  # for each column: id, label, time, label time, link, left out, feature
+        self.roles = Roles(reading, self.file.name)
         self.guesses: dict[str, Guess] = {}  # for the features and the times
         self.columns: dict[str, Column] = {}  # likewise, once settled
-        options: list[tuple[str, str, Sequence[str | None] | None]] = [
-            ("id", "--id-column", [reading.id_column]),
-            ("label", "--label-column", [reading.label_column]),
-            ("time", "--time-column", [reading.time_column]),
-            ("label time", "--label-time-column", [reading.label_time_column]),
-            ("left out", "--ignore", reading.ignore),
-            ("link", "--link", reading.link),
-            ("feature", "--category", reading.category),
-        ]
-        self._asked = [
-            (role, option, name) for role, option, names in options for name in names or () if name
-        ]
         self._header: tuple[list[str], int] = [], 0
         if self.file.format == "CSV":
             if not (rows := self.file.first_rows(reading.id_column)):
                 raise Refused(f"{self.file.name} has no header with a column {quoted(reading.id_column)}.")
             self._header = rows[0][1], rows[0][0]
-            self._require(self._asked, self._header[0])
-
-    def _require(self, asked: Iterable[tuple[str, str, str]], names: Iterable[str]) -> None:
-        names = list(filter(None, names))
-        for _, option, name in asked:
-            if loose(name) not in map(loose, names):
-                known = ", ".join(map(quoted, names[:20])) + ", ..." * (len(names) > 20)
-                raise Refused(f"{self.file.name} has no column {quoted(name)}; give {option} one of {known}.")
-
-    def column(self, role: str) -> str | None:
-        return next((name for name, its in self.roles.items() if its == role), None)
+            self.roles.require(self._header[0])
 
     def chunks(self) -> Iterator[Chunk]:
-        return self.file.chunks(*self._header)
+        for chunk in self.file.chunks(*self._header):
+            for name, values in list(chunk.nested.items()):
+                if role := self.roles.of_nested(name, values):
+                    self.roles[name] = role
+                else:
+                    chunk.flatten(name)
+            yield chunk
+
+    def _lists(self, chunk: Chunk, ids: list[str]) -> Event:
+        """The chunk's nodes with their vectors and neighbours."""
+        fields = {
+            "features" if self.roles[name] == "vector" else name: values
+            for name, values in chunk.nested.items()
+            if self.roles[name] != "left out"
+        }
+        if not fields:
+            return Event("nodes", ids)
+        nodes = [
+            dict(zip(["id", *fields], row, strict=True)) for row in zip(ids, *fields.values(), strict=True)
+        ]
+        try:
+            event = parse("nodes", orjson.dumps({"nodes": nodes}, float))
+            self.layout = self.layout.extended(event)
+        except Refused as refusal:
+            raise Refused(f"{self.file.name}: {refusal.detail}") from None
+        return event
 
     def ids(self) -> Iterator[list[str]]:
         """The ids alone, whatever the other columns hold."""
         for chunk in self.chunks():
-            self._require(self._asked[:1], chunk.columns)
+            self.roles.require(chunk.columns, "id")
             name = next(name for name in chunk.columns if loose(name) == loose(self.reading.id_column))
             yield self.file.ids(chunk, name)
 
@@ -80,7 +87,7 @@ class Table:
         for chunk in self.chunks():
             for name in [name for name in chunk.columns if name not in self.roles]:
                 self._adopt(name, chunk)
-            self._require(self._asked[:1], self.roles)
+            self.roles.require(self.roles, "id")
             self._check(chunk)
             self.rows += len(chunk.lines)
             advance(len(chunk.lines))
@@ -90,31 +97,19 @@ class Table:
             raise self.file.fault(
                 self._last[0], "the last row seems to be a total; remove it, or move it up."
             )
-        self._require(self._asked, self.roles)
+        self.roles.require(self.roles)
         self._settle()
         for event in self.edge_file.events() if self.edge_file else ():
             advance(len(event.edges))
 
     def _adopt(self, name: str, chunk: Chunk) -> None:
-        reading = self.reading
-        asked = [
-            role
-            for role, _, given in self._asked
-            if given == name or (loose(given) == loose(name) and given not in chunk.columns)
-        ]
-        unasked = "label" if loose(name) == "label" and not reading.label_column else "feature"
-        role = self.roles[name] = unasked if asked in ([], ["feature"]) else asked[0]
-        if role in ("id", "label", *_TIMES) and self.column(role) != name:
-            raise Refused(
-                f"{self.file.name} has two {role} columns, {quoted(self.column(role))} and {quoted(name)}."
-            )
-        styles = (reading.decimal, reading.date_order)
-        if role == "feature" and "feature" in asked:
+        role = self.roles.adopt(name, chunk.columns)
+        if role == "feature" and self.roles.asked("code", name):
             self.guesses[name] = Guess([CODE])
         elif role == "feature" and self._types.get(self.feature_name(name)) == "category":
             self.guesses[name] = Guess([CATEGORY])
-        elif role == "feature" or role in _TIMES:
-            self.guesses[name] = Guess(styles=styles)
+        elif role in ("feature", *TIMED):
+            self.guesses[name] = Guess(styles=(self.reading.decimal, self.reading.date_order))
 
     def feature_name(self, name: str) -> str:
         if name in self._types:
@@ -124,7 +119,8 @@ class Table:
         )
 
     def _check(self, chunk: Chunk) -> None:
-        ids = self.file.ids(chunk, str(self.column("id")))
+        ids = self.file.ids(chunk, str(self.roles.column("id")))
+        self._lists(chunk, ids)
         if self.edge_file:
             self.edge_file.notice(ids)
         for name, texts in chunk.columns.items():
@@ -139,13 +135,13 @@ class Table:
                     raise self.file.fault(
                         chunk.lines[bad.row], f"{quoted(name)} {bad.cause}; fix it{cure}."
                     ) from None
-                if role in _TIMES:
+                if role in TIMED:
                     self._check_times(chunk, name, np.array(values, float))
         self._last = chunk.lines[-1], ids[-1]
         self.labels.update(self._labels(chunk))
         if len(self.labels.keys() - {None}) > limits.CLASSES:
             raise Refused(
-                f"{quoted(self.column('label'))} has over {limits.CLASSES:,} labels; a graph takes no more."
+                f"{quoted(self.roles.column('label'))} has over {limits.CLASSES:,} labels; a graph takes no more."
             )
 
     def _check_times(self, chunk: Chunk, name: str, times: np.ndarray) -> None:
@@ -176,57 +172,66 @@ class Table:
                     raise self.file.fault(
                         line, f"{quoted(text)} in {quoted(name)} has two readings; pass {cure}"
                     )
-            if self.roles[name] in _TIMES and readings and readings[0].kind not in ("number", "date"):
+            if self.roles[name] in TIMED and readings and readings[0].kind not in ("number", "date"):
                 raise Refused(f"{quoted(name)} must hold dates or Unix seconds, not {quoted(guess.example)}.")
             if readings:
                 self.columns[name] = readings[0]
+        check_name_count(len(self.features))
+        if (vector := self.roles.column("vector")) and not self.layout.size:
+            raise Refused(f"{quoted(vector)} must hold lists of numbers, in JSON Lines or Parquet.")
+        if vector and self.features:
+            raise Refused(
+                f"A graph takes vectors or named features, not both; --ignore {quoted(min(self.features))}."
+            )
+
+    @property
+    def features(self) -> dict[str, Column]:
+        return {name: column for name, column in self.columns.items() if self.roles[name] == "feature"}
 
     def prefix(self, name: str) -> str:
-        return (
-            next(given for role, _, given in self._asked if role == "link" and loose(given) == loose(name))
-            + ":"
-        )
+        return f"{self.roles.asked('link', name)}:"
 
     def _labels(self, chunk: Chunk) -> Sequence[Label | None]:
-        name = self.column("label") or ""
+        name = self.roles.column("label") or ""
         if name not in chunk.columns:
             return [None] * len(chunk.lines)
-        missing = (CODE if loose(name) in map(loose, self.reading.category or ()) else CATEGORY).missing
+        missing = (CODE if self.roles.asked("code", name) else CATEGORY).missing
         labels = {text: cells.label(text) for text in set(chunk.columns[name]) - missing}
         return list(map(labels.get, chunk.columns[name]))
 
     def times(self, chunk: Chunk, role: str) -> np.ndarray:
         """Unix seconds, and NaN where there is none."""
-        name = self.column(role) or ""
+        name = self.roles.column(role) or ""
         if name not in chunk.columns or name not in self.columns:
             return np.full(len(chunk.lines), np.nan)
         return np.array(self.columns[name].values(chunk.columns[name]), float)
 
     def event(self, chunk: Chunk) -> Event:
         """A checked chunk's nodes, with their features, labels, times and links."""
-        ids = chunk.columns[str(self.column("id"))]
-        values = {
+        event = self._lists(chunk, ids := chunk.columns[str(self.roles.column("id"))])
+        if values := {
             self.feature_name(name): column.values(chunk.columns[name])
-            for name, column in self.columns.items()
-            if self.roles[name] == "feature" and name in chunk.columns
-        }
-        features = named_features(
-            [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
-        )
-        rows, others = [], []
+            for name, column in self.features.items()
+            if name in chunk.columns
+        }:
+            rows = [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
+            event = replace(event, features=named_features(rows))
+        edges, others = [event.edges], list(event.others)
         for name, texts in chunk.columns.items():
             if self.roles[name] == "link":
                 given, prefix = [text not in cells.MISSING for text in texts], self.prefix(name)
-                rows.append(np.flatnonzero(given))
+                linked = np.flatnonzero(given)
+                edges.append(np.stack([linked, len(ids) + len(others) + np.arange(len(linked))], axis=1))
                 others += [
                     prefix + (cells.whole(text) if text[-1] == "0" else text)
                     for text in compress(texts, given)
                 ]
-        edges = NO_EDGES
-        if others:
-            edges = np.stack(
-                [np.concatenate(rows), len(ids) + np.arange(len(others))], axis=1, dtype=np.int32
-            )
         times = self.times(chunk, "time").tolist() if self.reading.time_column else []
         times = [time if time == time else None for time in times]
-        return Event("nodes", ids, features if values else None, self._labels(chunk), times, others, edges)
+        return replace(
+            event,
+            labels=self._labels(chunk),
+            times=times,
+            others=others,
+            edges=np.concatenate(edges, dtype=np.int32),
+        )

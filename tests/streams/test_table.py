@@ -1,6 +1,7 @@
 import gzip
 
 import duckdb
+import numpy as np
 import orjson
 import pytest
 
@@ -167,3 +168,27 @@ def test_a_bad_file_is_refused_with_its_cause(read, content, options, words):
 )
 def test_an_edge_file_loses_no_edge_and_gains_none(read, edges, options):
     assert read("id\nann\nbob\n", edges, **options) == [("ann", "bob"), ("bob", "007")]
+
+
+def test_rows_may_be_nodes_as_the_api_takes_them(tmp_path):
+    def event(text, **options):
+        (path := tmp_path / "nodes.jsonl").write_text(text)
+        table = Table(str(path), Reading(**options))
+        table.check()
+        (event,) = map(table.event, table.chunks())
+        return event
+
+    nodes = event(
+        '{"id": 1, "features": [0.5, 2], "neighbors": [2, "x"], "card": 9}\n{"id": 2}\n', link=["card"]
+    )
+    assert (nodes.features.width, nodes.features.records) == (2, [np.float32([0.5, 2]).tobytes(), None])
+    names = [*nodes.ids, *nodes.others]
+    assert [(names[a], names[b]) for a, b in nodes.edges] == [("1", "2"), ("1", "x"), ("1", "card:9")]
+    assert event('{"id": 1, "features": {"size": 9, "indices": [3], "values": [1]}}').features.width == 9
+    assert (
+        event('{"id": 1, "e": [1, 2], "tags": ["a"]}', vector_column="e", ignore=["tags"]).features.width == 2
+    )
+    with pytest.raises(Refused, match="not both; --ignore 'price'"):
+        event('{"id": 1, "e": [1, 2], "price": 3}', vector_column="e")
+    with pytest.raises(Refused, match="Node '2': features has 1 values"):
+        event('{"id": 1, "features": [1, 2]}\n{"id": 2, "features": [1]}')
