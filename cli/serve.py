@@ -115,9 +115,9 @@ def serve(
         raise Refused("The private Redis has no replicas; pass --redis-url with --wait-replicas.")
     else:
         command = private.command(redis_memory * MIB if redis_memory else int(0.4 * total()))
-        advice = f"redis-server could not start; the reason is in {data_dir / 'redis.log'}."
+        advice = f"redis-server stopped; the reason is in {data_dir / 'redis.log'}."
         children.append(
-            Child("Redis", command, data_dir, descriptors=[private.lock(data_dir)], advice=advice)
+            Child("Redis", command, data_dir, descriptors=[private.lock(data_dir)], advice=advice, trial=3)
         )
         options["redis_url"], folder = private.URL, data_dir
     options["family"] = secrets.token_hex(8)

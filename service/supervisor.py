@@ -30,7 +30,8 @@ class Child:
     folder: Path | None = None
     environment: dict[str, str] = field(default_factory=dict, repr=False)
     descriptors: Sequence[int] = ()
-    advice: str = ""  # for when it won't start
+    advice: str = ""  # for when it ends
+    trial: float = 30  # seconds after the first start within which `REFUSED` ends the service
     starts: int = 0
 
     def start(self) -> None:
@@ -61,7 +62,6 @@ def supervise(children: Sequence[Child]) -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, frame: signals.append(number))
-    began = time.monotonic()
     try:
         for child in children:
             child.start()
@@ -70,11 +70,12 @@ def supervise(children: Sequence[Child]) -> int:
             for child in children:
                 if (status := child.process.poll()) is None or time.monotonic() - child.started < 1:
                     continue
-                if status == REFUSED and child.starts == 1 and time.monotonic() - began < 30:
+                if status == REFUSED and child.starts == 1 and time.monotonic() - child.started < child.trial:
                     if child.advice:
                         print(f"ocgl: {child.advice}", file=sys.stderr)
                     return REFUSED
-                log.warning("The %s ended with status %d; starting it again", child.name, status)
+                what = child.advice or f"The {child.name} ended with status {status}."
+                log.warning("%s Starting it again.", what)
                 child.start()
         return 0
     finally:
