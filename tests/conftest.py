@@ -14,6 +14,16 @@ def service(tmp_path_factory):
         yield running
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    path = processes.program("chromium")
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+
+
 @pytest.fixture
 def graph(service):
     """The name of a graph that is deleted after the test."""

@@ -12,9 +12,12 @@ from tests.api import Graph, assert_same, orders
 
 @pytest.fixture(scope="module")
 def other(tmp_path_factory):
-    """A second service, and its Redis."""
+    """A second service and its Redis. With so little memory, it pulls every record that it reads."""
     folder = tmp_path_factory.mktemp("backup")
-    with processes.Redis(folder) as redis, processes.serve(folder, "--redis-url", redis.url) as service:
+    with (
+        processes.Redis(folder) as redis,
+        processes.serve(folder, "--redis-url", redis.url, "--memory", 1) as service,
+    ):
         service.redis = redis
         yield service
 
@@ -97,3 +100,16 @@ def test_an_upload_that_is_broken_off_leaves_nothing_behind(other, file):
         connection.sendall(head.encode() + file[:-1])
         processes.wait_until(lambda: other.redis.client.keys("ocgl:{broken}*"))
     processes.wait_until(lambda: not other.redis.client.keys("ocgl:{broken}*"), 30)
+
+
+def test_a_graph_that_would_not_fit_the_worker_is_refused_however_it_comes(other, file):
+    first, second, third = (Graph(other, name) for name in "abc")
+    for graph in (first, second):
+        graph.post("/edges", edges=[])
+    processes.wait_until(lambda: other.redis.client.hvals("ocgl:workers")[0].endswith(b",0]"))
+    assert "memory" in third.expect(507, "PUT", "/import", content=file)["detail"]
+    third.post("/edges", 507, edges=[])
+    second.post("/nodes", 507, nodes=orders())  # its first features would give it a model
+    first.expect(204, "DELETE")
+    processes.wait_until(lambda: second.send("POST", "/nodes", json={"nodes": orders()}).status_code == 200)
+    second.expect(204, "DELETE")

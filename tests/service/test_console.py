@@ -2,20 +2,12 @@ import subprocess
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests import processes
 
 MARKUP = "<img src=x onerror=alert(1)>"
 ODD_ID = f"../{MARKUP}&id=#?"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = processes.program("chromium")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
 
 
 @pytest.fixture

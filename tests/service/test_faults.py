@@ -65,12 +65,14 @@ def test_without_a_worker_writes_are_stored_up_to_a_bound_and_queries_fail_fast(
     graph = taught()
     apart.worker.pause()
     try:
-        with ThreadPoolExecutor() as pool:
+        with ThreadPoolExecutor(8) as pool:
             waiting = [
                 pool.submit(graph.post, "/flush", 202),
                 pool.submit(graph.post, "/nodes", 202, nodes=[]),
             ]
-            graph.post("/predict", 503, ids=[1])  # while its lease still runs
+            large = {"ids": [1] * 10_000, "top_k": 10}
+            queries = [pool.submit(graph.send, "POST", "/predict", json=large) for _ in range(6)]
+            assert {query.result().status_code for query in queries} == {429, 503}
             assert [reply.result().get("predictions") for reply in waiting] == [None, None]
         graph.post("/predict", 503, ids=[1])
         assert [apart.api.http.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
