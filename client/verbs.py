@@ -225,6 +225,8 @@ class Verbs:
                 reader.close()
                 os.fsync(file.fileno())
             partial.replace(path)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(path)) from None
         finally:
             partial.unlink(missing_ok=True)
 
