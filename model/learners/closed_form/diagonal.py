@@ -46,7 +46,7 @@ class DiagonalLda(Lda):
         total = (self.squares - self.totals.sum(0).square() / count).clamp(min=0)
         spread = total.mean().clamp(min=1e-12 * count)
         variances = [within + shrinkage * spread for shrinkage in SHRINKAGES]
-        variances.append(torch.where(self.squares > TINY, within + 0.1 * self.squares, torch.inf))
+        variances.append(torch.where(self.squares > TINY, within + self.squares, torch.inf))
         self.precisions = (count / torch.stack(variances)).float()
         self._aim_all()
 

@@ -1,74 +1,75 @@
 """The classifier: experts on a node's views, votes of the labels around it, and their mixing."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ocgl.model.adjacency import Ints
-from ocgl.model.learners.closed_form import mixing
 from ocgl.model.learners.closed_form.diagonal import DiagonalLda
 from ocgl.model.learners.closed_form.frame import Frame
 from ocgl.model.learners.closed_form.lda import ABSENT, TINY, Lda
+from ocgl.model.learners.closed_form.mixing import Mixing, rivals, spreads_of
 from ocgl.model.learners.closed_form.reader import Inputs, Reader
-from ocgl.model.learners.closed_form.votes import VOTES
+from ocgl.model.learners.closed_form.regression import Sample
 from ocgl.model.view import GraphView
 
-SHRINKAGES = (0.03, 0.3, 3.0, 30.0)
-_FRAME_NODES = 256
-_LEAST_LABELS = 3  # a smaller class's left-out scores say little about its next node
+SHRINKAGES = (0.05, 1.0, 20.0)
+_LINEAR = 3.0  # a score counts in full up to about this far behind the best
+_LEAST_LABELS = 2  # a smaller class's left-out scores say little about its next node
 
 
 @dataclass
 class Ensemble:
+    reader: Reader
     frame: Frame
     experts: list[Lda]
-    clock: Tensor  # the labels taught when the sums were last faded
-    counts: Tensor  # [classes], on the CPU
-    absent: Tensor  # [classes]: 0, or ABSENT for a class without labels
-    spreads: Tensor  # [columns]: of the left-out scores
-    weights: Tensor  # [gates, columns]; empty until it is solved
-    recalls: Tensor  # [classes], NaN where unknown
+    clock: int  # the labels taught when the sums were last faded
+    mixing: Mixing | None = None  # once it is solved
+
+    def __post_init__(self) -> None:
+        self._recount()
 
     @classmethod
     def untaught(cls, reader: Reader, graph: GraphView, sample: Ints) -> Self:
-        frame, device = reader.frame(graph, sample[:_FRAME_NODES]), reader.device
-        experts = [Lda.empty(width, device) for width in frame.widths_of_views]
+        frame = reader.frame(graph, sample)
+        widths = [x.shape[1] for x in reader.inputs(graph, sample[:1], frame).views]
+        experts = [Lda.empty(width, reader.device) for width in widths]
         if reader.encoder.bagged:
-            experts.append(DiagonalLda.empty(reader.encoder.bagged, device))
-        return cls(frame, experts, torch.tensor(graph.labels_taught), *[torch.zeros(0)] * 5)
+            experts.append(DiagonalLda.empty(reader.encoder.bagged, reader.device))
+        return cls(reader, frame, experts, graph.labels_taught)
 
-    def logits(self, reader: Reader, graph: GraphView, nodes: Ints) -> Tensor:
-        inputs = reader.inputs(graph, nodes, self.frame)
-        votes, gates = reader.votes(graph, nodes, inputs, self.counts)
-        columns = self.columns(inputs.views, votes)
-        return torch.baddbmm(self.absent, gates @ self.weights, columns).squeeze(1)
+    def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
+        inputs = self.reader.inputs(graph, nodes, self.frame)
+        weights, columns = self.terms(graph, inputs)
+        return torch.baddbmm(self.offsets, weights, columns).squeeze(1)
 
-    def columns(self, views: list, votes: Tensor) -> Tensor:
-        """[nodes, columns, classes]"""
-        scores = torch.cat([expert.scores(x) for expert, x in zip(self.experts, views, strict=True)], 1)
-        return _columns(scores.view(len(votes), -1, votes.shape[2]), votes)
+    def terms(self, graph: GraphView, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """The weights [nodes, 1, columns] and the columns [nodes, columns, classes]."""
+        assert self.mixing
+        votes, gates = self.reader.votes(inputs, self.counts)
+        scores = torch.cat([expert.scores(x) for expert, x in self._pairs(graph, inputs)], 1)
+        return gates @ self.mixing.weights, _columns(scores.view(len(votes), -1, len(self.counts)), votes)
 
-    def add(self, reader: Reader, graph: GraphView, nodes: Ints) -> Inputs:
+    def add(self, graph: GraphView, nodes: Ints) -> Inputs:
         """Add labelled nodes to the sums."""
-        if reader.half_life and (age := graph.labels_taught - int(self.clock)):
-            self.clock = self.clock + age
+        if half_life := self.reader.half_life:
             for expert in self.experts:
-                expert.fade(0.5 ** (age / reader.half_life))
-        inputs, (labels, weights) = reader.inputs(graph, nodes, self.frame), reader.labels(graph, nodes)
-        for expert, x in zip(self.experts, inputs.views, strict=True):
+                expert.fade(0.5 ** ((graph.labels_taught - self.clock) / half_life))
+            self.clock = graph.labels_taught
+        inputs, labels = self.reader.inputs(graph, nodes, self.frame), self.reader.labels(graph, nodes)
+        for expert, x in self._pairs(graph, inputs):
             expert.grow(graph.classes)
-            expert.add(x, labels, weights)
+            expert.add(x, *labels)
         return inputs
 
-    def follow(self, reader: Reader, graph: GraphView, nodes: Ints) -> None:
+    def follow(self, graph: GraphView, nodes: Ints) -> None:
         """Move the class means towards new labels, without solving again."""
-        self.add(reader, graph, nodes)
-        classes = torch.from_numpy(np.unique(graph.labels(nodes))).to(reader.device)
+        self.add(graph, nodes)
+        classes = torch.from_numpy(np.unique(graph.labels(nodes))).to(self.reader.device)
         for expert in self.experts:
             expert.aim(classes)
         self._recount()
@@ -76,68 +77,87 @@ class Ensemble:
     def merge(self, old: int, new: int | None) -> None:
         for expert in self.experts:
             expert.merge(old, new)
+        if self.mixing:
+            self.mixing.offsets[old : old + 1], self.mixing.recalls[old : old + 1] = 0, torch.nan
         self._recount()
-        self.recalls[old : old + 1] = torch.nan
+
+    def copy(self) -> Self:
+        return replace(self, experts=[expert.copy() for expert in self.experts])
 
     def solve(
-        self, reader: Reader, graph: GraphView, sample: Ints, stands_for: np.ndarray, last: "Ensemble | None"
+        self, graph: GraphView, nodes: Ints, weights: np.ndarray, last: Mixing | None
     ) -> Iterator[None]:
-        """Add the sample, factorise the sums, and fit the mixing to the sample's left-out scores."""
-        chunks, added = reader.chunks(graph, sample), []
-        for nodes in chunks:
-            added.append(self.add(reader, graph, nodes))
+        """Add a weighted sample of nodes, factorise the sums, and fit the mixing to that sample."""
+        added = []
+        for chunk in self.reader.chunks(graph, nodes):
+            added.append(self.add(graph, chunk))
             yield
         for expert in self.experts:
             expert.grow(graph.classes)
-            expert.solve(torch.tensor(SHRINKAGES, device=reader.device))
+            expert.solve(torch.tensor(SHRINKAGES, device=self.reader.device))
             expert.settle()
             yield
         self._recount()
+        unknown = torch.ones(sum(len(expert.biases) for expert in self.experts), device=self.reader.device)
+        self.mixing, live = Mixing.guessed(unknown, len(self.counts)), self.experts[0].counts > TINY
+        if added and live.sum() > 1:
+            parts = []
+            for inputs in added:
+                labels = self.reader.labels(graph, inputs.nodes)
+                scores = torch.cat(
+                    [expert.left_out(x, *labels) for expert, x in self._pairs(graph, inputs)], 1
+                )
+                votes, gates = self.reader.votes(inputs, self.counts)
+                *part, log_counts = rivals(_columns(scores, votes), labels[0], live)
+                parts.append((*part, gates[:, 0]))
+                yield
+            classes, gaps, gates = map(torch.cat, zip(*parts, strict=True))
+            self.mixing = Mixing.guessed(spreads_of(gaps), len(self.counts))
+            weights = weights * (graph.class_sizes[graph.labels(nodes)] >= _LEAST_LABELS)
+            if weights.any():
+                # Scaled so that their sum is the number of equal nodes that would tell as much.
+                worth = torch.from_numpy(weights * weights.sum() / (weights @ weights)).to(gaps)
+                used = worth > 0
+                sample = Sample(classes[used], gaps[used], log_counts, gates[used], worth[used])
+                self.mixing = yield from self.mixing.fitted(sample, last)
+        self._recount()
 
-        experts = sum(len(expert.precisions) for expert in self.experts)
-        guess = mixing.first_guess(experts).to(reader.device)
-        self.spreads, self.weights = torch.ones_like(guess[0]), guess
-        self.recalls = torch.full((len(self.counts),), torch.nan)
-        if not len(sample) or int((self.absent == 0).sum()) < 2:
-            return
-        gaps, gates = [], []
-        for nodes, inputs in zip(chunks, added, strict=True):
-            labels, weights = reader.labels(graph, nodes)
-            pairs = zip(self.experts, inputs.views, strict=True)
-            scores = torch.cat([expert.left_out(x, labels, weights) for expert, x in pairs], 1)
-            votes, gate = reader.votes(graph, nodes, inputs, self.counts)
-            gap, log_counts = mixing.rivals(_columns(scores, votes), labels, self.absent == 0)
-            gaps.append(gap)
-            gates.append(gate[:, 0])
-            yield
-        gap = torch.cat(gaps)
-        variances = (gap - gap.mean(1, keepdim=True)).square().mean((0, 1))
-        self.spreads = pad(variances[:experts].sqrt().clamp(min=0.1), (0, VOTES + 1), value=1)
-        self.weights = guess / self.spreads
+    def state(self) -> dict[str, Tensor]:
+        parts = {"frame": self.frame, "mixing": self.mixing} | dict(enumerate(self.experts))
+        return {"clock": torch.tensor(self.clock)} | {
+            f"{name}.{field}": tensor.clone()
+            for name, part in parts.items()
+            for field, tensor in (vars(part).items() if part else ())
+        }
 
-        classes = graph.labels(sample)
-        stands_for = stands_for * (graph.class_sizes[classes] >= _LEAST_LABELS)
-        if (used := np.flatnonzero(stands_for)).size:
-            shares, places = stands_for[used], torch.from_numpy(used).to(reader.device)
-            weights = torch.from_numpy(shares * shares.sum() / (shares @ shares)).to(gap)
-            left_out = mixing.Sample(
-                gap[places] / self.spreads, log_counts, torch.cat(gates)[places], weights
+    @classmethod
+    def restored(cls, reader: Reader, state: dict[str, Tensor]) -> Self:
+        def part(kind: Any, name: str | int) -> Any:
+            return kind(
+                *(state[f"{name}.{field.name}"].to(reader.device, copy=True) for field in fields(kind))
             )
-            fitted, right = yield from mixing.fit(
-                left_out, guess, last.weights * last.spreads if last else guess
-            )
-            self.weights = fitted / self.spreads
-            hits, all_of = (
-                torch.from_numpy(np.bincount(classes[used], shares * chosen, len(self.counts)))
-                for chosen in (right.cpu().numpy(), 1)
-            )
-            self.recalls = hits / all_of
+
+        kinds: list[type[Lda]] = [Lda for name in state if name.endswith(".totals")]
+        if reader.encoder.bagged:
+            kinds[-1] = DiagonalLda
+        experts = [part(kind, place) for place, kind in enumerate(kinds)]
+        mixing = part(Mixing, "mixing") if "mixing.weights" in state else None
+        return cls(reader, part(Frame, "frame"), experts, int(state["clock"]), mixing)
+
+    def _pairs(self, graph: GraphView, inputs: Inputs) -> Iterator[tuple[Lda, Any]]:
+        """Each expert with what it reads. A bag may be large, so it is read anew and not kept."""
+        yield from zip(self.experts, inputs.views, strict=False)
+        if self.reader.encoder.bagged:
+            yield self.experts[-1], self.reader.encoder.bag(graph.features(inputs.nodes))
 
     def _recount(self) -> None:
         counts = self.experts[0].counts
-        self.counts, self.absent = counts.to("cpu", copy=True), (counts <= TINY) * ABSENT
+        self.counts = counts.cpu().numpy().copy()
+        if self.mixing:
+            self.mixing = self.mixing.resized(len(counts))
+            self.offsets = torch.where(counts > TINY, self.mixing.offsets, ABSENT)
 
 
 def _columns(scores: Tensor, votes: Tensor) -> Tensor:
     """A score counts by the log of how far it is behind the best: one sure expert can't outvote all."""
-    return torch.cat([(scores.amax(2, keepdim=True) - scores).log1p_().neg_(), votes], 1)
+    return torch.cat([(scores.amax(2, keepdim=True) - scores).add_(_LINEAR).log_().neg_(), votes], 1)

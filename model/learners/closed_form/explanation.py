@@ -1,12 +1,13 @@
 """Why a node got its class: the log-odds against the runner-up, in parts that add up."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from ocgl.model.learners.closed_form.ensemble import Ensemble
-from ocgl.model.learners.closed_form.reader import Reader
+from ocgl.model.learners.closed_form.ensemble import SHRINKAGES, Ensemble
+from ocgl.model.learners.closed_form.reader import Inputs, Reader
 from ocgl.model.learners.closed_form.votes import VOTES
 from ocgl.model.view import GraphView
 
@@ -14,37 +15,36 @@ _LISTED = 10
 _SEARCHED = 256  # of a node's neighbours, for those that voted
 
 
-def explanation(
-    model: Ensemble, reader: Reader, graph: GraphView, node: int, predicted: int
-) -> dict[str, Any] | None:
+def explanation(model: Ensemble, graph: GraphView, node: int, predicted: int) -> dict[str, Any] | None:
     """The node's own features get what the experts would say if its neighbours' were the same."""
-    nodes = np.array([node])
-    logits = model.logits(reader, graph, nodes)[0].cpu().numpy()
+    reader, nodes = model.reader, np.array([node])
+    logits = model.logits(graph, nodes)[0].tolist()
     others = [c for c in np.flatnonzero(graph.class_sizes[: len(logits)]).tolist() if c != predicted]
     if not others or predicted >= len(logits):
         return None
-    rival = max(others, key=lambda c: logits[c])
+    rival = max(others, key=logits.__getitem__)
+
+    def margins(inputs: Inputs) -> np.ndarray:
+        """[columns, 2]: for the class, and against its rival."""
+        weights, columns = model.terms(graph, inputs)
+        return (weights[0].T * columns[0][:, [predicted, rival]]).cpu().numpy() * [1, -1]
 
     inputs = reader.inputs(graph, nodes, model.frame)
-    votes, gates = reader.votes(graph, nodes, inputs, model.counts)
-    weights = (gates @ model.weights)[0].T  # [columns, 1]
-    alike = model.frame.views(inputs.means[:, [0, 0, 0]], torch.from_numpy(inputs.degrees).to(votes))
-    actual, alone = (
-        (weights * model.columns(views, votes)[0, :, [predicted, rival]]).cpu().numpy() * [1, -1]
-        for views in (inputs.views, alike + inputs.views[len(alike) :])
-    )  # [columns, 2]: for the class, and against its rival
-    experts = slice(-VOTES - 1)
-    own = alone[experts].sum() if inputs.featured[0, 0] else 0.0
+    alike = model.frame.views(inputs.means[:, [0, 0, 0]], torch.from_numpy(inputs.degrees).to(reader.device))
+    actual, alone = margins(inputs), margins(replace(inputs, views=alike + inputs.views[len(alike) :]))
+    features = np.arange(len(actual)) < len(actual) - VOTES - 1
+    features[len(alike) * len(SHRINKAGES) : len(inputs.views) * len(SHRINKAGES)] = False  # the label view
+    own = alone[features].sum() if inputs.featured[0, 0] else 0.0
     by_tally = actual[-VOTES - 1 : -1].reshape(3, -1, 2).sum(1)
     parts = {
         "own_features": own,
-        "neighbor_features": actual[experts].sum() - own,
-        "neighbor_labels": by_tally.sum(),
-        "prior": actual[-1].sum(),
+        "neighbor_features": actual[features].sum() - own,
+        "neighbor_labels": actual[:-1][~features[:-1]].sum(),
+        "prior": actual[-1].sum() + float(model.offsets[predicted] - model.offsets[rival]),
     }
     return {
         "against": graph.label(rival),
-        "score": float(actual.sum()),
+        "score": float(sum(parts.values())),
         "parts": {name: float(part) for name, part in parts.items()},
         "neighbors": _voters(reader, graph, nodes, (predicted, rival), [by_tally[0], by_tally[1:].sum(0)]),
     }

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 DIRECTIONS = 32  # of each hop, in the joint view
-UNITS = 128  # random ReLU units over all of the joint view's inputs
+UNITS = (320, 128)  # random ReLU units over the joint view's inputs; fewer where the other views cost much
 SHAPE_UNITS = 64  # and over the shape alone
 _LIMIT = 8.0  # of a value, in standard deviations
 _BAG_SCALE = 2.0  # a bag counts for about as much as four numbers
@@ -27,13 +27,16 @@ class Frame:
     lift: Tensor  # [inputs, inputs + units]: standardises the joint view's inputs, and feeds its units
     lift_biases: Tensor
     floors: Tensor  # 0 for a unit
+    voters: Tensor  # the classes whose votes make up the label view
 
     @classmethod
-    def estimate(cls, rows: Tensor, means: Tensor, degrees: Tensor, numbers: int, seed: int) -> Self:
+    def estimate(
+        cls, rows: Tensor, means: Tensor, degrees: Tensor, numbers: int, voters: Tensor, seed: int
+    ) -> Self:
         """From some nodes' `means` and `log_degrees`, and the single `rows` of those nodes and others."""
         generator, blank = torch.Generator().manual_seed(seed), degrees.new_zeros(0)
         medians, widths = _robust(rows[:, :numbers] / rows[:, numbers : 2 * numbers])
-        frame = cls(medians, widths, *[blank] * 6)
+        frame = cls(medians, widths, *[blank] * 6, voters)
 
         hops = frame._compressed(means)
         floors = torch.tensor([0.02, 0.2], device=hops.device).repeat_interleave(numbers)
@@ -51,7 +54,8 @@ class Frame:
 
         shape = torch.arange(len(scales)) >= reduced
         shape[reduced // 3 - 1 : reduced : reduced // 3] = True
-        reach = torch.where(shape, 0.5 / shape.sum(), 1 / reduced)[:, None].expand(-1, UNITS)
+        reach = torch.where(shape, 0.5 / shape.sum(), 1 / reduced)[:, None]
+        reach = reach.expand(-1, UNITS[hops.shape[2] > 256])
         reach = torch.cat([reach, (shape / shape.sum())[:, None].expand(-1, SHAPE_UNITS)], 1)
         units = torch.randn(reach.shape, generator=generator) * reach.sqrt()
         frame.lift = torch.cat([0.5 * torch.eye(len(scales)), units], 1).to(scales) * scales[:, None]
@@ -60,15 +64,13 @@ class Frame:
         frame.floors = pad(torch.full_like(scales, -_LIMIT), (0, units.shape[1]))
         return frame
 
-    @property
-    def widths_of_views(self) -> tuple[int, int, int]:
-        return len(self.directions), len(self.directions), len(self.floors)
-
     def views(self, means: Tensor, degrees: Tensor) -> list[Tensor]:
-        """The node's own row, the sum of its hops, and the joint view, each [nodes, its width]."""
+        """The direction of a mix of the hops, the node's own row, and the joint view, each [nodes, its width]."""
         hops = torch.addcmul(self.shifts, self._compressed(means), self.scales)
         joint = torch.addmm(self.lift_biases, self._inputs(hops, degrees), self.lift)
-        return [hops[:, 0], hops.sum(1), joint.clamp_min_(self.floors).clamp_max_(_LIMIT)]
+        mix = torch.add(hops[:, 1] + hops[:, 2], hops[:, 0], alpha=0.5)
+        mix /= torch.linalg.vector_norm(mix, dim=1, keepdim=True).add_(1e-6)
+        return [mix, hops[:, 0], joint.clamp_min_(self.floors).clamp_max_(_LIMIT)]
 
     def _compressed(self, means: Tensor) -> Tensor:
         """Each number becomes asinh((x − median) / width), whatever its unit; a missing one becomes 0."""

@@ -4,7 +4,7 @@ With the class means μ, the within-class scatter S of n examples, and t the mea
 scatter, the precision for the shrinkage s is P = n·(S + s·t·I)⁻¹, and class c scores xᵀPμ_c − ½μ_cᵀPμ_c.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -13,13 +13,14 @@ from torch.nn.functional import linear, pad
 
 ABSENT = -1e30  # the score of a class without examples
 TINY = 1e-30
+_BAND = 128  # rows of the scatter that are added together
 
 
 @dataclass
 class Lda:
-    counts: Tensor  # [classes]; float64 like the other sums, since the scatter is their difference
+    counts: Tensor  # [classes]
     totals: Tensor  # [classes, width]
-    squares: Tensor  # [width, width]: the sum of xxᵀ; empty once `settle` has dropped it
+    squares: Tensor  # [width, width]: the sum of xxᵀ, in its lower triangle; empty after `settle`
     axes: Tensor  # [width, width]: the scatter's eigenvectors
     precisions: Tensor  # [shrinkages, width], along the axes
     weights: Tensor  # [shrinkages, classes, width]: Pμ
@@ -28,8 +29,11 @@ class Lda:
     @classmethod
     def empty(cls, width: int, device: torch.device) -> Self:
         sums = [torch.zeros(shape, dtype=torch.float64, device=device) for shape in (0, (0, width))]
-        solution = [torch.zeros(shape, device=device) for shape in (0, (0, width), (0, 0, width), (0, 0))]
-        return cls(*sums, sums[1].new_zeros(width, width), *solution)
+        shapes = (width, width), 0, (0, width), (0, 0, width), (0, 0)
+        return cls(*sums, *(torch.zeros(shape, device=device) for shape in shapes))
+
+    def copy(self) -> Self:
+        return replace(self, **{name: tensor.clone() for name, tensor in vars(self).items()})
 
     def grow(self, classes: int) -> None:
         if (more := classes - len(self.counts)) > 0:
@@ -41,8 +45,9 @@ class Lda:
         weighted = x * weights[:, None]
         self.counts.index_add_(0, labels, weights.double())
         self.totals.index_add_(0, labels, weighted.double())
-        if len(self.squares):
-            self.squares += weighted.T @ x
+        for top in range(0, len(self.squares), _BAND):
+            end = top + _BAND
+            self.squares[top:end, :end].addmm_(weighted[:, top:end].T, x[:, :end])
 
     def fade(self, factor: float) -> None:
         for sums in (self.counts, self.totals, self.squares):
@@ -110,7 +115,7 @@ class Lda:
         return labels[:, None, None].expand(-1, len(self.precisions), 1), a[:, None, None]
 
     def _means(self, classes: Tensor | slice) -> Tensor:
-        return (self.totals[classes] / self.counts[classes, None].clamp(min=TINY)).float()
+        return self.totals[classes].div(self.counts[classes, None].clamp(min=TINY)).float()
 
     def _between(self, classes: slice) -> Tensor:
         """Σ n·μμᵀ"""

@@ -15,17 +15,15 @@ from torch import Tensor
 
 from ocgl.model.adjacency import Ints
 from ocgl.model.learner import Changes, Learner, LearnerOptions, Spec
-from ocgl.model.learners.closed_form.diagonal import DiagonalLda
 from ocgl.model.learners.closed_form.ensemble import Ensemble
 from ocgl.model.learners.closed_form.explanation import explanation
-from ocgl.model.learners.closed_form.frame import Frame
-from ocgl.model.learners.closed_form.lda import Lda
 from ocgl.model.learners.closed_form.reader import Reader
 from ocgl.model.learners.closed_form.sweep import Queue, Sweep
 from ocgl.model.sparse import Sparse
 from ocgl.model.view import GraphView
 
 SAMPLE = 2_048  # labelled nodes to which the mixing is fitted
+FLUSH_SAMPLE = 8_192
 BUFFER = 256  # the same under `refresh=0`, where they are the only nodes that are read again
 _STEP = 128  # nodes that are worth adding together
 _QUIET_STEP = 2_048
@@ -66,7 +64,7 @@ class ClosedForm(Learner):
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
         if self.model is None:
             return torch.zeros(len(nodes), graph.classes, device=self.spec.device)
-        return self.model.logits(self.reader, graph, nodes)
+        return self.model.logits(graph, nodes)
 
     def learn(self, graph: GraphView, changes: Changes) -> Iterator[None]:
         progress, count = self.progress, max(len(changes.labelled), len(changes.withdrawn))
@@ -93,9 +91,9 @@ class ClosedForm(Learner):
 
     def refresh(self, graph: GraphView, whole: bool) -> Iterator[None]:
         if whole and self.options.refresh:
-            self._restart(graph)
+            self._restart(graph, FLUSH_SAMPLE)
         if whole or len(self.sweep.waiting) < _QUIET_STEP:
-            yield from self._take_over(graph)
+            yield from self._take_over(graph, warm=not whole)
         else:
             yield from self._advance(graph, _QUIET_STEP)
 
@@ -108,11 +106,11 @@ class ClosedForm(Learner):
         return self.reader.first, self.reader.second
 
     def recall(self) -> dict[int, float]:
-        recalls = self.model.recalls.tolist() if self.model else []
+        recalls = self.model.mixing.recalls.tolist() if self.model and self.model.mixing else []
         return {c: recall for c, recall in enumerate(recalls) if not np.isnan(recall)}
 
     def explain(self, graph: GraphView, node: int, predicted: int) -> dict[str, Any] | None:
-        return explanation(self.model, self.reader, graph, node, predicted) if self.model else None
+        return explanation(self.model, graph, node, predicted) if self.model else None
 
     def _due(self, graph: GraphView) -> bool:
         if self.model is None:
@@ -126,13 +124,13 @@ class ClosedForm(Learner):
         assert self.model
         if len(self.recent) >= _STEP // 2 or not self.options.refresh:
             return True
-        counts = self.model.counts.numpy()
+        counts = self.model.counts
         return any(c >= len(counts) or counts[c] < 4 * len(self.recent) + 16 for c in graph.labels(labelled))
 
     def _follow(self, graph: GraphView) -> Iterator[None]:
         assert self.model
         for nodes in self.reader.chunks(graph, self._hand_over(graph)):
-            self.model.follow(self.reader, graph, nodes)
+            self.model.follow(graph, nodes)
             yield
         if not self.options.refresh and len(self.sweep.waiting):
             yield from self._advance(graph, len(self.sweep.waiting))
@@ -149,17 +147,17 @@ class ClosedForm(Learner):
             self.progress.sweep_began = self.progress.changed
         yield from self.sweep.advance(graph, count)
 
-    def _take_over(self, graph: GraphView) -> Iterator[None]:
+    def _take_over(self, graph: GraphView, warm: bool = True) -> Iterator[None]:
         progress = self.progress
         self._hand_over(graph)
         progress.model_began = progress.sweep_began if self.sweep.sums else progress.changed
-        self.model = yield from self.sweep.finish(graph, self.model)
+        self.model = yield from self.sweep.finish(graph, self.model.mixing if self.model and warm else None)
         progress.credit = 0
         if self.options.refresh:
             self._restart(graph)
 
-    def _restart(self, graph: GraphView) -> None:
-        self.sweep = Sweep(self.reader, SAMPLE)
+    def _restart(self, graph: GraphView, sample_size: int = SAMPLE) -> None:
+        self.sweep = Sweep(self.reader, sample_size)
         self.sweep.offer(graph, graph.labelled(0, graph.size)[0])
         self.progress.offered = graph.labels_taught
 
@@ -169,33 +167,17 @@ class ClosedForm(Learner):
     def state_dict(self) -> dict[str, Tensor]:
         state = {name: torch.tensor(count) for name, count in asdict(self.progress).items()}
         state |= {name: torch.from_numpy(queue.peek()).int() for name, queue in self._queues().items()}
-        for name, ensemble in (("model", self.model), ("sums", self.sweep.sums)):
-            if ensemble:
-                parts = {"": ensemble, "frame.": ensemble.frame}
-                parts |= {f"{place}.": expert for place, expert in enumerate(ensemble.experts)}
-                for prefix, part in parts.items():
-                    tensors = {key: value for key, value in vars(part).items() if isinstance(value, Tensor)}
-                    state |= {f"{name}.{prefix}{key}": value.clone() for key, value in tensors.items()}
+        for role, ensemble in (("model/", self.model), ("sums/", self.sweep.sums)):
+            state |= {role + name: tensor for name, tensor in (ensemble.state() if ensemble else {}).items()}
         return state
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        def restored(kind: Any, prefix: str, **given: Any) -> Any:
-            names = [field.name for field in fields(kind) if field.name not in given]
-            return kind(
-                **given, **{name: state[prefix + name].to(self.spec.device, copy=True) for name in names}
-            )
-
-        def ensemble(name: str) -> Ensemble | None:
-            if f"{name}.clock" not in state:
-                return None
-            kinds = [Lda, Lda, Lda, DiagonalLda][: 4 if self.reader.encoder.bagged else 3]
-            experts = [restored(kind, f"{name}.{place}.") for place, kind in enumerate(kinds)]
-            on_cpu = {key: state[f"{name}.{key}"].clone() for key in ("clock", "counts", "recalls")}
-            frame = restored(Frame, f"{name}.frame.")
-            return restored(Ensemble, f"{name}.", frame=frame, experts=experts, **on_cpu)
+        def ensemble(role: str) -> Ensemble | None:
+            own = {name.removeprefix(role): tensor for name, tensor in state.items() if name.startswith(role)}
+            return Ensemble.restored(self.reader, own) if own else None
 
         self.progress = Progress(**{field.name: int(state[field.name]) for field in fields(Progress)})
-        self.model, self.sweep.sums = ensemble("model"), ensemble("sums")
+        self.model, self.sweep.sums = ensemble("model/"), ensemble("sums/")
         for name, queue in self._queues().items():
             queue.take()
             queue.put(state[name].numpy())

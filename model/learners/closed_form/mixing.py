@@ -1,114 +1,85 @@
-"""The weights that turn a class's columns into its logit: softmax regression, by Newton's method.
+"""The weights that turn a class's columns into its logit.
 
 A node's weights are its gates times a matrix. They are the same for every class, so they can't favour
-the recent ones, and there are so few that a sample of left-out scores determines them.
+the recent ones, and there are so few that a sample of left-out scores determines them. Fitting them
+finds out whether the features or the graph tell more, and calibrates the confidence.
 """
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from ocgl.model.learners.closed_form.regression import Sample, fit_factor, fit_offsets, fit_weights
 from ocgl.model.learners.closed_form.votes import GATES, VOTES
 
 _NEAREST, _FURTHER = 9, 7  # rivals that are kept as they are, and those that stand for all the rest
-_STEPS = 25
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Labelled nodes, each scored as if it hadn't been learned."""
+@dataclass
+class Mixing:
+    spreads: Tensor  # [columns]: of the experts' left-out scores; 1 for the votes
+    weights: Tensor  # [gates, columns]
+    offsets: Tensor  # [classes]
+    recalls: Tensor  # [classes]: the share of left-out nodes that it gets right; NaN where unknown
 
-    gaps: Tensor  # [nodes, rivals, columns]: a rival's columns less those of the node's own class
-    log_counts: Tensor  # [rivals]: how many classes each stands for
-    gates: Tensor  # [nodes, GATES]
-    weights: Tensor  # [nodes]
+    @classmethod
+    def guessed(cls, spreads: Tensor, classes: int) -> Self:
+        """Before any evidence: mostly the prior and the first expert, at its highest shrinkage."""
+        weights = spreads.new_zeros(GATES, len(spreads) + VOTES + 1)
+        weights[0] = 0.02
+        weights[0, : len(spreads)] = 0.008
+        weights[0, 1], weights[0, 2], weights[0, -1] = 0.05, 0.12, 1
+        spreads, offsets = pad(spreads, (0, VOTES + 1), value=1), spreads.new_zeros(classes)
+        return cls(spreads, weights / spreads, offsets, offsets + torch.nan)
+
+    def fitted(self, sample: Sample, last: "Mixing | None") -> Generator[None, None, Self]:
+        """With these weights as the guess. The `last` ones only save steps."""
+        sample, guess = replace(sample, gaps=sample.gaps / self.spreads), self.weights * self.spreads
+        start = last.weights * last.spreads if last else guess
+        weights, logits = yield from fit_weights(sample, guess, _pull(guess, len(sample.gaps)), start)
+        yield
+        nodes = len(logits)
+        offsets = fit_offsets(sample, logits, len(self.offsets), 10 + 8_000 / nodes)
+        logits += offsets[sample.classes]
+        # The first labels don't show the classes that are still to come.
+        factor = fit_factor(sample, logits) * nodes / (nodes + 3)
+        own, right = sample.classes[:, 0], logits.argmax(1) == 0
+        hits, all_of = (own.bincount(sample.weights * chosen, len(offsets)) for chosen in (right, 1))
+        return replace(
+            self, weights=factor * weights / self.spreads, offsets=factor * offsets, recalls=hits / all_of
+        )
+
+    def resized(self, classes: int) -> Self:
+        more = 0, classes - len(self.offsets)
+        return replace(self, offsets=pad(self.offsets, more), recalls=pad(self.recalls, more, value=np.nan))
 
 
-def first_guess(experts: int) -> Tensor:
-    """[GATES, columns], for columns of unit spread: a little of every expert and vote, and the prior."""
-    weights = torch.zeros(GATES, experts + VOTES + 1)
-    weights[0, :experts], weights[0, experts:-1], weights[0, -1] = 0.3 / experts, 0.02, 1
-    return weights
-
-
-def rivals(columns: Tensor, labels: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:
-    """A sample's `gaps` and `log_counts`, from [nodes, columns, classes] and the classes with labels."""
+def rivals(columns: Tensor, labels: Tensor, live: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A sample's `classes`, `gaps` and `log_counts`, from [nodes, columns, classes]."""
     order = columns[:, :-1].sum(1).masked_fill_(~live, -torch.inf).scatter_(1, labels[:, None], -torch.inf)
     count = int(live.sum()) - 1
     edges = np.arange(count + 1)
     if count > _NEAREST + _FURTHER:
-        edges = np.unique([*range(_NEAREST), *np.geomspace(_NEAREST, count, _FURTHER + 1).round()]).astype(
-            int
-        )
+        edges = np.union1d(edges[:_NEAREST], np.geomspace(_NEAREST, count, _FURTHER + 1).round().astype(int))
     ranks = torch.from_numpy((edges[:-1] + edges[1:] - 1) // 2).to(labels.device)
-    chosen = torch.cat([labels[:, None], order.argsort(1, descending=True)[:, ranks]], 1)
-    kept = columns.mT[torch.arange(len(labels), device=labels.device)[:, None], chosen]
-    return kept - kept[:, :1], torch.from_numpy(np.log([1, *np.diff(edges)])).to(columns)
+    classes = torch.cat([labels[:, None], order.argsort(1, descending=True)[:, ranks]], 1)
+    kept = columns.mT[torch.arange(len(labels), device=labels.device)[:, None], classes]
+    return classes, kept - kept[:, :1], torch.from_numpy(np.log([1, *np.diff(edges)])).to(columns)
 
 
-def fit(sample: Sample, guess: Tensor, start: Tensor) -> Generator[None, None, tuple[Tensor, Tensor]]:
-    """The weights, pulled towards `guess`, and whether each node is classified rightly without itself."""
-    pull = 3 + 1_000 / len(sample.weights)
-    identity = torch.eye(guess.numel(), dtype=torch.float64, device=guess.device)
-
-    def loss(weights: Tensor) -> tuple[float, Tensor]:
-        logits = _logits(sample, sample.gates @ weights)
-        losses = (logits + sample.log_counts).logsumexp(1).double() @ sample.weights.double()
-        return float(losses + 0.5 * pull * (weights - guess).square().sum()), logits
-
-    weights, (lowest, logits) = start, loss(start)
-    for _ in range(_STEPS):
-        gradients, hessian = _derivatives(sample, logits)
-        inverse = torch.linalg.inv(hessian + pull * identity).float()
-        gradient = gradients.sum(0) + pull * (weights - guess).flatten()
-        step = inverse @ gradient
-        if float(step @ gradient) < 2e-3:
-            weights = weights - step.view_as(weights)
-            break
-        for halvings in range(12):
-            trial = weights - step.view_as(weights) / 2**halvings
-            if (outcome := loss(trial))[0] < lowest:
-                weights, (lowest, logits) = trial, outcome
-                break
-        else:
-            break
-        yield
-
-    # The weights flatter their own sample. One Newton step takes each node out of them in turn.
-    without = weights + (gradients @ inverse).view(-1, *weights.shape)
-    logits = _logits(sample, (sample.gates[:, :, None] * without).sum(1))
-    return weights * _temperature(sample, logits), logits[:, 1:].amax(1) < 0
+def spreads_of(gaps: Tensor) -> Tensor:
+    """How far each expert's scores for a node lie apart."""
+    return (gaps - gaps.mean(1, keepdim=True)).square().mean((0, 1))[: -VOTES - 1].sqrt().clamp(min=0.1)
 
 
-def _logits(sample: Sample, weights: Tensor) -> Tensor:
-    return torch.bmm(weights[:, None], sample.gaps.mT)[:, 0]
-
-
-def _derivatives(sample: Sample, logits: Tensor) -> tuple[Tensor, Tensor]:
-    """Each node's gradient, and the Hessian, which is a sum of (gate × gate) ⊗ (covariance of gaps)."""
-    gaps, gates, count = sample.gaps, sample.gates, len(sample.gaps)
-    shares = (logits + sample.log_counts).softmax(1)
-    means = torch.bmm(shares[:, None], gaps)
-    centred = (gaps - means).mul_(shares.sqrt_()[..., None])
-    weighted = gates * sample.weights[:, None]
-    pairs = (weighted[:, :, None] * gates[:, None]).view(count, -1)
-    blocks = (pairs.T @ torch.bmm(centred.mT, centred).view(count, -1)).view(
-        GATES, GATES, *[gaps.shape[2]] * 2
-    )
-    size = GATES * gaps.shape[2]
-    return (weighted[:, :, None] * means).view(count, -1), blocks.transpose(1, 2).reshape(size, size).double()
-
-
-def _temperature(sample: Sample, logits: Tensor) -> Tensor:
-    """The factor on the logits that makes the labels likeliest."""
-    factor = logits.new_ones(())
-    for _ in range(5):
-        shares = (factor * logits + sample.log_counts).softmax(1)
-        means = (shares * logits).sum(1)
-        variances = (shares * (logits - means[:, None]).square()).sum(1)
-        step = (means @ sample.weights + 2 * (factor - 1)) / (variances @ sample.weights + 2)
-        factor = (factor - step.clamp(-0.25, 0.25)).clamp(min=0.05)
-    return factor
+def _pull(guess: Tensor, nodes: int) -> Tensor:
+    """The prior's precision. Few nodes may scale the guess up or down, but hardly change its proportions."""
+    strengths, scaling = torch.full_like(guess, 3), guess.clone()
+    strengths[0], scaling[0, -1] = 1, 0
+    scaling = scaling.flatten() / scaling.norm()
+    return (3 + 5_000 / nodes) * (strengths.flatten().diag() - 0.95 * scaling.outer(scaling))

@@ -10,18 +10,22 @@ from ocgl.model.adjacency import Ints
 from ocgl.model.learner import Spec
 from ocgl.model.learners.closed_form.frame import Frame
 from ocgl.model.learners.closed_form.rows import Encoder
-from ocgl.model.learners.closed_form.votes import recent_tallies, vote_columns
+from ocgl.model.learners.closed_form.votes import label_view, recent_tallies, vote_columns, voting_classes
 from ocgl.model.sparse import Floats
 from ocgl.model.view import GraphView
 from ocgl.schema import limits
 
+_FRAME_NODES = 384
+
 
 @dataclass(frozen=True, slots=True)
 class Inputs:
-    views: list  # one for each expert
+    nodes: Ints
+    views: list[Tensor]  # [nodes, its width] for each expert
     means: Tensor  # [nodes, 3, row width]
     degrees: Floats  # [nodes, 2], as logs
     featured: Ints  # [nodes, 3]: the rows in each mean
+    tallies: Floats  # [nodes, 3, classes]
 
 
 class Reader:
@@ -37,32 +41,29 @@ class Reader:
         size = 4_096 if self.device.type == "cuda" else 256 if graph.classes <= 100 else 64
         return [nodes[start : start + size] for start in range(0, len(nodes), size)]
 
-    def frame(self, graph: GraphView, nodes: Ints) -> Frame:
-        rows = graph.rows(np.concatenate([nodes, graph.sampled(nodes, 1)[:, 0]])).float()
+    def frame(self, graph: GraphView, sample: Ints) -> Frame:
+        """From the first nodes of a sample in hashed order, and their neighbours if it has too few."""
+        nodes = sample[:_FRAME_NODES]
+        if len(nodes) < _FRAME_NODES:
+            around = np.setdiff1d(np.hstack(graph.two_hops(nodes, 8, 3)), np.append(nodes, -1))
+            nodes = np.append(nodes, around[np.argsort(graph.keys(around))])[:_FRAME_NODES]
+        rows = graph.rows(np.append(nodes, graph.sampled(nodes, 1))).float()
         means, _ = graph.means(nodes, self.first, self.second)
         degrees = self._tensor(graph.log_degrees(nodes, self.first))
-        return Frame.estimate(rows, means, degrees, self.encoder.numbers, self.seed)
+        voters = self._tensor(voting_classes(graph.class_sizes))
+        return Frame.estimate(rows, means, degrees, self.encoder.numbers, voters, self.seed)
 
     def inputs(self, graph: GraphView, nodes: Ints, frame: Frame) -> Inputs:
         means, featured = graph.means(nodes, self.first, self.second)
-        degrees = graph.log_degrees(nodes, self.first)
-        views: list = frame.views(means, self._tensor(degrees))
-        if self.encoder.bagged:
-            views.append(self.encoder.bag(graph.features(nodes)))
-        return Inputs(views, means, degrees, featured)
+        degrees, tallies = graph.log_degrees(nodes, self.first), self._tallies(graph, nodes)
+        views = frame.views(means, self._tensor(degrees))
+        if self.voting:
+            views.append(self._tensor(label_view(tallies, frame.voters.cpu().numpy())))
+        return Inputs(nodes, views, means, degrees, featured, tallies)
 
-    def tallies(self, graph: GraphView, nodes: Ints) -> Floats:
-        if not self.voting:
-            return np.zeros((len(nodes), 3, 0), np.float32)
-        if self.half_life:
-            return recent_tallies(graph, nodes, self.first, self.first, self.half_life)
-        return graph.tallies(nodes, self.first)
-
-    def votes(self, graph: GraphView, nodes: Ints, inputs: Inputs, counts: Tensor) -> tuple[Tensor, Tensor]:
+    def votes(self, inputs: Inputs, counts: np.ndarray) -> tuple[Tensor, Tensor]:
         """The votes' columns and the gates."""
-        votes, gates = vote_columns(
-            self.tallies(graph, nodes), counts.numpy(), inputs.degrees, inputs.featured
-        )
+        votes, gates = vote_columns(inputs.tallies, counts, inputs.degrees, inputs.featured)
         return self._tensor(votes), self._tensor(gates)
 
     def freshness(self, graph: GraphView, nodes: Ints) -> Floats:
@@ -74,6 +75,13 @@ class Reader:
     def labels(self, graph: GraphView, nodes: Ints) -> tuple[Tensor, Tensor]:
         """The classes and their weights."""
         return self._tensor(graph.labels(nodes)), self._tensor(self.freshness(graph, nodes))
+
+    def _tallies(self, graph: GraphView, nodes: Ints) -> Floats:
+        if not self.voting:
+            return np.zeros((len(nodes), 3, 0), np.float32)
+        if self.half_life:
+            return recent_tallies(graph, nodes, self.first, self.first, self.half_life)
+        return graph.tallies(nodes, self.first)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)

@@ -5,12 +5,12 @@ take out exactly what was put in, and no embedding has to be stored.
 """
 
 from collections.abc import Generator, Iterator
-from copy import deepcopy
 
 import numpy as np
 
 from ocgl.model.adjacency import LOW, Ints
 from ocgl.model.learners.closed_form.ensemble import Ensemble
+from ocgl.model.learners.closed_form.mixing import Mixing
 from ocgl.model.learners.closed_form.reader import Reader
 from ocgl.model.view import GraphView
 
@@ -56,10 +56,10 @@ class Sweep:
     def advance(self, graph: GraphView, count: int) -> Iterator[None]:
         for nodes in self.reader.chunks(graph, self._current(graph, self.waiting.take(count))):
             self.sums = self.sums or self._untaught(graph, nodes)
-            self.sums.add(self.reader, graph, nodes)
+            self.sums.add(graph, nodes)
             yield
 
-    def finish(self, graph: GraphView, last: Ensemble | None) -> Generator[None, None, Ensemble | None]:
+    def finish(self, graph: GraphView, last: Mixing | None) -> Generator[None, None, Ensemble | None]:
         """The classifier of all that was offered. The sweep can go on afterwards."""
         self.offer(graph, np.unique(self.held.take()))  # a class that has grown needs fewer of its nodes
         if len(self.waiting):
@@ -67,9 +67,9 @@ class Sweep:
         sample = self._sample(graph)
         if not (self.sums or len(sample)):
             return None
-        ensemble = deepcopy(self.sums) or self._untaught(graph, sample)
+        ensemble = self.sums.copy() if self.sums else self._untaught(graph, sample)
         yield
-        yield from ensemble.solve(self.reader, graph, sample, self._stands_for(graph, sample), last)
+        yield from ensemble.solve(graph, sample, self._stands_for(graph, sample), last)
         return ensemble
 
     def _untaught(self, graph: GraphView, otherwise: Ints) -> Ensemble:

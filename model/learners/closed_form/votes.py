@@ -7,7 +7,8 @@ from ocgl.model.sparse import Floats
 from ocgl.model.view import GraphView
 
 VOTES = 9  # columns: three forms of each of the three tallies. The log prior comes after them
-GATES = 4
+GATES = 5
+_VOTERS = 32
 
 
 def recent_tallies(graph: GraphView, nodes: Ints, first: int, second: int, half_life: float) -> Floats:
@@ -23,6 +24,23 @@ def recent_tallies(graph: GraphView, nodes: Ints, first: int, second: int, half_
     return tallies
 
 
+def voting_classes(sizes: Ints) -> Ints:
+    """The largest classes. Of those that tie for the last place none is taken, whatever their numbers."""
+    return np.flatnonzero(sizes > (np.sort(sizes)[-_VOTERS - 1] if len(sizes) > _VOTERS else 0))
+
+
+@kernel
+def label_view(tallies: Floats, voters: Ints) -> Floats:
+    """The root of each voting class's share at each hop. It shows which classes go with which."""
+    view = np.zeros((len(tallies), max(2 * len(voters), 1)), np.float32)
+    for row in range(len(tallies)):
+        for hop in range(2):
+            total = tallies[row, 2 * hop].sum() + 0.1
+            for place, c in enumerate(voters):
+                view[row, 2 * place + hop] = np.sqrt(tallies[row, 2 * hop, c] / total)
+    return view
+
+
 @kernel
 def vote_columns(
     tallies: Floats, counts: np.ndarray, degrees: Floats, featured: Ints
@@ -32,7 +50,7 @@ def vote_columns(
     The forms of a tally n are log(1 + n), its share, and the log of its share smoothed towards the prior
     π, which is log(1 + n / π) but for a constant.
     """
-    prior = (np.maximum(counts / max(counts.sum(), 1e-30), 1e-12)).astype(np.float32)
+    prior = ((counts + 1) / (counts.sum() + np.count_nonzero(counts) + 1e-9)).astype(np.float32)
     columns = np.zeros((len(tallies), VOTES + 1, len(prior)), np.float32)
     gates, log_prior = np.ones((len(tallies), 1, GATES), np.float32), np.log(prior)
     one, classes = np.float32(1), min(len(prior), tallies.shape[2])
@@ -48,5 +66,6 @@ def vote_columns(
         columns[row, VOTES] = log_prior
         gates[row, 0, 1] = 1.5 * (np.exp(-0.5 * degrees[row, 0]) - 0.4)
         gates[row, 0, 2] = 1.5 * ((1 + tallies[row, 0].sum()) ** -0.5 - 0.6)
+        gates[row, 0, 4] = 1.5 * (np.exp(-0.5 * degrees[row, 1]) - 0.3)
         gates[row, 0, 3] = featured[row, 0] == 0
     return columns, gates
