@@ -34,7 +34,7 @@ def vectors(records: Sequence[bytes], layout: Layout) -> Sparse:
     """An empty record gives a row without entries."""
     if layout.spelling == "named":
         return Sparse(*_named(records, layout), layout.width)
-    sizes = np.array([len(record) if layout.width else 0 for record in records], np.int64)
+    sizes = np.array(list(map(len, records)), np.int64) * bool(layout.width)
     return Sparse(*_unpack(np.frombuffer(b"".join(records), "<u2"), sizes, layout.width), layout.width)
 
 

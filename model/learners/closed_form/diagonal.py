@@ -31,9 +31,9 @@ class DiagonalLda(Lda):
             self.biases = pad(self.biases, (0, more), value=ABSENT)
 
     def add(self, x: Bag, labels: Tensor, weights: Tensor) -> None:
-        sizes, entries = x.starts.diff(), len(x.values)
-        weighted = x.values * weights.repeat_interleave(sizes, output_size=entries)
-        places = (labels * self.totals.shape[1]).repeat_interleave(sizes, output_size=entries) + x.columns
+        rows = torch.repeat_interleave(x.starts.diff(), output_size=len(x.values))
+        weighted = weights.index_select(0, rows).mul_(x.values)
+        places = (labels * self.totals.shape[1]).index_select(0, rows).add_(x.columns)
         self.counts.index_add_(0, labels, weights.double())
         self.totals.view(-1).scatter_add_(0, places, weighted)
         if len(self.squares):

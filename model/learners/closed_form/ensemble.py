@@ -113,6 +113,7 @@ class Ensemble:
                 yield
             classes, gaps, gates = map(torch.cat, zip(*parts, strict=True))
             self.mixing = Mixing.guessed(spreads_of(gaps), len(self.counts))
+            yield
             weights = weights * (graph.class_sizes[graph.labels(nodes)] >= _LEAST_LABELS)
             if weights.any():
                 # Scaled so that their sum is the number of equal nodes that would tell as much.

@@ -100,7 +100,7 @@ class Lda:
         k·(uᵀPv)² / (1 − k·uᵀPu) to the squared distance vᵀPv.
         """
         shape, (own, a) = (len(x), *self.biases.shape), self._own(labels, weights)
-        u = x - self._means(labels)
+        u = x - self._means(slice(None)).index_select(0, labels)
         scores, along = self.scores(x).view(shape), linear(u, self.weights.flatten(0, 1)).view(shape)
         uu = linear((u @ self.axes).square_(), self.precisions)[..., None]
         uv = uu + along.gather(2, own) - along

@@ -43,7 +43,9 @@ def fit_weights(
 
     weights, (lowest, logits) = start, loss(start)
     for _ in range(_STEPS):
+        yield
         gradients, hessian = _derivatives(sample, logits)
+        yield
         inverse = torch.linalg.inv(hessian.double() + pull).float()
         gradient = gradients.sum(0) + pull @ (weights - guess).flatten()
         step = (inverse @ gradient).view_as(weights)
@@ -57,7 +59,6 @@ def fit_weights(
                 break
         else:
             break
-        yield
     without = weights + (gradients @ inverse).view(-1, *weights.shape)
     return weights, sample.logits(torch.bmm(sample.gates[:, None], without)[:, 0])
 
