@@ -1,0 +1,87 @@
+"""The code in the guides, run as it is written."""
+
+import csv
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ocgl.client import Client
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture
+def follow(service, tmp_path, monkeypatch):
+    """Gives the page's variables, and under `printed` what its shell commands printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OCGL_URL", service.url)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+    def run(page):
+        variables = {"printed": ""}
+        for language, code in re.findall(
+            r"^```(sh|python)\n(.*?)^```", (DOCS / page).read_text(), re.M | re.S
+        ):
+            if language == "sh":
+                variables["printed"] += subprocess.check_output(["sh", "-ec", code], text=True)
+            else:
+                exec(code, variables)
+        print(variables["printed"])
+        return variables
+
+    before = set(Client(service.url).graphs())
+    yield run
+    for name in set(Client(service.url).graphs()) - before:
+        Client(service.url, name).drop()
+
+
+def test_tutorial_goes_from_a_table_to_a_held_order(follow):
+    page = follow("tutorial.md")
+    linked, alone = re.search(r"average precision on arrival +([\d.]+)% +([\d.]+)%", page["printed"]).groups()
+    assert float(linked) > 50 > 20 > float(alone)
+    precision, recall = re.search(r"0\.2 or more +\S+ +([\d.]+)% +([\d.]+)%", page["printed"]).groups()
+    assert float(precision) > 60
+    assert float(recall) > 40
+    with open("scores.csv") as file:
+        assert sum(row["id"].startswith("order-") for row in csv.DictReader(file)) == 365 * 40
+    assert page["first"] < page["THRESHOLD"] < page["fourth"]
+    why = page["why"]
+    assert sum(why["parts"].values()) == pytest.approx(why["score"], abs=1e-3)
+    assert {each["id"] for each in why["neighbors"]} == {"new-1", "new-2", "new-3"}
+
+
+def test_payments_gain_from_links_and_do_not_decay(follow):
+    page = follow("payments.md")
+    linked, unlinked = map(np.array, page["precision"].values())
+    assert (linked > unlinked + 0.3).all()
+    assert linked[-1] > linked[0] - 0.1
+    status = Client(graph="linked").status()
+    assert status["nodes"] - status["featureless"] == pytest.approx(180 * 50, abs=100)
+    assert status["labelled"] == pytest.approx(120 * 50, abs=100)
+
+
+def test_marketplace_changes_its_classes_while_queries_go_on(follow):
+    page = follow("marketplace.md")
+    status, answers = page["status"], page["answers"]
+    assert len(answers) > 10
+    assert all(answer["confidence"] for answer in answers)
+    assert len(status["classes"]) == 280
+    assert "Phones" in status["classes"]
+    assert not page["changes"].keys() & set(status["classes"])
+    assert (status["settings"]["options"], status["relearning"]) == ({"half_life": 5_000}, None)
+    assert np.mean(page["after"][:4]) > np.mean(page["before"][-4:]) - 0.05
+    assert np.mean(page["after"][-4:]) > 0.8
+
+
+def test_client_page_runs(follow):
+    page = follow("client.md")
+    assert page["reply"]["predictions"][0]["label"] == "fraud"
+    assert page["scores"]["id"].tolist() == ["order-4", "order-5"]
+    assert [reply["predictions"][0]["id"] for reply in page["replies"]] == ["order-4", "order-5"]
+    copied, served = (page[name].predict("order-5")["predictions"][0] for name in ("copy", "shop"))
+    assert copied == pytest.approx(served, abs=1e-3)
