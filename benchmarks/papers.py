@@ -37,6 +37,8 @@ def prepared(preset, arguments, **changes):
     experiment = replace(PRESETS[preset], seeds=arguments.seeds, tune_limit=12, **changes)
     if arguments.batch_size and experiment.protocol == "class":
         experiment = replace(experiment, batch_sizes=[arguments.batch_size])
+    if experiment.anytime_every:
+        experiment = replace(experiment, anytime_every=arguments.anytime_every)
     if arguments.learner:
         experiment = experiment.with_learners(arguments.learner)
     return experiment, Sweep(load(experiment.dataset), arguments.device, arguments.runs, arguments.jobs)
@@ -96,6 +98,7 @@ def main():
     parser.add_argument("tables", nargs="*", default=tables, help=", ".join(tables))
     parser.add_argument("--learner", action="append", help="only these rows")
     parser.add_argument("--batch-size", type=int, help="only this one of a table's two")
+    parser.add_argument("--anytime-every", type=int, default=1, help="batches between validations")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--device", default="cpu")

@@ -27,8 +27,8 @@ from ocgl.streams.stream import Stream
 class Method:
     Options: type[LearnerOptions]
     run: Callable[[Stream, Trial, torch.device], Result]
-    code: type | Callable[..., Any]  # saved runs are void once its source changes
     grid: dict[str, Sequence[Any]] = field(default_factory=dict)
+    Learner: type | None = None  # of a method that the engine runs
 
 
 class OfflineOptions(LearnerOptions):
@@ -52,8 +52,8 @@ def _run_by_task(Options: type[LearnerOptions], stream: Stream, trial: Trial, de
 
 def method_of(trial: Trial) -> Method:
     if trial.learner == "offline":
-        return Method(OfflineOptions, _run_offline, offline)
-    in_epochs = {
+        return Method(OfflineOptions, _run_offline)
+    in_epochs: dict[str, type[LearnerOptions]] = {
         "joint": by_task.JointOptions,
         "er-degree": by_task.BufferOptions,
         "er-rep": by_task.BufferOptions,
@@ -62,9 +62,9 @@ def method_of(trial: Trial) -> Method:
         in_epochs |= {"joint": by_task.EpochOptions, "bare": by_task.EpochOptions}
         in_epochs |= {"er": by_task.BufferOptions, "sea-er": by_task.SeaEROptions}
     if Options := in_epochs.get(trial.learner):
-        return Method(Options, partial(_run_by_task, Options), by_task.ByTask, {"lr": Bare.grid["lr"]})
+        return Method(Options, partial(_run_by_task, Options), {"lr": Bare.grid["lr"]})
     learner = find_learner(trial.learner)
-    return Method(learner.Options, run_online, learner, getattr(learner, "grid", {}))
+    return Method(learner.Options, run_online, getattr(learner, "grid", {}), learner)
 
 
 def checked(trial: Trial) -> Trial:
@@ -73,7 +73,7 @@ def checked(trial: Trial) -> Trial:
         raise Refused("--protocol task gives each task its own classes, so it needs --order class.")
     method = method_of(trial)
     learner_options(method, trial.settings)
-    if method.run is run_online:
+    if method.Learner:
         return trial
     return replace(trial, batch_size=None, fanout=None, anytime_every=0)
 

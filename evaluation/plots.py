@@ -47,7 +47,7 @@ def by_task(row: Row) -> Figure:
     stages, tasks = matrix.shape
     if row["aaa"] is None:
         left.plot(range(tasks - stages + 1, tasks + 1), matrix, marker="o")
-        left.set(xlabel="Tasks learned", ylabel="Test accuracy, %")
+        left.set(xlabel="Tasks learned", ylabel="Test accuracy, %", xlim=(0.5, tasks + 0.5))
         left.locator_params(axis="x", integer=True)
     else:
         left.plot(*_curves(row), linewidth=1.1)
@@ -76,6 +76,8 @@ def expansion(found: dict[str, Any]) -> Figure:
                 style = {"color": COLOURS[hop], "alpha": 1 if fanout == "all" else 0.4, "linewidth": 1}
                 axes.plot(found["graph"], values, label=name, **style)
         axes.set(xlabel="Nodes in the graph", ylabel=label, yscale="log")
+        axes.yaxis.set_major_formatter("{x:,.0f}")
+        axes.minorticks_off()
     panels[0].plot(found["graph"], found["graph"], ":", color="grey", label="The whole graph")
     figure.legend(loc="outside right upper")
     return figure

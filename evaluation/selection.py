@@ -11,7 +11,7 @@ def by_degree(adjacency: csr_array, nodes: Ints, count: int) -> Ints:
     return np.argsort(-np.diff(adjacency.indptr)[nodes], kind="stable")[:count]
 
 
-def by_representation(embeddings: np.ndarray, labels: Ints, count: int) -> Ints:
+def by_representation(embeddings: np.ndarray, labels: np.ndarray, count: int) -> Ints:
     """The nodes nearest to their class's mean embedding, taking the classes in turn."""
     rank = np.empty(len(labels), np.int64)
     for label in np.unique(labels):

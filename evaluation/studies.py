@@ -33,7 +33,8 @@ def studies(experiment: Experiment, sweep: Sweep) -> dict[str, Any]:
 def expansion(stream: Stream, batch_size: int, fanout: int | None) -> dict[str, Any]:
     """OCGL's section 7: the nodes within each hop of a batch, and the edges followed to reach that hop."""
     graph, every = GrowingGraph(stream), len(stream.order) // (batch_size * MEASURED) + 1
-    sizes, samples = [], {limit: ([], []) for limit in (None, fanout)}
+    sizes: list[int] = []
+    samples: dict[int | None, tuple[list, list]] = {limit: ([], []) for limit in (None, fanout)}
     for number, batch in enumerate(stream.batches(batch_size)):
         graph.add([batch])
         if number % every == 0:

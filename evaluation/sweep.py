@@ -14,6 +14,7 @@ import orjson
 import torch
 from xxhash import xxh3_128
 
+from ocgl import evaluation, model, streams
 from ocgl.evaluation.methods import method_of, run
 from ocgl.evaluation.online import LearnerFailed
 from ocgl.evaluation.trial import Result, Trial
@@ -51,8 +52,7 @@ class Sweep:
         if self.jobs == 1 or len(trials) < 2:
             yield from ((key, _attempt(self.dataset, trial, self.device)) for key, trial in trials.items())
             return
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__name__])
+        context = multiprocessing.get_context("spawn")  # a forked process can't use CUDA
         pool = ProcessPoolExecutor(self.jobs, context, _start, (self.dataset, self.device))
         try:
             futures = {pool.submit(_work, trial): key for key, trial in trials.items()}
@@ -61,10 +61,10 @@ class Sweep:
             pool.shutdown(cancel_futures=True)
 
     def _key(self, trial: Trial) -> str:
-        """Changes with the trial, the data and the method's source."""
+        """Changes with the trial, the data and the code."""
         digest = xxh3_128(orjson.dumps(asdict(trial), option=orjson.OPT_SORT_KEYS))
         if self.folder:
-            digest.update(self._fingerprint + _source(method_of(trial).code))
+            digest.update(self._fingerprint + _source(method_of(trial).Learner))
         return digest.hexdigest()
 
     @cached_property
@@ -78,11 +78,14 @@ class Sweep:
 
 
 @cache
-def _source(code: Any) -> bytes:
-    """The files that define a function, or the methods of a class and of those above it."""
-    members = [member for owner in getattr(code, "__mro__", ()) for member in vars(owner).values()]
-    files = {Path(f.__code__.co_filename) for f in (code, *members) if isinstance(f, FunctionType)}
-    return b"".join(file.read_bytes() for file in sorted(files) if file.is_file())
+def _source(Learner: type | None) -> bytes:
+    """A digest of the code that a result depends on: these packages, and the files of the learner's methods."""
+    files = {
+        file for package in (evaluation, model, streams) for file in Path(package.__path__[0]).rglob("*.py")
+    }
+    members = [member for owner in getattr(Learner, "__mro__", ()) for member in vars(owner).values()]
+    files |= {Path(member.__code__.co_filename) for member in members if isinstance(member, FunctionType)}
+    return b"".join(sorted({xxh3_128(file.read_bytes()).digest() for file in files if file.is_file()}))
 
 
 def _attempt(dataset: Dataset, trial: Trial, device: str) -> Result:

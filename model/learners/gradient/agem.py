@@ -7,6 +7,7 @@ from g, so with `project_step` the step that Adam takes is projected in the same
 """
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from ocgl.model.adjacency import Ints
@@ -15,6 +16,8 @@ from ocgl.model.view import GraphView
 
 
 class AGEMOptions(ReplayOptions):
+    lr: float = Field(0.003, gt=0, le=1)
+    passes: int = Field(5, ge=1, le=20)  # with one, it forgets nearly as much as `bare`
     project_step: bool = True
 
 

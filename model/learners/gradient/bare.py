@@ -105,10 +105,12 @@ class Bare(Learner):
         wrong = torch.from_numpy(batch.graph.labels(batch.nodes)[:, None] != self.owners).to(scores.device)
         return -scores.log_softmax(1).masked_fill(wrong, -torch.inf).logsumexp(1)
 
-    def derivative(self, value: Tensor, **keep: bool) -> list[Tensor]:
+    def derivative(self, value: Tensor, create_graph: bool = False) -> list[Tensor]:
         if not value.isfinite():
             raise FloatingPointError("the loss is not finite; lower the option lr, or leave scale on")
-        return list(torch.autograd.grad(value, self.weights, materialize_grads=True, **keep))
+        return list(
+            torch.autograd.grad(value, self.weights, create_graph=create_graph, materialize_grads=True)
+        )
 
     @torch.no_grad()
     def descend(self, gradient: list[Tensor]) -> None:

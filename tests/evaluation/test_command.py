@@ -1,0 +1,107 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+import typer
+
+from ocgl.cli.main import app
+from ocgl.evaluation.trial import find_learner
+from ocgl.model.learners import learner_class
+from ocgl.schema.errors import Refused
+
+DATASET = "synthetic:nodes=600,features=16,classes=4"
+EXAMPLES = re.findall(
+    r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/learners.md").read_text(), re.S
+)
+
+
+@pytest.fixture
+def evaluate(capfd):
+    def printed(words):
+        typer.main.get_command(app)(["evaluate", *words.split()], standalone_mode=False)
+        return capfd.readouterr().out
+
+    return printed
+
+
+def test_json_is_one_object_with_the_means_first(evaluate):
+    row = json.loads(evaluate(f"{DATASET} --learner er --option hidden=8 --fanout all --seeds 2 --json"))
+    assert list(row)[:4] == ["learner", "aa", "af", "aaa"]
+    assert (row["settings"]["fanout"], row["settings"]["options"]["hidden"]) == ("all", 8)
+    assert [run["seed"] for run in row["runs"]] == [0, 1]
+
+
+def test_the_table_says_when_validation_was_less_frequent(evaluate):
+    words = "--learner slda --learner offline --learner er-degree --option epochs=5 --anytime-every 3"
+    heading, *rows, caption = evaluate(f"{DATASET} {words}").splitlines()
+    assert heading.split()[:5] == ["Learner", "Batch", "AA", "AF", "AAA"]
+    assert [row.split()[0] for row in rows] == ["slda", "offline", "er-degree"]
+    assert "every 3 batches" in caption
+
+
+def test_two_classes_get_an_auc_and_an_override_beats_the_preset(evaluate):
+    words = "--preset ocgl-8 --learner er --no-tune --seeds 1 --batch-size 20 --order time --json"
+    row = json.loads(evaluate(f"synthetic:nodes=400,classes=2 {words}"))
+    assert row["auc"] > 80
+    assert (row["settings"]["fanout"], row["settings"]["batch_size"]) == (5, 20)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("", "Give a data set"),
+        ("synthetic --learner sgd", "no learner 'sgd'"),
+        ("synthetic --learner er --option rate=1", "no option 'rate'; use one of: backbone"),
+        ("synthetic --learner er --option lr=-1", "lr: Input should be greater than 0"),
+        ("synthetic --fanout 0", "--fanout takes a number"),
+        ("synthetic --preset table", "no preset 'table'"),
+        ("synthetic --protocol task --order random", "needs --order class"),
+        ("synthetic --learner missing.py:Mine", "no file 'missing.py'"),
+        ("synthetic --report /missing/page.html", "a folder that exists"),
+        ("synthetic:nodes=2", "too few labelled nodes"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_cause(evaluate, words, cause):
+    with pytest.raises(Refused, match=cause):
+        evaluate(words)
+
+
+@pytest.mark.parametrize(("example", "name"), [(0, "NearestMean"), (1, "Focal")])
+def test_the_docs_learners_run_from_a_file_in_the_evaluator_only(evaluate, tmp_path, example, name):
+    (tmp_path / "mine.py").write_text(EXAMPLES[example])
+    learner = f"{tmp_path}/mine.py:{name}"
+    assert (
+        json.loads(evaluate(f"{DATASET} --learner {learner} --order random --batch-size 10 --json"))["aa"]
+        > 65
+    )
+    with pytest.raises(Refused, match="no learner"):
+        learner_class(learner)
+    with pytest.raises(Refused, match="no subclass"):
+        find_learner(f"{tmp_path}/mine.py:Other")
+
+
+def test_an_installed_package_adds_a_learner(tmp_path, monkeypatch):
+    (tmp_path / "nearest.py").write_text(EXAMPLES[0])
+    (package := tmp_path / "nearest-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: nearest\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[ocgl.learners]\nnearest-mean = nearest:NearestMean\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert learner_class("nearest-mean").__name__ == "NearestMean"
+
+
+def test_the_report_shows_every_figure_and_loads_nothing_else(evaluate, tmp_path, browser):
+    file, report = tmp_path / "<b>$^$.py", tmp_path / "report.html"
+    file.write_text(EXAMPLES[0])
+    learners = f"--learner sea-er --learner {file}:NearestMean --option epochs=5 --option hidden=8"
+    evaluate(f"{DATASET} --protocol task {learners} --report {report}")
+    page, requests = browser.new_page(), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(report.as_uri())
+    assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
+    assert page.locator("td:first-child").all_inner_texts() == ["sea-er", f"{file}:NearestMean"]
+    assert page.locator("th").all_inner_texts()[2:4] == ["ATP", "ATF"]
+    assert (
+        page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth > 300)")
+        == [True] * 7
+    )
