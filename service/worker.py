@@ -24,6 +24,7 @@ from ocgl.service.follower import Diverged, Follower, Position
 from ocgl.service.heartbeat import Heartbeat
 from ocgl.service.memory import cap, give_back
 from ocgl.service.metrics_worker import export, scraped
+from ocgl.store.checkpoints import Swept
 from ocgl.store.leases import Lease
 from ocgl.store.log import Log
 from ocgl.store.mail import NOT_MINE, Letter, Mail
@@ -116,8 +117,12 @@ class Worker:
             self._reload(name)
         except Exception as error:
             last, offset = self._failed.get(follower.born), follower.position.offset
-            pause = min(2 * last.pause, _RETRY) if last and last.offset >= offset else 1
+            again = last is not None and last.offset >= offset
+            pause = min(2 * last.pause, _RETRY) if last and again else 1
             self._failed[follower.born] = _Failure(offset, pause, time.monotonic() + pause)
+            if isinstance(error, Swept) and not again:  # the lease had lapsed, or the graph is deleted
+                self._reload(name)
+                return
             log.exception("The graph %r can't be followed; trying again in %d s", name, pause)
             cause = f"{type(error).__name__}: {str(error)[:200]}"
             self._chore(follower.log.report_failure(follower.born, cause))

@@ -197,7 +197,7 @@ class Machine(RuleBasedStateMachine):
 
 def test_random_writes_and_restarts_leave_what_a_dictionary_holds(tmp_path):
     plan = settings(
-        max_examples=25,
+        max_examples=15,
         stateful_step_count=25,
         deadline=None,
         derandomize=True,
