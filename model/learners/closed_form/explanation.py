@@ -31,16 +31,19 @@ def explanation(model: Ensemble, graph: GraphView, node: int, predicted: int) ->
 
     inputs = reader.inputs(graph, nodes, model.frame)
     alike = model.frame.views(inputs.means[:, [0, 0, 0]], torch.from_numpy(inputs.degrees).to(reader.device))
-    actual, alone = margins(inputs), margins(replace(inputs, views=alike + inputs.views[len(alike) :]))
+    unlabelled = [torch.zeros_like(view) for view in inputs.views[len(alike) :]]
+    actual, alone = margins(inputs), margins(replace(inputs, views=alike + unlabelled))
     features = np.arange(len(actual)) < len(actual) - VOTES - 1
-    features[len(alike) * len(SHRINKAGES) : len(inputs.views) * len(SHRINKAGES)] = False  # the label view
+    label_view = slice(len(alike) * len(SHRINKAGES), len(inputs.views) * len(SHRINKAGES))
+    features[label_view] = False
     own = alone[features].sum() if inputs.featured[0, 0] else 0.0
     by_tally = actual[-VOTES - 1 : -1].reshape(3, -1, 2).sum(1)
+    offset = float(model.offsets[predicted] - model.offsets[rival])
     parts = {
         "own_features": own,
         "neighbor_features": actual[features].sum() - own,
-        "neighbor_labels": actual[:-1][~features[:-1]].sum(),
-        "prior": actual[-1].sum() + float(model.offsets[predicted] - model.offsets[rival]),
+        "neighbor_labels": by_tally.sum() + (actual - alone)[label_view].sum(),
+        "prior": actual[-1].sum() + alone[label_view].sum() + offset,
     }
     return {
         "against": graph.label(rival),

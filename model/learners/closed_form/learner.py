@@ -23,10 +23,11 @@ from ocgl.model.sparse import Sparse
 from ocgl.model.view import GraphView
 
 SAMPLE = 2_048  # labelled nodes to which the mixing is fitted
-FLUSH_SAMPLE = 8_192
+FLUSH_SAMPLE = 8_192  # the same on a flush, which may take longer
 BUFFER = 256  # the same under `refresh=0`, where they are the only nodes that are read again
 _STEP = 128  # nodes that are worth adding together
 _QUIET_STEP = 2_048
+_LISTED = 65_536  # labelled nodes that are offered to a new sweep in one slice
 _STALE = 0.05  # the share of the graph whose change calls for a sweep in a quiet moment
 
 
@@ -74,7 +75,7 @@ class ClosedForm(Learner):
         self.recent.put(changes.labelled)
         progress.credit += count * (self.options.refresh or 3)
         if self.model is None and self.options.refresh:
-            self._restart(graph)
+            yield from self._restart(graph, SAMPLE)
         if self._due(graph):
             yield from self._take_over(graph)
             return
@@ -91,7 +92,7 @@ class ClosedForm(Learner):
 
     def refresh(self, graph: GraphView, whole: bool) -> Iterator[None]:
         if whole and self.options.refresh:
-            self._restart(graph, FLUSH_SAMPLE)
+            yield from self._restart(graph, FLUSH_SAMPLE)
         if whole or len(self.sweep.waiting) < _QUIET_STEP:
             yield from self._take_over(graph, warm=not whole)
         else:
@@ -154,12 +155,14 @@ class ClosedForm(Learner):
         self.model = yield from self.sweep.finish(graph, self.model.mixing if self.model and warm else None)
         progress.credit = 0
         if self.options.refresh:
-            self._restart(graph)
+            yield from self._restart(graph, SAMPLE)
 
-    def _restart(self, graph: GraphView, sample_size: int = SAMPLE) -> None:
-        self.sweep = Sweep(self.reader, sample_size)
-        self.sweep.offer(graph, graph.labelled(0, graph.size)[0])
-        self.progress.offered = graph.labels_taught
+    def _restart(self, graph: GraphView, sample_size: int) -> Iterator[None]:
+        self.sweep, self.progress.offered, start = Sweep(self.reader, sample_size), graph.labels_taught, 0
+        while start < graph.size:
+            nodes, start = graph.labelled(start, _LISTED)
+            self.sweep.offer(graph, nodes)
+            yield
 
     def _queues(self) -> dict[str, Queue]:
         return {"recent": self.recent, "waiting": self.sweep.waiting, "held": self.sweep.held}

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+from ocgl.model.engine import finish
+from ocgl.model.learners.closed_form.diagonal import DiagonalLda
+from ocgl.model.learners.closed_form.lda import Lda
+from ocgl.model.learners.closed_form.mixing import rivals
+from ocgl.model.learners.closed_form.regression import Sample, fit_factor, fit_offsets, fit_weights
+from ocgl.model.learners.closed_form.rows import Bag
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def examples(count, width):
+    labels = torch.arange(count) % 3
+    return torch.randn(count, width) + torch.randn(3, width)[labels], labels, torch.rand(count) + 0.5
+
+
+def taught(x, labels, weights, shrinkages=(0.1, 3.0), kind=Lda):
+    lda = kind.empty(x.shape[1], CPU)
+    lda.grow(3)
+    lda.add(x if kind is Lda else bag(x), labels, weights)
+    lda.solve(torch.tensor(shrinkages))
+    return lda
+
+
+def bag(x):
+    rows = x.nonzero()
+    return Bag(torch.searchsorted(rows[:, 0].contiguous(), torch.arange(len(x) + 1)), rows[:, 1], x[x != 0])
+
+
+def centred(scores):
+    return scores - scores.mean(-1, keepdim=True)
+
+
+def test_without_shrinkage_the_scores_are_scikit_learns():
+    x, labels, _ = examples(900, 150)
+    ours = taught(x, labels, torch.ones(900), (1e-6,)).scores(x)
+    theirs = LinearDiscriminantAnalysis(solver="lsqr").fit(x.double(), labels).decision_function(x.double())
+    np.testing.assert_allclose(centred(ours), centred(torch.tensor(theirs)), atol=0.05)
+
+
+@pytest.mark.parametrize("width", [5, 200])
+def test_a_left_out_score_is_that_of_a_fit_without_the_example(width):
+    x, labels, weights = examples(30, width)
+    left_out = taught(x, labels, weights).left_out(x, labels, weights)
+    x, weights = x.double(), weights.double()
+    spread = weights @ (x - weights @ x / weights.sum()).square().mean(1)
+    for node in (0, 7, 29):
+        others = weights * (torch.arange(30) != node)
+        members = torch.eye(3)[labels].T * others
+        means = members @ x / members.sum(1, keepdim=True)
+        scatter = (x - means[labels]).T * others @ (x - means[labels])
+        for place, shrinkage in enumerate((0.1, 3.0)):
+            precision = weights.sum() * (scatter + shrinkage * spread * torch.eye(width)).inverse()
+            expected = -0.5 * ((x[node] - means) @ precision * (x[node] - means)).sum(1)
+            np.testing.assert_allclose(left_out[node, place], expected, rtol=5e-3)
+
+
+def test_the_diagonal_expert_measures_from_the_mean_of_the_other_examples():
+    x, labels, weights = examples(30, 40)
+    x *= torch.rand(30, 40) < 0.3
+    lda = taught(x, labels, weights, kind=DiagonalLda)
+    members = torch.eye(3)[labels].T * weights * (torch.arange(30) != 4)
+    expected = -0.5 * lda.precisions @ (x[4] - members @ x / members.sum(1, keepdim=True)).square().T
+    np.testing.assert_allclose(lda.left_out(bag(x), labels, weights)[4], expected, rtol=1e-4)
+
+
+def test_merged_classes_give_the_model_of_their_union():
+    x, labels, weights = examples(60, 8)
+    merged, union = taught(x, labels, weights), taught(x, labels.clamp(max=1), weights)
+    merged.merge(2, 1)
+    merged.solve(torch.tensor([0.1, 3.0]))
+    torch.testing.assert_close(merged.scores(x), union.scores(x), atol=1e-3, rtol=1e-3)
+
+
+def drawn(columns, logits):
+    labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
+    parts = rivals(columns, labels, torch.ones(logits.shape[1], dtype=torch.bool))
+    return Sample(*parts, torch.ones(len(labels), 1), torch.ones(len(labels)))
+
+
+@pytest.mark.parametrize("classes", [4, 300])
+def test_the_mixing_finds_the_weights_that_drew_the_labels(classes):
+    columns, truth = torch.randn(3_000, 3, classes), torch.tensor([1.5, 1.0, 0.0])
+    guess = torch.zeros(1, 3)
+    weights, _ = finish(fit_weights(drawn(columns, truth @ columns), guess, torch.eye(3), guess))
+    np.testing.assert_allclose(weights[0], truth, atol=0.2)
+
+
+def test_overconfident_logits_are_scaled_back_and_a_slighted_class_is_made_up_for():
+    columns = torch.randn(5_000, 2, 3)
+    sample = drawn(columns, columns[:, 0])
+    assert fit_factor(sample, 2 * sample.gaps[..., 0]) == pytest.approx(0.5, abs=0.06)
+    sample = drawn(columns, columns[:, 0] + torch.tensor([1.0, 0, 0]))
+    offsets = fit_offsets(sample, sample.gaps[..., 0], 3, pull=1)
+    np.testing.assert_allclose(offsets - offsets[2], [1, 0, 0], atol=0.12)
