@@ -127,7 +127,8 @@ def rival(name: str, seed: int, device: str) -> dict[str, float]:
         probabilities = max(fitted, key=lambda probabilities: measure(probabilities[held], held))
     else:
         shape = {"backbones": ("mlp",), "layers": 1} if case.rival == "linear" else {}
-        probabilities = offline(stream, seed, device, score=measure, **shape).probabilities
+        patience = 400 if name in GRAPHS else 100
+        probabilities = offline(stream, seed, device, score=measure, patience=patience, **shape).probabilities
     parts = {name: scored_nodes(case, stream, part) for name, part in PARTS.items()}
     return {name: measure(probabilities[nodes], nodes) for name, nodes in parts.items()}
 

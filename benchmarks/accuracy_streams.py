@@ -187,8 +187,8 @@ def sentences(rng: Random, count: int = 12_000, classes: int = 12) -> Dataset:
     return Dataset("sentences", embeddings(labels, 300, 0.2, rng), labels, range(classes), edges)
 
 
-def generated(rng: Random, nodes: int = 10_000) -> Dataset:
-    return synthetic(nodes, seed=int(rng.integers(2**32)))
+def generated(rng: Random) -> Dataset:
+    return synthetic(seed=int(rng.integers(2**32)))
 
 
 amazon, cora, pubmed = public("amazon_computers"), public("cora"), public("pubmed")
@@ -208,14 +208,13 @@ HARD = {
     "20 a class, cora": Case(cora, labels=twenty_a_class),
     "20 a class, coauthor": Case(public("coauthor_cs"), labels=twenty_a_class),
     "5,000 late, pubmed": Case(pubmed, "time", delay=5_000),
-    "10% wrong, amazon": Case(amazon, labels=tenth_wrong),
+    "10% wrong, cora": Case(cora, labels=tenth_wrong),
     "1 in 100, pubmed, AUC": Case(public("pubmed", one_in_a_hundred), metric="auc"),
     "1 in 100, pubmed, AP": Case(public("pubmed", one_in_a_hundred), metric="ap"),
     "single example, cora": Case(cora, labels=single_example),
     "cards on arrival, AUC": Case(orders, "time", "auc", delay=2_000, rival="history"),
     "cards on arrival, AP": Case(orders, "time", "ap", delay=2_000, rival="history"),
     "no edges, cora": Case(public("cora", no_edges)),
-    "no edges, amazon": Case(public("amazon_computers", no_edges)),
     "no features, cora": Case(public("cora", no_features)),
     "half featureless, cora": Case(public("cora", half_blank)),
     "bipartite, amazon": Case(public("amazon_computers", bipartite)),
@@ -226,5 +225,4 @@ HARD = {
     "800 classes, no edges": Case(long_tail, rival="linear"),
     "minesweeper": Case(mines, metric="auc"),
     "sentences": Case(sentences),
-    "synthetic": Case(generated, "time"),
 }

@@ -42,8 +42,12 @@ def offline(
     epochs: int = 400,
     layers: int = 2,
     score: Score | None = None,
+    patience: int = 400,
 ) -> Trained:
-    """The backbone, weight decay and epoch with the best validation `score`: by default, accuracy."""
+    """The backbone, weight decay and epoch with the best validation `score`: by default, accuracy.
+
+    A run ends early after `patience` epochs without a better score.
+    """
     dataset, device = stream.dataset, torch.device(device)
     x, width = _inputs(dataset, seed, device)
     blocks = [Block.whole(_adjacency(dataset))] * layers
@@ -57,6 +61,7 @@ def offline(
         torch.manual_seed(seed)
         network = Network(backbone, width, HIDDEN, layers, len(dataset.classes), seed, DROPOUT).to(device)
         optimiser = torch.optim.Adam(network.parameters(), RATE, weight_decay=decay, fused=True)
+        highest, risen = -np.inf, 0
         for epoch in range(1, epochs + 1):
             optimiser.zero_grad()
             cross_entropy(network.train()(x, blocks)[taught], labels).backward()
@@ -67,6 +72,10 @@ def offline(
                 reached = float(score(probabilities[held].cpu().numpy(), validation))
                 if best is None or reached > best[1]:
                     best = backbone, reached, probabilities
+                if reached > highest:
+                    highest, risen = reached, epoch
+                elif epoch - risen >= patience:
+                    break
     assert best
     return Trained(best[0], best[1], best[2].cpu().numpy())
 
