@@ -66,7 +66,8 @@ def reordered(data, order, seed):
 @pytest.fixture
 def small_samples(monkeypatch):
     """So that a small graph has nodes outside the sample, and sweeps in steps."""
-    for name, size in {"SAMPLE": 150, "FLUSH_SAMPLE": 300, "_STEP": 16, "_QUIET_STEP": 100}.items():
+    sizes = {"SAMPLE": 150, "FLUSH_SAMPLE": 300, "BUFFER": 150, "_STEP": 16, "_QUIET_STEP": 100}
+    for name, size in sizes.items():
         monkeypatch.setattr(learner, name, size)
 
 

@@ -65,7 +65,7 @@ class Frame:
         return frame
 
     def views(self, means: Tensor, degrees: Tensor) -> list[Tensor]:
-        """The direction of a mix of the hops, the node's own row, and the joint view, each [nodes, its width]."""
+        """[nodes, its width] for the direction of a mix of the hops, the own row, and the joint view."""
         hops = torch.addcmul(self.shifts, self._compressed(means), self.scales)
         joint = torch.addmm(self.lift_biases, self._inputs(hops, degrees), self.lift)
         mix = torch.add(hops[:, 1] + hops[:, 2], hops[:, 0], alpha=0.5)

@@ -24,7 +24,7 @@ from ocgl.model.view import GraphView
 
 SAMPLE = 2_048  # labelled nodes to which the mixing is fitted
 FLUSH_SAMPLE = 8_192  # the same on a flush, which may take longer
-BUFFER = 256  # the same under `refresh=0`, where they are the only nodes that are read again
+BUFFER = 960  # the same under `refresh=0`, where they are the only nodes that are read again
 _STEP = 128  # nodes that are worth adding together
 _QUIET_STEP = 2_048
 _LISTED = 65_536  # labelled nodes that are offered to a new sweep in one slice

@@ -41,10 +41,11 @@ class Mixing:
         """With these weights as the guess. The `last` ones only save steps."""
         sample, guess = replace(sample, gaps=sample.gaps / self.spreads), self.weights * self.spreads
         start = last.weights * last.spreads if last else guess
-        weights, logits = yield from fit_weights(sample, guess, _pull(guess, len(sample.gaps)), start)
+        nodes = len(sample.gaps)
+        pull = 3 + 250 / (1 + (nodes / 50) ** 2)  # towards the guess: strong while labels are few
+        weights, logits = yield from fit_weights(sample, guess, pull * _prior(guess), start)
         yield
-        nodes = len(logits)
-        offsets = fit_offsets(sample, logits, len(self.offsets), 10 + 8_000 / nodes)
+        offsets = fit_offsets(sample, logits, len(self.offsets), 3 * pull)
         logits += offsets[sample.classes]
         # The first labels don't show the classes that are still to come.
         factor = fit_factor(sample, logits) * nodes / (nodes + 3)
@@ -77,9 +78,9 @@ def spreads_of(gaps: Tensor) -> Tensor:
     return (gaps - gaps.mean(1, keepdim=True)).square().mean((0, 1))[: -VOTES - 1].sqrt().clamp(min=0.1)
 
 
-def _pull(guess: Tensor, nodes: int) -> Tensor:
-    """The prior's precision. Few nodes may scale the guess up or down, but hardly change its proportions."""
+def _prior(guess: Tensor) -> Tensor:
+    """A precision matrix under which it is cheap to scale the guess, and dear to use the gates."""
     strengths, scaling = torch.full_like(guess, 3), guess.clone()
     strengths[0], scaling[0, -1] = 1, 0
     scaling = scaling.flatten() / scaling.norm()
-    return (3 + 5_000 / nodes) * (strengths.flatten().diag() - 0.95 * scaling.outer(scaling))
+    return strengths.flatten().diag() - 0.95 * scaling.outer(scaling)

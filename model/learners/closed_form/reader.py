@@ -80,7 +80,7 @@ class Reader:
         if not self.voting:
             return np.zeros((len(nodes), 3, 0), np.float32)
         if self.half_life:
-            return recent_tallies(graph, nodes, self.first, self.first, self.half_life)
+            return recent_tallies(graph, nodes, self.first, min(self.first, 32), self.half_life)
         return graph.tallies(nodes, self.first)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
