@@ -10,6 +10,7 @@ from ocgl.schema.settings import Settings, seconds
 
 WINDOW = 65_536  # nodes looked at for one entry
 _WITNESSES = 15
+_SKEW = 86_400  # a time further in the future is a mistake, and says nothing about the clock
 
 
 @dataclass
@@ -24,7 +25,8 @@ class Aging:
     cursor: int = 0
 
     def arrived(self, at: float, times: np.ndarray) -> None:
-        self.delays = [*self.delays, *(at - times[-_WITNESSES:]).tolist()][-_WITNESSES:]
+        delays = [at - time for time in times[-_WITNESSES:].tolist() if time < at + _SKEW]
+        self.delays = [*self.delays, *delays][-_WITNESSES:]
 
     def clock(self, at: float) -> float:
         return at - max(sorted(self.delays)[len(self.delays) // 2], 0) if self.delays else at

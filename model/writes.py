@@ -37,14 +37,15 @@ class Write:
         self.relabelled: list[Ints] = []  # those of them with another label or other features
 
     def run(self) -> Generator[None, None, Reply]:
-        engine, event, reply = self.engine, self.event, {"offset": self.offset}
+        engine, event = self.engine, self.event
+        reply: Reply = {"offset": self.offset}
         yield from self._adapt()
         match event.op:
             case "nodes":
                 reply |= yield from self._nodes()
             case "labels":
                 nodes, created = yield from self._mention()
-                reply["unknown"] = [self.graph.ids[node] for node in created]  # type: ignore[assignment]
+                reply["unknown"] = [self.graph.ids[node] for node in created]
                 self._label(*latest(nodes, event.labels, nulls=True))
             case "edges":
                 yield from self._mention()
@@ -55,6 +56,7 @@ class Write:
                 nodes = nodes[: len(event.ids)]
                 yield from self._delete(distinct(nodes[nodes >= 0]))
             case "classes":
+                reply["unknown"] = sorted(event.args["rename"].keys() - self.graph.classes.numbers)
                 self._rename(event.args["rename"])
         changed = bool(self.touched)
         yield from self._teach()
@@ -198,6 +200,7 @@ class Write:
     def _rename(self, rename: dict[str, Label]) -> None:
         """All names change at once, so two classes can swap theirs."""
         graph, classes = self.graph, self.graph.classes
+        self.engine.settings = self.engine.settings.renamed(rename)
         kept = {name: number for name, number in classes.numbers.items() if name not in rename}
         for name, old in list(classes.numbers.items()):
             if name not in rename:

@@ -145,7 +145,14 @@ def checked(event: Event) -> Event:
     if event.others:
         check_texts(event.others, "An id")
     if event.labels:
-        check_labels(event.labels)
+        try:
+            check_labels(event.labels)
+        except Refused as refusal:
+            pairs = zip(event.ids, event.labels, strict=True)
+            node = next(
+                node for node, label in pairs if not 0 < len(str(label).encode()) <= limits.TEXT_BYTES
+            )
+            raise Refused(f"Node {quoted(node)}: a{refusal.detail[1:]}") from None
     for node, time in zip(event.ids, event.times, strict=False):
         if time is not None and not TIMES[0] <= time < TIMES[1]:
             raise Refused(f"Node {quoted(node)}: time is outside the years 1 to 9999; send Unix seconds.")

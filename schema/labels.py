@@ -19,7 +19,7 @@ def class_name(label: Label) -> str:
 
 def check_texts(texts: Sequence[str], what: str) -> None:
     if not all(texts):
-        raise Refused(f"{what} can't be empty; give it a value or leave it out.")
+        raise Refused(f"{what} can't be an empty string; give it a value.")
     if max(map(len, texts), default=0) * 4 > limits.TEXT_BYTES:
         for text in texts:
             if len(text.encode()) > limits.TEXT_BYTES:

@@ -42,6 +42,10 @@ class Labelled(Written):
     ]
 
 
+class Renamed(Written):
+    unknown: NotRequired[Annotated[list[str], Field(description="The old names that no class had.")]]
+
+
 class Configured(TypedDict):
     settings: Settings
     offset: NotRequired[int]

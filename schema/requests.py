@@ -18,7 +18,7 @@ from typing_extensions import TypedDict
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import NO_EDGES, Event, checked
-from ocgl.schema.features import Features, check_width, dense_features, named_features, sparse_features
+from ocgl.schema.features import Features, dense_features, named_features, sparse_features
 from ocgl.schema.labels import Label, check_labels, class_name
 from ocgl.schema.validation import validated
 
@@ -136,6 +136,10 @@ def _features(ids: list[str], given: list[Any]) -> Features | None:
         else:
             named.append(place)
             size = 0
+        if not (named or 0 < size <= limits.FEATURES):
+            raise Refused(
+                f"Node {quoted(ids[place])}: features takes 1 to {limits.FEATURES:,} values, not {size:,}."
+            )
         if named and (dense or sparse):
             raise Refused(
                 f"Node {quoted(ids[place])}: features mixes names and vectors; a graph takes one kind."
@@ -173,7 +177,6 @@ def _matrix(rows: list[list[float | None]]) -> np.ndarray:
 
 
 def _sparse(width: int, rows: list[tuple[str, SparseVector]]) -> Features:
-    check_width(width)
     for node, row in rows:
         indices = row["indices"]
         if len(indices) != len(row["values"]):

@@ -8,7 +8,7 @@ from pydantic_core import PydanticCustomError
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused
-from ocgl.schema.labels import Label, check_labels
+from ocgl.schema.labels import Label, check_labels, class_name
 from ocgl.schema.validation import validated
 
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
@@ -75,6 +75,13 @@ class Settings(_Strict):
         if settings.default_label:
             check_labels([settings.default_label.label])
         return settings
+
+    def renamed(self, rename: dict[str, Label]) -> "Settings":
+        """The default label follows its class."""
+        if not (default := self.default_label) or class_name(default.label) not in rename:
+            return self
+        label = rename[class_name(default.label)]
+        return self.model_copy(update={"default_label": DefaultLabel(label=label, after=default.after)})
 
     def same_model(self, other: "Settings") -> bool:
         names = ("learner", "options", "fanout", "seed")

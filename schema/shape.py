@@ -106,6 +106,7 @@ def admit(shape: Shape, event: Event) -> Shape:
     classes = shape.classes
     if event.op == "classes":
         rename = event.args["rename"]
+        settings = settings.renamed(rename)
         classes = frozenset(class_name(rename.get(name, name)) for name in classes)
     named = {class_name(label) for label in event.labels if label is not None}
     if settings.default_label:

@@ -20,7 +20,7 @@ from ocgl.schema.requests import BODIES
 from ocgl.service.access import Access
 from ocgl.service.console_routes import console_routes
 from ocgl.service.description import describe
-from ocgl.service.front import Front, error_headers
+from ocgl.service.front import EVENT_ROUTE, Front, error_headers
 from ocgl.service.graphs import Graphs
 from ocgl.service.load import Connection, Load
 from ocgl.service.metrics_api import Sharing, metrics_route
@@ -32,6 +32,7 @@ from ocgl.store.vetting import vet
 
 _REDIS_SECONDS = 3
 _UNREAD_SECONDS = 60
+_PARAMETERS = {"graph": limits.BAD_GRAPH_NAME, "cursor": "cursor must be the one that the page before gave."}
 
 
 def build(graphs: Graphs, access: Access, sharing: Sharing) -> Front:
@@ -53,11 +54,16 @@ def build(graphs: Graphs, access: Access, sharing: Sharing) -> Front:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
-        first = error.errors()[0]
-        detail = (
-            limits.BAD_GRAPH_NAME if first["loc"][-1] == "graph" else f"{first['loc'][-1]}: {first['msg']}."
-        )
-        return JSONResponse({"detail": detail}, 422)
+        name, message = error.errors()[0]["loc"][-1], error.errors()[0]["msg"]
+        return JSONResponse({"detail": _PARAMETERS.get(name, f"{name}: {message}.")}, 422)
+
+    @app.exception_handler(404)
+    async def no_route(request: Request, error: Exception) -> JSONResponse:
+        if EVENT_ROUTE.fullmatch(request.scope["path"]):
+            return JSONResponse(
+                {"detail": "This route takes POST, with a JSON body."}, 405, {"allow": "POST"}
+            )
+        return JSONResponse({"detail": "There is no such route; /docs lists them."}, 404)
 
     return Front(app, graphs, access, load, requests)
 
@@ -85,9 +91,7 @@ async def run_api(
 ) -> None:
     with suppress(ValueError):  # the usual soft limit of 1,024 files is too few for idle connections
         resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
-    if (
-        sys.platform == "linux"
-    ):  # closing a connection otherwise waits for ever for a client that doesn't read
+    if sys.platform == "linux":  # or closing a connection waits for ever for a client that doesn't read
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_SECONDS * 1_000)
     server = Server(url, _REDIS_SECONDS)
     await vet(server, accept_data_loss)
@@ -102,8 +106,7 @@ async def run_api(
         server_header=False,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=5,
-        ws_max_size=limits.BODY_BYTES
-        + 2**20,  # a frame just past the limit gets a reply; a larger one, code 1009
+        ws_max_size=limits.BODY_BYTES + 2**20,  # so a frame just past the limit still gets a reply
         ws_per_message_deflate=False,
     )
     async with asyncio.TaskGroup() as tasks:

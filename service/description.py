@@ -53,7 +53,7 @@ _EVENT_ROUTES = {
     ),
     "classes": (
         "Rename classes, or merge them into existing ones",
-        replies.Written,
+        replies.Renamed,
         {"rename": {"scam": "fraud"}},
     ),
     "flush": ("Wait until all that was sent is fully learned and checkpointed", replies.Written, {}),

@@ -7,6 +7,7 @@ would cost more than the prediction. Everything else goes on to FastAPI.
 import asyncio
 import math
 import re
+from collections.abc import Iterable
 from time import perf_counter
 from urllib.parse import parse_qsl
 
@@ -22,7 +23,7 @@ from ocgl.service.graphs import Graphs
 from ocgl.service.load import Load, Share
 from ocgl.service.metrics_requests import OTHER, Requests
 
-_EVENT_ROUTE = re.compile(rf"/v1/graphs/([^/]+)/({'|'.join(BODIES)})")
+EVENT_ROUTE = re.compile(rf"/v1/graphs/([^/]+)/({'|'.join(BODIES)})")
 _OPEN = re.compile(r"/(healthz|readyz|console/[\w.-]+)?")
 _BINARY = MEDIA_TYPE.encode()
 _BODY_SECONDS = 30
@@ -30,13 +31,14 @@ TOO_LARGE = f"A body or frame takes at most {limits.BODY_BYTES // 2**20} MiB; sp
 
 
 def error_headers(status: int) -> dict[str, str]:
-    return (
-        {"retry-after": "1"}
-        if status in (429, 503)
-        else {"www-authenticate": "Bearer"}
-        if status == 401
-        else {}
-    )
+    if status == 401:
+        return {"www-authenticate": "Bearer"}
+    return {"retry-after": "1"} if status in (429, 503) else {}
+
+
+def check_parameters(given: Iterable[str], *known: str) -> None:
+    if unknown := set(given).difference(known):
+        raise Refused(f"Unknown query parameter {quoted(min(unknown))}; this route takes {', '.join(known)}.")
 
 
 def write_options(query: bytes) -> tuple[bool, float | None]:
@@ -44,8 +46,7 @@ def write_options(query: bytes) -> tuple[bool, float | None]:
     if not query:
         return True, None
     given = dict(parse_qsl(query.decode("latin-1"), keep_blank_values=True))
-    if unknown := given.keys() - {"wait", "timeout"}:
-        raise Refused(f"Unknown query parameter {quoted(min(unknown))}; this route takes wait and timeout.")
+    check_parameters(given, "wait", "timeout")
     wait = given.get("wait", "true").lower()
     if wait not in ("true", "false", "1", "0"):
         raise Refused("wait must be true or false.")
@@ -85,7 +86,7 @@ class Front:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         path, method, headers = scope["path"], scope["method"], dict(scope["headers"])
-        route = _EVENT_ROUTE.fullmatch(path) if method == "POST" else None
+        route = EVENT_ROUTE.fullmatch(path) if method == "POST" else None
         began = perf_counter()
         try:
             self.access.check_origin(headers)

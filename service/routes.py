@@ -16,7 +16,7 @@ from ocgl.schema.event import Event
 from ocgl.schema.validation import validated
 from ocgl.service.description import ERRORS, GraphName
 from ocgl.service.exchange import NO_WORKER, unpacked
-from ocgl.service.front import read_body
+from ocgl.service.front import check_parameters, read_body
 from ocgl.service.graphs import Graphs
 
 _object = TypeAdapter(dict[str, JsonValue])
@@ -111,6 +111,7 @@ def graph_routes(graphs: Graphs) -> APIRouter:
 
     @router.get(one + "/nodes", summary="A page of nodes", response_model=replies.Page)
     async def page(
+        request: Request,
         graph: GraphName,
         label: Annotated[str, Query(description="Only the nodes with this label.")] = "",
         cursor: Annotated[str, Query(pattern="^[0-9]{0,10}$", description="From the page before.")] = "",
@@ -119,6 +120,7 @@ def graph_routes(graphs: Graphs) -> APIRouter:
         ] = 100,
         ids_only: bool = False,
     ) -> Response:
+        check_parameters(request.query_params, "label", "cursor", "limit", "ids_only")
         args = {"label": label or None, "cursor": int(cursor or 0), "ids_only": ids_only}
         return await read(
             graph, Event("page", args=args | {"limit": limit if ids_only else min(limit, _PAGE)})

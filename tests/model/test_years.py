@@ -77,6 +77,13 @@ def test_one_mistaken_time_expires_nothing(before, mistake):
     assert {f"order-{day}" for day in range(40)} <= set(engine.graph.numbers)
 
 
+def test_a_whole_batch_in_the_future_expires_nothing():
+    engine = Engine(Settings(retention="50d"))
+    send(engine, "nodes", nodes=orders(range(40)))
+    send(engine, "nodes", nodes=orders(range(40, 80), time="2999-01-01T00:00:00Z"))
+    assert "order-0" in engine.graph.numbers
+
+
 def test_a_live_graph_ages_without_new_nodes():
     engine = Engine(Settings(retention="3d", default_label={"label": "ok", "after": "1d"}))
     send(engine, "nodes", nodes=[{"id": "a", "features": [1], "neighbors": ["card"]}])

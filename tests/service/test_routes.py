@@ -95,9 +95,13 @@ def test_spellings_of_a_class_are_one_class(empty):
 
 def test_dense_sparse_and_binary_are_one_vector(taught):
     dense = taught.post("/predict", nodes=[{"id": "x", "features": [2, 0, 1]}])
-    sparse = taught.post("/predict", nodes=[{"id": "x", "features": {"size": 3, "indices": [2, 0], "values": [1, 2]}}])
+    sparse = taught.post(
+        "/predict", nodes=[{"id": "x", "features": {"size": 3, "indices": [2, 0], "values": [1, 2]}}]
+    )
     event = Event("what-if", ["x"], dense_features([[2, 0, 1]]))
-    binary = taught.request("POST", "/predict", content=event.to_bytes(), headers={"content-type": MEDIA_TYPE})
+    binary = taught.request(
+        "POST", "/predict", content=event.to_bytes(), headers={"content-type": MEDIA_TYPE}
+    )
     assert dense == sparse == binary
     assert taught.post("/predict", ids=["x", "order-1"])["predictions"][0]["error"] == "unknown node"
 
@@ -160,6 +164,9 @@ def test_put_creates_once_and_delete_removes(empty, service):
         ({"options": {"refresh": "often"}}, "refresh"),
         ({"fanout": None}, "fanout"),
         ({"retention": "soon"}, "60d"),
+        ({"retention": 180}, "60d"),
+        ({"default_label": "ok"}, '"after"'),
+        ({"half_life": 300}, "the fields here are learner, options"),
         ({"fan_out": 3}, "did you mean 'fanout'"),
     ],
 )
@@ -178,6 +185,10 @@ def test_bad_settings_create_nothing(empty, settings, cause):
         ('{"id": "x", "features": {"a": 1}}', "must be vectors of 3"),
         ('{"id": "x", "features": {"size": 3, "indices": [3], "values": [1]}}', "indices from 0 to 2"),
         ('{"id": "x", "neighbours": []}', "Node 'x': unknown field 'neighbours'; did you mean 'neighbors'?"),
+        ('{"id": "x", "amount": 3}', "Node 'x': unknown field 'amount'; a feature goes inside 'features'."),
+        ('{"id": "x", "features": {"z": [1]}}', "Node 'x': features must be"),
+        ('{"id": "x", "features": []}', "Node 'x': features takes 1 to"),
+        ('{"id": "x", "label": ""}', "Node 'x': a label can't be an empty string"),
         ('{"id": 1.5}', "id must be a string or an integer"),
         ('{"id": "x", "label": 1.5}', "label must be"),
         ('{"id": "x", "time": "yesterday"}', "RFC 3339"),
@@ -190,6 +201,21 @@ def test_bad_input_names_its_cause_and_stores_nothing(taught, node, cause):
     assert cause in taught.request("POST", "/nodes", 422, content=body)["detail"]
     taught.get("/nodes/good", 404)
     assert taught.post("/predict", ids=["order-1"])["predictions"][0]["label"] == "fraud"
+
+
+def test_a_request_of_the_wrong_form_is_told_the_right_one(taught):
+    assert "the fields here are nodes, edges" in taught.post("/delete", 422, ids=[1])["detail"]
+    assert "with the fields nodes" in taught.request("POST", "/nodes", 422, json=[{"id": 1}])["detail"]
+    assert "POST" in taught.get("/predict", 405)["detail"]
+    assert "takes label" in taught.get("/nodes", 422, lable=1)["detail"]
+    assert "page before" in taught.get("/nodes", 422, cursor="z")["detail"]
+
+
+def test_the_default_label_follows_its_class_through_a_rename(taught):
+    taught.request("PATCH", "", json={"default_label": {"label": "ok", "after": "1d"}})
+    assert taught.post("/classes", rename={"ok": "good", "absent": "x"})["unknown"] == ["absent"]
+    assert taught.get()["settings"]["default_label"]["label"] == "good"
+    assert taught.request("PATCH", "", json={"replicas": 0})["settings"]["default_label"]["label"] == "good"
 
 
 def test_frames_sent_ahead_are_answered_in_order(empty):
