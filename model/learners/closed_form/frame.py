@@ -19,6 +19,7 @@ _BAG_SCALE = 2.0  # a bag counts for about as much as four numbers
 
 @dataclass
 class Frame:
+    voters: Tensor  # the classes whose votes make up the label view
     medians: Tensor  # [numbers]
     widths: Tensor  # [numbers]: numbers further than this from the median are compressed
     scales: Tensor  # [3, row width]
@@ -27,7 +28,6 @@ class Frame:
     lift: Tensor  # [inputs, inputs + units]: standardises the joint view's inputs, and feeds its units
     lift_biases: Tensor
     floors: Tensor  # 0 for a unit
-    voters: Tensor  # the classes whose votes make up the label view
 
     @classmethod
     def estimate(
@@ -36,7 +36,7 @@ class Frame:
         """From some nodes' `means` and `log_degrees`, and the single `rows` of those nodes and others."""
         generator, blank = torch.Generator().manual_seed(seed), degrees.new_zeros(0)
         medians, widths = _robust(rows[:, :numbers] / rows[:, numbers : 2 * numbers])
-        frame = cls(medians, widths, *[blank] * 6, voters)
+        frame = cls(voters, medians, widths, *[blank] * 6)
 
         hops = frame._compressed(means)
         floors = torch.tensor([0.02, 0.2], device=hops.device).repeat_interleave(numbers)
