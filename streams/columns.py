@@ -1,6 +1,7 @@
 """Finds the kind of a column from its first values, and then holds every row to it."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ from ocgl.streams import cells
 from ocgl.streams.cells import MISSING, NO_VALUE, Read, attempted
 
 _SAMPLE = 200  # distinct values
+_PADDED = re.compile(r"\n0[0-9]+\n")
 
 
 class BadCell(Exception):
@@ -69,8 +71,10 @@ DATES = [Column("date", partial(cells.date, day_first=first == "day"), first) fo
 class Guess:
     """The readings that fit a column so far. `1,234` and `01/02/2024` each have two."""
 
-    def __init__(self, readings: Sequence[Column] = (), styles: Sequence[str | None] = ()) -> None:
-        self.readings, self._styles = list(readings), styles
+    def __init__(
+        self, readings: Sequence[Column] = (), styles: Sequence[str | None] = (), may_be_codes: bool = False
+    ) -> None:
+        self.readings, self._styles, self._may_be_codes = list(readings), styles, may_be_codes
         self.dispute: tuple[int, str] | None = None  # the line and text of a cell on which they disagree
         self.example = ""
 
@@ -82,6 +86,8 @@ class Guess:
         if not self.readings:
             readings = _likely(texts, declared_text)
             self.readings = [each for each in readings if each.style in self._styles] or readings
+        if self.readings[0].kind == "number" and self._padded(texts):
+            self.readings = [CATEGORY]
         if self.readings[0].kind == "category":
             return []
         if len(self.readings) == 1 or not self._may_differ(texts):
@@ -100,6 +106,14 @@ class Guess:
         elif not self.dispute and len(rows := np.flatnonzero(np.abs(np.subtract(*fitting.values())) > 0)):
             self.dispute = lines[rows[0]], texts[rows[0]]
         return fitting[self.readings[0]].tolist()
+
+    def _padded(self, texts: Sequence[str]) -> bool:
+        """One `01007` shows a column of whole numbers to be codes, however late it comes."""
+        if not self._may_be_codes:
+            return False
+        joined = "\n".join(["", *(text for text in texts if text not in NO_VALUE), ""])
+        self._may_be_codes = "." not in joined and "," not in joined
+        return self._may_be_codes and bool(_PADDED.search(joined))
 
     def _may_differ(self, texts: Sequence[str]) -> bool:
         if self.readings[0].kind == "date":

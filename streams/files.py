@@ -11,11 +11,11 @@ import sys
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import islice
+from contextlib import contextmanager, suppress
+from itertools import dropwhile, islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 import orjson
 
@@ -26,6 +26,23 @@ from ocgl.streams.chunks import Chunk, loose, transposed
 _CELLS = 400_000  # in one chunk
 _PREVIEW = 50  # lines among which the header is looked for
 _GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+class _Record(NamedTuple):
+    line: int  # its last
+    lines: int  # a quoted cell may span several
+    cells: list[str]
+    filled: int
+
+
+def _records(lines: list[str], delimiter: str) -> Iterator[_Record]:
+    reader = csv.reader((line[:100_000] for line in lines), delimiter=delimiter, skipinitialspace=True)
+    done = 0
+    with suppress(csv.Error):  # reported with its line once the file is read in earnest
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            yield _Record(reader.line_num, reader.line_num - done, cells, sum(map(bool, cells)))
+            done = reader.line_num
 
 
 class File:
@@ -106,22 +123,27 @@ class File:
 
     def first_rows(self, key: str | None = None) -> list[tuple[int, list[str]]]:
         """
-        The first rows of a CSV file that could be its header, with their lines. This also picks the
+        The first rows of a CSV file that could be its header, with their last lines. This also picks the
         delimiter: the one that shows the column `key`, and then cuts the most lines alike.
         """
 
         def cut(delimiter: str) -> tuple[tuple[bool, int, int], list[tuple[int, list[str]]]]:
-            lines = (
-                next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-                for line in self._preview
-            )
-            rows = [(number, [cell.strip() for cell in row]) for number, row in enumerate(lines, 1)]
-            keyed = [row for row in rows if key and loose(key) in map(loose, row[1])]
-            full = [row for row in rows if sum(map(bool, row[1])) > 1 and not row[1][0].startswith("#")]
-            width, count = (Counter(len(cells) for _, cells in reversed(full)).most_common(1) or [(0, 0)])[0]
-            fitting = [row for row in full if len(row[1]) == width]
+            rows = list(_records(self._preview, delimiter))
+            full = [row for row in rows if row.filled > 1 and not row.cells[0].startswith("#")]
+            spans = Counter(len(row.cells) for row in reversed(full) for _ in range(row.lines))
+            width, count = (spans.most_common(1) or [(0, 0)])[0]
+            fitting = [row for row in full if len(row.cells) == width]
+            keyed = [row for row in rows if key and loose(key) in map(loose, row.cells)]
+            # Below a row that is as full, `ID` is a value such as Idaho, and not a column's name.
+            keyed = [
+                row
+                for row in keyed
+                if not any(above.line < row.line and 2 < above.filled >= row.filled for above in fitting)
+            ]
             keyed = [row for row in keyed if row in fitting] or keyed
-            return (bool(keyed), count, width), keyed or fitting
+            most = max((row.filled for row in fitting), default=0)
+            untitled = dropwhile(lambda row: 2 * row.filled <= most, fitting)
+            return (bool(keyed), count, width), [(row.line, row.cells) for row in keyed or untitled]
 
         self.delimiter = max(",;\t|", key=lambda delimiter: cut(delimiter)[0])
         if not key and not cut(self.delimiter)[1]:

@@ -13,7 +13,6 @@ from typing import Any, TextIO
 import numpy as np
 
 DAY = 86_400
-START = 1_640_995_200  # 1 January 2022
 CHARGEBACK_DAYS = 60
 FRAUD = 0.01
 _STAY = 240  # the days for which a customer or a ring is about
@@ -21,8 +20,8 @@ _COUNTRIES = ("DE", "FR", "GB", "SE", "US", "BR")
 
 
 def orders(days: int, per_day: int, seed: int = 0) -> Iterator[list[dict[str, Any]]]:
-    """One list for each day, in the order of time. Every day is like every other."""
-    rng = np.random.default_rng(seed)
+    """One list for each day, in the order of time, up to last midnight in UTC. All days are alike."""
+    rng, start = np.random.default_rng(seed), (int(time.time()) // DAY - days) * DAY
     for day in range(days):
         when = day + np.sort(rng.random(per_day))
         fraud = rng.random(per_day) < FRAUD
@@ -46,7 +45,7 @@ def orders(days: int, per_day: int, seed: int = 0) -> Iterator[list[dict[str, An
         )
         columns = {
             "id": [f"order-{number}" for number in stranger.tolist()],
-            "time": (START + when * DAY).astype(int),
+            "time": start + (when * DAY).astype(int),
             "amount": np.exp(rng.normal(3.8 + 0.8 * fraud, 0.9)).round(2),
             "items": 1 + rng.poisson(1.5 - 0.6 * fraud),
             "country": np.take(

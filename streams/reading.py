@@ -19,8 +19,8 @@ class Reading:
     category: list[str] | None = _option("A column of codes that look like numbers. Repeatable.")  # noqa: RUF009
     ignore: list[str] | None = _option("A column to leave out. Repeatable.")  # noqa: RUF009
     edges: str | None = _option("A file with one edge a row.")
-    source_column: str | None = _option("One end of an edge.  [default: the edge file's first column]")
-    target_column: str | None = _option("The other end.  [default: its second column]")
+    source_column: str | None = _option("One end of an edge.  [default: source, src, from, or the first]")
+    target_column: str | None = _option("The other end.  [default: target, dst, to, or the second]")
     decimal: Literal[".", ","] | None = _option("The decimal mark, where the file doesn't show it.")
     date_order: Literal["day", "month"] | None = _option("What comes first in 01/02/2024, likewise.")
     encoding: str = _option("The files' text encoding.  [default: utf-8]", "utf-8-sig")

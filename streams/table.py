@@ -40,6 +40,7 @@ class Table:
         self.roles = Roles(reading, self.file.name)
         self.guesses: dict[str, Guess] = {}  # for the features and the times
         self.columns: dict[str, Column] = {}  # likewise, once settled
+        self.warning: str | None = None  # about the edges
         self._header: tuple[list[str], int] = [], 0
         if self.file.format == "CSV":
             if not (rows := self.file.first_rows(reading.id_column)):
@@ -99,8 +100,7 @@ class Table:
             )
         self.roles.require(self.roles)
         self._settle()
-        for event in self.edge_file.events() if self.edge_file else ():
-            advance(len(event.edges))
+        self.warning = self.edge_file.check(advance) if self.edge_file else None
 
     def _adopt(self, name: str, chunk: Chunk) -> None:
         role = self.roles.adopt(name, chunk.columns)
@@ -109,7 +109,10 @@ class Table:
         elif role == "feature" and self._types.get(self.feature_name(name)) == "category":
             self.guesses[name] = Guess([CATEGORY])
         elif role in ("feature", *TIMED):
-            self.guesses[name] = Guess(styles=(self.reading.decimal, self.reading.date_order))
+            new = role == "feature" and self.feature_name(name) not in self._types
+            self.guesses[name] = Guess(
+                styles=(self.reading.decimal, self.reading.date_order), may_be_codes=new
+            )
 
     def feature_name(self, name: str) -> str:
         if name in self._types:

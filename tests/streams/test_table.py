@@ -115,6 +115,11 @@ def test_a_name_may_first_appear_late_and_a_late_date_settles_the_order(read):
         ("id,x\na,2 Jan 1970 1:00 PM\n", {}, 133_200),
         ("id,x\na,NA\nb,EU\n", {"category": ["X"]}, "NA"),
         ("id,x\na,1_000\n", {}, "1_000"),
+        ("id,x\na,01007\nb,99999\nc,-\n", {}, "01007"),
+        pytest.param("id,x\n" + "a,99999\n" * 10_000 + "b,01007\n", {}, "99999", id="late code"),
+        ("id,x\na,05\nb,0.5\n", {}, 5),
+        ("id,x\na,0\nb,10\n", {}, 0),
+        ('id,"a\nnote",x\na,"two\nlines",3\n', {}, 3),
         ("id,x\na,Köln\n".encode("cp1252"), {"encoding": "cp1252"}, "Köln"),
     ],
 )
@@ -137,6 +142,12 @@ def test_a_cell_has_its_right_value(read, content, options, value):
         ("id,x\na,1\nTotal,1\n", {}, "line 3: the last row seems to be a total"),
         ("id,x,x\na,1,2\n", {}, "two columns are named 'x'"),
         ("key,x\na,1\n", {}, "no column 'id'; give --id-column one of 'key', 'x'"),
+        (
+            "Export;Q3;;\nKey;Sum;Note;Zip\n" + 'a;1,5;"x, y\nz, w";1\n' * 9,
+            {},
+            "one of 'Key', 'Sum', 'Note', 'Zip'.$",
+        ),
+        ("name,state,age\nann,ID,31\nbob,WA,45\n", {}, "one of 'name', 'state', 'age'.$"),
         ("id,x\na,1\n", {"link": ["card"]}, "no column 'card'"),
         ("id,t\na,45306.4\n", {"time_column": "t"}, "spreadsheet's day numbers"),
         ("id,t\na,1700000000000\n", {"time_column": "t"}, "line 2: 't' is past the year 9999"),
@@ -160,6 +171,7 @@ def test_a_bad_file_is_refused_with_its_cause(read, content, options, words):
     [
         ("from,to\nann,bob\nbob,007\n", {}),
         ("ann,bob\nbob,007\n", {}),
+        ("weight,To,From\n0.5,bob,ann\n2,007,bob\n", {}),
         ("# who knows whom\nann bob\nbob 007\n", {}),
         ("Friends, 2024\nfrom,to\nann,bob\nbob,007\n", {}),
         ("weight;B;A\n0,5;bob;ann\n1;007;bob\n", {"source_column": "a", "target_column": "b"}),
@@ -168,6 +180,23 @@ def test_a_bad_file_is_refused_with_its_cause(read, content, options, words):
 )
 def test_an_edge_file_loses_no_edge_and_gains_none(read, edges, options):
     assert read("id\nann\nbob\n", edges, **options) == [("ann", "bob"), ("bob", "007")]
+
+
+@pytest.mark.parametrize(
+    ("edges", "words"),
+    [
+        ("from,to\n1,1000\n", "the id '1' where the table has '0001'"),
+        ("from,to\n1000.0,hub\n", "the id '1000.0' where the table has '1000'"),
+        ("from,to\nann,bob\n", "No edge of"),
+        ("from,to\nann,bob\n0001,hub\n", None),
+    ],
+)
+def test_edges_that_miss_their_rows_get_a_warning(tmp_path, edges, words):
+    (tmp_path / "nodes").write_text("id\n0001\n1000\n")
+    (tmp_path / "edges").write_text(edges)
+    table = Table(str(tmp_path / "nodes"), Reading(edges=str(tmp_path / "edges")))
+    table.check()
+    assert words in table.warning if words else table.warning is None
 
 
 def test_rows_may_be_nodes_as_the_api_takes_them(tmp_path):
