@@ -70,12 +70,14 @@ def _scalar(value: Any, what: str) -> Label | None:
 
 
 def _listed(values: Any) -> list[Any]:
+    if isinstance(values, Mapping | bytes) or hasattr(values, "columns"):  # these list their keys or bytes
+        raise Refused(f"A {type(values).__name__} is no list of ids or labels; pass a list or one column.")
     values = values.tolist() if hasattr(values, "tolist") else values
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
 def id_column(ids: Any) -> list[str]:
-    values = _listed(ids)
+    values = _listed(_frame_ids(ids) if hasattr(ids, "columns") else ids)
     if not set(map(type, values)) <= {str, int}:
         values = [_scalar(value, "An id") for value in values]
         if None in values:
@@ -135,9 +137,15 @@ def _features(matrix: Any) -> Features:
     return Features("dense", width, list(chain.from_iterable(parts)))
 
 
-def _frame_nodes(frame: Any) -> Iterator[dict[str, Any]]:
-    if "id" not in frame.columns and frame.index.name is None:
+def _frame_ids(frame: Any) -> Any:
+    if "id" in frame.columns:
+        return frame["id"]
+    if getattr(frame, "index", None) is None or frame.index.name is None:
         raise Refused("A data frame needs a column named id, or a named index: use frame.set_index(...).")
+    return frame.index
+
+
+def _frame_nodes(frame: Any) -> Iterator[dict[str, Any]]:
     if frame.columns.has_duplicates:
         raise Refused(
             f"The data frame has two columns {quoted(frame.columns[frame.columns.duplicated()][0])}."
@@ -148,7 +156,7 @@ def _frame_nodes(frame: Any) -> Iterator[dict[str, Any]]:
     for start in range(0, len(frame), limits.NODES):
         part = frame.iloc[start : start + limits.NODES]
         fields: dict[str, Any] = {name: part[name].tolist() for name in _FIELDS if name in part.columns}
-        fields["id"] = id_column(fields.get("id", part.index))
+        fields["id"] = id_column(part)
         if "label" in fields:
             fields["label"] = label_column(fields["label"], len(part))
         if names:

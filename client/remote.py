@@ -8,10 +8,10 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import orjson
 
-from ocgl.client.verbs import Call, Plan, Verbs, verb
+from ocgl.client.verbs import Call, Verbs
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
-from ocgl.schema.event import MEDIA_TYPE, Event
+from ocgl.schema.event import MEDIA_TYPE
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 BINARY_ROUTES = {op: op for op in ("nodes", "labels", "edges", "delete", "predict", "flush")} | {
@@ -82,11 +82,6 @@ class Remote(Verbs):
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._reached = False
 
-    @verb
-    def graphs(self) -> Plan[list[str]]:
-        """The names of the service's graphs."""
-        return (yield Call(Event("graphs")))["graphs"]
-
     def _request(self, call: Call) -> Request:
         event, headers, method = call.event, self._headers, "GET"
         op, path = event.op, f"{self._graphs}/{self.graph}"
@@ -135,6 +130,9 @@ class Remote(Verbs):
         if not status:
             cause = response.body.decode()
             raise Refused(f"No answer from {self.url} ({cause}); start `ocgl serve`, or check the URL.", 503)
+        if status == 401:
+            cause = "refused the key" if self._headers else "needs a key"
+            raise Refused(f"{self.url} {cause}; set OCGL_API_KEY to the service's key.", status)
         detail = self._json(response).get("detail")
         raise Refused(str(detail or f"{self.url} answered {status}."), status)
 

@@ -79,6 +79,14 @@ def _page(label: Label | None, cursor: str, limit: int, ids_only: bool) -> Plan[
     return (yield Call(Event("page", args=args if label is None else args | {"label": class_name(label)})))
 
 
+def _replaceable(path: Path) -> bool:
+    """An earlier export is, and so is an empty file, as `mktemp` makes."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(archive.MAGIC)) in (archive.MAGIC, b"")
+
+
 class Verbs:
     def _call(self, call: Call) -> Any:
         raise NotImplementedError
@@ -191,6 +199,11 @@ class Verbs:
         return (yield Call(Event("status")))
 
     @verb
+    def graphs(self) -> Plan[list[str]]:
+        """The names of the service's graphs. A `LocalGraph` has one, `default`."""
+        return (yield Call(Event("graphs")))["graphs"]
+
+    @verb
     def create(self, **settings: Any) -> Plan[None]:
         """Make the graph with these settings. It may exist already, if it has the same."""
         yield Call(Event("create", args=settings))
@@ -214,6 +227,8 @@ class Verbs:
     def save(self, path: str | os.PathLike[str]) -> Plan[None]:
         """Write the graph and its model to an export file, which appears only once it is complete."""
         path = Path(path)
+        if path.exists() and not _replaceable(path):
+            raise Refused(f"{path} exists and is not an export; choose another name.", 409)
         partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.part")
         try:
             with partial.open("w+b") as file:

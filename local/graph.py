@@ -41,6 +41,8 @@ class LocalGraph(Verbs):
                     if (settings := _settings(Settings(), event.args)) != engine.settings:
                         self._check_unused("This graph has other settings; change them with configure.")
                         self._engine = Engine(settings, self._device)
+                case "graphs":
+                    return {"graphs": ["default"]}
                 case "drop":
                     self._engine = Engine(Settings(), self._device)
                 case "settings":

@@ -76,6 +76,7 @@ def test_retries_end_with_the_servers_sentence(server, call):
     ("verb", "argument", "status", "words"),
     [
         ("link", [(1, 2)], 422, "Busy"),
+        ("link", [(1, 2)], 401, "set OCGL_API_KEY"),
         ("link", [(1, 2)], 404, "is an ocgl service"),
         ("rename", {"a": "b", "b": "a"}, 0, "No answer"),
     ],

@@ -4,6 +4,7 @@ import asyncio
 from datetime import datetime
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from ocgl.client import AsyncClient, Client, Refused
@@ -41,6 +42,7 @@ def client(request, service, graph):
 
 def test_a_graph_is_written_read_and_changed(client):
     client.create(fanout=5)
+    assert getattr(getattr(client, "client", client), "graph", "default") in client.graphs()
     assert [each["id"] for each in client.add(NODES)["predictions"]] == ["1", "2", "3", "4"]
     assert client.label({5: "a"})["unknown"] == ["5"]
     client.link([(5, "hub")], wait=False)
@@ -58,6 +60,21 @@ def test_a_graph_is_written_read_and_changed(client):
     assert client.ids("c") == ["3", "4"]
     page = client.page(limit=3)
     assert len(page["nodes"]) + len(client.page(cursor=page["cursor"])["nodes"]) == 5
+
+
+def test_a_frame_gives_its_ids_and_never_its_column_names():
+    graph, frame = LocalGraph(device="cpu"), pd.DataFrame({"id": ["a", "b"], "x": [1, 2]})
+    graph.add(["a", "b", "id", "x"])
+    for given in (frame, frame.set_index("id")):
+        assert [each["id"] for each in graph.predict(given)["predictions"]] == ["a", "b"]
+    for given in (frame[["x"]], {"id": "a"}, b"a"):
+        for verb in (graph.predict, graph.delete, lambda ids: graph.label(ids, ["ok"])):
+            with pytest.raises(Refused, match="column"):
+                verb(given)
+    with pytest.raises(Refused, match="one column"):
+        graph.label(["a", "b"], frame)
+    graph.delete(frame)
+    assert graph.ids() == ["id", "x"]
 
 
 def test_any_id_can_be_looked_up(client):
