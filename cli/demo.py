@@ -9,19 +9,24 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from ocgl.cli.display import note
+from ocgl.cli.display import note, printable
 from ocgl.cli.options import connect, reads_tables
-from ocgl.cli.replay import DATASET_HELP, BatchSize, Rate, open_stream, print_scores, scored
+from ocgl.cli.replay import DATASET_HELP, BatchSize, open_stream, print_scores, scored
 from ocgl.cli.serve import Device
 from ocgl.schema.errors import Refused
 from ocgl.streams.reading import Reading
 
+if TYPE_CHECKING:
+    from ocgl.evaluation.replay import Replay
+
 HOST = "127.0.0.1"
 _START_SECONDS = 300  # the first start compiles the graph's kernels
+_PACED_SECONDS = 20
+_LINES, _BAR = 10, 25
 
 
 @reads_tables
@@ -32,23 +37,61 @@ def demo(
         int | None, Option(min=1, max=65_535, help="[default: 8000, or any that is free]")
     ] = None,
     batch_size: BatchSize = 50,
-    rate: Rate = None,
+    rate: Annotated[
+        float | None,
+        Option(
+            min=0, help=f"Nodes a second; 0 for no limit.  [default: all in {_PACED_SECONDS} s on a terminal]"
+        ),
+    ] = None,
     device: Device = "auto",
 ) -> None:
     """Start a service, replay a stream into it, and show the accuracy as it goes."""
+    from ocgl.streams.datasets import is_table
+
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    stream = open_stream(dataset, reading, None, 0)
+    # With the classes mixed, the task stays equally hard, so a rise in accuracy is learning.
+    stream = open_stream(dataset, reading, "time" if is_table(dataset) else "random", 0)
     note("Starting Redis, the API and a worker ...")
     with temporary_service(port or _free_port(), device) as url, connect(url) as client:
         print(f"The console is at {url}/", flush=True)
-        note(
-            f"Sending {stream.dataset.name}: {len(stream.dataset):,} nodes, {len(stream.dataset.classes)} classes"
+        data = stream.dataset
+        print(
+            f"{printable(data.name)}: {len(data):,} nodes of {len(data.classes):,} classes arrive. The model "
+            "starts from nothing, answers each\nnode at once, and learns from those that bring a label.\n",
+            flush=True,
         )
-        print_scores(scored(stream, client, batch_size, rate=rate))
+        if rate is None and sys.stdout.isatty():
+            rate = len(data) / _PACED_SECONDS
+        report = scored(stream, client, batch_size, rate=rate, watch=_Curve())
+        print()
+        if data.names is not None:
+            print_scores(report)
+        elif report["accuracy"] is not None:
+            print(
+                f"Asked again at the end, it gets {report['accuracy']:.1f}% right of nodes whose labels it never saw.",
+                flush=True,
+            )
         if sys.stdin.isatty() and sys.stdout.isatty():
             note(f"Still serving at {url}/ until Ctrl-C, which also deletes the graph.")
             with contextlib.suppress(KeyboardInterrupt):
                 signal.pause()
+
+
+class _Curve:
+    """Prints a line for each tenth of a replay, with the accuracy on arrival within that tenth."""
+
+    def __init__(self) -> None:
+        self.lines = self.hits = self.tries = 0
+
+    def __call__(self, run: "Replay") -> None:
+        lines = _LINES * run.sent // len(run.dataset)
+        if lines == self.lines or run.tries == self.tries:
+            return
+        if not self.lines:
+            print("nodes so far  right on arrival")
+        share = (run.hits - self.hits) / (run.tries - self.tries)
+        print(f"{run.sent:>12,}  {share:>4.0%} {'#' * round(_BAR * share)}", flush=True)
+        self.lines, self.hits, self.tries = lines, run.hits, run.tries
 
 
 def _free_port() -> int:
@@ -93,7 +136,7 @@ def sample(
     per_day: Annotated[int, Option(min=1, max=1_000_000, help="Orders a day.")] = 40,
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:
-    """Print a made-up shop's orders as CSV, to try `load` and `replay` on."""
+    """Print a made-up shop's orders up to today as CSV, to try `load` and `replay` on."""
     from ocgl.streams.orders import write_orders
 
     write_orders(sys.stdout, days, per_day, seed)

@@ -1,9 +1,11 @@
 """`ocgl graphs`, `ocgl export` and `ocgl import`."""
 
 import json
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option, Typer
 
@@ -11,11 +13,15 @@ from ocgl.cli.display import note, print_table, progress
 from ocgl.cli.options import URL, Graph, Json, Url, connect, key_and_value
 from ocgl.schema.errors import Refused, quoted
 
-app = Typer(help="List, show, create, change and delete graphs.", no_args_is_help=True, rich_markup_mode=None)
+if TYPE_CHECKING:
+    from ocgl.client import Client, Status
+
+app = Typer(help="List, show, create, change and delete graphs.", rich_markup_mode=None)
 
 Name = Annotated[str | None, Argument(help="The graph's name, in place of --graph.", show_default=False)]
 _OFF = "off"
-_LISTED = 20
+_LISTED = 5
+_STILL_SECONDS, _WATCH_SECONDS = 3, 30
 
 
 @app.command("list")
@@ -45,25 +51,61 @@ def list_graphs(url: Url = URL, as_json: Json = False) -> None:
 
 @app.command()
 def show(name: Name = None, url: Url = URL, graph: Graph = "default", as_json: Json = False) -> None:
-    """Show a graph's settings, size and live quality."""
+    """Show a graph's settings, size and live quality. --json gives every field."""
     with connect(url, name or graph) as client:
         status = client.status()
     if as_json:
         print(json.dumps(status))
     else:
-        print_table(_rows(status))
+        print_table(_summary(status))
 
 
-def _rows(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in fields.items():
-        if isinstance(value, dict) and 0 < len(value) <= _LISTED:
-            yield from _rows(value, f"{prefix}{name}.")
-        elif isinstance(value, list | dict) and (
-            len(value) > _LISTED or any(isinstance(item, list | dict) for item in value)
-        ):
-            yield prefix + name, f"{len(value):,} entries; see --json"
-        else:
-            yield prefix + name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _summary(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    yield (
+        "nodes",
+        f"{status['nodes']:,} ({status['labelled']:,} labelled, {status['featureless']:,} without features)",
+    )
+    yield "edges", f"{status['edges']:,}"
+    sizes = sorted(zip(status["classes"], status["class_sizes"], strict=True), key=lambda each: -each[1])
+    yield "classes", _some(f"{quoted(label)} ({size:,})" for label, size in sizes)
+    features = status["features"] or ()
+    yield (
+        "features",
+        f"vectors of {features:,} values" if isinstance(features, int) else _some(map(quoted, features)),
+    )
+    if (figures := status["quality"]["overall"])["scored"]:
+        names = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "roc_auc": "ROC AUC"}
+        scores = [
+            f"{title} {figures[name]:.1%}" for name, title in names.items() if figures[name] is not None
+        ]
+        yield "on arrival", f"{', '.join(scores)}, of {figures['scored']:,} predictions"
+    if status["nodes"]:
+        yield "clock", _clock(status["clock"])
+    yield from _settings(status["settings"])
+    if status["relearning"] is not None:
+        yield "new model", f"{status['relearning']:.0%} learned"
+    if status["error"]:
+        yield "error", status["error"]
+
+
+def _settings(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    own = {name: settings[name] for name in ("fanout", "seed")} | settings["options"]
+    yield "learner", f"{settings['learner']} ({', '.join(f'{name}={json.dumps(own[name])}' for name in own)})"
+    yield "retention", settings["retention"] or _OFF
+    default = settings["default_label"]
+    yield "default label", f"{quoted(default['label'])} after {default['after']}" if default else _OFF
+    if settings["replicas"]:
+        yield "replicas", str(settings["replicas"])
+
+
+def _some(texts: Iterable[str]) -> str:
+    listed = list(texts)
+    rest = f" and {len(listed) - _LISTED:,} more" * (len(listed) > _LISTED)
+    return ", ".join(listed[:_LISTED]) + rest or "none yet"
+
+
+def _clock(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
 
 
 @app.command("create", help="Create a graph with settings.")
@@ -103,25 +145,53 @@ def configure(
     if option:
         settings["options"] = dict(map(key_and_value, option))
     with connect(url, name or graph) as client:
+        before = None
         if context.info_name == "create":
             client.create(**settings)
         elif settings:
+            before = client.status()
             client.configure(**settings)
         else:
             raise Refused("Give a setting to change; `ocgl graphs set --help` lists them.")
-        print_table(_rows(client.status()["settings"]))  # type: ignore[arg-type]
+        print_table(_settings(client.status()["settings"]))  # type: ignore[arg-type]
+        if before and before["nodes"] and (settings.get("retention") or settings.get("default_label")):
+            _print_aging(client, before)
+
+
+def _print_aging(client: "Client", before: "Status") -> None:
+    """The worker ages a graph a part at a time, so this watches until the counts stand still."""
+    now, start = before, (changed := time.monotonic())
+    with progress("Applying"):
+        while (moving := time.monotonic() < changed + _STILL_SECONDS) and changed < start + _WATCH_SECONDS:
+            time.sleep(0.1)
+            last, now = now, client.status()
+            if (last["nodes"], last["labelled"]) != (now["nodes"], now["labelled"]):
+                changed = time.monotonic()
+    print(
+        f"The graph had {before['nodes']:,} nodes and {before['labelled']:,} labels, and now has "
+        f"{now['nodes']:,} and {now['labelled']:,}{', still changing' * moving}. "
+        f"Ages count back from its clock, {_clock(now['clock'])}."
+    )
 
 
 @app.command()
-def rename_class(old: str, new: str, url: Url = URL, graph: Graph = "default") -> None:
+def rename_class(
+    names: Annotated[list[str], Argument(metavar="[GRAPH] OLD NEW", show_default=False)],
+    url: Url = URL,
+    graph: Graph = "default",
+) -> None:
     """Rename the class OLD, or merge it into NEW if that exists."""
     from ocgl.schema.labels import class_name
     from ocgl.streams.cells import label
 
+    if len(names) not in (2, 3):
+        raise Refused("Give the graph and two classes, as in: ocgl graphs rename-class shop chargeback fraud")
+    graph, old, new = [graph, *names][-3:]
     with connect(url, graph) as client:
         if class_name(old) not in map(class_name, client.status()["classes"]):
             raise Refused(f"The graph {quoted(graph)} has no class {quoted(old)}.")
         client.rename({old: label(new)})
+    note(f"The class {quoted(old)} of the graph {quoted(graph)} is now {quoted(new)}.")
 
 
 @app.command()

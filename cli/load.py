@@ -1,6 +1,8 @@
 """`ocgl load`: a user's own files into a graph."""
 
 import gc
+import shlex
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from ocgl.streams.table import Table
 
 _SHOWN = 40  # columns
+_TWINS = 5
 _STYLES = {",": " with a decimal comma", "day": ", day first", "month": ", month first"}
 
 
@@ -39,6 +42,7 @@ def load(
         types = (status and status["features"]) or {}
         table = checked_table(nodes, reading, types if isinstance(types, dict) else {})
         print_table(_described(table))
+        warn(table, status["classes"] if status else (), graph)
         if dry_run:
             return
         _check_fit(table, types, graph)
@@ -76,6 +80,31 @@ def checked_table(path: str, reading: Reading, types: Mapping[str, str] | None =
     with progress("Checking") as advance:
         table.check(advance)
     return table
+
+
+def warn(table: "Table", classes: Iterable[object] = (), graph: str = "GRAPH") -> None:
+    """Of what is read as it is written, but is seldom meant so. `classes` are the graph's."""
+    if table.warning:
+        note(f"Warning: {table.warning}")
+    labels = dict.fromkeys([*classes, *(label for label, _ in table.labels.most_common())])
+    usual: dict[str, str] = {}
+    twins = [
+        (label, first)
+        for label in labels
+        if isinstance(label, str) and (first := usual.setdefault(_folded(label), label)) != label
+    ]
+    for label, first in twins[:_TWINS]:
+        command = shlex.join(["ocgl", "graphs", "rename-class", graph, label, first])
+        note(
+            f"Warning: {quoted(label)} and {quoted(first)} are two classes. "
+            f"If they mean one, fix the file, or after loading run: {command}"
+        )
+    if twins[_TWINS:]:
+        note(f"Warning: {len(twins) - _TWINS:,} more labels look like another.")
+
+
+def _folded(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
 
 
 def _sent(client: "Client", events: Iterable["Event"]) -> Iterator["Event"]:

@@ -1,24 +1,48 @@
 """The `ocgl` command. Each command imports what is heavy only when it runs."""
 
+import os
 import sys
+from typing import Annotated
 
 import typer
 
 from ocgl.cli import demo, evaluate, graphs, load, predict, replay, serve
+from ocgl.cli.display import note
 from ocgl.schema.errors import Refused
 
 app = typer.Typer(
     help="Classify the nodes of a graph while it is still arriving.",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _help_alone(context: typer.Context) -> None:
+    if not context.invoked_subcommand:
+        print(context.get_help())
+
+
+@app.callback(invoke_without_command=True)
+def _start(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    if version:
+        from importlib import metadata
+
+        print(f"ocgl {metadata.version('ocgl')}")
+        raise typer.Exit
+    _help_alone(context)
+
+
 for command in (demo.demo, serve.serve, serve.api, serve.worker, load.load, predict.predict, replay.replay):
     app.command()(command)
 app.command()(evaluate.evaluate)
 app.command()(demo.sample)
-app.add_typer(graphs.app, name="graphs")
+app.add_typer(graphs.app, name="graphs", callback=_help_alone, invoke_without_command=True)
 app.command()(graphs.export)
 app.command("import")(graphs.restore)
 
@@ -26,17 +50,25 @@ app.command("import")(graphs.restore)
 def _read_environment(command: object) -> None:
     """Every option can also be set as OCGL_<OPTION>, under the same name in every command."""
     for parameter in getattr(command, "params", ()):
-        if parameter.opts[0].startswith("--"):
+        if parameter.opts[0].startswith("--") and not parameter.is_eager:
             parameter.envvar = "OCGL_" + parameter.opts[0][2:].upper().replace("-", "_")
     for child in getattr(command, "commands", {}).values():
         _read_environment(child)
 
 
 def main() -> None:
+    # Torch's idle threads spin, so on a busy machine a large pool stalls itself, the API and Redis.
+    threads = min(max((os.cpu_count() or 1) // 4, 1), 4)
+    os.environ["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS") or str(threads)
     command = typer.main.get_command(app)
     _read_environment(command)
     try:
-        command(prog_name="ocgl")
+        sys.exit(command(prog_name="ocgl", standalone_mode=False))
+    except typer.TyperException as mistake:
+        context = getattr(mistake, "ctx", None)
+        cause = " ".join(mistake.format_message().split())
+        note(f"ocgl: {cause} (see `{context.command_path if context else 'ocgl'} --help`)")
+        sys.exit(mistake.exit_code)
     except Refused as refusal:
         sys.exit(f"ocgl: {refusal.detail}")
     except OSError as error:

@@ -1,6 +1,7 @@
 """`ocgl replay`: the load script, and the test on a user's own history."""
 
 import json
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
@@ -20,13 +21,14 @@ DATASET_HELP = "An .npz file, a public graph's name, synthetic[:nodes=N,features
 BatchSize = Annotated[int, Option(min=1, max=limits.NODES, help="Nodes in a request, labelled or not.")]
 Rate = Annotated[float | None, Option(min=0, help="Nodes a second.  [default: as fast as it goes]")]
 DefaultLabel = Annotated[str | None, Option(help="The label of a table's rows that have none.")]
+_ENOUGH = 100  # answers, before an accuracy means something
 _TITLES = {
     "on_arrival": "accuracy on arrival",
     "balanced_on_arrival": "balanced accuracy on arrival",
     "auc_on_arrival": "ROC AUC on arrival",
     "average_precision_on_arrival": "average precision on arrival",
     "accuracy": "accuracy at the end",
-    "aa": "AA at the end (mean over tasks)",
+    "aa": "the same, as a mean over tasks",
 }
 
 
@@ -65,13 +67,14 @@ def replay(
 def open_stream(
     dataset: str, reading: Reading, order: "Order | None", seed: int, default_label: str | None = None
 ) -> "Stream":
-    from ocgl.cli.load import checked_table
+    from ocgl.cli.load import checked_table, warn
     from ocgl.streams.datasets import is_table, load
     from ocgl.streams.history import table_dataset
     from ocgl.streams.stream import Stream
 
     if is_table(dataset):
-        return Stream(table_dataset(checked_table(dataset, reading), default_label), order or "time", seed)
+        warn(table := checked_table(dataset, reading))
+        return Stream(table_dataset(table, default_label), order or "time", seed)
     check_no_reading(dataset, reading, default_label)
     return Stream(load(dataset), order or "class", seed)
 
@@ -113,21 +116,35 @@ def evaluate_table(
 
 
 def scored(
-    stream: "Stream", graph: "Verbs", batch_size: int, label_delay: int = 0, rate: float | None = None
+    stream: "Stream",
+    graph: "Verbs",
+    batch_size: int,
+    label_delay: int = 0,
+    rate: float | None = None,
+    watch: "Callable[[Replay], None] | None" = None,
 ) -> dict[str, Any]:
-    """A table of the user's own is replayed a second time, in this process and without its edges."""
+    """
+    A table of the user's own is replayed a second time, in this process and without its edges.
+    `watch` is called after each batch of the first replay, and shows the progress in its own way.
+    """
     from ocgl.evaluation.replay import Replay
 
-    def scores(run: "Replay", title: str, rate: float | None) -> dict[str, Any]:
-        with progress(title, len(stream.dataset)) as advance:
+    def scores(
+        run: "Replay", title: str, rate: float | None, watch: "Callable[[Replay], None] | None" = None
+    ) -> dict[str, Any]:
+        with progress(title, len(stream.dataset), shown=not watch) as advance:
             done = 0
             for _ in run.run(batch_size, label_delay, rate):
-                advance(run.sent - done, f"accuracy on arrival {run.hits / max(run.tries, 1):.1%}")
+                if watch:
+                    watch(run)
+                    continue
+                remark = f"accuracy on arrival {run.hits / run.tries:.1%}" if run.tries >= _ENOUGH else ""
+                advance(run.sent - done, remark)
                 done = run.sent
         return run.on_arrival() | ({} if stream.history else run.at_the_end())
 
     run = Replay(stream, graph.send)
-    report = {"dataset": stream.dataset.name, **scores(run, "Replaying", rate), **run.speed()}
+    report = {"dataset": stream.dataset.name, **scores(run, "Replaying", rate, watch), **run.speed()}
     if stream.dataset.names is not None:
         from ocgl.local import LocalGraph
 

@@ -36,7 +36,10 @@ AcceptLoss = Annotated[
 ]
 Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the models run.")]
 Threads = Annotated[
-    int | None, Option(min=1, help="The worker's threads.  [default: a quarter of the cores, 1 to 4]")
+    int | None,
+    Option(
+        min=1, help="The worker's threads.  [default: OMP_NUM_THREADS, or a quarter of the cores, 1 to 4]"
+    ),
 ]
 Memory = Annotated[
     int | None, Option(min=1, help="MiB within which a worker takes new graphs.  [default: half of all]")
@@ -178,16 +181,14 @@ def worker(
     family: Annotated[str, Option(hidden=True)] = "",  # of the `ocgl serve` that started it
 ) -> None:
     """Run a worker alone."""
-    # On few cores, a pool of threads only takes them from the API and Redis.
-    threads = threads or min(max((os.cpu_count() or 1) // 4, 1), 4)
-    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
+    if threads:
+        os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
     metrics = None
     if metrics_port:
         from ocgl.service.api import listen
 
         access = _access(host)
         metrics = listen(host, metrics_port, "--metrics-port"), access
-    import torch
     import uvloop
 
     from ocgl.model.engine import choose_device
@@ -196,7 +197,6 @@ def worker(
     from ocgl.service.worker import run_worker
 
     start_logging()
-    torch.set_num_threads(threads)
     limit = memory * MIB if memory else total() // 2
     cache = cache_memory * MIB if cache_memory else limit // 2
     uvloop.run(run_worker(redis_url, choose_device(device), limit, cache, accept_data_loss, family, metrics))

@@ -15,6 +15,7 @@ def test_load_stores_what_the_file_says_and_twice_is_once(ocgl, client, tmp_path
     (tmp_path / "edges.csv").write_text("from,to\n007,1e5\n")
     command = ("load", "-", "--link", "card", "--category", "zip", "--edges", "edges.csv")
     printed = ocgl(*command, stdin=gzip.compress(ORDERS.encode()))
+    assert "Warning" not in ocgl.notes
     assert "link to nodes named card:VALUE" in printed
     node, before = client.node("007"), client.status()
     assert (node["features"], node["label"]) == ({"amount": 12.5, "zip": "01234"}, 1)
@@ -37,11 +38,21 @@ def test_a_dry_run_and_a_bad_last_row_store_nothing(ocgl, client):
 
 def test_a_later_file_keeps_to_the_graphs_names_and_types(ocgl, client):
     client.add({"id": "a", "features": {"size": "XL", "unit_price": 3}})
-    ocgl("load", "-", stdin=b"ID,Size,Unit Price\nb,38,4\n")
+    ocgl("load", "-", stdin=b"ID,Size,Unit Price\nb,38,04\n")
     assert client.node("b")["features"] == {"size": "38", "unit_price": 4}
     assert "2 nodes" in ocgl("load", "-", stdin=b"id\nb\n")
     ocgl("load", "-", stdin=b"id,unit_price\nc,cheap\n", status=1)
     assert client.ids() == ["a", "b"]
+
+
+def test_load_warns_of_twin_labels_and_of_edges_that_miss(ocgl, client, tmp_path):
+    client.label({"0009": "Stays"})
+    (tmp_path / "edges.csv").write_text("1,2\n")
+    rows = b"id,label\n0001,Churned\n0002,churned\n0003,churned\n0004,stays.\n"
+    ocgl("load", "-", "--edges", "edges.csv", stdin=rows)
+    assert "the id '1' where the table has '0001'" in ocgl.notes
+    assert f"ocgl graphs rename-class {client.graph} Churned churned\n" in ocgl.notes
+    assert f"ocgl graphs rename-class {client.graph} stays. Stays\n" in ocgl.notes
 
 
 def test_predict_writes_csv_in_which_formulas_stay_text(ocgl, client):

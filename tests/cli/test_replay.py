@@ -36,6 +36,9 @@ def test_mistakes_are_one_line(ocgl):
 def test_demo_learns_and_leaves_nothing_running(ocgl):
     printed = ocgl("demo", "synthetic:nodes=1000,classes=4", "--port", port := free_port())
     assert f"http://127.0.0.1:{port}/" in printed
-    assert float(re.search(r"accuracy at the end +([\d.]+)%", printed)[1]) > 80
+    curve = [int(share) for share in re.findall(r"^ +[\d,]+ +(\d+)% #*$", printed, re.M)]
+    assert len(curve) == 10
+    assert sum(curve[:3]) < sum(curve[-3:])
+    assert float(re.search(r"at the end, it gets ([\d.]+)%", printed)[1]) > 80
     with pytest.raises(httpx.ConnectError):
         httpx.get(f"http://127.0.0.1:{port}/healthz", trust_env=False)
