@@ -1,27 +1,34 @@
-import os
-import subprocess
+import gc
+import io
+import sys
 
 import pytest
 
+from ocgl.cli.main import main
 from ocgl.client import Client
-from tests.processes import OCGL
 
 
 @pytest.fixture
-def ocgl(service, graph, tmp_path):
-    """Runs the command on the test's graph, in the test's folder. `notes` is its last standard error."""
+def ocgl(service, graph, tmp_path, monkeypatch, capsys):
+    """Runs the command in this process, on the test's graph and folder. `notes` is its standard error."""
+    for name, value in {"OCGL_URL": service.url, "OCGL_GRAPH": graph, "OMP_NUM_THREADS": "1"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
 
     def run(*words, status=0, stdin=b""):
-        environment = os.environ | {"OCGL_URL": service.url, "OCGL_GRAPH": graph}
-        done = subprocess.run(
-            [*OCGL, *map(str, words)], input=stdin, capture_output=True, cwd=tmp_path, env=environment
-        )
-        assert done.returncode == status, done.stderr.decode()
-        assert b"Traceback" not in done.stderr
-        run.notes = done.stderr.decode()
-        return (done.stderr if status and not done.stdout else done.stdout).decode()
+        monkeypatch.setattr(sys, "argv", ["ocgl", *map(str, words)])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        with pytest.raises(SystemExit) as stop:
+            main()
+        printed, run.notes = capsys.readouterr()
+        if isinstance(code := stop.value.code or 0, str):  # as the interpreter ends
+            run.notes, code = f"{run.notes}{code}\n", 1
+        assert code == status, run.notes
+        return run.notes if status and not printed else printed
 
-    return run
+    thresholds = gc.get_threshold()
+    yield run
+    gc.set_threshold(*thresholds)
 
 
 @pytest.fixture

@@ -1,11 +1,12 @@
 import json
 import re
+import subprocess
 
 import httpx
 import pytest
 
 from ocgl.streams.datasets import load
-from tests.processes import free_port
+from tests.processes import OCGL, free_port
 
 
 @pytest.mark.parametrize("transport", ["http", "ws"])
@@ -33,8 +34,9 @@ def test_mistakes_are_one_line(ocgl):
     assert message.count("\n") == 1
 
 
-def test_demo_learns_and_leaves_nothing_running(ocgl):
-    printed = ocgl("demo", "synthetic:nodes=1000,classes=4", "--port", port := free_port())
+def test_demo_learns_and_leaves_nothing_running():
+    words = ["demo", "synthetic:nodes=1000,classes=4", "--port", str(port := free_port())]
+    printed = subprocess.check_output([*OCGL, *words], stdin=subprocess.DEVNULL, text=True)
     assert f"http://127.0.0.1:{port}/" in printed
     curve = [int(share) for share in re.findall(r"^ +[\d,]+ +(\d+)% #*$", printed, re.M)]
     assert len(curve) == 10
