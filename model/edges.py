@@ -69,7 +69,7 @@ def _differing(heads: Ints, items: Ints, keys: Ints, pairs: Ints, add: bool) -> 
 @kernel
 def _ballot(item: int, label: int, against: bool) -> int:
     """Sorts by node, then class, with the votes for it before those taken back."""
-    return (item & LOW) << 17 | np.int64(label) << 1 | against
+    return (item & LOW) << 17 | int(np.int64(label)) << 1 | against
 
 
 @kernel

@@ -110,7 +110,7 @@ def subgraph(
     heads: Ints, items: Ints, keys: Ints, place_of: Ints, queried: Ints, hops: int, fanout: int, seed: int
 ) -> tuple[Ints, Ints, Ints, Ints, Ints]:
     """`place_of` is scratch space, all -1 before and after. A seed below 0 takes the fixed sample."""
-    nodes = [np.int64(0)][:0]
+    nodes = [0][:0]  # an empty list whose type Numba can tell
     sources, targets = nodes[:], nodes[:]
     node_ends, edge_ends = np.zeros(hops + 1, np.int64), np.zeros(hops + 1, np.int64)
     for node in queried:

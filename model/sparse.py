@@ -35,7 +35,8 @@ def vectors(records: Sequence[bytes], layout: Layout) -> Sparse:
     if layout.spelling == "named":
         return Sparse(*_named(records, layout), layout.width)
     sizes = np.array(list(map(len, records)), np.int64) * bool(layout.width)
-    return Sparse(*_unpack(np.frombuffer(b"".join(records), "<u2"), sizes, layout.width), layout.width)
+    starts, columns, values = _unpack(np.frombuffer(b"".join(records), "<u2"), sizes, layout.width)
+    return Sparse(starts, columns, values, layout.width)
 
 
 def _named(records: Sequence[bytes], layout: Layout) -> tuple[Ints, Ints, Floats]:

@@ -29,7 +29,7 @@ The WebSocket `/v1/graphs/{graph}/stream` takes the bodies of the POST routes as
 route's name as `op` and an optional `ref`, and answers them in order."""
 
 _NODE = {"id": "order-17", "features": [0.2, 1.0, 3.5], "neighbors": ["card-9", "order-4"]}
-_EVENT_ROUTES = {
+_EVENT_ROUTES: dict[str, tuple[str, Any, dict[str, Any]]] = {
     "nodes": (
         "Add or update nodes, and get predictions made before this request's labels are learned",
         replies.Predicted,
@@ -65,7 +65,7 @@ _Timeout = Annotated[
 
 
 def _signature(op: str, example: dict[str, Any]) -> Any:
-    body = Annotated[BODIES[op][0], Body(examples=[example])]  # type: ignore[valid-type]
+    body: Any = Annotated[BODIES[op][0], Body(examples=[example])]
 
     def query(graph: GraphName, body: body) -> None: ...
     def write(graph: GraphName, body: body, wait: _Wait = True, timeout: _Timeout = 30) -> None: ...

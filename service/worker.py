@@ -57,7 +57,8 @@ class Worker:
         self._chores: set[asyncio.Future[Any]] = set()
 
     async def run(self, stop: asyncio.Event) -> None:
-        working = [asyncio.create_task(self.mail.listen()), self.heartbeat.submit(self.heartbeat.run())]
+        working: list[asyncio.Future[Any]] = [asyncio.create_task(self.mail.listen())]
+        working.append(self.heartbeat.submit(self.heartbeat.run()))
         stopping = asyncio.ensure_future(stop.wait())
         for ended in (await asyncio.wait([*working, stopping], return_when="FIRST_COMPLETED"))[0]:
             ended.result()
