@@ -8,6 +8,7 @@ import json
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -51,7 +52,7 @@ def scored_nodes(case: Case, stream: Stream, part: int) -> Nodes:
 
 
 def online(name: str, seed: int, arguments: argparse.Namespace) -> dict[str, float]:
-    case, part = CASES[name], PARTS[arguments.part]
+    case, part = replace(CASES[name], order=arguments.order or CASES[name].order), PARTS[arguments.part]
     stream, engine = (
         case.stream(seed),
         Engine(Settings(options=arguments.options, seed=seed), arguments.device),
@@ -117,18 +118,20 @@ def rival(name: str, seed: int, device: str) -> dict[str, float]:
     case = CASES[name]
     stream = case.stream(seed)
     measure = partial(score, case, stream)
-    if case.rival == "history":
-        x, taught, held = history(case, stream), stream.nodes(TRAIN), stream.nodes(VALIDATION)
-        models = [
-            HistGradientBoostingClassifier(learning_rate=0.05, max_depth=4, random_state=seed),
-            make_pipeline(QuantileTransformer(random_state=seed), LogisticRegression(max_iter=1_000)),
-        ]
+    if case.rival == "network":
+        patience = 400 if name in GRAPHS else 100
+        probabilities = offline(stream, seed, device, score=measure, patience=patience).probabilities
+    else:
+        x, models = stream.dataset.rows, [LogisticRegression(C=c) for c in (10, 100, 1_000)]
+        if case.rival == "history":
+            x = history(case, stream)
+            models = [
+                HistGradientBoostingClassifier(learning_rate=0.05, max_depth=4, random_state=seed),
+                make_pipeline(QuantileTransformer(random_state=seed), LogisticRegression(max_iter=1_000)),
+            ]
+        taught, held = stream.nodes(TRAIN), stream.nodes(VALIDATION)
         fitted = (model.fit(x[taught], stream.dataset.labels[taught]).predict_proba(x) for model in models)
         probabilities = max(fitted, key=lambda probabilities: measure(probabilities[held], held))
-    else:
-        shape = {"backbones": ("mlp",), "layers": 1} if case.rival == "linear" else {}
-        patience = 400 if name in GRAPHS else 100
-        probabilities = offline(stream, seed, device, score=measure, patience=patience, **shape).probabilities
     parts = {name: scored_nodes(case, stream, part) for name, part in PARTS.items()}
     return {name: measure(probabilities[nodes], nodes) for name, nodes in parts.items()}
 
@@ -148,6 +151,11 @@ def main() -> None:
     add("--only", nargs="*", default=[""], help="streams whose names start with one of these")
     add("--seeds", nargs="+", type=int, default=[3, 4, 5], help="the learner was tuned on 0, 1 and 2")
     add("--part", choices=PARTS, default="test")
+    add(
+        "--order",
+        choices=["class", "random"],
+        help="instead of each stream's own, without the offline column",
+    )
     add("--options", type=json.loads, default={}, help="the learner's, as JSON")
     add("--batch-size", type=int, default=17)
     add("--device", default="cpu")
@@ -162,7 +170,7 @@ def main() -> None:
         for name in names:
             for seed in arguments.seeds:
                 ours[key := f"{name} {seed}"] = pool.submit(online, name, seed, arguments)
-                if key not in kept:
+                if key not in kept and not arguments.order:
                     theirs[key] = pool.submit(rival, name, seed, arguments.device)
         print(f"| {'stream':24} |", *(f"{title} |" for title in COLUMNS))
         print("|---" * (len(COLUMNS) + 1) + "|")
@@ -170,8 +178,11 @@ def main() -> None:
         for name in names:
             runs = []
             for key in (f"{name} {seed}" for seed in arguments.seeds):
-                kept[key] = kept.get(key) or theirs[key].result()
-                run = ours[key].result() | {"offline": kept[key][arguments.part]}
+                if key in theirs:
+                    kept[key] = theirs[key].result()
+                run = ours[key].result() | {
+                    "offline": np.nan if arguments.order else kept[key][arguments.part]
+                }
                 run["ahead"] = run["flushed"] - run["offline"]
                 runs.append([run[title] for title in COLUMNS])
             if arguments.rivals:
