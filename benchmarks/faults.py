@@ -73,6 +73,8 @@ def run(
         api = stack.enter_context(processes.api(folder, redis.url).ready())
         graphs = [Traffic([api], redis.url, kind, kind, seed) for kind in KINDS]
         for traffic in graphs:
+            traffic.step(3)
+            traffic.request("POST", "/flush")  # so that every recovery begins with a checkpoint
             traffic.start(pause=0.05)
         for victim, moment in kills:
             time.sleep(rng.uniform(0.5, 1.5))
@@ -88,6 +90,7 @@ def run(
             recoveries[victim].append(time.monotonic() - killed_at)
         for traffic in graphs:
             traffic.stop()
+            traffic.step(5)  # the last flush would hide a recovery that went wrong
         assert api.http.delete(_DOOMED).status_code in (204, 404)
         comparisons = {traffic: traffic.compare() for traffic in graphs}
         assert not redis.client.keys("ocgl:{doomed}*"), "a deleted graph left keys behind"

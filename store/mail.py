@@ -21,6 +21,7 @@ REQUEST = 0  # the status of a letter that is not a reply
 NOT_MINE = 421  # of a reply from a worker that doesn't serve the graph just now
 _HEAD = struct.Struct("<QHBI")
 _NAME = 16  # characters of an inbox's name
+_TRIES = 3  # the first may go to a server that has since failed over; a letter that comes twice does no harm
 _CHECK = 1.0  # seconds between two checks that the subscription still holds
 _MESSAGE = 4 * 2**20  # Redis disconnects a subscriber at 32 MiB, so more than this is parked in a key
 
@@ -74,26 +75,30 @@ class Mail:
         await asyncio.gather(*self._senders)
 
     async def _deliver(self, to: str) -> None:
-        address, sender = channel(to), self.name.encode()
+        sender = self.name.encode()
         while letters := self._waiting[to]:
             self._waiting[to] = []
             parts = [sender]
             for number, status, graph, body in letters:
                 parts += _HEAD.pack(number, status, len(graph), len(body)), graph.encode(), body
-            message = b"".join(parts)
-            try:
-                if len(message) > _MESSAGE:
-                    key = f"{address}:{new_name()}"
-                    if await listens(self.server, to):
-                        await self.server.script("park", [key], message)
-                    message = key.encode()
-                received = await self.server.call(address, "SPUBLISH", address, message)
-                received = received or await listens(self.server, to)  # a replica passes a message on
-            except Refused:
-                received = 0
+            message, received = b"".join(parts), False
+            for _ in range(_TRIES):
+                with suppress(Refused):
+                    received = await self._publish(to, message)
+                    break
             if not received:
                 self.lost(letters)
         del self._waiting[to]
+
+    async def _publish(self, to: str, message: bytes) -> bool:
+        address = channel(to)
+        if len(message) > _MESSAGE:
+            if not await listens(self.server, to):
+                return False
+            await self.server.script("park", [key := f"{address}:{new_name()}"], message)
+            message = key.encode()
+        received = await self.server.call(address, "SPUBLISH", address, message)
+        return bool(received) or await listens(self.server, to)  # a replica passes a message on
 
     async def listen(self) -> None:
         address = channel(self.name)

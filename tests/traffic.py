@@ -121,13 +121,14 @@ class Traffic:
                 return "classes", {"rename": [{"rare": "scarce"}, {"scarce": "c1"}][rng.integers(2)]}
         return "flush", {}
 
-    def step(self):
-        self.steps += 1
-        op, body = self._write()
-        began, reply = time.monotonic(), self.request("POST", f"/{op}", body)
-        self.acknowledged.append((op, body, reply.json()))
-        if reply.status_code == 200:
-            self.answered_at = began
+    def step(self, count=1):
+        for _ in range(count):
+            self.steps += 1
+            op, body = self._write()
+            began, reply = time.monotonic(), self.request("POST", f"/{op}", body)
+            self.acknowledged.append((op, body, reply.json()))
+            if reply.status_code == 200:
+                self.answered_at = began
 
     def change_settings(self):
         self.changes += 1

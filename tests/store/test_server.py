@@ -7,6 +7,7 @@ from ocgl.schema.errors import Refused
 from ocgl.store import mail, vetting
 from ocgl.store.catalog import Catalog
 from ocgl.store.server import Away, Server
+from tests import processes
 
 pytestmark = pytest.mark.anyio
 
@@ -56,6 +57,21 @@ async def test_mail_carries_large_letters_reports_lost_ones_and_reconnects(serve
     assert await received.get() == [large]
     assert not redis.client.keys()
     listening.cancel()
+
+
+async def test_a_letter_finds_its_way_past_a_server_that_has_died(server, redis, tmp_path):
+    received, stale = asyncio.Queue(), Server(redis.url)
+    inbox = mail.Mail(server, lambda sender, letters: received.put_nowait(letters))
+    listening = asyncio.create_task(inbox.listen())
+    await inbox.listening.wait()
+    with processes.Redis(tmp_path) as dead:
+        stale.addresses.insert(0, ("127.0.0.1", dead.port))
+    mail.Mail(stale, print, lambda letters: received.put_nowait(None)).send(
+        inbox.name, letter := mail.Letter(1, 200, "", b"{}")
+    )
+    assert await received.get() == [letter]
+    listening.cancel()
+    await stale.close()
 
 
 @pytest.mark.parametrize(
