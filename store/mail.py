@@ -4,6 +4,7 @@ Each process has one inbox. Letters for the same inbox that wait together travel
 """
 
 import asyncio
+import itertools
 import logging
 import secrets
 import struct
@@ -102,12 +103,14 @@ class Mail:
 
     async def listen(self) -> None:
         address = channel(self.name)
-        while True:
+        for attempt in itertools.count():
             with suppress(Refused):
                 await self.server.call(address, "EXISTS", address)  # as in `listens`
                 wire, _ = await self.server.hold(address, "SSUBSCRIBE", address)
                 wire.on_message = partial(self._hear, wire)
                 self.listening.set()
+                if attempt:
+                    self.lost(None)  # again, for the replies to what was sent during this attempt
                 try:
                     # Nothing closes the connection to a server that hangs or has become a replica.
                     while not wire.closed.is_set() and await listens(self.server, self.name):
