@@ -1,4 +1,6 @@
+import lzma
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +10,8 @@ from ocgl.schema import archive
 from ocgl.schema.event import Event
 from tests import processes
 from tests.api import Graph, assert_same, orders
+
+SAMPLE = Path(__file__).with_name("format-1.ocgl.xz")  # forty made-up orders, with the default learner
 
 
 @pytest.fixture(scope="module")
@@ -113,3 +117,27 @@ def test_a_graph_that_would_not_fit_the_worker_is_refused_however_it_comes(other
     first.expect(204, "DELETE")
     processes.wait_until(lambda: second.send("POST", "/nodes", json={"nodes": orders()}).status_code == 200)
     second.expect(204, "DELETE")
+
+
+def test_the_sample_of_format_1_opens_whole_and_so_does_a_store_made_from_it(other):
+    """The sample is never written again: a change that breaks this test needs a new format."""
+    graph = Graph(other, "sample")
+    graph.expect(201, "PUT", "/import", content=lzma.decompress(SAMPLE.read_bytes()))
+
+    def assert_whole():
+        status, node = graph.status(), graph.expect(200, "GET", "/nodes/1")
+        assert [status[name] for name in ("nodes", "edges", "labelled", "classes")] == [44, 40, 40, [0, 1]]
+        assert (status["settings"]["seed"], status["error"], status["relearning"]) == (7, None, None)
+        assert node["features"] == {"size": 200, "indices": [0, 1, 2, 4], "values": [4.105, -0.536, 0.362, 1]}
+        assert (node["label"], node["neighbors"], node["time"]) == (1, ["card-1"], 1_700_000_001)
+        assert [prediction["label"] for prediction in graph.predictions()] == [0, 1] * 20
+        assert "again from the records" not in other.log.read_text()
+        return graph.predictions()
+
+    before = assert_whole()
+    other.stop()
+    other.redis.kill()
+    other.redis.start()
+    other.start().ready()
+    assert_same(assert_whole(), before)
+    graph.expect(204, "DELETE")
