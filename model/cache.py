@@ -80,7 +80,8 @@ class Cache:
         limit = max(affordable, len(in_use) + 1)
         if len(self.nodes) < (wanted := min(self.size + len(nodes) - int(self.spare[0]), limit)):
             room = max(wanted, min(2 * self.size + 1_024, limit))
-            rows = self.rows.new_empty(room, self.rows.shape[1])
+            with torch.inference_mode(False):  # or only predictions could write to it
+                rows = self.rows.new_empty(room, self.rows.shape[1])
             rows[: self.size] = self.rows[: self.size]
             self.rows, self.nodes, self.needed = rows, grown(self.nodes, room, 0), grown(self.needed, room, 0)
             self.spare = grown(self.spare, room, 0)

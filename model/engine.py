@@ -94,7 +94,7 @@ class Engine:
     def probabilities(self, nodes: Ints) -> Floats:
         """[nodes, classes], for the nodes' numbers (`graph.find`) and the classes' (`graph.classes`)."""
         model = self.models.serving()
-        if not (len(nodes) and self.graph.classes.taught.any()):
+        if not (len(nodes) and np.count_nonzero(self.graph.classes.taught)):
             return np.zeros((len(nodes), len(self.graph.classes)), np.float32)
         parts = [
             model.probabilities(nodes[start : start + self.chunk])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ocgl.model.adjacency import Ints, kernel
 from ocgl.model.classes import Classes
 
 _WARNINGS = (
@@ -19,8 +20,9 @@ def described(
 ) -> dict[str, Any]:
     """`predictions`, and a `warning` while there are fewer than two classes."""
     names, known = classes.labels, int(np.count_nonzero(classes.taught))
-    labels = [names[c] for c in probabilities.argmax(axis=1).tolist()] if known else [None] * len(ids)
-    confidences = _rounded(probabilities.max(axis=1)) if known > 1 else [None] * len(ids)
+    likeliest, shares = _likeliest(probabilities)
+    labels = [names[c] for c in likeliest.tolist()] if known else [None] * len(ids)
+    confidences = shares.tolist() if known > 1 else [None] * len(ids)
     predictions: list[dict[str, Any]] = [
         {"id": node, "label": label, "confidence": confidence}
         for node, label, confidence in zip(ids, labels, confidences, strict=True)
@@ -29,8 +31,8 @@ def described(
         best = np.argsort(np.where(classes.taught > 0, -probabilities, 1), kind="stable")[
             :, : min(top_k, known)
         ]
-        shares = _rounded(np.take_along_axis(probabilities, best, axis=1))
-        for prediction, numbers, row in zip(predictions, best.tolist(), shares, strict=True):
+        tops = _rounded(np.take_along_axis(probabilities, best, axis=1)).tolist()
+        for prediction, numbers, row in zip(predictions, best.tolist(), tops, strict=True):
             prediction["top"] = [
                 {"label": names[c], "probability": p} for c, p in zip(numbers, row, strict=True)
             ]
@@ -41,5 +43,16 @@ def described(
     )
 
 
-def _rounded(probabilities: np.ndarray) -> list[Any]:
-    return (np.rint(probabilities.astype(np.float64) * 1e7) / 1e7).tolist()
+@kernel
+def _rounded(probabilities: np.ndarray) -> np.ndarray:
+    return np.rint(probabilities.astype(np.float64) * 1e7) / 1e7
+
+
+@kernel
+def _likeliest(probabilities: np.ndarray) -> tuple[Ints, np.ndarray]:
+    classes, shares = np.zeros(len(probabilities), np.int64), np.zeros(len(probabilities), np.float32)
+    for row in range(len(probabilities)):
+        for c, share in enumerate(probabilities[row]):
+            if share > shares[row]:
+                classes[row], shares[row] = c, share
+    return classes, _rounded(shares)

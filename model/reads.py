@@ -28,7 +28,7 @@ def predict(engine: "Engine", queries: Sequence[Event]) -> list[Reply]:
     """Stored nodes' predictions, for several queries in one pass."""
     graph = engine.graph
     nodes = graph.find([node for query in queries for node in query.ids])
-    complete = nodes.min(initial=0) == 0
+    complete = -1 not in nodes.tolist()
     if complete:
         probabilities = engine.probabilities(nodes)
     else:

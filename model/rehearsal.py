@@ -21,7 +21,7 @@ def rehearse(device: torch.device) -> None:
         engine.write(Event("labels", ids[:1], labels=[1]))
         engine.write(Event("delete", ids[:1]))
         engine.write(Event("flush"))
-        engine.read(Event("predict", ids[1:2]))
+        engine.read(Event("predict", ids[1:2], args={"top_k": 2}))
         engine.read(Event("what-if", ids, features, edges=edges))
         engine.models.serving().view.subgraph(np.arange(1, 3), 2, 2)
         snapshot.imported(Engine(device=device), snapshot.exported(engine))

@@ -108,7 +108,7 @@ class Reader:
             body = bytes(buffer[_FRAME.size : _FRAME.size + size])
             del buffer[: _FRAME.size + size]
             try:
-                if self.ended or xxh3_64_intdigest(body, kind[0]) != checksum:
+                if self.ended or size > _LARGEST_FRAME or xxh3_64_intdigest(body, kind[0]) != checksum:
                     raise ValueError
                 item = self._read(kind, body)
             except (ValueError, IndexError):

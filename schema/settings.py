@@ -48,7 +48,8 @@ class Settings(_Strict):
     learner: str = Field(default="closed-form", max_length=64, description="The learning method.")
     options: dict[str, JsonValue] = Field(default={}, description="The learner's own options.")
     fanout: Annotated[int, Field(ge=1, le=limits.FANOUT)] | None = Field(
-        default=10, description="The most neighbours whose features are read at each hop."
+        default=10,
+        description="Bounds the neighbours read at each hop. closed-form reads 3 × this, then ⅓ ×.",
     )
     seed: int = Field(default=0, ge=0, lt=2**32, description="The source of all the learner's randomness.")
     default_label: DefaultLabel | None = Field(

@@ -65,7 +65,8 @@ class ClosedForm(Learner):
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
         if self.model is None:
             return torch.zeros(len(nodes), graph.classes, device=self.spec.device)
-        return self.model.logits(graph, nodes)
+        with torch.inference_mode():
+            return self.model.logits(graph, nodes)
 
     def learn(self, graph: GraphView, changes: Changes) -> Iterator[None]:
         progress, count = self.progress, max(len(changes.labelled), len(changes.withdrawn))
