@@ -69,6 +69,8 @@ async def _vet_one(server: Server, address: Address, accept_data_loss: bool) -> 
         )
     if accept_data_loss:
         return
+    if info["loading"] == "1":  # until it is done, Redis reports its append-only file as off
+        raise Away("it is loading its data")
     cure = "set appendonly yes and appendfsync always, or pass --accept-data-loss."
     try:
         sync = (await _ask(server, address, "CONFIG", "GET", "appendfsync"))[1:]

@@ -1,4 +1,5 @@
 import asyncio
+import os
 
 import pytest
 
@@ -7,6 +8,7 @@ from ocgl.schema.errors import Refused
 from ocgl.store import mail, vetting
 from ocgl.store.catalog import Catalog
 from ocgl.store.server import Away, Server
+from ocgl.store.vetting import vet_url
 from tests import processes
 
 pytestmark = pytest.mark.anyio
@@ -110,3 +112,15 @@ async def test_a_store_of_a_newer_format_is_refused_untouched(log, redis):
     with pytest.raises(Refused, match="upgrade ocgl"):
         await vetting.vet(log.server, accept_data_loss=False)
     assert redis.client.info("persistence")["rdb_changes_since_last_save"] == changes
+
+
+def test_a_redis_that_is_still_loading_its_data_is_waited_for(tmp_path):
+    slow = "--key-load-delay", 2_000, "--loading-process-events-interval-bytes", 1_024
+    with processes.Redis(tmp_path, *slow) as redis:
+        redis.client.mset({f"key-{number}": os.urandom(1_024) for number in range(500)})
+        redis.client.bgrewriteaof()
+        processes.wait_until(lambda: not redis.client.info()["aof_rewrite_in_progress"])
+        redis.stop()
+        assert redis.start().client.info()["loading"]
+        vet_url(redis.url, accept_data_loss=False)
+        assert redis.client.dbsize() == 500
