@@ -1,7 +1,7 @@
 """What a query and an arrival cost as the graph grows, and what the graph costs to hold and to restart.
 
 python -m benchmarks.growth --nodes 20000 2000000 --small-cache
-python -m benchmarks.growth --nodes 1000000 --edges 1 --hub
+python -m benchmarks.growth --nodes 20000 1010000 --edges 1 --hub
 python -m benchmarks.growth --nodes 230000 --features 602 --edges 260 --batch 1000
 """
 
@@ -87,7 +87,7 @@ def run(folder: Path, nodes: int, options: argparse.Namespace) -> None:
         print(
             f"  bytes a node, beyond the empty service: Redis {redis:,.0f}, worker {worker:,.0f}", flush=True
         )
-    # A cached node takes its record, as many float16 values, and some bookkeeping.
+    # A tenth of the features' bytes: 4 for each as sent, and half as much again for the rest.
     tenth = ["--cache-memory", max(nodes * (6 * options.features + 64) // 10 // 2**20, 1)]
     began = time.perf_counter()
     with processes.serve(folder, *tenth * options.small_cache) as service:
