@@ -13,7 +13,7 @@ from ocgl.schema import archive
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event, checked
 from ocgl.schema.settings import Settings
-from ocgl.schema.shape import Shape, admit
+from ocgl.schema.shape import admit
 
 _QUERIES = ("predict", "what-if", "status", "node", "page")
 
@@ -60,7 +60,7 @@ class LocalGraph(Verbs):
 
     def _write(self, event: Event) -> Any:
         engine = self._engine
-        admit(Shape(engine.settings, engine.layout, frozenset(engine.graph.classes.numbers)), event)
+        admit(engine.shape, event)
         reply = engine.write(event)
         self._catch_up()
         return reply

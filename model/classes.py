@@ -15,6 +15,10 @@ class Classes:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def label(self, number: int) -> Label | None:
+        """None for -1, no class."""
+        return self.labels[number] if number >= 0 else None
+
     def number(self, label: Label) -> int:
         """The class's number: the lowest free one if it is new."""
         if (name := class_name(label)) not in self.numbers:

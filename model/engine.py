@@ -21,7 +21,7 @@ from ocgl.model.writes import Reply, Write
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings
-from ocgl.schema.shape import Layout
+from ocgl.schema.shape import Layout, Shape
 
 T = TypeVar("T")
 CACHE_BYTES = 4 * 2**30
@@ -67,6 +67,10 @@ class Engine:
         if settings:
             self.models.current = self.models.build(settings, self.layout)
             self.models.current.cursor = None
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.settings, self.layout, frozenset(self.graph.classes.numbers))
 
     def apply(self, offset: int, at: float, event: Event) -> Generator[None, None, Reply]:
         """Apply an admitted entry, stored at the Unix time `at`. Queries may be answered at each yield."""

@@ -4,20 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ocgl.model.graph import Graph
 from ocgl.model.writes import Reply
 from ocgl.schema.event import Event
-from ocgl.schema.labels import Label
 
 if TYPE_CHECKING:
     from ocgl.model.engine import Engine
 
 _DRAWN = 30, 120  # the most nodes of a neighbourhood at each hop
 _MEASURED = 128  # arrivals
-
-
-def _label(graph: Graph, number: int) -> Label | None:
-    return graph.classes.labels[number] if number >= 0 else None
 
 
 def uncertain(engine: "Engine", query: Event) -> Reply:
@@ -29,7 +23,7 @@ def uncertain(engine: "Engine", query: Event) -> Reply:
         "predictions": [
             {
                 "id": graph.ids[node],
-                "label": _label(graph, graph.served[node]),
+                "label": graph.classes.label(graph.served[node]),
                 "confidence": round(float(graph.confidence[node]), 7),
             }
             for node in nodes.tolist()
@@ -58,7 +52,7 @@ def neighborhood(engine: "Engine", centre: int) -> Reply:
     nodes: list[dict[str, Any]] = [
         {
             "id": graph.ids[node],
-            "label": _label(graph, graph.label[node]),
+            "label": graph.classes.label(graph.label[node]),
             "hops": hop,
             "degree": len(graph.edges.neighbors[node]),
         }

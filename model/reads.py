@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -126,7 +127,7 @@ def _records(engine: "Engine", nodes: Ints) -> list[dict[str, Any]]:
             "features": spelled(records[node], layout.spelling or "dense", layout.size)
             if node in records
             else None,
-            "label": graph.classes.labels[graph.label[node]] if graph.label[node] >= 0 else None,
+            "label": graph.classes.label(graph.label[node]),
             "time": float(graph.time[node]) if graph.sent[node] else None,
             "degree": len(graph.edges.neighbors[node]),
             "neighbors": [graph.ids[other] for other in graph.neighbors(node, _NEIGHBORS).tolist()],
@@ -154,7 +155,7 @@ def _page(engine: "Engine", query: Event) -> Reply:
     limit = min(args.get("limit", 100), _PAGE_VALUES // max(engine.layout.size, 1))
     if args.get("label") is None:
         alive = (node for node in range(start, len(graph.ids)) if graph.ids[node] is not None)
-        nodes = np.array([node for node, _ in zip(alive, range(limit + 1), strict=False)], np.int64)
+        nodes = np.array(list(islice(alive, limit + 1)), np.int64)
     else:
         number = graph.classes.numbers.get(class_name(args["label"]), len(graph.classes))
         nodes = start + np.flatnonzero(graph.label[start:] == number)[: limit + 1]

@@ -17,7 +17,7 @@ from ocgl.model.engine import Engine, finish
 from ocgl.model.graph import BLOCK, COLUMNS, NO_NODES, Graph, hashes
 from ocgl.schema import archive
 from ocgl.schema.settings import Settings
-from ocgl.schema.shape import Layout, Shape
+from ocgl.schema.shape import Layout
 
 log = logging.getLogger(__name__)
 _ROLES = ("current", "successor")
@@ -43,7 +43,7 @@ def save(engine: Engine, since: int = -1) -> Generator[None, None, dict[str, byt
         "aging": asdict(engine.aging),
     }
     parts = {
-        "shape": Shape(engine.settings, engine.layout, frozenset(graph.classes.numbers)).to_bytes(),
+        "shape": engine.shape.to_bytes(),
         "quality": safetensors.numpy.save(engine.quality.state_dict()),
     }
     for role in _ROLES:
@@ -162,6 +162,5 @@ def imported(engine: Engine, chunks: Iterator[bytes]) -> Engine:
             else:
                 parts.setdefault(item[0], []).append(item[1])
     reader.close()
-    for _ in load(engine, {name: b"".join(pieces) for name, pieces in parts.items()}):
-        pass
+    finish(load(engine, {name: b"".join(pieces) for name, pieces in parts.items()}))
     return engine
