@@ -66,7 +66,7 @@ def _child(command: str, options: dict[str, Any], folder: Path | None, **descrip
 
 
 def _apis(options: dict[str, Any], folder: Path | None, listener: "socket.socket") -> list["Child"]:
-    from ocgl.service.metrics_requests import shared_table
+    from ocgl.service.metrics.requests import shared_table
 
     shared = {"listener": listener.fileno(), "counters": shared_table(options["workers"])}
     return [_child("api", options | {"row": row}, folder, **shared) for row in range(options["workers"])]
@@ -150,7 +150,7 @@ def api(
 
     from ocgl.service.api import listen, run_api
     from ocgl.service.logs import start_logging
-    from ocgl.service.metrics_api import Sharing
+    from ocgl.service.metrics.api import Sharing
     from ocgl.service.supervisor import supervise
     from ocgl.store.vetting import vet_url
 

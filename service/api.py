@@ -18,13 +18,13 @@ from ocgl.schema import limits
 from ocgl.schema.errors import Refused
 from ocgl.schema.requests import BODIES
 from ocgl.service.access import Access
+from ocgl.service.bounds import Connection, Load
 from ocgl.service.console_routes import console_routes
 from ocgl.service.description import describe
 from ocgl.service.front import EVENT_ROUTE, Front, error_headers
 from ocgl.service.graphs import Graphs
-from ocgl.service.load import Connection, Load
-from ocgl.service.metrics_api import Sharing, metrics_route
-from ocgl.service.metrics_requests import Requests
+from ocgl.service.metrics.api import Sharing, metrics_route
+from ocgl.service.metrics.requests import Requests
 from ocgl.service.routes import graph_routes
 from ocgl.service.stream import Stream
 from ocgl.store.server import Server

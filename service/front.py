@@ -19,9 +19,9 @@ from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import MEDIA_TYPE, Event, read_event
 from ocgl.schema.requests import BODIES, parse
 from ocgl.service.access import READ_ONLY, Access, bearer
+from ocgl.service.bounds import Load, Share
 from ocgl.service.graphs import Graphs
-from ocgl.service.load import Load, Share
-from ocgl.service.metrics_requests import OTHER, Requests
+from ocgl.service.metrics.requests import OTHER, Requests
 
 EVENT_ROUTE = re.compile(rf"/v1/graphs/([^/]+)/({'|'.join(BODIES)})")
 _OPEN = re.compile(r"/(healthz|readyz|console/[\w.-]+)?")

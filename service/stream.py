@@ -14,11 +14,11 @@ from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event, read_event
 from ocgl.schema.requests import frame_head, parse
 from ocgl.service.access import READ_ONLY, Access, bearer
+from ocgl.service.bounds import Load, Share
 from ocgl.service.exchange import Answer
 from ocgl.service.front import TOO_LARGE, write_options
 from ocgl.service.graphs import QUERIES, Graphs
-from ocgl.service.load import Load, Share
-from ocgl.service.metrics_requests import OTHER, Requests
+from ocgl.service.metrics.requests import OTHER, Requests
 
 _AHEAD = 64  # frames taken in before their replies are out
 _KEY_SECONDS = 10

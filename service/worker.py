@@ -23,7 +23,8 @@ from ocgl.service.access import Access
 from ocgl.service.follower import Diverged, Follower, Position
 from ocgl.service.heartbeat import Heartbeat
 from ocgl.service.memory import cap, give_back
-from ocgl.service.metrics_worker import export, scraped
+from ocgl.service.metrics.worker import scraped
+from ocgl.service.worker_port import open_port
 from ocgl.store.checkpoints import Swept
 from ocgl.store.leases import Lease
 from ocgl.store.log import Log
@@ -232,5 +233,5 @@ async def run_worker(
     log.info("The worker %s is running on %s", worker.mail.name, device)
     worker.family = family
     if metrics:
-        await export(worker, *metrics)
+        await open_port(worker, *metrics)
     await worker.run(stop)

@@ -19,7 +19,7 @@ MEANINGS = {
     "redis_memory_limit_bytes": "Its maxmemory, if it has one. Writes are refused at 80% of it.",
     "workers": "The workers that are running.",
     "graph_workers": "The workers that serve a graph.",
-    "backlog_bytes": "The weight of the entries that a graph's owner has yet to apply.",
+    "backlog_bytes": "The weight of the entries that a graph's slowest worker has yet to apply.",
     # The worker
     "worker_resident_memory_bytes": "The memory of a worker.",
     "worker_cpu_seconds_total": "The processor time of a worker.",

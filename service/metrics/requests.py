@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 from prometheus_client.core import Metric
 
-from ocgl.service.metrics_families import Families
+from ocgl.service.metrics.families import Families
 
 OTHER = "other"  # a request that matched no route, or was refused before it could
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)

@@ -1,25 +1,19 @@
-"""A worker's metrics, read from its engines at the time of the scrape, and the port that serves them."""
+"""A worker's metrics, read from its engines at the time of the scrape."""
 
 import asyncio
-import socket
 import time
 from typing import TYPE_CHECKING, Any
 
 import psutil
 import torch
-from aiohttp import web
 from prometheus_client import generate_latest
-from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from ocgl.model.inspection import sampled_sizes
 from ocgl.model.meter import SIZES
-from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.labels import class_name
-from ocgl.service.access import Access, bearer
 from ocgl.service.follower import Follower
-from ocgl.service.front import error_headers
-from ocgl.service.metrics_families import Families
+from ocgl.service.metrics.families import Families
 
 if TYPE_CHECKING:
     from ocgl.service.worker import Worker
@@ -27,20 +21,14 @@ if TYPE_CHECKING:
 CLASSES = 20  # of a graph, the largest
 _EVENTS = ("nodes", "labels", "edges", "delete", "predict", "what-if")
 _FIGURES = ("accuracy", "balanced_accuracy", "roc_auc", "average_precision", "calibration_error")
-_SIZES = {
-    "nodes": "nodes",
-    "featureless_nodes": "featureless",
-    "labelled_nodes": "labelled",
-    "edges": "edges",
-}
+_WINDOWS = ("recent", "overall")
 
 
 async def scraped(worker: "Worker") -> bytes:
     families, device = Families(), worker.device
     families.process("worker", psutil.Process(), {})
-    families.add(
-        "worker_gpu_memory_bytes", torch.cuda.memory_reserved(device) if device.type == "cuda" else 0
-    )
+    reserved = torch.cuda.memory_reserved(device) if device.type == "cuda" else 0
+    families.add("worker_gpu_memory_bytes", reserved)
     for name, follower in list(worker.followers.items()):
         if follower.loaded:
             status, labels = follower.engine.read(Event("status")), {"graph": name}
@@ -56,7 +44,7 @@ async def scraped(worker: "Worker") -> bytes:
 def _progress(families: Families, follower: Follower, labels: dict[str, str]) -> None:
     applied, head = follower.position.offset, follower.lease.head if follower.lease else 0
     families.add("lag_entries", max(head - applied, 0), labels)
-    families.add("lag_seconds", max(time.time() - (follower.applying or time.time()), 0), labels)
+    families.add("lag_seconds", max(time.time() - follower.applying, 0) if follower.applying else 0, labels)
     families.add("checkpoint_age_seconds", time.monotonic() - follower.saved_at, labels)
     families.add("unsaved_entries", applied - follower.saved.offset, labels)
 
@@ -78,19 +66,20 @@ def _work(families: Families, follower: Follower, labels: dict[str, str]) -> Non
 
 
 def _graph(families: Families, status: dict[str, Any], labels: dict[str, str]) -> None:
-    for name, field in _SIZES.items():
-        families.add(name, status[field], labels)
+    families.add("nodes", status["nodes"], labels)
+    families.add("featureless_nodes", status["featureless"], labels)
+    families.add("labelled_nodes", status["labelled"], labels)
+    families.add("edges", status["edges"], labels)
     families.add("classes", len(status["classes"]), labels)
     families.add("clock_timestamp_seconds", status["clock"], labels)
-    families.add(
-        "relearning_progress_ratio", 1 if status["relearning"] is None else status["relearning"], labels
-    )
+    progress = status["relearning"]
+    families.add("relearning_progress_ratio", 1 if progress is None else progress, labels)
     families.add("learner_failed", status["error"] is not None, labels)
 
 
 def _quality(families: Families, status: dict[str, Any], labels: dict[str, str]) -> None:
-    quality, windows = status["quality"], ("recent", "overall")
-    for window in windows:
+    quality = status["quality"]
+    for window in _WINDOWS:
         families.add("scored_predictions", quality[window]["scored"], labels | {"window": window})
         for figure in _FIGURES:
             families.add(f"{figure}_ratio", quality[window][figure], labels | {"window": window})
@@ -98,40 +87,11 @@ def _quality(families: Families, status: dict[str, Any], labels: dict[str, str])
         families.add("label_delay_seconds", seconds, labels | {"statistic": statistic})
     by_size = sorted(zip(status["class_sizes"], quality["classes"], strict=True), key=lambda pair: -pair[0])
     for size, one in by_size[:CLASSES]:
-        named, now, best = (
-            labels | {"class": class_name(one["label"])},
-            one["held_back"],
-            one["best_held_back"],
-        )
+        named = labels | {"class": class_name(one["label"])}
+        now, best = one["held_back"], one["best_held_back"]
         families.add("class_nodes", size, named)
         families.add("class_held_back_ratio", now, named)
         families.add("class_forgetting_ratio", None if now is None or best is None else best - now, named)
-        for window in windows:
+        for window in _WINDOWS:
             for figure in ("recall", "precision"):
                 families.add(f"class_{figure}_ratio", one[window][figure], named | {"window": window})
-
-
-async def export(worker: "Worker", listener: socket.socket, access: Access) -> None:
-    """Serve `/metrics`, `/healthz` and `/readyz` from the worker's own loop, so that a hang shows."""
-
-    async def answer(request: web.BaseRequest) -> web.Response:
-        headers = {name.lower(): value for name, value in request.raw_headers}
-        try:
-            access.check_origin(headers)
-            if request.path == "/metrics":
-                access.may_write(bearer(headers))  # either key will do
-                return web.Response(
-                    body=await scraped(worker), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4}
-                )
-            if request.path not in ("/healthz", "/readyz"):
-                raise Refused("A worker serves only /metrics, /healthz and /readyz.", 404)
-            if request.path == "/readyz" and (worker.leaving or not worker.ready):
-                raise Refused("This worker is loading its graphs, or handing them over.", 503)
-        except Refused as refusal:
-            status = refusal.status
-            return web.json_response({"detail": refusal.detail}, status=status, headers=error_headers(status))
-        return web.json_response({"status": "ok"})
-
-    runner = web.ServerRunner(web.Server(answer, access_log=None))
-    await runner.setup()
-    await web.SockSite(runner, listener).start()

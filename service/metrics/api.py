@@ -13,8 +13,8 @@ from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.service.description import ERRORS
 from ocgl.service.exchange import Exchange
-from ocgl.service.metrics_families import Families
-from ocgl.service.metrics_requests import Requests
+from ocgl.service.metrics.families import Families
+from ocgl.service.metrics.requests import Requests
 from ocgl.store.log import Log
 from ocgl.store.vetting import memory_use
 
@@ -35,7 +35,7 @@ async def _store(exchange: Exchange, families: Families) -> None:
         log, labels = Log(exchange.server, name), {"graph": name}
         weight, applied = await log.fields("weight", "applied_weight")
         if weight and (found := await log.standing()):
-            families.add("graph_workers", len(found[1]), labels)
+            families.add("graph_workers", len(found.holders), labels)
             families.add("backlog_bytes", max(int(weight) - int(applied or 0), 0), labels)
     for server, (used, limit) in (await memory_use(exchange.server)).items():
         families.add("redis_memory_bytes", used, {"server": server})

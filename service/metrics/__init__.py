@@ -1,0 +1,1 @@
+"""What Prometheus scrapes from the API and from the workers."""
