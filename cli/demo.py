@@ -15,7 +15,8 @@ from typer import Argument, Option
 
 from ocgl.cli.display import note, printable
 from ocgl.cli.options import connect, reads_tables
-from ocgl.cli.replay import DATASET_HELP, BatchSize, open_stream, print_scores, scored
+from ocgl.cli.replay import DATASET_HELP, BatchSize, DefaultLabel, open_stream, scored
+from ocgl.cli.scores import print_scores
 from ocgl.cli.serve import Device
 from ocgl.schema.errors import Refused
 from ocgl.streams.reading import Reading
@@ -23,9 +24,10 @@ from ocgl.streams.reading import Reading
 if TYPE_CHECKING:
     from ocgl.evaluation.replay import Replay
 
-HOST = "127.0.0.1"
+_HOST = "127.0.0.1"
 _START_SECONDS = 300  # the first start compiles the graph's kernels
 _PACED_SECONDS = 20
+_RATE_HELP = f"Nodes a second; 0 for no limit.  [default: all in {_PACED_SECONDS} s on a terminal]"
 _LINES, _BAR = 10, 25
 
 
@@ -33,16 +35,10 @@ _LINES, _BAR = 10, 25
 def demo(
     reading: Reading,
     dataset: Annotated[str, Argument(help=DATASET_HELP)] = "synthetic",
-    port: Annotated[
-        int | None, Option(min=1, max=65_535, help="[default: 8000, or any that is free]")
-    ] = None,
+    port: Annotated[int | None, Option(min=1, max=65_535, help="[default: 8000, or a free one]")] = None,
     batch_size: BatchSize = 50,
-    rate: Annotated[
-        float | None,
-        Option(
-            min=0, help=f"Nodes a second; 0 for no limit.  [default: all in {_PACED_SECONDS} s on a terminal]"
-        ),
-    ] = None,
+    rate: Annotated[float | None, Option(min=0, help=_RATE_HELP)] = None,
+    default_label: DefaultLabel = None,
     device: Device = "auto",
 ) -> None:
     """Start a service, replay a stream into it, and show the accuracy as it goes."""
@@ -50,9 +46,9 @@ def demo(
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # With the classes mixed, the task stays equally hard, so a rise in accuracy is learning.
-    stream = open_stream(dataset, reading, "time" if is_table(dataset) else "random", 0)
+    stream = open_stream(dataset, reading, "time" if is_table(dataset) else "random", 0, default_label)
     note("Starting Redis, the API and a worker ...")
-    with temporary_service(port or _free_port(), device) as url, connect(url) as client:
+    with _temporary_service(port or _free_port(), device) as url, connect(url) as client:
         print(f"The console is at {url}/", flush=True)
         data = stream.dataset
         print(
@@ -62,14 +58,13 @@ def demo(
         )
         if rate is None and sys.stdout.isatty():
             rate = len(data) / _PACED_SECONDS
-        report = scored(stream, client, batch_size, rate=rate, watch=_Curve())
+        report = scored(stream, client, batch_size, rate=rate, watch=_Curve(), device=device)
         print()
-        if data.names is not None:
+        if data.from_table:
             print_scores(report)
-        elif report["accuracy"] is not None:
+        elif (accuracy := report["accuracy"]) is not None:
             print(
-                f"Asked again at the end, it gets {report['accuracy']:.1f}% right of nodes whose labels it never saw.",
-                flush=True,
+                f"Asked again at the end, it gets {accuracy:.1f}% right of nodes whose labels it never saw."
             )
         if sys.stdin.isatty() and sys.stdout.isatty():
             note(f"Still serving at {url}/ until Ctrl-C, which also deletes the graph.")
@@ -96,25 +91,25 @@ class _Curve:
 
 def _free_port() -> int:
     try:
-        probe = socket.create_server((HOST, 8000))
+        probe = socket.create_server((_HOST, 8000))
     except OSError:
-        probe = socket.create_server((HOST, 0))
+        probe = socket.create_server((_HOST, 0))
     with probe:
         return int(probe.getsockname()[1])
 
 
 @contextlib.contextmanager
-def temporary_service(port: int, device: str) -> Iterator[str]:
+def _temporary_service(port: int, device: str) -> Iterator[str]:
     import httpx
 
     with (
         TemporaryDirectory(prefix="ocgl-demo-") as folder,
         (log := Path(folder) / "log").open("wb") as output,
     ):
-        options = ["--host", HOST, "--port", str(port), "--data-dir", f"{folder}/data", "--redis-url", ""]
+        options = ["--host", _HOST, "--port", str(port), "--data-dir", f"{folder}/data", "--redis-url", ""]
         command = [sys.executable, "-P", "-m", "ocgl.cli.main", "serve", *options, "--device", device]
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-        url, deadline = f"http://{HOST}:{port}", time.monotonic() + _START_SECONDS
+        url, deadline = f"http://{_HOST}:{port}", time.monotonic() + _START_SECONDS
         try:
             while child.poll() is None and time.monotonic() < deadline:
                 # Only once the child has the port, or another program's answer could be taken for its own.
@@ -129,14 +124,3 @@ def temporary_service(port: int, device: str) -> Iterator[str]:
         finally:
             child.terminate()
             child.wait()
-
-
-def sample(
-    days: Annotated[int, Option(min=1, max=36_500)] = 365,
-    per_day: Annotated[int, Option(min=1, max=1_000_000, help="Orders a day.")] = 40,
-    seed: Annotated[int, Option(min=0)] = 0,
-) -> None:
-    """Print a made-up shop's orders up to today as CSV, to try `load` and `replay` on."""
-    from ocgl.streams.orders import write_orders
-
-    write_orders(sys.stdout, days, per_day, seed)

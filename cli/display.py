@@ -17,6 +17,12 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
+def some(texts: Iterable[str], most: int = 5) -> str:
+    listed = list(texts)
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest or "none yet"
+
+
 def print_table(rows: Iterable[Sequence[object]]) -> None:
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -38,10 +44,8 @@ def progress(title: str, total: int | None = None, shown: bool = True) -> Iterat
         TextColumn("{task.fields[remark]}", markup=False),
     )
     on_terminal, logged = sys.stderr.isatty(), time.monotonic()
-    console = Console(stderr=True)
-    with Progress(
-        *columns, console=console, transient=True, disable=not (shown and on_terminal), redirect_stdout=False
-    ) as bar:
+    console, hidden = Console(stderr=True), not (shown and on_terminal)
+    with Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False) as bar:
         task = bar.add_task(printable(title), total=total, remark="")
 
         def advance(count: int, remark: str = "") -> None:
@@ -49,8 +53,7 @@ def progress(title: str, total: int | None = None, shown: bool = True) -> Iterat
             bar.update(task, advance=count, remark=remark)
             if not on_terminal and time.monotonic() > logged + _LINE_SECONDS:
                 logged = time.monotonic()
-                note(
-                    f"{title}: {bar.tasks[0].completed:,.0f}{f' of {total:,}' if total else ''}  {remark}".rstrip()
-                )
+                of_total = f" of {total:,}" if total else ""
+                note(f"{title}: {bar.tasks[0].completed:,.0f}{of_total}  {remark}".rstrip())
 
         yield advance

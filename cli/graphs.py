@@ -1,15 +1,14 @@
-"""`ocgl graphs`, `ocgl export` and `ocgl import`."""
+"""`ocgl graphs`: list, show, create, change and delete graphs."""
 
 import json
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option, Typer
 
-from ocgl.cli.display import note, print_table, progress
+from ocgl.cli.display import note, print_table, progress, some
 from ocgl.cli.options import URL, Graph, Json, Url, connect, key_and_value
 from ocgl.schema.errors import Refused, quoted
 
@@ -20,7 +19,7 @@ app = Typer(help="List, show, create, change and delete graphs.", rich_markup_mo
 
 Name = Annotated[str | None, Argument(help="The graph's name, in place of --graph.", show_default=False)]
 _OFF = "off"
-_LISTED = 5
+_FIGURES = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "roc_auc": "ROC AUC"}
 _STILL_SECONDS, _WATCH_SECONDS = 3, 30
 
 
@@ -35,17 +34,10 @@ def list_graphs(url: Url = URL, as_json: Json = False) -> None:
     if as_json:
         print(json.dumps(statuses))
         return
-    counts = ("nodes", "edges", "labelled")
-    rows: list[list[object]] = [["graph", *counts, "classes", "learner"]]
+    rows = [["graph", "nodes", "edges", "labelled", "classes", "learner"]]
     for name, status in statuses.items():
-        rows.append(
-            [
-                name,
-                *(f"{status[count]:,}" for count in counts),
-                len(status["classes"]),
-                status["settings"]["learner"],
-            ]
-        )
+        counts = status["nodes"], status["edges"], status["labelled"], len(status["classes"])
+        rows.append([name, *(f"{count:,}" for count in counts), status["settings"]["learner"]])
     print_table(rows)
 
 
@@ -61,24 +53,19 @@ def show(name: Name = None, url: Url = URL, graph: Graph = "default", as_json: J
 
 
 def _summary(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    yield (
-        "nodes",
-        f"{status['nodes']:,} ({status['labelled']:,} labelled, {status['featureless']:,} without features)",
-    )
+    kinds = f"{status['labelled']:,} labelled, {status['featureless']:,} without features"
+    yield "nodes", f"{status['nodes']:,} ({kinds})"
     yield "edges", f"{status['edges']:,}"
     sizes = sorted(zip(status["classes"], status["class_sizes"], strict=True), key=lambda each: -each[1])
-    yield "classes", _some(f"{quoted(label)} ({size:,})" for label, size in sizes)
-    features = status["features"] or ()
-    yield (
-        "features",
-        f"vectors of {features:,} values" if isinstance(features, int) else _some(map(quoted, features)),
-    )
+    yield "classes", some(f"{quoted(label)} ({size:,})" for label, size in sizes)
+    if isinstance(features := status["features"], int):
+        yield "features", f"vectors of {features:,} values"
+    else:
+        yield "features", some(map(quoted, features or ()))
     if (figures := status["quality"]["overall"])["scored"]:
-        names = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "roc_auc": "ROC AUC"}
-        scores = [
-            f"{title} {figures[name]:.1%}" for name, title in names.items() if figures[name] is not None
-        ]
-        yield "on arrival", f"{', '.join(scores)}, of {figures['scored']:,} predictions"
+        known = [name for name in _FIGURES if figures[name] is not None]
+        scores = ", ".join(f"{_FIGURES[name]} {figures[name]:.1%}" for name in known)
+        yield "on arrival", f"{scores}, of {figures['scored']:,} predictions"
     if status["nodes"]:
         yield "clock", _clock(status["clock"])
     yield from _settings(status["settings"])
@@ -90,18 +77,13 @@ def _summary(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _settings(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     own = {name: settings[name] for name in ("fanout", "seed")} | settings["options"]
-    yield "learner", f"{settings['learner']} ({', '.join(f'{name}={json.dumps(own[name])}' for name in own)})"
+    listed = ", ".join(f"{name}={json.dumps(value)}" for name, value in own.items())
+    yield "learner", f"{settings['learner']} ({listed})"
     yield "retention", settings["retention"] or _OFF
     default = settings["default_label"]
     yield "default label", f"{quoted(default['label'])} after {default['after']}" if default else _OFF
     if settings["replicas"]:
         yield "replicas", str(settings["replicas"])
-
-
-def _some(texts: Iterable[str]) -> str:
-    listed = list(texts)
-    rest = f" and {len(listed) - _LISTED:,} more" * (len(listed) > _LISTED)
-    return ", ".join(listed[:_LISTED]) + rest or "none yet"
 
 
 def _clock(seconds: float) -> str:
@@ -121,12 +103,8 @@ def configure(
     ] = None,
     fanout: Annotated[int | None, Option(help="The most neighbours that are read at each hop.")] = None,
     seed: int | None = None,
-    retention: Annotated[
-        str | None, Option(help="The age at which a node is deleted, such as 180d, or off.")
-    ] = None,
-    default_label: Annotated[
-        str | None, Option(help="The label of nodes that get none in time, or off.")
-    ] = None,
+    retention: Annotated[str | None, Option(help="Delete nodes at this age, such as 180d, or off.")] = None,
+    default_label: Annotated[str | None, Option(help="For nodes that get no label in time, or off.")] = None,
     after: Annotated[str | None, Option(help="The age at which they get it, such as 60d.")] = None,
     replicas: Annotated[int | None, Option(help="Further workers that share the graph's queries.")] = None,
 ) -> None:
@@ -160,7 +138,8 @@ def configure(
 
 def _print_aging(client: "Client", before: "Status") -> None:
     """The worker ages a graph a part at a time, so this watches until the counts stand still."""
-    now, start = before, (changed := time.monotonic())
+    now = before
+    start = changed = time.monotonic()
     with progress("Applying"):
         while (moving := time.monotonic() < changed + _STILL_SECONDS) and changed < start + _WATCH_SECONDS:
             time.sleep(0.1)
@@ -169,7 +148,7 @@ def _print_aging(client: "Client", before: "Status") -> None:
                 changed = time.monotonic()
     print(
         f"The graph had {before['nodes']:,} nodes and {before['labelled']:,} labels, and now has "
-        f"{now['nodes']:,} and {now['labelled']:,}{', still changing' * moving}. "
+        f"{now['nodes']:,} and {now['labelled']:,}{', still changing' if moving else ''}. "
         f"Ages count back from its clock, {_clock(now['clock'])}."
     )
 
@@ -204,17 +183,3 @@ def delete(
     with connect(url, name) as client:
         client.drop()
     note(f"Deleted the graph {quoted(name)}.")
-
-
-def export(file: Path, url: Url = URL, graph: Graph = "default") -> None:
-    """Write a graph with its model to one file."""
-    with connect(url, graph) as client, progress("Exporting"):
-        client.save(file)
-    note(f"Wrote the graph {quoted(graph)} to {file} ({file.stat().st_size:,} bytes).")
-
-
-def restore(file: Path, url: Url = URL, graph: Graph = "default") -> None:
-    """Create a graph from a file that `export` wrote."""
-    with connect(url, graph) as client, progress("Importing"):
-        client.restore(file)
-    note(f"Made the graph {quoted(graph)} from {file}.")

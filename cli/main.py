@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ocgl.cli import demo, evaluate, graphs, load, predict, replay, serve
+from ocgl.cli import demo, evaluate, export, graphs, load, predict, replay, sample, serve
 from ocgl.cli.display import note
 from ocgl.schema.errors import Refused
 
@@ -26,9 +26,7 @@ def _help_alone(context: typer.Context) -> None:
 @app.callback(invoke_without_command=True)
 def _start(
     context: typer.Context,
-    version: Annotated[
-        bool, typer.Option("--version", is_eager=True, help="Show the version and exit.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", is_eager=True, help="Show the version.")] = False,
 ) -> None:
     if version:
         from importlib import metadata
@@ -41,10 +39,10 @@ def _start(
 for command in (demo.demo, serve.serve, serve.api, serve.worker, load.load, predict.predict, replay.replay):
     app.command()(command)
 app.command()(evaluate.evaluate)
-app.command()(demo.sample)
+app.command()(sample.sample)
 app.add_typer(graphs.app, name="graphs", callback=_help_alone, invoke_without_command=True)
-app.command()(graphs.export)
-app.command("import")(graphs.restore)
+app.command()(export.export)
+app.command("import")(export.restore)
 
 
 def _read_environment(command: object) -> None:

@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""The options that several commands share, and the client that they name."""
 
 import dataclasses
 import functools
@@ -13,7 +13,7 @@ from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.reading import Reading
 
 if TYPE_CHECKING:
-    from ocgl.client import Client
+    from ocgl.client import Client, Status
 
 URL = "http://127.0.0.1:8000"
 Url = Annotated[str, Option(help="The service. Its key, if it has one, is read from OCGL_API_KEY.")]
@@ -25,6 +25,10 @@ def connect(url: str, graph: str = "default") -> "Client":
     from ocgl.client import Client
 
     return Client(url, graph)
+
+
+def status_if_there(client: "Client") -> "Status | None":
+    return client.status() if client.graph in client.graphs() else None
 
 
 def reads_tables(command: Callable[..., None]) -> Callable[..., None]:

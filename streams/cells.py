@@ -14,29 +14,13 @@ from ocgl.schema.labels import Label
 Read = Callable[[str], Any]  # raises ValueError for a cell of another kind
 
 MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "NaT", r"\N"])
-NO_VALUE = MISSING | {
-    "-",
-    "--",
-    "–",
-    "—",
-    "?",
-    ".",
-    "None",
-    "none",
-    "na",
-    "n.a.",
-    "#DIV/0!",
-    "#VALUE!",
-    "#NUM!",
-}  # among numbers and dates
-BOOLEANS = {
-    spelling(text): text == "true"
-    for text in ("true", "false")
-    for spelling in (str.lower, str.title, str.upper)
-}
+_DASHES = {"-", "--", "–", "—", "?", "."}
+_ERRORS = {"#DIV/0!", "#VALUE!", "#NUM!"}
+NO_VALUE = MISSING | _DASHES | _ERRORS | {"None", "none", "na", "n.a."}  # among numbers and dates
+BOOLEANS = {"true": True, "True": True, "TRUE": True, "false": False, "False": False, "FALSE": False}
 
 _EPOCH = datetime(1970, 1, 1)
-_WHOLE = re.compile(r"(0|-?[1-9][0-9]*)(?:[.,]0+)?")
+_WHOLE = re.compile(r"(0|-?[1-9][0-9]*)(?:[.,](?!000$)0+)?")  # 1,000 and 1.000 may be a thousand
 _SYMBOLS = str.maketrans("−", "-", "$€£¥₹ \u00a0\u202f'’")
 _NUMBERS = {
     decimal: re.compile(
@@ -61,7 +45,8 @@ def whole(text: str) -> str:
 def label(text: str) -> Label:
     if text in BOOLEANS:
         return BOOLEANS[text]
-    return int(whole(text)) if _WHOLE.fullmatch(text) and len(whole(text)) < 19 else text
+    match = _WHOLE.fullmatch(text)
+    return int(match[1]) if match and len(match[1]) < 19 else text  # an integer label has 64 bits
 
 
 def boolean(text: str) -> bool:
@@ -79,7 +64,8 @@ def number(text: str, decimal: str) -> float:
     if not _NUMBERS[decimal].fullmatch(digits):
         raise ValueError
     plain = digits.replace("," if decimal == "." else ".", "").replace(",", ".")
-    if abs(value := float(plain) / (1 if digits == text else 100)) > LARGEST:
+    value = float(plain) / (100 if text.endswith("%") else 1)
+    if abs(value) > LARGEST:
         raise ValueError
     return value
 
@@ -88,7 +74,7 @@ def date(text: str, day_first: bool) -> float:
     """Unix seconds. A time without a zone is in UTC."""
     try:
         if text[4:5] != "-" or text[7:8] != "-":
-            raise ValueError
+            raise ValueError  # `fromisoformat` would also take the number 20240131
         time = datetime.fromisoformat(text)
     except ValueError:
         time = _spelled_date(text, day_first)

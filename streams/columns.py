@@ -1,7 +1,6 @@
-"""Finds the kind of a column from its first values, and then holds every row to it."""
+"""The kinds of column, each of which turns a chunk's texts into values."""
 
 import contextlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,9 +12,6 @@ from ocgl.schema.errors import quoted
 from ocgl.schema.features import LARGEST
 from ocgl.streams import cells
 from ocgl.streams.cells import MISSING, NO_VALUE, Read, attempted
-
-_SAMPLE = 200  # distinct values
-_PADDED = re.compile(r"\n0[0-9]+\n")
 
 
 class BadCell(Exception):
@@ -66,69 +62,3 @@ CODE = Column("category", missing=MISSING - {"NA"})  # Namibia, North America
 BOOLEAN = Column("boolean", cells.boolean)
 NUMBERS = [Column("number", partial(cells.number, decimal=mark), mark) for mark in ".,"]
 DATES = [Column("date", partial(cells.date, day_first=first == "day"), first) for first in ("day", "month")]
-
-
-class Guess:
-    """The readings that fit a column so far. `1,234` and `01/02/2024` each have two."""
-
-    def __init__(
-        self, readings: Sequence[Column] = (), styles: Sequence[str | None] = (), may_be_codes: bool = False
-    ) -> None:
-        self.readings, self._styles, self._may_be_codes = list(readings), styles, may_be_codes
-        self.dispute: tuple[int, str] | None = None  # the line and text of a cell on which they disagree
-        self.example = ""
-
-    def see(self, texts: Sequence[str], lines: Sequence[int], declared_text: bool) -> list[Any]:
-        """Returns the numbers, dates or booleans by a reading that fits."""
-        self.example = self.example or next((text for text in texts if text not in NO_VALUE), "")
-        if not self.example:
-            return []
-        if not self.readings:
-            readings = _likely(texts, declared_text)
-            self.readings = [each for each in readings if each.style in self._styles] or readings
-        if self.readings[0].kind == "number" and self._padded(texts):
-            self.readings = [CATEGORY]
-        if self.readings[0].kind == "category":
-            return []
-        if len(self.readings) == 1 or not self._may_differ(texts):
-            return self.readings[0].values(texts)
-        fitting, faults = {}, []
-        for reading in self.readings:
-            try:
-                fitting[reading] = np.array(reading.values(texts), float)
-            except BadCell as fault:
-                faults.append(fault)
-        if not fitting:
-            raise max(faults, key=lambda fault: fault.row)
-        self.readings = list(fitting)
-        if faults:
-            self.dispute = None
-        elif not self.dispute and len(rows := np.flatnonzero(np.abs(np.subtract(*fitting.values())) > 0)):
-            self.dispute = lines[rows[0]], texts[rows[0]]
-        return fitting[self.readings[0]].tolist()
-
-    def _padded(self, texts: Sequence[str]) -> bool:
-        """One `01007` shows a column of whole numbers to be codes, however late it comes."""
-        if not self._may_be_codes:
-            return False
-        joined = "\n".join(["", *(text for text in texts if text not in NO_VALUE), ""])
-        self._may_be_codes = "." not in joined and "," not in joined
-        return self._may_be_codes and bool(_PADDED.search(joined))
-
-    def _may_differ(self, texts: Sequence[str]) -> bool:
-        if self.readings[0].kind == "date":
-            return any(map(cells.DAY_AND_MONTH.match, texts))
-        return "." in (joined := "".join(texts)) or "," in joined
-
-
-def _likely(texts: Sequence[str], declared_text: bool) -> list[Column]:
-    """What is mostly numbers or dates is taken for that, so that a stray cell is reported."""
-    given = [text for text in texts if text not in NO_VALUE]
-    sample = given[:: -(-len(given) // _SAMPLE)]
-    if not declared_text and cells.BOOLEANS.keys() >= set(given):
-        return [BOOLEAN]
-    codes = declared_text and not any("." in text for text in sample)
-    for readings in (DATES,) if codes else (NUMBERS, DATES):
-        if any(2 * attempted(reading.read, sample).count(None) < len(sample) for reading in readings):
-            return readings
-    return [CATEGORY]

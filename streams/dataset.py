@@ -32,6 +32,10 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def from_table(self) -> bool:
+        return isinstance(self.rows, Features)
+
     def ids(self, nodes: Nodes) -> list[str]:
         return list(map(str, nodes.tolist())) if self.names is None else self.names[nodes].tolist()
 
@@ -47,7 +51,7 @@ class Dataset:
         return [None if index < 0 else self.classes[index] for index in self.labels[nodes].tolist()]
 
     def indices_of(self, labels: Sequence[Label | None]) -> Nodes:
-        """Predicted labels as indices into `classes`, to compare with `labels`."""
+        """Predicted labels as indices into `classes`, to compare with `labels`. -2 matches no node's."""
         known = self._indices
         return np.array([-2 if label is None else known.get(class_name(label), -2) for label in labels], int)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from math import ceil, floor
 from typing import Literal
 
 import numpy as np
@@ -53,7 +54,7 @@ class Stream:
                 raise Refused(f"{dataset.name} has no times; use --order class or random.")
             self.order = self.order[np.argsort(dataset.times[self.order], kind="stable")]
         if order == "class":
-            tasks = max(1, (len(dataset.classes) + (classes_per_task - 1) * (not whole)) // classes_per_task)
+            tasks = max(1, (floor if whole else ceil)(len(dataset.classes) / classes_per_task))
             self.task = np.where(labels < 0, rng.integers(tasks, size=count), labels // classes_per_task)
             self.task = np.minimum(self.task, tasks - 1)
             self.order = self.order[np.argsort(self.task[self.order], kind="stable")]
@@ -62,7 +63,7 @@ class Stream:
             self.task[self.order] = np.arange(count) * min(PERIODS, count) // count
         self._bounds = np.searchsorted(self.task[self.order], np.arange(self.task.max() + 2)).tolist()
         self.tasks = [self.order[start:end] for start, end in pairwise(self._bounds)]
-        self._by_time = order == "time"
+        self._label_times = dataset.label_times if order == "time" else None
         self._earlier = _earlier(dataset, self.order)
 
     def nodes(self, part: int, task: int | None = None) -> Nodes:
@@ -75,23 +76,25 @@ class Stream:
         The batches of one task or of all; none spans two tasks. A training node's label comes with
         it, or `label_delay` nodes later. Labels that are due after the last node are not sent.
         """
-        taught = np.flatnonzero(self.split[self.order] == TRAIN)  # places in the order
-        due = taught + label_delay
-        times, label_times = self.dataset.times, self.dataset.label_times
-        if timed := self._by_time and label_times is not None:
-            assert times is not None and label_times is not None
-            known = np.searchsorted(times[self.order], label_times[self.order[taught]], "right") - 1
-            due = np.maximum(due, known)
-        soonest = np.argsort(due, kind="stable")
-        taught, due = self.order[taught[soonest]], due[soonest]
-        delayed = bool(label_delay or timed)
+        dataset = self.dataset
+        delayed = bool(label_delay) or self._label_times is not None
+        taught, due = self._due(label_delay)
         for number in range(len(self.tasks)) if task is None else [task]:
             first, last = self._bounds[number : number + 2]
             for start, end in pairwise([*self._starts(first, last, size), last]):
                 late = None
                 if delayed and len(nodes := taught[slice(*np.searchsorted(due, [start, end]))]):
-                    late = Event("labels", self.dataset.ids(nodes), labels=self.dataset.labels_of(nodes))
+                    late = Event("labels", dataset.ids(nodes), labels=dataset.labels_of(nodes))
                 yield Batch(number, self.order[start:end], self._event(start, end, not delayed), late)
+
+    def _due(self, label_delay: int) -> tuple[Nodes, Nodes]:
+        """The training nodes, and the places in the order after which their labels come, soonest first."""
+        places = np.flatnonzero(self.split[self.order] == TRAIN)
+        taught, due, times = self.order[places], places + label_delay, self.dataset.times
+        if times is not None and self._label_times is not None:
+            due = np.maximum(due, np.searchsorted(times[self.order], self._label_times[taught], "right") - 1)
+        soonest = np.argsort(due, kind="stable")
+        return taught[soonest], due[soonest]
 
     def _starts(self, first: int, last: int, size: int) -> Iterator[int]:
         """In a history, a batch ends before a node that would show in the neighbourhood of one in it."""

@@ -14,19 +14,8 @@ from ocgl.client import Client
 
 def test_graphs_are_created_changed_listed_and_deleted(ocgl, client):
     ocgl("graphs", "create", "--fanout", 5, "--retention", "180d")
-    ocgl(
-        "graphs",
-        "set",
-        client.graph,
-        "--retention",
-        "off",
-        "--default-label",
-        "0",
-        "--after",
-        "60d",
-        "--option",
-        "half_life=500",
-    )
+    changes = "--retention off --default-label 0 --after 60d --option half_life=500"
+    ocgl("graphs", "set", client.graph, *changes.split())
     client.label({"a": "old"})
     ocgl("graphs", "rename-class", "old", "newer")
     ocgl("graphs", "rename-class", client.graph, "newer", "new", "--graph", "another")

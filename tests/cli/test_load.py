@@ -2,6 +2,8 @@ import csv
 import gzip
 import io
 
+import pytest
+
 ORDERS = """\
 id,amount,zip,card,label
 007,12.5,01234,17.0,1.0
@@ -9,6 +11,7 @@ id,amount,zip,card,label
 =1+1,20,01234,17.0,
 -5,870,99999,18.0,0.0
 """
+NAMED = '{"x": 1}'
 
 
 def test_load_stores_what_the_file_says_and_twice_is_once(ocgl, client, tmp_path):
@@ -45,6 +48,22 @@ def test_a_later_file_keeps_to_the_graphs_names_and_types(ocgl, client):
     assert client.ids() == ["a", "b"]
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "taken"),
+    [
+        ("[1, 2]", "[1]", "vectors of 2 values"),
+        ("[1]", NAMED, "vectors of 1 values"),
+        (NAMED, "[1]", "named"),
+    ],
+)
+def test_a_file_with_other_features_than_the_graphs_is_refused(ocgl, first, second, taken):
+    first, second = (f'{{"id": 1, "features": {features}}}'.encode() for features in (first, second))
+    ocgl("load", "-", stdin=first)
+    ocgl("load", "-", stdin=first)
+    ocgl("load", "-", stdin=second, status=1)
+    assert f"takes {taken}" in ocgl.notes
+
+
 def test_load_warns_of_twin_labels_and_of_edges_that_miss(ocgl, client, tmp_path):
     client.label({"0009": "Stays"})
     (tmp_path / "edges.csv").write_text("1,2\n")
@@ -65,8 +84,6 @@ def test_predict_writes_csv_in_which_formulas_stay_text(ocgl, client):
     assert float(rows[0]["probability_of_0"]) == next(
         each["probability"] for each in top if each["label"] == 0
     )
-    assert (
-        ocgl("predict", "--ids-from", "-", stdin=b"id\nnobody\n", status=1)
-        == "id,label,confidence\nnobody,,\n"
-    )
+    printed = ocgl("predict", "--ids-from", "-", stdin=b"ID,id\n007,nobody\n", status=1)
+    assert printed == "id,label,confidence\nnobody,,\n"
     assert "no class 'fraud'" in ocgl("predict", "007", "--probability-of", "fraud", status=1)

@@ -1,9 +1,11 @@
 import json
 import re
+import socket
 import subprocess
 
 import httpx
 import pytest
+import torch
 
 from ocgl.streams.datasets import load
 from tests.processes import OCGL, free_port
@@ -25,6 +27,27 @@ def test_a_history_is_not_replayed_into_a_graph_that_knows_its_labels(ocgl, clie
     client.label({"a": "ok"})
     message = ocgl("replay", "-", stdin=b"id,x,label\na,1,ok\nb,2,fraud\n", status=1)
     assert "give --graph a new name" in message
+
+
+def test_both_passes_over_a_table_run_on_the_device_that_was_given(ocgl, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        "ocgl.local.graph.choose_device", lambda name: asked.append(name) or torch.device("cpu")
+    )
+    rows = "".join(f"{number},{number % 2},{'fraud' * (number % 2)}\n" for number in range(100))
+    words = "evaluate - --device cpu --default-label ok --json"
+    report = json.loads(ocgl(*words.split(), stdin=f"id,x,label\n{rows}".encode()))
+    assert report["accuracy"] == report["features_only"]["accuracy"] == 100
+    assert asked == ["cpu", "cpu"]
+
+
+def test_demo_takes_the_default_label_that_its_refusal_asks_for(ocgl, monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *arguments: None)
+    rows = b"id,x,label\na,1,fraud\nb,2,\n"
+    assert "--default-label for empty cells" in ocgl("demo", "-", stdin=rows, status=1)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        words = ["--default-label", "ok", "--port", taken.getsockname()[1]]
+        assert "The service didn't start" in ocgl("demo", "-", *words, stdin=rows, status=1)
 
 
 def test_mistakes_are_one_line(ocgl):

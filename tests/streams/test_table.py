@@ -36,13 +36,11 @@ NA;(0,25);#N/A;TRUE;-;0,0;\r
 AMERICAN = (
     CLEAN.replace("1234.5", '"$1,234.50"').replace("2024-01-31", "1/31/2024").replace("2024-02-01", "2/1/24")
 )
-LINES = "".join(
-    orjson.dumps(
-        {"id": int(node) if len(node) > 9 else node, "features": features, "label": label and 1.0}
-    ).decode()
-    + "\n"
+ROWS = [
+    {"id": int(node) if len(node) > 9 else node, "features": features, "label": label and 1.0}
     for node, (features, label) in NODES.items()
-)
+]
+LINES = b"\n".join(map(orjson.dumps, ROWS))
 
 
 @pytest.fixture
@@ -103,6 +101,19 @@ def test_a_name_may_first_appear_late_and_a_late_date_settles_the_order(read):
     assert (nodes["0"][0], nodes["z"][0]) == ({"day": 1_704_153_600}, {"day": 1_705_104_000, "x": 2})
 
 
+def test_long_json_ids_are_not_rounded(read):
+    ids = [str(10**24 + last) for last in (1, 2)]
+    assert list(read("".join(f'{{"id": {node}, "x": 1}}\n' for node in ids))) == ids
+
+
+def test_a_thousand_is_not_taken_for_one(tmp_path):
+    (path := tmp_path / "nodes").write_text("id;shop;label\na;1.000;1,000\nb;1;1\nc;1.0;1,00\n")
+    table = Table(str(path), Reading(link=["shop"]))
+    table.check()
+    (event,) = map(table.event, table.chunks())
+    assert (event.others, event.labels) == (["shop:1.000", "shop:1", "shop:1"], ["1,000", 1, 1])
+
+
 @pytest.mark.parametrize(
     ("content", "options", "value"),
     [
@@ -157,6 +168,10 @@ def test_a_cell_has_its_right_value(read, content, options, value):
         (b"PAR1 and no more", {}, "as Parquet"),
         (b"PK\x03\x04", {}, "save the table as CSV"),
         ('{"id": 1}\n{"id": 2\n', {}, "line 2: this is not one JSON object"),
+        ('{"id": 1, "features": {"id": 7}}', {}, "Two keys both give the column 'id'"),
+        ('{"id": 1, "a.b": 2, "a": {"b": 3}}', {}, "Two keys both give the column 'a.b'"),
+        ('{"id": 1, "features": [1], "e": [2]}', {"vector_column": "e"}, "two vector columns"),
+        (f'{{"id": 1, "neighbors": [{10**30}]}}', {}, "a list that can't be sent"),
         ("id,x\n", {}, "has no rows"),
         ("", {}, "has no header"),
     ],
@@ -175,6 +190,7 @@ def test_a_bad_file_is_refused_with_its_cause(read, content, options, words):
         ("# who knows whom\nann bob\nbob 007\n", {}),
         ("Friends, 2024\nfrom,to\nann,bob\nbob,007\n", {}),
         ("weight;B;A\n0,5;bob;ann\n1;007;bob\n", {"source_column": "a", "target_column": "b"}),
+        ("A,b,a\nann,bob,1\nbob,007,2\n", {"source_column": "A", "target_column": "b"}),
         ('{"a": "ann", "b": "bob"}\n{"a": "bob", "b": "007"}\n', {}),
     ],
 )

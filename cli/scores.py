@@ -1,0 +1,53 @@
+"""Prints a replay's report."""
+
+import json
+from typing import Any
+
+from ocgl.cli.display import print_table
+from ocgl.schema.errors import quoted
+
+_TITLES = {
+    "on_arrival": "accuracy on arrival",
+    "balanced_on_arrival": "balanced accuracy on arrival",
+    "auc_on_arrival": "ROC AUC on arrival",
+    "average_precision_on_arrival": "average precision on arrival",
+    "accuracy": "accuracy at the end",
+    "aa": "the same, as a mean over tasks",
+}
+_AT_A_THRESHOLD = ("flagged", "precision", "recall")
+
+
+def print_scores(report: dict[str, Any], as_json: bool = False) -> None:
+    if as_json:
+        print(json.dumps(report), flush=True)
+        return
+    if alone := report.get("features_only"):
+        print_table([["", "with edges", "features only"], *_rows(report, alone)])
+        print(f"Scored on arrival: {report['scored']:,} rows\n")
+        if "thresholds" in report:
+            _print_thresholds(report)
+    else:
+        print_table(_rows(report))
+    latency = report["latency_ms"]
+    print(
+        f"{report['nodes']:,} nodes in {report['seconds']:.1f} s, {report['nodes_per_second']:,.0f} a second; "
+        f"a request took {latency['p50']:.1f} ms (median), {latency['p99']:.1f} ms (p99)",
+        flush=True,
+    )
+
+
+def _rows(*reports: dict[str, Any]) -> list[list[str]]:
+    names = [name for name in _TITLES if reports[0].get(name) is not None]
+    return [[_TITLES[name], *(_percent(report.get(name)) for report in reports)] for name in names]
+
+
+def _print_thresholds(report: dict[str, Any]) -> None:
+    rows = [[f"probability of {quoted(report['rare_class'])}", *_AT_A_THRESHOLD]]
+    for row in report["thresholds"]:
+        rows.append([f"{row['threshold']} or more", *(_percent(row[name]) for name in _AT_A_THRESHOLD)])
+    print_table(rows)
+    print()
+
+
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}%"
