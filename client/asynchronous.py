@@ -52,9 +52,8 @@ class AsyncClient(Remote):
     async def _exchange(self, call: Call) -> Response:
         request = self._request(call)
         if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(keepalive_timeout=IDLE_SECONDS)
-            )
+            connector = aiohttp.TCPConnector(keepalive_timeout=IDLE_SECONDS)
+            self._session = aiohttp.ClientSession(connector=connector)
         try:
             async with self._session.request(
                 request.method,
@@ -67,8 +66,7 @@ class AsyncClient(Remote):
                 if request.download and response.status == 200:
                     async for chunk in response.content.iter_chunked(PIECE):
                         request.download.write(chunk)
-                return Response(
-                    response.status, await response.read(), response.headers.get("Retry-After", "")
-                )
+                retry_after = response.headers.get("Retry-After", "")
+                return Response(response.status, await response.read(), retry_after)
         except (aiohttp.ClientError, TimeoutError) as error:
             return lost(error)

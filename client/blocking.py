@@ -67,9 +67,8 @@ class Client(Remote):
                 connection.close()
         address = urlsplit(self.url)
         secure = address.scheme == "https"
-        connection = socket.create_connection(
-            (address.hostname, address.port or (443 if secure else 80)), CONNECT_SECONDS
-        )
+        port = address.port or (443 if secure else 80)
+        connection = socket.create_connection((address.hostname, port), CONNECT_SECONDS)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return self._tls.wrap_socket(connection, server_hostname=address.hostname) if secure else connection
 
@@ -109,8 +108,5 @@ class Client(Remote):
                 self._idle.append((connection, time.monotonic(), os.getpid()))
             elif connection:
                 connection.close()
-        return Response(
-            parser.get_status_code(),
-            incoming.body,
-            incoming.headers.get(b"retry-after", b"").decode("latin-1"),
-        )
+        retry_after = incoming.headers.get(b"retry-after", b"").decode("latin-1")
+        return Response(parser.get_status_code(), incoming.body, retry_after)

@@ -1,6 +1,7 @@
 """Dicts, arrays, data frames and PyG graphs as events. None of their libraries is imported."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -28,11 +29,14 @@ def parsed(op: str, body: dict[str, Any]) -> Event:
 
 
 def _validated(op: str, body: dict[str, Any]) -> Any:
+    return validated(validator(op), as_json(body))
+
+
+def as_json(value: Any) -> bytes:
     try:
-        text = orjson.dumps(body, _plain, orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_NON_STR_KEYS)
+        return orjson.dumps(value, _plain, orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_NON_STR_KEYS)
     except TypeError as error:
         raise Refused(f"This input can't be sent: {error.__cause__ or error}.") from None
-    return validated(validator(op), text)
 
 
 def _plain(value: Any) -> Any:
@@ -55,11 +59,9 @@ def _plain(value: Any) -> Any:
 
 def _scalar(value: Any, what: str) -> Label | None:
     """Data frames hold whole numbers with gaps as floats; they are whole numbers again here."""
-    if not (value is None or isinstance(value, str | int | float)):
-        try:
+    if not isinstance(value, str | int | float | None):
+        with suppress(TypeError):  # refused below
             value = _plain(value)
-        except TypeError:
-            value = ()
     if value is None or value != value:
         return None
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
@@ -71,7 +73,11 @@ def _scalar(value: Any, what: str) -> Label | None:
 
 def _listed(values: Any) -> list[Any]:
     if isinstance(values, Mapping | bytes) or hasattr(values, "columns"):  # these list their keys or bytes
-        raise Refused(f"A {type(values).__name__} is no list of ids or labels; pass a list or one column.")
+        raise Refused(
+            f"A {type(values).__name__} is no list of ids, labels or times; pass a list or one column."
+        )
+    if isinstance(values, np.ndarray | np.generic) and values.dtype.kind == "M":
+        return list(values.ravel())  # `tolist` would give nanoseconds
     values = values.tolist() if hasattr(values, "tolist") else values
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
@@ -82,17 +88,19 @@ def id_column(ids: Any) -> list[str]:
         values = [_scalar(value, "An id") for value in values]
         if None in values:
             raise Refused(f"The id at position {values.index(None):,} is missing; give it one.")
+        if bool in map(type, values):
+            raise Refused("An id must be a string or an integer; for a mask, pass the ids that it selects.")
     return list(map(str, values))
 
 
-def label_column(labels: Any, count: int) -> list[Label | None]:
+def label_column(labels: Any, count: int) -> Sequence[Label | None]:
     values = _one_each(_listed(labels), count, "labels")
     if set(map(type, values)) <= {str, int, bool, type(None)}:
         return values
     return [_scalar(value, "A label") for value in values]
 
 
-def _one_each(values: list[Any], count: int, what: str) -> list[Any]:
+def _one_each(values: Sequence[Any], count: int, what: str) -> Sequence[Any]:
     if len(values) != count:
         raise Refused(f"There are {count:,} ids and {len(values):,} {what}; give one for each id.")
     return values
@@ -101,6 +109,12 @@ def _one_each(values: list[Any], count: int, what: str) -> list[Any]:
 def with_edges(event: Event, edges: Any) -> Event:
     """`edges` is pairs of ids: a list, an array or frame of two columns, or a sparse adjacency matrix."""
     if hasattr(edges, "tocoo"):
+        rows = edges.shape[0]
+        if stray := next((node for node in event.ids if not (node.isdecimal() and int(node) < rows)), None):
+            raise Refused(
+                f"An adjacency matrix links the ids 0 to {rows - 1:,}, and {quoted(stray)} is none of them; "
+                "give the edges as pairs of ids."
+            )
         edges = np.stack(edges.nonzero(), axis=1)
     elif hasattr(edges, "columns"):
         edges = edges.to_numpy(object)  # or a float column would round the other's long ids
@@ -146,10 +160,8 @@ def _frame_ids(frame: Any) -> Any:
 
 
 def _frame_nodes(frame: Any) -> Iterator[dict[str, Any]]:
-    if frame.columns.has_duplicates:
-        raise Refused(
-            f"The data frame has two columns {quoted(frame.columns[frame.columns.duplicated()][0])}."
-        )
+    if len(twice := frame.columns[frame.columns.duplicated()]):
+        raise Refused(f"The data frame has two columns {quoted(twice[0])}.")
     names = [name for name in frame.columns if name not in _FIELDS]
     if names and "features" in frame.columns:
         raise Refused(f"A data frame with a features column can't have others, such as {quoted(names[0])}.")
@@ -191,11 +203,12 @@ def node_event(
         event = Event("nodes", id_column(nodes))
     count = len(event.ids)
     if features is not None:
-        event = replace(event, features=(given := _features(features)))
-        _one_each(list(given.records), count, "rows of features")
+        given = _features(features)
+        _one_each(given.records, count, "rows of features")
+        event = replace(event, features=given)
     if labels is not None:
         event = replace(event, labels=label_column(labels, count))
     if times is not None:
-        stamped = zip(event.ids, _one_each(list(times), count, "times"), strict=True)
+        stamped = zip(event.ids, _one_each(_listed(times), count, "times"), strict=True)
         event = replace(event, times=node_event([{"id": node, "time": time} for node, time in stamped]).times)
     return event if edges is None else with_edges(event, edges)

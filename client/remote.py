@@ -14,19 +14,18 @@ from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import MEDIA_TYPE
 
 DEFAULT_URL = "http://127.0.0.1:8000"
-BINARY_ROUTES = {op: op for op in ("nodes", "labels", "edges", "delete", "predict", "flush")} | {
-    "what-if": "predict"
-}
 CONNECT_SECONDS = 10
 IDLE_SECONDS = 2  # a server closes an idle connection after 5
-_JSON_ROUTES = {"create": ("PUT", ""), "settings": ("PATCH", ""), "classes": ("POST", "/classes")}
-_BARE_ROUTES = {
+BINARY_OPS = ("nodes", "labels", "edges", "delete", "predict", "what-if", "flush")
+_ROUTES = {  # of the other ops, below the graph's path
+    "create": ("PUT", ""),
+    "settings": ("PATCH", ""),
+    "classes": ("POST", "/classes"),
     "status": ("GET", ""),
     "drop": ("DELETE", ""),
     "export": ("GET", "/export"),
     "import": ("PUT", "/import"),
 }
-_ONCE = ("classes", "import")  # a second try could undo a swap, or meet the graph that the first one made
 _UNTIMED = ("flush", "export", "import")
 
 
@@ -48,6 +47,11 @@ class Response(NamedTuple):
 
 def lost(error: Exception) -> Response:
     return Response(0, str(getattr(error, "strerror", None) or error or type(error).__name__).encode())
+
+
+def _repeatable(op: str, status: int) -> bool:
+    """Done twice, a renaming could undo a swap, and an import would meet the graph that it made."""
+    return op != "import" and (status == 429 or (status in (0, 502, 503, 504) and op != "classes"))
 
 
 class Remote(Verbs):
@@ -83,18 +87,14 @@ class Remote(Verbs):
         self._reached = False
 
     def _request(self, call: Call) -> Request:
-        event, headers, method = call.event, self._headers, "GET"
-        op, path = event.op, f"{self._graphs}/{self.graph}"
-        body = b""
-        if op in BINARY_ROUTES:
+        event, op, headers = call.event, call.event.op, self._headers
+        method, path, body = "GET", f"{self._graphs}/{self.graph}", b""
+        if op in BINARY_OPS:
             method, body, headers = "POST", event.to_bytes(), headers | {"Content-Type": MEDIA_TYPE}
-            path += f"/{BINARY_ROUTES[op]}{'' if call.wait else '?wait=false'}"
-        elif op in _JSON_ROUTES:
-            method, route = _JSON_ROUTES[op]
-            path, body = path + route, orjson.dumps(event.args, option=orjson.OPT_SERIALIZE_NUMPY)
-        elif op in _BARE_ROUTES:
-            method, route = _BARE_ROUTES[op]
-            path += route
+            path += f"/{'predict' if op == 'what-if' else op}{'' if call.wait else '?wait=false'}"
+        elif op in _ROUTES:
+            method, route = _ROUTES[op]
+            path, body = path + route, orjson.dumps(event.args) if event.args else b""
         elif op == "node":
             path += "/nodes/" + quote(event.ids[0], safe="").replace(".", "%2E")
         elif op == "page":
@@ -107,13 +107,13 @@ class Remote(Verbs):
         if download:  # what an earlier try wrote
             download.seek(0)
             download.truncate()
-        return Request(
-            method, path, body, headers, None if op in _UNTIMED else self.timeout, upload, download
-        )
+        timeout = None if op in _UNTIMED else self.timeout
+        return Request(method, path, body, headers, timeout, upload, download)
 
     def _pauses(self) -> Iterator[float]:
         """A service that has never answered gets only a moment, since it is usually not running."""
-        end, pause = time.monotonic() + min(self.retry_for, self.retry_for if self._reached else 1), 0.05
+        end = time.monotonic() + (self.retry_for if self._reached else min(self.retry_for, 1))
+        pause = 0.05
         while time.monotonic() < end:
             yield pause
             pause = min(2 * pause, 2)
@@ -124,9 +124,9 @@ class Remote(Verbs):
         self._reached |= status != 0
         if 200 <= status < 300:
             return None
-        again = status == 429 or (status in (0, 502, 503, 504) and call.event.op not in _ONCE)
-        if again and call.event.op != "import" and (pause := next(pauses, None)):
-            return max(pause, min(float(response.retry_after), 10) if response.retry_after.isdecimal() else 0)
+        if _repeatable(call.event.op, status) and (pause := next(pauses, None)):
+            asked = float(response.retry_after) if response.retry_after.isdecimal() else 0
+            return max(pause, min(asked, 10))
         if not status:
             cause = response.body.decode()
             raise Refused(f"No answer from {self.url} ({cause}); start `ocgl serve`, or check the URL.", 503)

@@ -12,13 +12,15 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
-from ocgl.client.inputs import id_column, label_column, node_event, parsed, with_edges
+import orjson
+
+from ocgl.client.inputs import as_json, id_column, label_column, node_event, parsed, with_edges
 from ocgl.client.splitting import split
 from ocgl.schema import archive, limits
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.labels import Label, class_name
-from ocgl.schema.replies import Labelled, Page, Predicted, Status, StoredNode, Written
+from ocgl.schema.replies import Labelled, Page, Predicted, Renamed, Status, StoredNode, Written
 
 if TYPE_CHECKING:
     from ocgl.client.asynchronous import AsyncClient
@@ -62,9 +64,10 @@ def _sent(event: Event, wait: bool = True) -> Plan[Any]:
         reply = yield Call(part, wait)
         if part.op == event.op:
             replies.append(reply)
-    for name in reply.keys() & {"predictions", "unknown"} if len(replies) > 1 else ():
-        lists = [each.get(name) for each in replies]
-        reply[name] = None if None in lists else list(chain.from_iterable(lists))
+    if len(replies) > 1:
+        for name in reply.keys() & {"predictions", "unknown"}:
+            lists = [each.get(name) for each in replies]
+            reply[name] = None if None in lists else list(chain.from_iterable(lists))
     return reply
 
 
@@ -87,6 +90,14 @@ def _replaceable(path: Path) -> bool:
         return file.read(len(archive.MAGIC)) in (archive.MAGIC, b"")
 
 
+def _verify(export: BinaryIO) -> None:
+    export.seek(0)
+    reader = archive.Reader()
+    while chunk := export.read(archive.PIECE):
+        list(reader.feed(chunk))
+    reader.close()
+
+
 class Verbs:
     def _call(self, call: Call) -> Any:
         raise NotImplementedError
@@ -95,8 +106,7 @@ class Verbs:
         reply = None
         try:
             while True:
-                call = plan.send(reply)
-                reply = self._call(call)
+                reply = self._call(plan.send(reply))
         except StopIteration as stop:
             return stop.value
         finally:
@@ -206,15 +216,15 @@ class Verbs:
     @verb
     def create(self, **settings: Any) -> Plan[None]:
         """Make the graph with these settings. It may exist already, if it has the same."""
-        yield Call(Event("create", args=settings))
+        yield Call(Event("create", args=orjson.loads(as_json(settings))))
 
     @verb
     def configure(self, **changes: Any) -> Plan[None]:
         """Change settings. Where that takes a new model, the old one answers until it is ready."""
-        yield Call(Event("settings", args=changes))
+        yield Call(Event("settings", args=orjson.loads(as_json(changes))))
 
     @verb
-    def rename(self, classes: Mapping[Any, Label]) -> Plan[Written]:
+    def rename(self, classes: Mapping[Any, Label]) -> Plan[Renamed]:
         """Rename classes, as `{old: new}`. A class is merged into `new` if that exists."""
         return (yield Call(parsed("classes", {"rename": {str(old): new for old, new in classes.items()}})))
 
@@ -233,11 +243,7 @@ class Verbs:
         try:
             with partial.open("w+b") as file:
                 yield Call(Event("export"), file=file)
-                file.seek(0)
-                reader = archive.Reader()
-                while chunk := file.read(archive.PIECE):
-                    list(reader.feed(chunk))
-                reader.close()
+                _verify(file)
                 os.fsync(file.fileno())
             partial.replace(path)
         except OSError as error:

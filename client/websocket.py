@@ -8,7 +8,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from ocgl.client.blocking import Client
-from ocgl.client.remote import BINARY_ROUTES, Response, lost
+from ocgl.client.remote import BINARY_OPS, Response, lost
 from ocgl.client.verbs import Call
 
 
@@ -27,7 +27,7 @@ class SocketClient(Client):
         super().close()
 
     def _exchange(self, call: Call) -> Response:
-        if call.event.op not in BINARY_ROUTES or not call.wait:
+        if call.event.op not in BINARY_OPS or not call.wait:
             return super()._exchange(call)
         request = self._request(call)
         try:

@@ -3,6 +3,7 @@
 import threading
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ocgl.client.verbs import Call, Verbs
@@ -34,7 +35,7 @@ class LocalGraph(Verbs):
                     call.file.writelines(snapshot.exported(engine))
                 case "import" if call.file:
                     self._check_unused("This graph is in use; restore into a new LocalGraph.")
-                    chunks = iter(lambda: call.file.read(archive.PIECE), b"")  # type: ignore[union-attr]
+                    chunks = iter(partial(call.file.read, archive.PIECE), b"")
                     self._engine = snapshot.imported(Engine(device=self._device), chunks)
                     self._catch_up()
                 case "create":
@@ -59,18 +60,17 @@ class LocalGraph(Verbs):
             raise Refused(refusal, 409)
 
     def _write(self, event: Event) -> Any:
-        engine = self._engine
-        admit(engine.shape, event)
-        reply = engine.write(event)
+        admit(self._engine.shape, event)
+        reply = self._engine.write(event)
         self._catch_up()
         return reply
 
     def _catch_up(self) -> None:
         """No worker uses the quiet moments here, so a new model is learned at once."""
         engine = self._engine
-        while (engine.models.successor or not engine.models.current) and (
-            event := engine.wanted(time.time())
-        ):
+        while engine.models.successor or not engine.models.current:
+            if not (event := engine.wanted(time.time())):
+                return
             engine.write(event)
 
 

@@ -23,9 +23,8 @@ def edges_of(event):
 
 
 def test_every_kind_of_matrix_gives_the_same_records():
-    expected = node_event(
-        [{"id": place, "features": row} for place, row in enumerate(MATRIX)]
-    ).features.records
+    nodes = [{"id": place, "features": row} for place, row in enumerate(MATRIX)]
+    expected = node_event(nodes).features.records
     for matrix in (
         MATRIX.tolist(),
         MATRIX.T.copy().T,
@@ -50,24 +49,23 @@ def test_a_frame_keeps_whole_numbers_gaps_and_times():
         }
     )
     event = node_event(frame)
-    assert (event.ids, event.labels, event.times) == (
-        ["1234567890123456789", "2"],
-        [1, None],
-        [1_704_067_200, None],
-    )
+    assert event.ids == ["1234567890123456789", "2"]
+    assert (event.labels, event.times) == ([1, None], [1_704_067_200, None])
     assert type(event.labels[0]) is int
     records = [spelled(record, "named", 0) for record in event.features.records]
     assert records == [{"born": 86_400, "country": "SE", "items": 3}, {"amount": 2.5}]
     assert edges_of(event) == [("1234567890123456789", "card")]
 
 
+def test_numpy_times_and_an_adjacency_matrix_keep_their_meaning():
+    times = np.array(["1970-01-02", "NaT"], "datetime64[ns]")
+    event = node_event([2, 1], times=times, edges=sparse.csr_array(([1], ([1], [0])), (3, 3)))
+    assert (event.times, edges_of(event)) == ([86_400, None], [("1", "0")])
+
+
 def test_a_pyg_graph_keeps_its_test_labels_to_itself():
-    mask = torch.tensor([True, False, True])
-    event = node_event(
-        Data(
-            torch.tensor(MATRIX), torch.tensor([[0, 1], [1, 2]]), y=torch.tensor([4, 5, -1]), train_mask=mask
-        )
-    )
+    edges, mask = torch.tensor([[0, 1], [1, 2]]), torch.tensor([True, False, True])
+    event = node_event(Data(torch.tensor(MATRIX), edges, y=torch.tensor([4, 5, -1]), train_mask=mask))
     assert (event.ids, event.labels) == (["0", "1", "2"], [4, None, None])
     assert edges_of(event) == [("0", "1"), ("1", "2")]
 
@@ -79,6 +77,9 @@ def test_a_pyg_graph_keeps_its_test_labels_to_itself():
         (([1, 2], MATRIX), "2 ids and 3 rows"),
         (([1], [["a"]]), "matrix of numbers"),
         (([1.5],), "An id must be"),
+        ((np.array([True, False]),), "for a mask, pass the ids"),
+        ((["a", "b"], None, None, None, sparse.eye_array(2)), "links the ids 0 to 1, and 'a' is none"),
+        (([1, 2], None, None, 5), "2 ids and 1 times"),
         (([1, None],), "position 1 is missing"),
         (([1], None, [0.5]), "A label must be"),
         (([1], None, None, None, np.zeros((2, 3), int)), "pairs of ids"),

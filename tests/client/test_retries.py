@@ -15,19 +15,12 @@ def server():
         protocol_version = "HTTP/1.1"
 
         def do_POST(self):
-            server.seen.append(
-                (self.headers["Authorization"], self.rfile.read(int(self.headers["Content-Length"])))
-            )
+            sent = self.rfile.read(int(self.headers["Content-Length"]))
+            server.seen.append((self.headers["Authorization"], sent))
             status = server.script.pop(0) if len(server.script) > 1 else server.script[0]
             self.close_connection = not status
             if status:
-                body = (
-                    b'{"offset": 1}'
-                    if status == 200
-                    else b'{"detail": "Busy."}'
-                    if status != 404
-                    else b"<html>"
-                )
+                body = {200: b'{"offset": 1}', 404: b"<html>"}.get(status, b'{"detail": "Busy."}')
                 self.send_response(status)
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
@@ -50,11 +43,9 @@ def call(request, server):
         async with AsyncClient(server.url, **options) as client:
             return await getattr(client, verb)(argument)
 
-    return (
-        blocking
-        if request.param == "blocking"
-        else lambda *args, **options: asyncio.run(awaited(*args, **options))
-    )
+    if request.param == "blocking":
+        return blocking
+    return lambda *args, **options: asyncio.run(awaited(*args, **options))
 
 
 def test_the_same_bytes_go_again_until_they_are_taken(server, call, monkeypatch):

@@ -1,7 +1,7 @@
 """One suite for the blocking, WebSocket, asynchronous and in-process clients."""
 
 import asyncio
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -41,7 +41,7 @@ def client(request, service, graph):
 
 
 def test_a_graph_is_written_read_and_changed(client):
-    client.create(fanout=5)
+    client.create(fanout=np.int64(5))
     assert getattr(getattr(client, "client", client), "graph", "default") in client.graphs()
     assert [each["id"] for each in client.add(NODES)["predictions"]] == ["1", "2", "3", "4"]
     assert client.label({5: "a"})["unknown"] == ["5"]
@@ -92,6 +92,7 @@ def test_refusals_carry_the_sentence_and_the_status(client):
         (lambda: client.node("nobody"), 404, "no node 'nobody'"),
         (lambda: client.create(seed=7), 409, "settings"),
         (lambda: client.configure(options={"nonsense": 1}), 422, "no option 'nonsense'"),
+        (lambda: client.configure(retention=timedelta(days=1)), 422, "a timedelta is not"),
     ]:
         with pytest.raises(Refused, match=words) as caught:
             call()
