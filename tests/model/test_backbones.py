@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+import tempfile
+
 import numpy as np
 import pytest
 import torch
@@ -30,7 +35,8 @@ def pyg_twin(layer, backbone, before, after):
 
 @pytest.mark.parametrize("backbone", BACKBONES[:3])
 @pytest.mark.parametrize("sparse", [False, True])
-def test_outputs_and_gradients_are_those_of_pyg(graph, backbone, sparse):
+def test_outputs_and_gradients_are_those_of_pyg(graph, backbone, sparse, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))  # for what the twins leave behind
     adjacency, features = graph
     network = Network(backbone, 12, 16, 2, 3, seed=0)
     first, last = pyg_twin(network.layers[0], backbone, 12, 16), pyg_twin(network.layers[1], backbone, 16, 3)
@@ -46,6 +52,14 @@ def test_outputs_and_gradients_are_those_of_pyg(graph, backbone, sparse):
         torch.testing.assert_close(parameter.grad, twin.grad, atol=1e-4, rtol=1e-4)
 
 
+def test_building_a_network_leaves_no_temporary_file(tmp_path):
+    """In a new process, since PyG writes one only for the first layer of each kind."""
+    script = f"from {Network.__module__} import *; [Network(name, 4, 4, 2, 2, 0) for name in LAYERS]"
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-P", "-c", script], env=environment, check=True)
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
 def test_a_sampled_neighbour_stands_for_those_left_out():
     # Node 0 has degree 3 and one sampled neighbour, of degree 8.
     block = Block(np.array([0, 1]), np.array([1]), np.array([3, 8]))
@@ -55,10 +69,8 @@ def test_a_sampled_neighbour_stands_for_those_left_out():
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_resizing_keeps_the_outputs_of_the_units_that_stay(graph, backbone):
     adjacency, features = graph
-    network, inputs = (
-        Network(backbone, 12, 8, 3, 2, seed=0),
-        (Matrix.of(features), [Block.whole(adjacency)] * 3),
-    )
+    network = Network(backbone, 12, 8, 3, 2, seed=0)
+    inputs = Matrix.of(features), [Block.whole(adjacency)] * 3
     before = network(*inputs)
     network.resize(np.arange(2), 3)
     torch.testing.assert_close(network(*inputs), torch.cat([before, torch.zeros(30, 3)], 1))

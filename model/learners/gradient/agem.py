@@ -30,8 +30,7 @@ class AGEM(Replaying):
             self.descend(g)
             return
         r = self.gradient(graph, memories)
-        weights = [weight.detach() for weight in self.weights]
-        before = [weight.clone() for weight in weights]
+        weights, before = [weight.detach() for weight in self.weights], self.copy_of_weights()
         excess = _conflict(g, r)
         self.descend([own.sub(other, alpha=excess) for own, other in zip(g, r, strict=True)])
         if self.options.project_step:
@@ -40,9 +39,11 @@ class AGEM(Replaying):
                 weight.add_(other, alpha=excess)
 
 
+def _dot(a: list[Tensor], b: list[Tensor]) -> float:
+    return sum(torch.dot(x.flatten(), y.flatten()).item() for x, y in zip(a, b, strict=True))
+
+
 def _conflict(g: list[Tensor], r: list[Tensor]) -> float:
     """(g · r) / (r · r) where that is negative, else 0."""
-    overlap, length = (
-        sum(torch.dot(x.flatten(), y.flatten()).item() for x, y in zip(a, r, strict=True)) for a in (g, r)
-    )
+    overlap, length = _dot(g, r), _dot(r, r)
     return min(overlap, 0) / length if length > 1e-30 else 0  # a smaller r · r has lost its digits

@@ -30,15 +30,10 @@ class Anchored(Bare):
         """One batch's Ω, with the method's λ in it."""
 
     def gradient(self, graph: GraphView, nodes: Ints) -> list[Tensor]:
-        parts = (
-            super().gradient(graph, nodes),
-            self.weights,
-            self.shadows["importance"],
-            self.shadows["anchor"],
-        )
+        parts = super().gradient(graph, nodes), self.shadows["importance"], self.shadows["anchor"]
         return [
             g.addcmul(omega, theta.detach() - anchor, value=2)
-            for g, theta, omega, anchor in zip(*parts, strict=True)
+            for theta, g, omega, anchor in zip(self.weights, *parts, strict=True)
         ]
 
     def remember(self, graph: GraphView, nodes: Ints) -> None:
@@ -46,4 +41,4 @@ class Anchored(Bare):
         for omega, part in zip(self.shadows["importance"], latest, strict=True):
             omega.lerp_(part, 1 / (self.steps + 1))
         if self.steps % self.options.update_every == 0:
-            self.shadows["anchor"] = [theta.detach().clone() for theta in self.weights]
+            self.shadows["anchor"] = self.copy_of_weights()

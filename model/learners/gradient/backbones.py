@@ -36,7 +36,13 @@ def spread(edges: Matrix, x: Rows, weight: Tensor) -> Tensor:
     return linear(x.summed(edges) if isinstance(x, Cached) else edges @ x, weight)
 
 
-class GCN(GCNConv):
+class _Uncompiled:
+    """For TorchScript, PyG compiles each kind of layer into a temporary file that it never removes."""
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None: ...
+
+
+class GCN(_Uncompiled, GCNConv):
     def forward(self, x: Rows, block: Block) -> Tensor:
         return spread(block.symmetric, x, self.lin.weight) + self.bias
 
@@ -44,7 +50,7 @@ class GCN(GCNConv):
         return transform(x, self.lin.weight)
 
 
-class SAGE(SAGEConv):
+class SAGE(_Uncompiled, SAGEConv):
     def forward(self, x: Rows, block: Block) -> Tensor:
         own = transform(x[: block.targets], self.lin_r.weight)
         return spread(block.mean, x, self.lin_l.weight) + self.lin_l.bias + own
@@ -62,7 +68,7 @@ class MLP(nn.Linear):
         return transform(x, self.weight)
 
 
-class GAT(GATConv):
+class GAT(_Uncompiled, GATConv):
     def __init__(self, before: int, after: int, heads: int = 1) -> None:
         super().__init__(before, after // heads, heads, add_self_loops=False)
         self.lin = nn.Identity()  # `map` takes its place, so that the input may be any `Rows`

@@ -22,14 +22,8 @@ from ocgl.model.learners.gradient.inputs import Inputs
 from ocgl.model.sparse import Sparse
 from ocgl.model.view import GraphView
 
-_ADAM: dict[str, Any] = {
-    "beta1": 0.9,
-    "beta2": 0.999,
-    "eps": 1e-8,
-    "weight_decay": 0.0,
-    "amsgrad": False,
-    "maximize": False,
-}
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+_ADAM |= {"amsgrad": False, "maximize": False, "fused": True}
 
 
 class NetworkOptions(LearnerOptions):
@@ -69,10 +63,9 @@ class Bare(Learner):
     def __init__(self, spec: Spec, options: Any) -> None:
         super().__init__(spec, options)
         self.inputs = Inputs(spec, options.scale, options.columns)
-        self.network = Network(
-            options.backbone, self.inputs.width, options.hidden, options.layers, 1, spec.seed
-        )
-        self.weights: list[Tensor] = list(self.network.to(spec.device).parameters())
+        sizes = self.inputs.width, options.hidden, options.layers
+        self.network = Network(options.backbone, *sizes, outputs=1, seed=spec.seed).to(spec.device)
+        self.weights: list[Tensor] = list(self.network.parameters())
         self.shadows = {
             name: [torch.zeros_like(weight) for weight in self.weights]
             for name in ("first_moment", "second_moment", *self.shadow_names)
@@ -108,15 +101,17 @@ class Bare(Learner):
     def derivative(self, value: Tensor, create_graph: bool = False) -> list[Tensor]:
         if not value.isfinite():
             raise FloatingPointError("the loss is not finite; lower the option lr, or leave scale on")
-        return list(
-            torch.autograd.grad(value, self.weights, create_graph=create_graph, materialize_grads=True)
-        )
+        parts = torch.autograd.grad(value, self.weights, create_graph=create_graph, materialize_grads=True)
+        return list(parts)
+
+    def copy_of_weights(self) -> list[Tensor]:
+        return [theta.detach().clone() for theta in self.weights]
 
     @torch.no_grad()
     def descend(self, gradient: list[Tensor]) -> None:
         moments = self.shadows["first_moment"], self.shadows["second_moment"]
         gradient = [part.contiguous() for part in gradient]
-        adam(self.weights, gradient, *moments, [], self.updates, fused=True, lr=self.options.lr, **_ADAM)
+        adam(self.weights, gradient, *moments, [], self.updates, lr=self.options.lr, **_ADAM)
 
     def encode(self, features: Sparse) -> Tensor:
         return self.inputs.encode(features)
@@ -127,9 +122,8 @@ class Bare(Learner):
             return torch.zeros(len(nodes), graph.classes)
         batch, places = self._batch(graph, nodes, seed=-1)
         shares = self._scores(batch, self.network(batch.x, batch.blocks)).cpu().double().softmax(1)
-        classes = shares.new_zeros(len(shares), graph.classes).index_add_(
-            1, torch.from_numpy(self.owners), shares
-        )
+        classes = shares.new_zeros(len(shares), graph.classes)
+        classes.index_add_(1, torch.from_numpy(self.owners), shares)
         return classes.log_()[torch.from_numpy(places)].float()
 
     def learn(self, graph: GraphView, changes: Changes) -> Iterator[None]:
@@ -172,6 +166,7 @@ class Bare(Learner):
         return {f"{name}.{i}": t.detach() for name, tensors in lists.items() for i, t in enumerate(tensors)}
 
     def _batch(self, graph: GraphView, nodes: Ints, seed: int) -> tuple[Batch, Ints]:
+        """With each given node's place in the batch, since a node may be given twice."""
         found = graph.subgraph(nodes, self.options.hops, self.spec.fanout, seed)
         x, blocks = self.inputs.rows(graph, found.nodes), Block.of(found, self.options.layers)
         return Batch(graph, found.nodes[: found.node_ends[0]], x, blocks), found.queried
@@ -184,6 +179,7 @@ class Bare(Learner):
         return outputs + torch.from_numpy(np.log(0.1 + votes[:, 0] + 0.3 * votes[:, 1])).to(outputs)
 
     def _resize(self, kept: Ints, new: Ints) -> None:
+        """Keep these output units, and add one for each new class."""
         self.network.resize(kept, len(new), self.shadows.values())
         self.owners = np.concatenate([self.owners[kept], new])
         self.weights = list(self.network.parameters())

@@ -108,9 +108,8 @@ class Block:
         blocks = []
         for hop in reversed(range(layers)):
             targets, sources = ends.take([hop, hop + 1], mode="clip")
-            blocks.append(
-                Block(starts[: targets + 1], neighbours[: starts[targets]], subgraph.degrees[:sources])
-            )
+            edges = starts[targets]
+            blocks.append(Block(starts[: targets + 1], neighbours[:edges], subgraph.degrees[:sources]))
         return blocks
 
     @property

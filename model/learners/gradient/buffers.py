@@ -58,10 +58,8 @@ class Coverage(Reservoir):
         near, far = (np.isin(hop, self.nodes[held]).any(1) for hop in graph.two_hops(nodes, 10, 10))
         drawn = random.random(len(nodes)) ** (1 / np.select([near, far], [1, 2], 3))
 
-        priority, labels = (
-            np.append(self.priority[held], drawn),
-            graph.labels(np.append(self.nodes[held], nodes)),
-        )
+        priority = np.append(self.priority[held], drawn)
+        labels = graph.labels(np.append(self.nodes[held], nodes))
         order = np.lexsort((-priority, labels))
         rank = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])  # within the class
         kept = np.zeros(len(order), bool)
@@ -72,12 +70,8 @@ class Coverage(Reservoir):
         slots = np.flatnonzero(self.nodes < 0)[: entering.sum()]
         trees = self.now(graph, nodes[entering])
         self.nodes[slots], self.priority[slots] = nodes[entering], drawn[entering]
-        self.trees[slots], self.degrees[slots], self.keys[slots] = (
-            trees,
-            graph.degrees(trees),
-            graph.keys(trees) >> 32,
-        )
-        self.keys[slots] *= trees >= 0
+        self.trees[slots], self.degrees[slots] = trees, graph.degrees(trees)
+        self.keys[slots] = np.where(trees >= 0, graph.keys(trees) >> 32, 0)
 
     def now(self, graph: GraphView, nodes: Ints) -> Ints:
         """[nodes, 1 + fanout + fanout² ...]: the children of place p are at p · fanout + 1 and on."""
@@ -89,7 +83,6 @@ class Coverage(Reservoir):
     def before(self, graph: GraphView, slots: Ints) -> Ints:
         """The stored trees, less the nodes that are gone: another node may have their number."""
         trees = self.trees[slots].astype(np.int64)
-        there = (graph.keys(trees) >> 32 == self.keys[slots]) & (
-            graph.featured(trees) | (graph.degrees(trees) > 0)
-        )
-        return np.where(there, trees, -1)
+        same = graph.keys(trees) >> 32 == self.keys[slots]
+        stored = graph.featured(trees) | (graph.degrees(trees) > 0)
+        return np.where(same & stored, trees, -1)

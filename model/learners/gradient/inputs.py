@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ocgl.model.adjacency import Ints
 from ocgl.model.learner import Spec
-from ocgl.model.learners.gradient.blocks import Cached
+from ocgl.model.learners.gradient.blocks import Cached, Matrix
 from ocgl.model.sparse import Sparse
 from ocgl.model.view import GraphView
 
@@ -15,6 +15,7 @@ WIDE = 200  # numeric columns from which rows are scaled, not columns
 LENGTH = 8.0  # of a scaled row
 CLIP = 5.0  # standard deviations
 OBSERVED = 10  # neighbours of a labelled node that count towards the columns' statistics
+SPARSE = 0.1  # the share of entries below which a whole graph's rows stay compressed
 
 
 class Inputs:
@@ -40,10 +41,9 @@ class Inputs:
             values = values * np.repeat(LENGTH / np.sqrt(np.maximum(squares, 1e-30)), counts)
         if features.width > self.width:  # the hashing trick: columns share a place, with random signs
             mixed = columns * 2_654_435_761
-            values = np.where(
-                columns < self.width, values, values * (1 - (mixed >> 30 & 2)).astype(np.float32)
-            )
-            columns = np.where(columns < self.width, columns, (mixed >> 8) % self.width)
+            folded, signs = columns >= self.width, (1 - (mixed >> 30 & 2)).astype(np.float32)
+            values = np.where(folded, values * signs, values)
+            columns = np.where(folded, (mixed >> 8) % self.width, columns)
         return csr_array((values, columns, features.starts), (len(features), self.width))
 
     def encode(self, features: Sparse) -> Tensor:
@@ -70,3 +70,9 @@ class Inputs:
         if not self.standard:
             return Cached(graph, nodes)
         return self.standardised(graph.rows(nodes), graph.featured(nodes))
+
+    def uncached(self, features: Sparse, featured: np.ndarray) -> Tensor | Matrix:
+        """Like `rows`, for a network that trains on whole graphs."""
+        if not self.standard and len(features.values) < SPARSE * len(features) * self.width:
+            return Matrix.of(self.squashed(features))
+        return self.standardised(self.encode(features), featured)

@@ -31,7 +31,8 @@ class LwF(Bare):
 
     def loss(self, graph: GraphView, nodes: Ints) -> Tensor:
         batch, T = self.sample(graph, nodes), self.options.temperature
-        weights = dict(zip(dict(self.network.named_parameters()), self.shadows["teacher"], strict=True))
+        names = [name for name, _ in self.network.named_parameters()]
+        weights = dict(zip(names, self.shadows["teacher"], strict=True))
         teacher = torch.func.functional_call(self.network, weights, (batch.x, batch.blocks))
         student = self.network(batch.x, batch.blocks)
         known = teacher.any(0)  # a unit that is newer than the teacher is all zeros in it
@@ -40,4 +41,4 @@ class LwF(Bare):
 
     def remember(self, graph: GraphView, nodes: Ints) -> None:
         if (self.steps + 1) % self.options.update_every == 0:
-            self.shadows["teacher"] = [theta.detach().clone() for theta in self.weights]
+            self.shadows["teacher"] = self.copy_of_weights()

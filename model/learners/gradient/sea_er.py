@@ -35,9 +35,8 @@ class SeaER(Replaying):
 
     def __init__(self, spec: Spec, options: Any) -> None:
         super().__init__(spec, options)
-        self.buffer = Coverage(
-            options.budget, options.hops, min(spec.fanout or 10, 10 if options.hops < 3 else 4)
-        )
+        widest = 10 if options.hops < 3 else 4  # each slot holds a tree of fanout ** hops nodes
+        self.buffer = Coverage(options.budget, options.hops, min(spec.fanout or widest, widest))
 
     def loss(self, graph: GraphView, nodes: Ints) -> Tensor:
         slots = self.draw(nodes)
@@ -65,10 +64,8 @@ class SeaER(Replaying):
         blocks = []
         for hop in reversed(range(self.options.layers)):
             parents = sum(fanout**level for level in range(min(hop, self.buffer.hops) + 1))
-            rows = np.arange(parents * count)[:, None]
-            children = (
-                rows // count * fanout + 1 + np.arange(fanout if self.buffer.hops else 0)
-            ) * count + rows % count
+            places, tree = np.divmod(np.arange(parents * count)[:, None], count)
+            children = (places * fanout + 1 + np.arange(fanout if self.buffer.hops else 0)) * count + tree
             there = nodes[children] >= 0
             sources = degrees.T.ravel()[: (parents * fanout + 1) * count]
             blocks.append(Block(np.append(0, there.sum(1).cumsum()), children[there], sources))

@@ -36,10 +36,11 @@ class TWP(Anchored):
         return loss + self.options.beta * sum(g.abs().sum() for g in self.derivative(loss, create_graph=True))
 
     def importance(self, batch: Batch) -> list[Tensor]:
-        parts = self.derivative(self.errors(batch).mean()), self.derivative(self.attention(batch).norm())
-        lambda_l, lambda_t = self.options.lambda_l, self.options.lambda_t
+        of_loss = self.derivative(self.errors(batch).mean())
+        of_attention = self.derivative(self.attention(batch).norm())
         return [
-            lambda_l * task.square() + lambda_t * edge.square() for task, edge in zip(*parts, strict=True)
+            self.options.lambda_l * task.square() + self.options.lambda_t * edge.square()
+            for task, edge in zip(of_loss, of_attention, strict=True)
         ]
 
     def attention(self, batch: Batch) -> Tensor:
