@@ -17,7 +17,7 @@ from ocgl.streams.reading import Reading
 if TYPE_CHECKING:
     from ocgl.evaluation.experiment import Experiment, Row
 
-SWEEPS = Path("~/.cache/ocgl/runs")
+SAVED_RUNS = Path("~/.cache/ocgl/runs")
 
 
 @reads_tables
@@ -59,7 +59,7 @@ def evaluate(
         Option(min=1, help="Try a seeded sample of this many points of each grid.  [default: all]"),
     ] = None,
     runs: Annotated[
-        Path | None, Option(help=f"Save each run here, and reuse it.  [default: {SWEEPS} when tuning]")
+        Path | None, Option(help=f"Save each run here, and reuse it.  [default: {SAVED_RUNS} when tuning]")
     ] = None,
     jobs: Annotated[int, Option(min=1, max=256, help="Runs at a time, each in a process.")] = 1,
     device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the networks run.")] = "auto",
@@ -91,35 +91,14 @@ def evaluate(
     if report and report.exists() and report.suffix.lower() not in (".html", ".htm"):
         raise Refused(f"{report} exists and is not an HTML page; give --report another name.")
 
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
-
-    from ocgl.evaluation.sweep import Sweep
-    from ocgl.model.engine import choose_device
-    from ocgl.streams.datasets import is_table, load
+    from ocgl.streams.datasets import is_table
 
     if dataset and is_table(dataset):
-        given |= {name: value for name, value in {"preset": preset, "report": report}.items() if value}
+        others = {"preset": preset, "report": report, "runs": runs, "jobs": jobs > 1}
+        given |= {name: value for name, value in others.items() if value}  # so that they are refused
         return evaluate_table(reading, default_label, learner, device, json, **given)
     check_no_reading(dataset or str(preset), reading, default_label)
-    experiment = _experiment(preset, learner, given)
-    chosen, folder = str(choose_device(device)), runs or (SWEEPS.expanduser() if experiment.tune else None)
-    data, console = load(str(experiment.dataset)), Console(stderr=True)
-    columns = SpinnerColumn(), "Runs", MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task("")
-        sweep = Sweep(
-            data, chosen, folder, jobs, lambda done, total: bar.update(task, completed=done, total=total)
-        )
-        rows = experiment.rows(sweep)
-        if report:
-            from ocgl.evaluation.report import page
-            from ocgl.evaluation.studies import studies
-
-            report.write_text(page(rows, studies(experiment, sweep)), "utf-8")
-    return _print(rows, json)
+    return _print(_run(_experiment(preset, learner, given), device, runs, jobs, report), json)
 
 
 def _fanout(text: str) -> int | None:
@@ -138,6 +117,39 @@ def _experiment(preset: str | None, learners: list[str] | None, given: dict[str,
     experiment = experiment.with_learners(learners) if learners else experiment
     experiment.trials()  # a wrong name or option is refused before any download
     return experiment
+
+
+def _run(
+    experiment: "Experiment", device: str, runs: Path | None, jobs: int, report: Path | None
+) -> list["Row"]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
+
+    from ocgl.evaluation.sweep import Sweep
+    from ocgl.model.engine import choose_device
+    from ocgl.streams.datasets import load
+
+    device, dataset = str(choose_device(device)), load(str(experiment.dataset))
+    folder = runs or (SAVED_RUNS.expanduser() if experiment.tune else None)
+    columns = SpinnerColumn(), "Runs", MofNCompleteColumn(), TimeElapsedColumn()
+    console = Console(stderr=True)
+    bar = Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False
+    )
+    task = bar.add_task("")
+
+    def progress(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+
+    sweep = Sweep(dataset, device, folder, jobs, progress)
+    with bar:
+        rows = experiment.rows(sweep)
+        if report:
+            from ocgl.evaluation.report import page
+            from ocgl.evaluation.studies import studies
+
+            report.write_text(page(rows, studies(experiment, sweep)), "utf-8")
+    return rows
 
 
 def _print(rows: list["Row"], json: bool) -> None:

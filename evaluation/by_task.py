@@ -75,7 +75,8 @@ class ByTask:
         stream, scorer, on_arrival = self.stream, self.scorer, []
         if self.trial.learner == "joint":
             self.task = scorer.tasks - 1
-            nodes = stream.nodes(TRAIN)[stream.task[stream.nodes(TRAIN)] <= self.task]
+            nodes = stream.nodes(TRAIN)
+            nodes = nodes[stream.task[nodes] <= self.task]
             self.train(nodes, np.full(len(nodes), 1 / max(len(nodes), 1)))
             scorer.end_task(self.task)
             return scorer.result()
@@ -108,6 +109,7 @@ class ByTask:
         return matching_weights(now[:, known], before[:, known], self.labels[replayed])
 
     def select(self, nodes: Nodes, count: int) -> Nodes:
+        """The places, among a task's training nodes, of those to replay."""
         match self.trial.learner:
             case "er":
                 return self.random.choice(len(nodes), count, replace=False)
@@ -119,18 +121,17 @@ class ByTask:
         return by_distance(self.graph.adjacency(), self.graph.numbers(nodes), count, self.random, greedy)
 
     def train(self, nodes: Nodes, shares: np.ndarray) -> None:
-        options, arguments = self.options, self.graph.neighbourhood(nodes, self.inputs, self.options)
-        labels, weights = (
-            torch.as_tensor(array, device=self.device) for array in (self.labels[nodes], shares)
-        )
-        closed = self.closed(nodes)
-        adam = torch.optim.Adam(
-            self.network.parameters(), options.lr, weight_decay=options.weight_decay, fused=True
-        )
+        """`shares` weigh the nodes' losses."""
+        options, closed = self.options, self.closed(nodes)
+        arguments = self.graph.neighbourhood(nodes, self.inputs, options)
+        labels = torch.as_tensor(self.labels[nodes], device=self.device)
+        weights = torch.as_tensor(shares, device=self.device).float()
+        parameters = self.network.parameters()
+        adam = torch.optim.Adam(parameters, options.lr, weight_decay=options.weight_decay, fused=True)
         for _ in range(options.epochs if len(nodes) else 0):
             adam.zero_grad()
             outputs = self.network(*arguments).masked_fill(closed, -torch.inf)
-            loss = cross_entropy(outputs, labels, reduction="none") @ weights.float()
+            loss = cross_entropy(outputs, labels, reduction="none") @ weights
             if not loss.isfinite():
                 raise LearnerFailed(f"{self.trial.learner}: the loss is not finite; lower the option lr.")
             loss.backward()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,8 @@ from ocgl.model.learners.gradient.bare import NetworkOptions
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.stream import Order
 
-Row = dict[
-    str, Any
-]  # JSON: the mean scores, their `deviation`, the `settings` and each seed's result in `runs`
+Row = dict[str, Any]  # JSON: the mean scores, their `deviation`, the `settings`, and each seed in `runs`
+_SHARED = ("protocol", "order", "classes_per_task", "fanout", "anytime_every", "seed")  # by all the trials
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,7 @@ class Variant:
 class Experiment:
     dataset: str | None = None
     variants: Sequence[Variant] = (Variant("closed-form", "closed-form"),)
-    network: dict[str, Any] = field(
-        default_factory=dict
-    )  # a preset's options, for the methods that train one
+    network: dict[str, Any] = field(default_factory=dict)  # a preset's options, for methods that train one
     options: dict[str, Any] = field(default_factory=dict)  # the user's, for each learner that has them
     protocol: Protocol = "class"
     order: Order = "class"
@@ -57,29 +55,23 @@ class Experiment:
     def trials(self) -> list[tuple[str, Trial]]:
         """Each row's name and first trial. Refuses wrong names and options before anything runs."""
         trials: list[tuple[str, Trial]] = []
-        unused = set(self.options)
-        shared = self.protocol, self.order, self.classes_per_task
-        for size in self.batch_sizes:
-            for variant in self.variants:
-                trial = Trial(variant.learner, {}, *shared, size, self.fanout, self.anytime_every, self.seed)
-                Options = method_of(trial).Options
-                options = (
-                    (self.network if issubclass(Options, NetworkOptions) else {})
-                    | variant.options
-                    | self.options
-                )
-                own = {name: value for name, value in options.items() if name in Options.model_fields}
-                unused -= own.keys()
-                if (row := (variant.name, checked(replace(trial, options=own)))) not in trials:
-                    trials.append(row)
-        if unused:
-            known = dict.fromkeys(
-                name for _, trial in trials for name in method_of(trial).Options.model_fields
-            )
-            raise Refused(
-                f"There is no option {quoted(min(unused))}; use one of: {', '.join(known) or 'none'}."
-            )
+        for size, variant in product(self.batch_sizes, self.variants):
+            if (row := (variant.name, self._trial(variant, size))) not in trials:
+                trials.append(row)
+        known = dict.fromkeys(name for _, trial in trials for name in method_of(trial).Options.model_fields)
+        if unknown := sorted(self.options.keys() - known):
+            names = ", ".join(known) or "none"
+            raise Refused(f"There is no option {quoted(unknown[0])}; use one of: {names}.")
         return trials
+
+    def _trial(self, variant: Variant, batch_size: int) -> Trial:
+        shared = {name: getattr(self, name) for name in _SHARED}
+        trial = Trial(variant.learner, batch_size=batch_size, **shared)
+        Options = method_of(trial).Options
+        network = self.network if issubclass(Options, NetworkOptions) else {}
+        offered = network | variant.options | self.options
+        own = {name: value for name, value in offered.items() if name in Options.model_fields}
+        return checked(replace(trial, options=own))
 
     def rows(self, sweep: Sweep) -> list[Row]:
         names, given = zip(*self.trials(), strict=True)
@@ -103,12 +95,6 @@ class Experiment:
             "tuned": [option for option in trial.options if option not in given.options],
             "tune_limit": self.tune_limit if self.tune else None,
         }
-        return {
-            "learner": name,
-            **{score: float(np.mean(v)) if v else None for score, v in values.items()},
-            "deviation": {
-                score: float(np.std(v, ddof=1)) if len(v) > 1 else None for score, v in values.items()
-            },
-            "settings": settings,
-            "runs": runs,
-        }
+        means = {score: float(np.mean(v)) if v else None for score, v in values.items()}
+        deviations = {score: float(np.std(v, ddof=1)) if len(v) > 1 else None for score, v in values.items()}
+        return {"learner": name, **means, "deviation": deviations, "settings": settings, "runs": runs}

@@ -13,7 +13,7 @@ from ocgl.model.engine import Engine
 from ocgl.model.learner import Changes, Learner
 from ocgl.model.learners.gradient.backbones import Rows
 from ocgl.model.learners.gradient.bare import NetworkOptions
-from ocgl.model.learners.gradient.blocks import Block, Matrix
+from ocgl.model.learners.gradient.blocks import Block
 from ocgl.model.learners.gradient.inputs import Inputs
 from ocgl.model.sparse import Sparse
 from ocgl.model.view import GraphView
@@ -21,10 +21,10 @@ from ocgl.schema.settings import Settings
 from ocgl.streams.dataset import Nodes
 from ocgl.streams.stream import Batch, Stream
 
-SPARSE = 0.1  # the share of entries below which rows stay compressed
-
 
 class _Idle(Learner):
+    """Learns nothing, so that the engine only keeps the graph."""
+
     def encode(self, features: Sparse) -> Tensor:
         return torch.zeros(len(features), 1)
 
@@ -77,7 +77,5 @@ class GrowingGraph:
     ) -> tuple[Rows, list[Block]]:
         """A network's arguments for distinct nodes, with every neighbour."""
         found = self.view.subgraph(self.numbers(nodes), options.hops, None)
-        features, blocks = self.view.features(found.nodes), Block.of(found, options.layers)
-        if not inputs.standard and len(features.values) < SPARSE * len(features) * inputs.width:
-            return Matrix.of(inputs.squashed(features)), blocks
-        return inputs.standardised(inputs.encode(features), self.view.featured(found.nodes)), blocks
+        rows = inputs.uncached(self.view.features(found.nodes), self.view.featured(found.nodes))
+        return rows, Block.of(found, options.layers)

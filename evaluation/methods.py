@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from pydantic import Field
 
-from ocgl.evaluation import by_task
+from ocgl.evaluation.by_task import BufferOptions, ByTask, EpochOptions, JointOptions, SeaEROptions
 from ocgl.evaluation.offline import offline
 from ocgl.evaluation.online import run_online
 from ocgl.evaluation.scoring import Scorer
-from ocgl.evaluation.trial import Result, Trial, find_learner
+from ocgl.evaluation.trial import Protocol, Result, Trial, find_learner
 from ocgl.model.learner import LearnerOptions
 from ocgl.model.learners import learner_options
 from ocgl.model.learners.gradient.backbones import Backbone
@@ -21,6 +21,19 @@ from ocgl.model.learners.gradient.bare import Bare
 from ocgl.schema.errors import Refused
 from ocgl.streams.dataset import Dataset
 from ocgl.streams.stream import Stream
+
+# Under each protocol, the names that train for many epochs on whole tasks, and their options.
+_SELECTING = dict.fromkeys(("er-degree", "er-rep"), BufferOptions)
+_BY_TASK: dict[Protocol, dict[str, type[LearnerOptions]]] = {
+    "class": {"joint": JointOptions, **_SELECTING},
+    "task": {
+        "joint": EpochOptions,
+        "bare": EpochOptions,
+        "er": BufferOptions,
+        "sea-er": SeaEROptions,
+        **_SELECTING,
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -47,21 +60,13 @@ def _run_offline(stream: Stream, trial: Trial, device: torch.device) -> Result:
 
 
 def _run_by_task(Options: type[LearnerOptions], stream: Stream, trial: Trial, device: torch.device) -> Result:
-    return by_task.ByTask(stream, trial, Options(**trial.options), device).run()
+    return ByTask(stream, trial, Options(**trial.options), device).run()
 
 
 def method_of(trial: Trial) -> Method:
     if trial.learner == "offline":
         return Method(OfflineOptions, _run_offline)
-    in_epochs: dict[str, type[LearnerOptions]] = {
-        "joint": by_task.JointOptions,
-        "er-degree": by_task.BufferOptions,
-        "er-rep": by_task.BufferOptions,
-    }
-    if trial.protocol == "task":
-        in_epochs |= {"joint": by_task.EpochOptions, "bare": by_task.EpochOptions}
-        in_epochs |= {"er": by_task.BufferOptions, "sea-er": by_task.SeaEROptions}
-    if Options := in_epochs.get(trial.learner):
+    if Options := _BY_TASK[trial.protocol].get(trial.learner):
         return Method(Options, partial(_run_by_task, Options), {"lr": Bare.grid["lr"]})
     learner = find_learner(trial.learner)
     return Method(learner.Options, run_online, getattr(learner, "grid", {}), learner)
@@ -71,6 +76,8 @@ def checked(trial: Trial) -> Trial:
     """The trial as it will really run, without the settings that its method doesn't read."""
     if trial.protocol == "task" and trial.order != "class":
         raise Refused("--protocol task gives each task its own classes, so it needs --order class.")
+    if trial.protocol == "task" and trial.classes_per_task < 2:
+        raise Refused("--protocol task picks among a task's classes; give --classes-per-task 2 or more.")
     method = method_of(trial)
     learner_options(method, trial.settings)
     if method.Learner:

@@ -15,9 +15,7 @@ Scores = dict[str, float | None]
 def task_accuracies(right: np.ndarray, tasks: Nodes, count: int) -> list[float | None]:
     """The accuracy on each of `count` tasks; None for one without nodes."""
     hits, sizes = np.bincount(tasks, right, count), np.bincount(tasks, minlength=count)
-    return [
-        100 * hit / size if size else None for hit, size in zip(hits.tolist(), sizes.tolist(), strict=True)
-    ]
+    return [100 * float(hit) / int(size) if size else None for hit, size in zip(hits, sizes, strict=True)]
 
 
 def average(values: Sequence[float | None]) -> float | None:
@@ -27,10 +25,8 @@ def average(values: Sequence[float | None]) -> float | None:
 
 def continual_scores(matrix: list[list[float | None]], anytime: list[list[float | None]]) -> Scores:
     """AA = mean of M[T, i];  AF = mean over i < T of M[T, i] − M[i, i];  AAA = mean of AA after each batch."""
-    then = [row[task] for task, row in enumerate(matrix[:-1])]
-    changes = [
-        now - old for now, old in zip(matrix[-1], then, strict=False) if now is not None and old is not None
-    ]
+    pairs = [(matrix[-1][task], row[task]) for task, row in enumerate(matrix[:-1])]
+    changes = [now - then for now, then in pairs if now is not None and then is not None]
     return {"aa": average(matrix[-1]), "af": average(changes), "aaa": average(list(map(average, anytime)))}
 
 

@@ -22,7 +22,6 @@ from ocgl.streams.stream import TRAIN, VALIDATION, Stream
 
 HIDDEN, DROPOUT, RATE, DECAYS = 256, 0.5, 0.01, (5e-5, 2e-3)
 _CHECKED = 5  # epochs between two looks at the validation nodes
-_SPARSE = 0.1  # the largest share of entries at which features are multiplied as a sparse matrix
 
 Score = Callable[[np.ndarray, Nodes], float]  # of probabilities [nodes, classes] for those nodes
 
@@ -70,14 +69,14 @@ def offline(
                 with torch.no_grad():
                     probabilities = network.eval()(x, blocks)[: len(dataset)].softmax(1)
                 reached = float(score(probabilities[held].cpu().numpy(), validation))
-                if best is None or reached > best[1]:
-                    best = backbone, reached, probabilities
+                if best is None or reached > best.validation:
+                    best = Trained(backbone, reached, probabilities.cpu().numpy())
                 if reached > highest:
                     highest, risen = reached, epoch
                 elif epoch - risen >= patience:
                     break
     assert best
-    return Trained(best[0], best[1], best[2].cpu().numpy())
+    return best
 
 
 def _adjacency(dataset: Dataset) -> csr_array:
@@ -94,12 +93,8 @@ def _inputs(dataset: Dataset, seed: int, device: torch.device) -> tuple[Rows, in
     if not layout.width:
         return Matrix.of(eye_array(len(records), dtype=np.float32, format="csr")), len(records)
     inputs = Inputs(Spec(layout.width, layout.hashed, None, seed, device), True, limits.FEATURES)
-    rows = inputs.squashed(vectors(records, layout))
-    if not inputs.standard and rows.nnz < _SPARSE * len(records) * layout.width:
-        return Matrix.of(rows), layout.width
-    x = torch.from_numpy(rows.toarray()).to(device)
+    rows = vectors(records, layout)
+    featured = np.array([record is not None for record in features.records] + [False] * dataset.hubs)
     if inputs.standard:
-        featured = np.array([record is not None for record in features.records] + [False] * dataset.hubs)
-        inputs.add(x[featured])
-        inputs.standardised(x, featured)
-    return x, layout.width
+        inputs.add(inputs.encode(rows)[featured])
+    return inputs.uncached(rows, featured), inputs.width

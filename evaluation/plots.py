@@ -19,8 +19,9 @@ def _figure(columns: int = 1, width: float = 9.0, height: float = 3.4) -> tuple[
     return figure, figure.subplots(1, columns)
 
 
-def _mean(values: Any, axis: int = 0) -> np.ma.MaskedArray:
-    return np.ma.masked_invalid(np.array(values, float)).mean(axis)
+def _mean(values: Any) -> np.ma.MaskedArray:
+    """Over the seeds, of those that are not None."""
+    return np.ma.masked_invalid(np.array(values, float)).mean(0)
 
 
 def _curves(row: Row) -> tuple[list[int], np.ma.MaskedArray]:
@@ -67,9 +68,8 @@ def by_task(row: Row) -> Figure:
 
 def expansion(found: dict[str, Any]) -> Figure:
     figure, panels = _figure(2)
-    for axes, kind, label in zip(
-        panels, ("nodes", "edges"), ("Nodes within the hop", "Edges into the hop"), strict=True
-    ):
+    labels = {"nodes": "Nodes within the hop", "edges": "Edges into the hop"}
+    for axes, (kind, label) in zip(panels, labels.items(), strict=True):
         for fanout, counts in found["fanouts"].items():
             for hop, values in enumerate(np.maximum(counts[kind], 1).T):
                 name = f"Hop {hop + 1}, fan-out {fanout}" if kind == "nodes" else None
@@ -86,21 +86,16 @@ def expansion(found: dict[str, Any]) -> Figure:
 def distortion(found: dict[str, Any]) -> Figure:
     figure, axes = _figure(width=5.5)
     axes.plot(found["hops"], found["distance"], marker="o")
-    axes.set(
-        xlabel="Hops to the nearest training node", ylabel="Distance of the embeddings", xticks=found["hops"]
-    )
+    axes.set(xlabel="Hops to the nearest training node", ylabel="Distance of the embeddings")
+    axes.set_xticks(found["hops"])
     return figure
 
 
 def dependency(found: dict[str, list[float]]) -> Figure:
     figure, axes = _figure(width=5.5)
+    moments = ["Task 1 learned", "Task 2 arrived", "Task 2 learned"]
     for graph, accuracies in found.items():
-        axes.plot(
-            ["Task 1 learned", "Task 2 arrived", "Task 2 learned"],
-            accuracies,
-            marker="o",
-            label=f"{graph} graph",
-        )
+        axes.plot(moments, accuracies, marker="o", label=f"{graph} graph")
     axes.set(ylabel="Test accuracy on task 1, %")
     axes.legend()
     return figure

@@ -29,25 +29,17 @@ div { overflow-x: auto } table { border-collapse: collapse; width: 100%; font-va
 th, td { padding: .3rem .6rem; text-align: right; white-space: nowrap; border-bottom: 1px solid #dde2ea }
 th:first-child, td:first-child { text-align: left }
 """
-_STUDIES = {
-    "expansion": (
-        "Neighbourhood expansion",
-        "What a network of one, two or three layers reads for one batch.",
-    ),
-    "distortion": (
-        "Distortion",
-        "A straight line means that the network's embeddings keep distances in the graph.",
-    ),
-    "dependency": (
-        "Structural dependency",
-        "Fine-tuning: what the new nodes alone cost, and what training on them does.",
-    ),
+_STUDIES = {  # by the name of the study and of its plot: a heading and a caption
+    "expansion": ("Neighbourhood expansion", "What a network of one to three layers reads for one batch."),
+    "distortion": ("Distortion", "A straight line means that the embeddings keep distances in the graph."),
+    "dependency": ("Structural dependency", "Fine-tuning: the cost of the new nodes, and of learning them."),
     "buffer": ("Buffer size", "The forgetting of sea-er; nearer to zero is better."),
 }
 
 
 def page(rows: Sequence[Row], studies: dict[str, Any]) -> str:
-    title, (headings, *lines) = f"ocgl evaluate: {rows[0]['settings']['dataset']}", table(rows)
+    title = f"ocgl evaluate: {rows[0]['settings']['dataset']}"
+    headings, *lines = table(rows)
     body = "".join(f"<tr>{''.join(_tag('td', text) for text in line)}</tr>" for line in lines)
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
@@ -57,10 +49,8 @@ def page(rows: Sequence[Row], studies: dict[str, Any]) -> str:
     with matplotlib.rc_context(_PLOTS):
         curves = [row for row in rows if row["aaa"] is not None]
         for size in dict.fromkeys(row["settings"]["batch_size"] for row in curves):
-            heading, same = (
-                f"Anytime accuracy, batches of {size}",
-                [r for r in curves if r["settings"]["batch_size"] == size],
-            )
+            heading = f"Anytime accuracy, batches of {size}"
+            same = [row for row in curves if row["settings"]["batch_size"] == size]
             parts += [_tag("h2", heading), _image(plots.anytime(same), heading)]
         for name, found in studies.items():
             heading, text = _STUDIES[name]

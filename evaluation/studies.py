@@ -34,26 +34,23 @@ def expansion(stream: Stream, batch_size: int, fanout: int | None) -> dict[str, 
     """OCGL's section 7: the nodes within each hop of a batch, and the edges followed to reach that hop."""
     graph, every = GrowingGraph(stream), len(stream.order) // (batch_size * MEASURED) + 1
     sizes: list[int] = []
-    samples: dict[int | None, tuple[list, list]] = {limit: ([], []) for limit in (None, fanout)}
+    counts: dict[Any, dict[str, list]] = {limit: {"nodes": [], "edges": []} for limit in (None, fanout)}
     for number, batch in enumerate(stream.batches(batch_size)):
         graph.add([batch])
         if number % every == 0:
             sizes.append(graph.view.size)
-            for limit, (nodes, edges) in samples.items():
+            for limit, count in counts.items():
                 found = graph.view.subgraph(graph.numbers(batch.nodes), HOPS, limit)
-                nodes.append(found.node_ends[1:].tolist())
-                edges.append(np.diff(found.edge_ends).tolist())
-    fanouts = {
-        str(limit or "all"): {"nodes": nodes, "edges": edges} for limit, (nodes, edges) in samples.items()
-    }
+                count["nodes"].append(found.node_ends[1:].tolist())
+                count["edges"].append(np.diff(found.edge_ends).tolist())
+    fanouts = {str(limit or "all"): count for limit, count in counts.items()}
     return {"batch_size": batch_size, "graph": sizes, "fanouts": fanouts}
 
 
 def distortion(stream: Stream, trial: Trial, device: str) -> dict[str, Any]:
     """SEA-ER's figure 3: by hops from the nearest training node, the mean distance from its embedding."""
-    loop = ByTask(
-        stream, replace(trial, protocol="class"), EpochOptions(**trial.options), torch.device(device)
-    )
+    options = EpochOptions(**trial.options)
+    loop = ByTask(stream, replace(trial, protocol="class"), options, torch.device(device))
     train, nodes = stream.nodes(TRAIN), np.arange(len(stream.dataset))
     labels = loop.labels[train]
     train = np.concatenate([train[labels == label][:LABELS_PER_CLASS] for label in np.unique(labels)])
@@ -62,9 +59,8 @@ def distortion(stream: Stream, trial: Trial, device: str) -> dict[str, Any]:
 
     numbers, rows = loop.graph.numbers(nodes), np.zeros((loop.graph.view.size, len(stream.dataset.classes)))
     rows[numbers] = loop.outputs(nodes).cpu().numpy()
-    hops, _, nearest = dijkstra(
-        loop.graph.adjacency(), True, numbers[train], True, unweighted=True, min_only=True
-    )
+    paths = {"indices": numbers[train], "return_predecessors": True, "unweighted": True, "min_only": True}
+    hops, _, nearest = dijkstra(loop.graph.adjacency(), **paths)
     groups = {hop: numbers[hops[numbers] == hop] for hop in range(1, 6)}
     apart = {hop: np.linalg.norm(rows[g] - rows[nearest[g]], axis=1) for hop, g in groups.items() if len(g)}
     return {"hops": list(apart), "distance": [float(distances.mean()) for distances in apart.values()]}
@@ -74,14 +70,11 @@ def dependency(experiment: Experiment, sweep: Sweep) -> dict[str, list[float]]:
     """Figure 4: `bare` on the first task after learning it, once the second has arrived, and after learning that."""
     graphs = {"evolving": True, "constant": False}
     trials = [_trial(experiment, "bare", inductive=inductive) for inductive in graphs.values()]
-    return {
-        name: np.array(
-            [[r["matrix"][0][0], r["before_training"][1][0], r["matrix"][1][0]] for r in runs], float
-        )
-        .mean(0)
-        .tolist()
-        for name, runs in zip(graphs, experiment.repeated(sweep, trials), strict=True)
-    }
+    found = {}
+    for name, runs in zip(graphs, experiment.repeated(sweep, trials), strict=True):
+        moments = [[run["matrix"][0][0], run["before_training"][1][0], run["matrix"][1][0]] for run in runs]
+        found[name] = np.array(moments, float).mean(0).tolist()
+    return found
 
 
 def buffer_sizes(experiment: Experiment, sweep: Sweep) -> dict[str, Any]:

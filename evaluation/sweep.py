@@ -1,6 +1,7 @@
 """Runs many trials on one data set, in several processes, and keeps each result so that a sweep resumes."""
 
 import multiprocessing
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import asdict, dataclass
@@ -14,7 +15,7 @@ import orjson
 import torch
 from xxhash import xxh3_128
 
-from ocgl import evaluation, model, streams
+from ocgl import evaluation, model, schema, streams
 from ocgl.evaluation.methods import method_of, run
 from ocgl.evaluation.online import LearnerFailed
 from ocgl.evaluation.trial import Result, Trial
@@ -42,7 +43,7 @@ class Sweep:
         for key, result in self._finished({key: t for key, t in waiting.items() if key not in found}):
             found[key] = result
             if self.folder:
-                partial = self.folder / f"{key}.{multiprocessing.current_process().pid}"
+                partial = self.folder / f"{key}.{os.getpid()}"
                 partial.write_bytes(orjson.dumps(result))
                 partial.replace(partial.with_suffix(".json"))
             self.progress(len(found), len(waiting))
@@ -61,8 +62,8 @@ class Sweep:
             pool.shutdown(cancel_futures=True)
 
     def _key(self, trial: Trial) -> str:
-        """Changes with the trial, the data and the code."""
-        digest = xxh3_128(orjson.dumps(asdict(trial), option=orjson.OPT_SORT_KEYS))
+        """Changes with the trial, the device, the data and the code."""
+        digest = xxh3_128(orjson.dumps([asdict(trial), self.device], option=orjson.OPT_SORT_KEYS))
         if self.folder:
             digest.update(self._fingerprint + _source(method_of(trial).Learner))
         return digest.hexdigest()
@@ -80,9 +81,8 @@ class Sweep:
 @cache
 def _source(Learner: type | None) -> bytes:
     """A digest of the code that a result depends on: these packages, and the files of the learner's methods."""
-    files = {
-        file for package in (evaluation, model, streams) for file in Path(package.__path__[0]).rglob("*.py")
-    }
+    packages = evaluation, model, schema, streams
+    files = {file for package in packages for file in Path(package.__path__[0]).rglob("*.py")}
     members = [member for owner in getattr(Learner, "__mro__", ()) for member in vars(owner).values()]
     files |= {Path(member.__code__.co_filename) for member in members if isinstance(member, FunctionType)}
     return b"".join(sorted({xxh3_128(file.read_bytes()).digest() for file in files if file.is_file()}))

@@ -26,13 +26,11 @@ def table(rows: Sequence[Row]) -> list[list[str]]:
     """The headings, then the rows. A score that no row has is left out."""
     names = _HEADINGS | ({"aa": "ATP", "af": "ATF"} if rows[0]["settings"]["protocol"] == "task" else {})
     scores = [score for score in names if any(row[score] is not None for row in rows)]
-    return [
-        ["Learner", "Batch", *(names[score] for score in scores)],
-        *(
-            [row["learner"], str(row["settings"]["batch_size"] or "–"), *(cell(row, s) for s in scores)]
-            for row in rows
-        ),
-    ]
+    lines = [["Learner", "Batch", *(names[score] for score in scores)]]
+    for row in rows:
+        batch = str(row["settings"]["batch_size"] or "–")
+        lines.append([row["learner"], batch, *(cell(row, score) for score in scores)])
+    return lines
 
 
 def caption(rows: Sequence[Row]) -> str:
@@ -41,10 +39,9 @@ def caption(rows: Sequence[Row]) -> str:
     text = f"{first['dataset']}, {first['protocol']} protocol, {first['order']} order; percent, {seeds}."
     if first["batch_size"]:
         text += f" Batches have fan-out {first['fanout']}."
-    if first["anytime_every"] > 1:
+    if first["anytime_every"] > 1 and any(row["aaa"] is not None for row in rows):
         text += f" AAA is from every {first['anytime_every']} batches, not from each."
     if any(row["settings"]["tuned"] for row in rows):
-        text += " Tuned on " + (
-            f"{limit} points of each grid." if (limit := first["tune_limit"]) else "whole grids."
-        )
+        limit = first["tune_limit"]
+        text += f" Tuned on {limit} points of each grid." if limit else " Tuned on whole grids."
     return text

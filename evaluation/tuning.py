@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 
@@ -33,4 +33,5 @@ def tuned(sweep: Sweep, trials: Sequence[Trial], limit: int | None = None) -> li
             tasks = tuning_tasks(len(group[0].stream(sweep.dataset).tasks))
             short += [replace(trial, tuning=tasks, anytime_every=0) for trial in group]
     scores = (-1 if result["aa"] is None else result["aa"] for result in sweep.results(short))
-    return [group[np.argmax([next(scores) for _ in group]) if len(group) > 1 else 0] for group in groups]
+    best = [np.argmax(list(islice(scores, len(group)))) if len(group) > 1 else 0 for group in groups]
+    return [group[place] for group, place in zip(groups, best, strict=True)]

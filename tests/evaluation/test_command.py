@@ -38,6 +38,7 @@ def test_the_table_says_when_validation_was_less_frequent(evaluate):
     assert heading.split()[:5] == ["Learner", "Batch", "AA", "AF", "AAA"]
     assert [row.split()[0] for row in rows] == ["slda", "offline", "er-degree"]
     assert "every 3 batches" in caption
+    assert "AAA" not in evaluate(f"{DATASET} --learner slda --anytime-every 1000")
 
 
 def test_two_classes_get_an_auc_and_an_override_beats_the_preset(evaluate):
@@ -57,6 +58,9 @@ def test_two_classes_get_an_auc_and_an_override_beats_the_preset(evaluate):
         ("synthetic --fanout 0", "--fanout takes a number"),
         ("synthetic --preset table", "no preset 'table'"),
         ("synthetic --protocol task --order random", "needs --order class"),
+        ("synthetic --protocol task --classes-per-task 1", "--classes-per-task 2 or more"),
+        ("orders.csv --jobs 2", "--jobs is for the papers' protocols"),
+        ("orders.csv --runs saved", "--runs is for the papers' protocols"),
         ("synthetic --learner missing.py:Mine", "no file 'missing.py'"),
         ("synthetic --report /missing/page.html", "a folder that exists"),
         ("synthetic:nodes=2", "too few labelled nodes"),

@@ -110,6 +110,12 @@ def test_tuning_takes_the_best_candidate_and_resumes_from_saved_runs(graph, tmp_
     assert len(ran) == 5
 
 
+def test_a_saved_run_is_not_taken_for_another_devices(graph, tmp_path, monkeypatch):
+    monkeypatch.setattr(sweeps, "run", lambda dataset, trial, device: {"device": device})
+    for device in ("cpu", "cuda"):
+        assert Sweep(graph, device, tmp_path).results([Trial()]) == [{"device": device}]
+
+
 def test_a_row_has_the_mean_and_deviation_of_its_seeds(graph):
     (row,) = Experiment(options=SMALL, seeds=2, seed=4).with_learners(["bare"]).rows(Sweep(graph))
     first, second = (run(graph, Trial("bare", SMALL, seed=seed))["aa"] for seed in (4, 5))
