@@ -14,6 +14,7 @@ from statistics import median
 import psutil
 import typer
 
+from benchmarks import markdown
 from tests import processes
 from tests.api import Graph, orders
 from tests.fleet import Fleet, querying
@@ -47,9 +48,8 @@ def _cost(fleet: Fleet, graph: Graph, replicas: int) -> list[float]:
     processor = -sum(sum(worker.cpu_times()[:2]) for worker in workers)
     ingest = sum(_seconds(partial(graph.post, "/nodes", nodes=batch)) for batch in batches)
     processor += sum(sum(worker.cpu_times()[:2]) for worker in workers)
-    arrival = median(
-        _seconds(partial(graph.post, "/nodes", nodes=[one])) for one in orders(300, NODES, WIDTH)
-    )
+    singles = orders(300, NODES, WIDTH)
+    arrival = median(_seconds(partial(graph.post, "/nodes", nodes=[one])) for one in singles)
     query = median(_seconds(partial(graph.post, "/predict", ids=[node])) for node in range(300))
     graph.post("/flush")
     return [NODES / ingest, processor, arrival * 1_000, query * 1_000]
@@ -60,15 +60,44 @@ def _outage(fleet: Fleet, graph: Graph, fault: Callable[[], object]) -> list[flo
     with querying(graph) as replies:
         began = time.monotonic()
         fault()
-        answered = []
-        for route, body in (("/edges", {"edges": []}), ("/export", None)):
-            method = "POST" if body else "GET"
-            wait_until(lambda: graph.send(method, route, json=body).status_code == 200)  # noqa: B023
-            answered.append(time.monotonic() - began)
+        wait_until(lambda: graph.send("POST", "/edges", json={"edges": []}).status_code == 200)
+        written = time.monotonic() - began
+        wait_until(lambda: graph.send("GET", "/export").status_code == 200)
+        saved = time.monotonic() - began
     assert {status for _, _, status in replies} <= {200, 503}
     ends = [end for _, end, status in replies if status == 200]
     gap = max(later - earlier for earlier, later in pairwise(ends))
-    return [gap, len(replies) - len(ends), *answered]
+    return [gap, len(replies) - len(ends), written, saved]
+
+
+def _print_costs(fleet: Fleet, graph: Graph, waiting: Graph, repeats: int) -> None:
+    setups = {"neither": (graph, 0), "replicas: 1": (graph, 1), "--wait-replicas 1": (waiting, 0)}
+    rounds = [[_cost(fleet, *setup) for setup in setups.values()] for _ in range(repeats)]
+    markdown.head("With", "Nodes a second", "Workers' CPU seconds", "One arrival, ms", "One query, ms")
+    for name, runs in zip(setups, zip(*rounds, strict=True), strict=True):
+        rate, *rest = map(median, zip(*runs, strict=True))
+        markdown.row(name, f"{rate:,.0f}", *(f"{value:.1f}" for value in rest))
+
+
+def _print_outages(fleet: Fleet, cluster: processes.Cluster, graph: Graph, repeats: int) -> None:
+    markdown.head("Fault", "Longest gap between answers", "Failed queries", "A write", "A checkpoint")
+    owner, primary = partial(fleet.owner, graph.name), lambda: cluster.shard(graph.name)[0]
+    for name, replicas, find, end in (
+        ("The owner is killed; it has a replica", 1, owner, "kill"),
+        ("The owner is killed; another worker loads the graph", 0, owner, "kill"),
+        ("The owner gets SIGTERM; another worker loads the graph", 0, owner, "terminate"),
+        ("The Redis primary is killed", 0, primary, "kill"),
+    ):
+        runs = []
+        for _ in range(repeats):
+            cluster.settle()
+            _with_replicas(fleet, graph, replicas)
+            victim = find()
+            runs.append(_outage(fleet, graph, getattr(victim.popen, end)))
+            victim.popen.wait()
+            victim.start()
+        gap, failed, write, saved = map(max, zip(*runs, strict=True))
+        markdown.row(name, f"{gap:.2f} s", failed, f"{write:.2f} s", f"{saved:.2f} s")
 
 
 def main(repeats: int = 5) -> None:
@@ -79,46 +108,8 @@ def main(repeats: int = 5) -> None:
         processes.api(folder, cluster.url, "--wait-replicas", 1) as waiting,
     ):
         graph = Graph(fleet.apis[0], "g")
-        setups = {
-            "neither": (graph, 0),
-            "replicas: 1": (graph, 1),
-            "--wait-replicas 1": (Graph(waiting, "g"), 0),
-        }
-        rounds = [[_cost(fleet, *setup) for setup in setups.values()] for _ in range(repeats)]
-        print(
-            "| With | Nodes a second | Workers' CPU seconds | One arrival, ms | One query, ms |\n"
-            + "|---" * 5
-            + "|"
-        )
-        for name, runs in zip(setups, zip(*rounds, strict=True), strict=True):
-            rate, *rest = map(median, zip(*runs, strict=True))
-            print(
-                f"| {name} | {rate:,.0f} | " + " | ".join(f"{value:.1f}" for value in rest) + " |", flush=True
-            )
-
-        print(
-            "\n| Fault | Longest gap between answers | Failed queries | A write | A checkpoint |\n"
-            + "|---" * 5
-            + "|"
-        )
-        owner, primary = partial(fleet.owner, "g"), lambda: cluster.shard("g")[0]
-        for name, replicas, find, end in (
-            ("The owner is killed; it has a replica", 1, owner, "kill"),
-            ("The owner is killed; another worker loads the graph", 0, owner, "kill"),
-            ("The owner gets SIGTERM; another worker loads the graph", 0, owner, "terminate"),
-            ("The Redis primary is killed", 0, primary, "kill"),
-        ):
-            runs = []
-            for _ in range(repeats):
-                cluster.settle()
-                _with_replicas(fleet, graph, replicas)
-                victim = find()
-                runs.append(_outage(fleet, graph, getattr(victim.popen, end)))
-                victim.popen.wait()
-                victim.start()
-            gap, failed, write, saved = map(max, zip(*runs, strict=True))
-            print(f"| {name} | {gap:.2f} s | {failed} | {write:.2f} s | {saved:.2f} s |", flush=True)
-
+        _print_costs(fleet, graph, Graph(waiting, "g"), repeats)
+        _print_outages(fleet, cluster, graph, repeats)
         cluster.settle()
         _with_replicas(fleet, graph, 0)
         for worker in fleet.workers:

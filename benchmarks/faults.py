@@ -15,6 +15,7 @@ from pathlib import Path
 
 import typer
 
+from benchmarks import markdown
 from tests import processes
 from tests.traffic import KINDS, Comparison, Traffic
 
@@ -66,9 +67,8 @@ def run(
     rng, recoveries = random.Random(seed), defaultdict(list)
     with ExitStack() as stack:
         # A small log is rewritten often, and a small cache makes the worker read the folded records.
-        redis = stack.enter_context(
-            processes.Redis(folder, "--notify-keyspace-events", "Kght", "--auto-aof-rewrite-min-size", "8mb")
-        )
+        options = "--notify-keyspace-events", "Kght", "--auto-aof-rewrite-min-size", "8mb"
+        redis = stack.enter_context(processes.Redis(folder, *options))
         worker = stack.enter_context(processes.worker(folder, redis.url, "--threads", 1, "--cache-memory", 1))
         api = stack.enter_context(processes.api(folder, redis.url).ready())
         graphs = [Traffic([api], redis.url, kind, kind, seed) for kind in KINDS]
@@ -95,9 +95,8 @@ def run(
         comparisons = {traffic: traffic.compare() for traffic in graphs}
         assert not redis.client.keys("ocgl:{doomed}*"), "a deleted graph left keys behind"
         for process in (api, worker):
-            assert '"level":"error"' not in (said := process.log.read_text()) and "Traceback" not in said, (
-                said
-            )
+            said = process.log.read_text()
+            assert '"level":"error"' not in said and "Traceback" not in said, said
         return comparisons, recoveries
 
 
@@ -106,18 +105,13 @@ def main(kills: int = 200, seed: int = 0) -> None:
     random.Random(seed).shuffle(plan)
     with tempfile.TemporaryDirectory() as folder:
         comparisons, recoveries = run(Path(folder), plan, seed)
-    print(
-        "| Graph | Acknowledged writes | Lost | Predictions compared | Other label | Largest gap in confidence |"
-    )
-    print("|---|---|---|---|---|---|")
+    markdown.head("Graph", "Acknowledged", "Lost", "Compared", "Other label", "Largest gap in confidence")
     for traffic, found in comparisons.items():
-        print(
-            f"| {traffic.name} | {len(traffic.acknowledged):,} | {len(found.lost)} | {found.compared:,} "
-            f"| {found.other_label} | {found.confidence_gap:.7f} |"
-        )
-    print("\n| Killed | Times | Median seconds until all graphs answer | Longest |\n|---|---|---|---|")
+        counts = len(traffic.acknowledged), len(found.lost), found.compared, found.other_label
+        markdown.row(traffic.name, *(f"{count:,}" for count in counts), f"{found.confidence_gap:.7f}")
+    markdown.head("Killed", "Times", "Median seconds until all graphs answer", "Longest")
     for victim, seconds in sorted(recoveries.items()):
-        print(f"| {victim} | {len(seconds)} | {statistics.median(seconds):.1f} | {max(seconds):.1f} |")
+        markdown.row(victim, len(seconds), f"{statistics.median(seconds):.1f}", f"{max(seconds):.1f}")
     if differing := {traffic.name: found for traffic, found in comparisons.items() if not found.same}:
         raise SystemExit(f"These differ from an unbroken run: {differing}")
 

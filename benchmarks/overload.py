@@ -18,6 +18,7 @@ import orjson
 import typer
 import uvloop
 
+from benchmarks import markdown
 from tests import processes
 from tests.api import Graph, crowd, orders
 
@@ -45,10 +46,8 @@ def _sizes(service: processes.Listener, folder: Path) -> list[float]:
     for path in folder.glob("data/appendonlydir/*"):
         with suppress(FileNotFoundError):  # a rewrite has just replaced it
             files += path.stat().st_size
-    return [
-        size / MIB
-        for size in (*(service.child(w).memory_info().rss for w in ("api", "worker", "-server")), files)
-    ]
+    resident = [service.child(word).memory_info().rss for word in ("api", "worker", "-server")]
+    return [size / MIB for size in (*resident, files)]
 
 
 async def _flood(service: processes.Listener, folder: Path, minutes: int, factor: float) -> None:
@@ -73,11 +72,9 @@ async def _flood(service: processes.Listener, folder: Path, minutes: int, factor
 
         await asyncio.gather(*(write_until(time.monotonic() + 20) for _ in range(4)))
         capacity = writes.total() / 20
-        print(f"It takes {capacity * BATCH:,.0f} nodes a second; offering {factor:g} times that.\n")
-        print(
-            "| Minute | Stored | 429 | Other | Queries | Failed | Median ms | p99 ms | API | Worker | Redis | Files |"
-        )
-        print("|---" * 12 + "|")
+        print(f"It takes {capacity * BATCH:,.0f} nodes a second; offering {factor:g} times that.")
+        outcomes = "Stored", "429", "Other", "Queries", "Failed", "Median ms", "p99 ms"
+        markdown.head("Minute", *outcomes, "API", "Worker", "Redis", "Files")
 
         async with asyncio.TaskGroup() as tasks:
             began, written, asked = time.monotonic(), 0, 0
@@ -96,8 +93,7 @@ async def _flood(service: processes.Listener, folder: Path, minutes: int, factor
                 stored, (median, tail) = writes[200] + writes[202], np.percentile(delays, [50, 99]) * 1_000
                 counts = [stored, writes[429], writes.total() - stored - writes[429]]
                 counts += [queries.total(), queries.total() - queries[200]]
-                row = (minute, *counts, median, tail, *peaks)
-                print("| " + " | ".join(f"{value:,.0f}" for value in row) + " |", flush=True)
+                markdown.row(minute, *(f"{value:,.0f}" for value in (*counts, median, tail, *peaks)))
 
 
 def main(minutes: int = 10, factor: float = 10) -> None:

@@ -5,11 +5,14 @@ Every run is saved under `--runs`, so the command can be stopped and started aga
 
 import argparse
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks import markdown
 from benchmarks.papers_published import PUBLISHED
+from ocgl.cli.evaluate import SAVED_RUNS
 from ocgl.evaluation.presets import PRESETS
 from ocgl.evaluation.studies import expansion, studies
 from ocgl.evaluation.sweep import Sweep
@@ -27,12 +30,6 @@ ABLATIONS = {
 }
 
 
-def markdown(headings, lines):
-    for line in (headings, ["---"] * len(headings), *lines):
-        print(f"| {' | '.join(line)} |")
-    print(flush=True)
-
-
 def prepared(preset, arguments, **changes):
     experiment = replace(PRESETS[preset], seeds=arguments.seeds, tune_limit=12, **changes)
     if arguments.batch_size and experiment.protocol == "class":
@@ -48,19 +45,17 @@ def compared(preset, arguments):
     experiment, sweep = prepared(preset, arguments)
     rows, by_task = experiment.rows(sweep), experiment.protocol == "task"
     scores = {"aa": "ATP", "af": "ATF"} if by_task else {"aa": "AA", "aaa": "AAA", "af": "AF"}
+    headings = [heading for name in scores.values() for heading in (name, "paper")]
     for size in experiment.batch_sizes:
-        lines = []
+        print(f"\n{preset}, batches of {size}")
+        markdown.head("Learner", *headings, *(["Chosen"] if experiment.tune else []))
+        published = PUBLISHED[preset, None if by_task else size]
         for row in rows:
-            if row["settings"]["batch_size"] in (size, None):
-                theirs = PUBLISHED[preset, None if by_task else size].get(row["learner"], ())
-                theirs = dict(zip(scores, theirs, strict=False))
-                pairs = [(cell(row, score), str(theirs.get(score, ""))) for score in scores]
-                options = row["settings"]["options"]
-                chosen = ", ".join(f"{name} {options[name]:g}" for name in row["settings"]["tuned"])
-                lines.append([row["learner"], *sum(pairs, ()), *[chosen] * experiment.tune])
-        print(f"{preset}, batches of {size}\n")
-        headings = [heading for name in scores.values() for heading in (name, "paper")]
-        markdown(["Learner", *headings, *["Chosen"] * experiment.tune], lines)
+            if (settings := row["settings"])["batch_size"] in (size, None):
+                theirs = dict(zip(scores, published.get(row["learner"], ()), strict=False))
+                cells = [text for score in scores for text in (cell(row, score), theirs.get(score, ""))]
+                chosen = ", ".join(f"{name} {settings['options'][name]:g}" for name in settings["tuned"])
+                markdown.row(row["learner"], *cells, *([chosen] if experiment.tune else []))
 
 
 def ablations(arguments):
@@ -70,22 +65,19 @@ def ablations(arguments):
     for preset in ABLATIONS.values():
         experiment, sweep = prepared(preset, arguments, dataset="cora", anytime_every=0)
         for row in experiment.with_learners(learners).rows(sweep):
-            lines.setdefault((row["learner"], str(row["settings"]["batch_size"])), []).append(cell(row, "aa"))
-    markdown(["Learner", "Batch", *ABLATIONS], [[*row, *cells] for row, cells in lines.items()])
+            lines.setdefault((row["learner"], row["settings"]["batch_size"]), []).append(cell(row, "aa"))
+    markdown.head("Learner", "Batch", *ABLATIONS)
+    for names, cells in lines.items():
+        markdown.row(*names, *cells)
 
 
 def figures(arguments):
     found = expansion(Stream(load("amazon-computers")), 50, 5)
-    lines = [
-        [
-            fanout,
-            kind,
-            *(f"{mean:,.0f} ({most:,})" for mean, most in zip(np.mean(v, 0), np.max(v, 0), strict=True)),
-        ]
-        for fanout, counts in found["fanouts"].items()
-        for kind, v in counts.items()
-    ]
-    markdown(["Fan-out", "Mean (most)", "Hop 1", "Hop 2", "Hop 3"], lines)
+    markdown.head("Fan-out", "Mean (most)", "Hop 1", "Hop 2", "Hop 3")
+    for fanout, counts in found["fanouts"].items():
+        for kind, by_batch in counts.items():
+            hops = [f"{hop.mean():,.0f} ({hop.max():,})" for hop in np.transpose(by_batch)]
+            markdown.row(fanout, kind, *hops)
     for name, values in studies(*prepared("sea-er-cora", arguments)).items():
         if name != "expansion":
             print(name, {key: np.round(numbers, 2).tolist() for key, numbers in values.items()})
@@ -102,10 +94,10 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--runs", type=Path, default=Path.home() / ".cache/ocgl/runs")
+    parser.add_argument("--runs", type=Path, default=SAVED_RUNS.expanduser())
     arguments = parser.parse_args()
     for table in arguments.tables:
-        others[table](arguments) if table in others else compared(table, arguments)
+        others.get(table, partial(compared, table))(arguments)
 
 
 if __name__ == "__main__":

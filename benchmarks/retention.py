@@ -8,6 +8,7 @@ import tempfile
 
 import numpy as np
 
+from benchmarks import markdown
 from ocgl.client import Client
 from ocgl.streams.orders import order_node, orders
 from tests import processes
@@ -23,7 +24,7 @@ def main(per_day=500):
         Client(service.url) as client,
     ):
         client.create(retention=f"{PERIOD}d", default_label={"label": "ok", "after": "60d"})
-        print("period     nodes  Redis, mean MiB  Redis, most  worker, mean MiB  worker, most")
+        markdown.head("Period", "Nodes", "Redis, mean MiB", "Most", "Worker, mean MiB", "Most")
         samples, worker = [], service.child("worker")
         for day, placed in enumerate(orders(PERIOD * PERIODS, int(per_day)), 1):
             client.add([order_node(order) for order in placed])
@@ -31,8 +32,8 @@ def main(per_day=500):
             samples.append((store.client.info("memory")["used_memory"], worker.memory_info().rss))
             if day % PERIOD == 0:
                 used, held = (np.array(samples) / 2**20).T
-                figures = f"{used.mean():15.0f}  {used.max():11.0f}  {held.mean():16.0f}  {held.max():12.0f}"
-                print(f"{day // PERIOD:6}  {client.status()['nodes']:8,}  {figures}", flush=True)
+                figures = client.status()["nodes"], used.mean(), used.max(), held.mean(), held.max()
+                markdown.row(day // PERIOD, *(f"{figure:,.0f}" for figure in figures))
                 samples = []
 
 

@@ -1,0 +1,11 @@
+"""Tables in the docs' form, printed a row at a time."""
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def head(*headings: str) -> None:
+    print()
+    row(*headings)
+    print("|---" * len(headings) + "|")
