@@ -58,6 +58,7 @@ def main() -> None:
     # Torch's idle threads spin, so on a busy machine a large pool stalls itself, the API and Redis.
     threads = min(max((os.cpu_count() or 1) // 4, 1), 4)
     os.environ["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS") or str(threads)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     command = typer.main.get_command(app)
     _read_environment(command)
     try:

@@ -111,7 +111,8 @@ def serve(
 
         choose_device(device)
     start_logging()
-    listener, options, children, folder = listen(host, port), dict(context.params), [], None
+    listener, options = listen(host, port), dict(context.params)
+    children, folder = [], None
     if redis_url:
         vet_url(redis_url, accept_data_loss)
     elif wait_replicas:
@@ -158,7 +159,8 @@ def api(
     start_logging()
     if listener is None:
         vet_url(redis_url, accept_data_loss)
-        _announce(bound := listen(host, port))
+        bound = listen(host, port)
+        _announce(bound)
         if workers > 1:
             raise typer.Exit(supervise(_apis(context.params, None, bound)))
     else:

@@ -1,8 +1,11 @@
 import csv
 import gzip
 import io
+import subprocess
 
 import pytest
+
+from tests.processes import OCGL
 
 ORDERS = """\
 id,amount,zip,card,label
@@ -37,6 +40,12 @@ def test_a_dry_run_and_a_bad_last_row_store_nothing(ocgl, client):
     message = ocgl("load", "-", stdin=f"id,amount\n{rows}last,12x\n".encode(), status=1)
     assert message.startswith("ocgl: standard input, line 15002: 'amount' holds numbers, but '12x'")
     assert client.graph not in client.graphs()
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    printed = subprocess.check_output([*OCGL, "load", "-", "--dry-run"], input="id,city\na,Köln\n".encode())
+    assert rb"such as 'K\xf6ln'" in printed
 
 
 def test_a_later_file_keeps_to_the_graphs_names_and_types(ocgl, client):

@@ -4,7 +4,8 @@ import pytest
 from benchmarks import named
 from ocgl.client import Refused
 from ocgl.local import LocalGraph
-from ocgl.streams.datasets import load, synthetic
+from ocgl.streams.datasets import load
+from ocgl.streams.synthetic import synthetic
 
 
 def test_a_new_learner_has_taken_over_when_configure_returns():
@@ -27,9 +28,8 @@ def test_synthetic_needs_both_its_features_and_its_edges():
         graph = LocalGraph(device="cpu")
         graph.add(nodes, features, labels=np.where(nodes % 2, data.labels, np.nan), edges=edges)
         graph.flush()
-        return np.mean(
-            [each["label"] for each in graph.predict(nodes[::2])["predictions"]] == data.labels[::2]
-        )
+        predictions = graph.predict(nodes[::2])["predictions"]
+        return np.mean([each["label"] for each in predictions] == data.labels[::2])
 
     rows = data.rows[nodes]
     assert accuracy(rows, data.edges) > 0.05 + max(accuracy(rows, None), accuracy(None, data.edges))
