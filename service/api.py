@@ -80,6 +80,13 @@ def listen(host: str, port: int, option: str = "--port") -> socket.socket:
         ) from None
 
 
+class _Uvicorn(uvicorn.Server):
+    async def main_loop(self) -> None:
+        """Looks for a signal and renews the date header. uvicorn's ten times a second cost an idle API most."""
+        while not await self.on_tick(0):
+            await asyncio.sleep(0.5)
+
+
 async def run_api(
     listener: socket.socket,
     url: str,
@@ -117,6 +124,6 @@ async def run_api(
         await graphs.exchange.mail.listening.wait()
         gc.freeze()
         gc.set_threshold(50_000)  # a parsed body is many small objects, and none of them in a cycle
-        await uvicorn.Server(config).serve([listener])
+        await _Uvicorn(config).serve([listener])
         for task in background:
             task.cancel()

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import uvloop
+
 from ocgl.schema.archive import FORMAT
 from ocgl.schema.errors import Refused
 from ocgl.service import memory
@@ -26,13 +28,16 @@ _PULL_SECONDS = 10
 
 
 class Heartbeat:
-    """Each lease, the announcement and the placement have a loop of their own: a shard may hang."""
+    """Each lease, the announcement and the placement have a loop of their own, since a shard may hang.
+
+    One pulse wakes them all: most of what an idle process costs is the waking.
+    """
 
     def __init__(self, worker: "Worker") -> None:
         self.worker, self.name, self.main = worker, worker.mail.name, asyncio.get_running_loop()
         self.server, self.puller = worker.server.twin(leases.LIFETIME), worker.server.twin(_PULL_SECONDS)
         self.catalog = Catalog(self.server)
-        self.loop, self._woken = asyncio.new_event_loop(), asyncio.Event()
+        self.loop, self._woken = uvloop.new_event_loop(), asyncio.Event()
         self._holding: dict[str, asyncio.Task[None]] = {}
         self._graphs: dict[str, list[Any]] = {}  # as last seen
         threading.Thread(target=self.loop.run_forever, name="heartbeat", daemon=True).start()
@@ -42,9 +47,8 @@ class Heartbeat:
 
     def pull(self, graph: str, names: list[bytes]) -> list[bytes]:
         """Blocks the worker's own thread, which is in the middle of a forward pass."""
-        return asyncio.run_coroutine_threadsafe(
-            Checkpoints(Log(self.puller, graph)).pull(names), self.loop
-        ).result()
+        store = Checkpoints(Log(self.puller, graph))
+        return asyncio.run_coroutine_threadsafe(store.pull(names), self.loop).result()
 
     def wake(self) -> None:
         """Beat now. A lease is taken or released for each follower that has come or gone."""
@@ -57,11 +61,16 @@ class Heartbeat:
             self._holding[name] = self.loop.create_task(self._hold(name))
 
     async def run(self) -> None:
-        await asyncio.gather(self._repeat(self._announce), self._repeat(self._place))
+        await asyncio.gather(self._pulse(), self._repeat(self._announce), self._repeat(self._place))
 
     async def leave(self) -> None:
         """Once the worker has no followers."""
         await asyncio.gather(*self._holding.values(), self.catalog.retire(self.name), return_exceptions=True)
+
+    async def _pulse(self) -> None:
+        while True:
+            await asyncio.sleep(leases.RENEWAL)
+            self._wake()
 
     async def _repeat(self, beat: Callable[[], Awaitable[None]]) -> None:
         while True:
@@ -71,8 +80,7 @@ class Heartbeat:
         woken = self._woken
         with suppress(Refused):  # Redis is away: the leases run out by themselves
             await work
-        with suppress(TimeoutError):
-            await asyncio.wait_for(woken.wait(), leases.RENEWAL)
+        await woken.wait()
 
     async def _hold(self, name: str) -> None:
         """Renewals and the release are in one loop, so that they never cross."""
@@ -88,9 +96,9 @@ class Heartbeat:
 
     async def _renew(self, source: Log, follower: Follower) -> None:
         loaded, until = follower.loaded, time.monotonic() + leases.LIFETIME
-        seen = position, _ = follower.position, follower.saved
+        position, saved = follower.position, follower.saved
         lease = await leases.renew(source, self.name, follower.born, position.offset, position.weight, loaded)
-        self.main.call_soon_threadsafe(self.worker.renewed, follower, lease, until, seen)
+        self.main.call_soon_threadsafe(self.worker.renewed, follower, lease, until, (position, saved))
 
     async def _announce(self) -> None:
         worker = self.worker
@@ -107,13 +115,14 @@ class Heartbeat:
         alive = await asyncio.gather(*(mail.listens(self.server, o) for o in others), return_exceptions=True)
         # A worker whose inbox can't be reached just now keeps its graphs.
         running = [other for other, listens in zip(others, alive, strict=True) if listens]
-        running += [] if self.worker.leaving else [self.name]
+        if not self.worker.leaving:
+            running.append(self.name)
         names = await self.catalog.listed()
         self._graphs = dict(zip(names, await asyncio.gather(*map(self._look_up, names)), strict=True))
         born, copies = {}, {}
-        for name, (first, version, replicas) in self._graphs.items():
-            if first and int(version) <= FORMAT:
-                born[name], copies[name] = first, 1 + int(replicas)
+        for name, (first_tag, version, replicas) in self._graphs.items():
+            if first_tag and int(version) <= FORMAT:
+                born[name], copies[name] = first_tag, 1 + int(replicas)
         self.main.call_soon_threadsafe(self.worker.placed, place(copies, running), born)
 
     async def _look_up(self, name: str) -> list[Any]:

@@ -14,10 +14,12 @@ from pathlib import Path
 log = logging.getLogger(__name__)
 REFUSED = 1  # the status of a child that has said why it can't run
 _STOP_SECONDS = 30
+_RESTART_SECONDS = 1  # the least between two starts of a child
 _PR_SET_PDEATHSIG = 1
 
 
-def _tie_to_parent() -> None:
+def _prepare_child() -> None:
+    """Its files are private, and it is stopped when the supervisor dies."""
     os.umask(0o077)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
@@ -44,8 +46,12 @@ class Child:
             stdin=subprocess.DEVNULL,
             pass_fds=self.descriptors,
             start_new_session=True,  # Ctrl-C reaches the supervisor alone, which stops the children in order
-            preexec_fn=_tie_to_parent,
+            preexec_fn=_prepare_child,
         )
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.started
 
     def stop(self) -> None:
         self.process.terminate()
@@ -56,26 +62,36 @@ class Child:
             self.process.wait()
 
 
+def _signals() -> int:
+    """A descriptor that gives each signal's number as a byte, whichever thread the signal came to."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    signal.set_wakeup_fd(writing)
+    handled = [signal.SIGCHLD, signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+        handled.append(signal.SIGHUP)
+    for number in handled:
+        signal.signal(number, lambda number, frame: None)
+    return reading
+
+
 def supervise(children: Sequence[Child]) -> int:
     """Until a signal comes, or a child can't run at all. They stop in reverse order. Returns a status."""
-    signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda number, frame: signals.append(number))
+    signals = _signals()
     try:
         for child in children:
             child.start()
-        while not signals:
-            time.sleep(0.1)
+        while os.read(signals, 1)[0] == signal.SIGCHLD:
             for child in children:
-                if (status := child.process.poll()) is None or time.monotonic() - child.started < 1:
+                if (status := child.process.poll()) is None:
                     continue
-                if status == REFUSED and child.starts == 1 and time.monotonic() - child.started < child.trial:
+                if status == REFUSED and child.starts == 1 and child.age < child.trial:
                     if child.advice:
                         print(f"ocgl: {child.advice}", file=sys.stderr)
                     return REFUSED
                 what = child.advice or f"The {child.name} ended with status {status}."
                 log.warning("%s Starting it again.", what)
+                time.sleep(max(_RESTART_SECONDS - child.age, 0))
                 child.start()
         return 0
     finally:

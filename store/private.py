@@ -30,6 +30,7 @@ def command(memory: int) -> list[str]:
         "maxmemory": memory,
         "maxmemory-policy": "noeviction",
         "stream-node-max-entries": 16,
+        "hz": 4,  # of its housekeeping, which at the default of 10 is most of its work when idle
         "logfile": "redis.log",
         "loglevel": "warning",
     }
