@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from ocgl.schema.errors import Refused
 
 READ_ONLY = "The read key may only query and read /metrics; use the API key."
+_FOREIGN = "Without a key, only requests to and from localhost are served; set OCGL_API_KEY."
 
 
 def is_loopback(host: str | None) -> bool:
@@ -21,9 +22,10 @@ def is_loopback(host: str | None) -> bool:
 @lru_cache(64)
 def _is_local(host: bytes, origin: bytes | None) -> bool:
     try:
-        return is_loopback(urlsplit(b"//" + host).hostname.decode()) and origin in (None, b"http://" + host)  # type: ignore[union-attr]
-    except (ValueError, AttributeError):
+        name = urlsplit(f"//{host.decode('ascii')}").hostname
+    except ValueError:
         return False
+    return is_loopback(name) and origin in (None, b"http://" + host)
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,7 @@ class Access:
     def check_origin(self, headers: dict[bytes, bytes]) -> None:
         """Without a key, only this keeps a web page from reaching the service through the user's browser."""
         if not self.api_key and not _is_local(headers.get(b"host", b""), headers.get(b"origin")):
-            raise Refused(
-                "Without a key, only requests to and from localhost are served; set OCGL_API_KEY.", 403
-            )
+            raise Refused(_FOREIGN, 403)
 
     def may_write(self, key: bytes) -> bool:
         """False for the read key. Any other is refused."""

@@ -10,27 +10,27 @@ _HEAD_BYTES = 2**20
 
 
 class Load:
-    """The bytes of the requests in flight. Queries have a bound of their own."""
+    """The bytes of the requests in flight. Queries are bounded apart, so that writes can't shut them out."""
 
     def __init__(self) -> None:
-        self.bytes = {True: 0, False: 0}
+        self.bytes = {"queries": 0, "writes": 0}
 
 
 class Share:
     """One request's part of the load. Bytes count as they arrive, so a stalled body holds no one up."""
 
     def __init__(self, load: Load, query: bool, size: int = 0) -> None:
-        self.bytes, self.query, self.size = load.bytes, query, 0
+        self.bytes, self.kind, self.size = load.bytes, "queries" if query else "writes", 0
         self.take(_OVERHEAD + size)
 
     def take(self, size: int) -> None:
-        if self.bytes[self.query] > _IN_FLIGHT:
+        if self.bytes[self.kind] > _IN_FLIGHT:
             raise Refused("Too many requests are in flight; slow down and try again.", 429)
-        self.bytes[self.query] += size
+        self.bytes[self.kind] += size
         self.size += size
 
     def give_back(self) -> None:
-        self.bytes[self.query] -= self.size
+        self.bytes[self.kind] -= self.size
 
 
 class Connection(HttpToolsProtocol):

@@ -11,16 +11,18 @@ from ocgl.schema.event import Event
 from ocgl.service.description import ERRORS, GraphName
 from ocgl.service.exchange import Exchange, unpacked
 
+_GRAPH = "/v1/graphs/{graph}"
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
     "content-security-policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",
 }
+_Limit = Annotated[int, Query(ge=1, le=1_000)]
 
 
 def console_routes(exchange: Exchange) -> APIRouter:
-    router, one = APIRouter(responses=ERRORS), "/v1/graphs/{graph}"
+    router = APIRouter(responses=ERRORS)
     contents = {file.name: file.read_bytes() for file in (files(__package__) / "console").iterdir()}
 
     @router.get("/console/{name}", include_in_schema=False)
@@ -33,17 +35,19 @@ def console_routes(exchange: Exchange) -> APIRouter:
     async def console() -> Response:
         return await console_file("index.html")
 
-    @router.get(one + "/uncertain", summary="The least confident recent predictions that have no label yet")
-    async def uncertain(
-        graph: GraphName, limit: Annotated[int, Query(ge=1, le=1_000)] = 20
-    ) -> replies.Uncertain:
+    @router.get(
+        _GRAPH + "/uncertain", summary="The least confident recent predictions that have no label yet"
+    )
+    async def uncertain(graph: GraphName, limit: _Limit = 20) -> replies.Uncertain:
         return unpacked(await exchange.ask(graph, Event("uncertain", args={"limit": limit})))
 
-    @router.get(one + "/neighborhood", summary="Two hops of a node's sampled neighbours, with their labels")
+    @router.get(
+        _GRAPH + "/neighborhood", summary="Two hops of a node's sampled neighbours, with their labels"
+    )
     async def neighborhood(graph: GraphName, id: str) -> replies.Neighborhood:
         return unpacked(await exchange.ask(graph, Event("neighborhood", [id])))
 
-    @router.get(one + "/history", summary="The accuracy on arrival over the graph's life")
+    @router.get(_GRAPH + "/history", summary="The accuracy on arrival over the graph's life")
     async def history(graph: GraphName) -> replies.History:
         return unpacked(await exchange.ask(graph, Event("history")))
 

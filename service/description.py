@@ -65,6 +65,7 @@ _Timeout = Annotated[
 
 
 def _signature(op: str, example: dict[str, Any]) -> Any:
+    """A function that is never called: FastAPI describes the route by its parameters."""
     body: Any = Annotated[BODIES[op][0], Body(examples=[example])]
 
     def query(graph: GraphName, body: body) -> None: ...
@@ -77,12 +78,15 @@ def _signature(op: str, example: dict[str, Any]) -> Any:
 def describe(app: FastAPI) -> dict[str, Any]:
     events = APIRouter(responses=ERRORS)
     for op, (summary, reply, example) in _EVENT_ROUTES.items():
-        stored: Any = (
-            {} if op == "predict" else {202: {"model": reply, "description": "Stored, and not yet applied."}}
-        )
-        path = f"/v1/graphs/{{graph}}/{op}"
-        events.post(path, summary=summary, operation_id=op, response_model=reply, responses=stored)(
-            _signature(op, example)
+        stored = {"model": reply, "description": "Stored, and not yet applied."}
+        events.add_api_route(
+            f"/v1/graphs/{{graph}}/{op}",
+            _signature(op, example),
+            methods=["POST"],
+            summary=summary,
+            operation_id=op,
+            response_model=reply,
+            responses={} if op == "predict" else {202: stored},
         )
     description = get_openapi(
         title=app.title, version=app.version, description=OVERVIEW, routes=[*events.routes, *app.routes]

@@ -25,6 +25,7 @@ QUIET = 1.0  # seconds without an entry after which the owner spends time on tic
 SAVE_WEIGHT = 96 * 2**20  # of unsaved entries; it bounds the time that recovery takes
 SAVE_SECONDS = 60
 SAVE_WORK = 5  # seconds spent on unsaved entries, which a recovery would spend again
+_PAUSE = 0.2  # seconds before what Redis refused is tried again
 _TURN = 0.002  # seconds of work after which waiting queries are let in
 
 
@@ -54,22 +55,20 @@ class Follower:
         self._held: list[tuple[Entry, bytes]] = []  # replies that wait for a checkpoint
         self._ahead: set[int] = set()  # another worker's checkpoints that this one has yet to reach
         self._storing: asyncio.Task[None] | None = None
-        self._swept, self._save_weight = 0, SAVE_WEIGHT
+        self._swept = 0  # the offset up to which this worker has swept the store
+        self._stretch = 1.0  # of SAVE_WEIGHT and SAVE_WORK
 
     @property
     def serving(self) -> bool:
-        lease = self.lease
-        return bool(
-            lease and 0 <= lease.first <= self.position.offset and time.monotonic() < self.leased_until
-        )
+        caught_up = self.lease is not None and 0 <= self.lease.first <= self.position.offset
+        return caught_up and time.monotonic() < self.leased_until
 
     def renewed(self, lease: Lease, until: float, seen: tuple[Position, Position]) -> None:
         """`seen` is this follower's position and checkpoint from before the renewal."""
         position, saved = seen
         rolled_back = lease.head < position.offset or lease.saved < saved.offset
-        if rolled_back or (
-            position.offset and lease.head == position.offset and lease.head_tag != position.tag
-        ):
+        replaced = 0 < position.offset == lease.head and lease.head_tag != position.tag
+        if rolled_back or replaced:
             raise Diverged
         self.lease, self.leased_until = lease, until
         self.leased.set()
@@ -88,7 +87,7 @@ class Follower:
                 try:
                     entries = await self.log.read(self.position.offset, 0 if busy else QUIET / 2)
                 except Refused:
-                    await asyncio.sleep(0.2)
+                    await asyncio.sleep(_PAUSE)
                     continue
                 if not entries and saved > self.position.offset:
                     raise Diverged  # the entries in between were trimmed
@@ -121,9 +120,7 @@ class Follower:
 
     async def _relearn(self, event: Event) -> None:
         """At once and by any worker: a busy graph has no quiet moment, and its owner may have a model."""
-        log.warning(
-            "The checkpoint of %r has no usable model; learning again from the records", self.log.name
-        )
+        log.warning("The graph %r has no usable model; learning again from the records", self.log.name)
         _, digest = await self.log.read_shape() or (None, "")
         if not (digest and await self.log.append(event, new_name().encode(), expected=digest, backlog=2**53)):
             raise Diverged
@@ -187,15 +184,21 @@ class Follower:
             self._storing = None
         if self._storing:
             return
-        unsaved, age = self.position.weight - self.saved.weight, time.monotonic() - self.saved_at
-        due = self._held or unsaved > self._save_weight or age > (QUIET if lease.store_full else SAVE_SECONDS)
-        due = due or self.worked > SAVE_WORK * self._save_weight / SAVE_WEIGHT
+        due = self._checkpoint_due(lease)
         if self._swept < lease.settled:
             self._storing = asyncio.create_task(self._store(self._sweep(lease.tenure)))
-        if due and self.position.offset > self.saved.offset:
+        if due:
             if self._storing:
                 await self._storing
             await self._store(self._checkpoint(lease.tenure))
+
+    def _checkpoint_due(self, lease: Lease) -> bool:
+        return self.position.offset > self.saved.offset and (
+            bool(self._held)
+            or self.position.weight - self.saved.weight > SAVE_WEIGHT * self._stretch
+            or self.worked > SAVE_WORK * self._stretch
+            or time.monotonic() - self.saved_at > (QUIET if lease.store_full else SAVE_SECONDS)
+        )
 
     async def _checkpoint(self, tenure: str) -> None:
         position, records, last = self.position, self.engine.records, await self.store.manifest()
@@ -206,7 +209,7 @@ class Follower:
         self.worked = 0
         parts = await self._sliced(snapshot.save(self.engine, since=last.offset))
         # On a large graph with changes all over it, fewer checkpoints keep their cost in proportion.
-        self._save_weight = max(SAVE_WEIGHT, 2 * sum(map(len, parts.values())))
+        self._stretch = max(1, 2 * sum(map(len, parts.values())) / SAVE_WEIGHT)
         manifest = Manifest(position.offset, position.tag.decode(), position.weight, last.parts)
         unfolded, obsolete = dict(records.unfolded), b"".join(names for _, names in records.replaced)
 
@@ -224,10 +227,9 @@ class Follower:
         try:
             await work
         except (Fenced, Refused, Swept) as error:
-            log.warning(
-                "A checkpoint of %r was put off: %s", self.log.name, str(error) or "the lease is lost"
-            )
-            await asyncio.sleep(0.2)
+            cause = str(error) or "the lease is lost"
+            log.warning("A checkpoint of %r was put off: %s", self.log.name, cause)
+            await asyncio.sleep(_PAUSE)
 
 
 async def _let_others_run() -> None:

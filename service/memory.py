@@ -9,14 +9,13 @@ from pathlib import Path
 import psutil
 
 _CONTAINER = Path("/sys/fs/cgroup/memory.max")
-_CAP = 0.85
+_CAP = 0.85  # of the total
 
 
 def total() -> int:
     limit = _CONTAINER.read_text().strip() if _CONTAINER.exists() else "max"
-    return (
-        min(psutil.virtual_memory().total, int(limit)) if limit.isdigit() else psutil.virtual_memory().total
-    )
+    physical = psutil.virtual_memory().total
+    return min(physical, int(limit)) if limit.isdigit() else physical
 
 
 def used() -> int:

@@ -4,7 +4,7 @@ from ocgl.schema import limits
 from ocgl.schema.errors import Refused
 from ocgl.store.leases import LIFETIME
 from ocgl.store.log import Log
-from ocgl.store.server import Server
+from ocgl.store.server import Server, pairs
 
 GRAPHS, WORKERS = "ocgl:graphs", "ocgl:workers"
 _CREATION = 10_000  # milliseconds within which a listed name becomes a graph
@@ -29,6 +29,7 @@ class Catalog:
     async def enlist(self, name: str, limit: int = limits.GRAPHS, wait_for: int = 0) -> None:
         if await self.server.script("enlist", [GRAPHS], name, limit, wait_for=wait_for):
             return
+        # The list may be full of names whose graphs were never made.
         now = int((await self.server.call(GRAPHS, "TIME"))[0]) * 1_000
         for old in await self.server.call(GRAPHS, "ZRANGE", GRAPHS, 0, now - _CREATION, "BYSCORE"):
             await self.strike_off(old.decode())
@@ -50,7 +51,7 @@ class Catalog:
         """The running workers, and whether each has memory for another graph."""
         args = (announce, int(LIFETIME * 1_000), int(room)) if announce else ()
         flat = await self.server.script("workers", [WORKERS], *args)
-        return {name.decode(): bool(free) for name, free in zip(flat[::2], flat[1::2], strict=True)}
+        return {name.decode(): bool(free) for name, free in pairs(flat)}
 
     async def retire(self, worker: str) -> None:
         await self.server.call(WORKERS, "HDEL", WORKERS, worker)

@@ -29,15 +29,12 @@ async def renew(
     log: Log, reader: str, born: bytes, applied: int, weight: int = 0, loaded: bool = False
 ) -> Lease | None:
     """None if the graph that began with the tag `born` is gone."""
-    reply = await log.server.script(
-        "renew", log.keys, reader, born, int(LIFETIME * 1_000), applied, weight, int(loaded)
-    )
-    if reply is None:
+    args = reader, born, int(LIFETIME * 1_000), applied, weight, int(loaded)
+    if not (reply := await log.server.script("renew", log.keys, *args)):
         return None
     head, tag, saved, first, tenure, settled, full, answering = reply
-    return Lease(
-        head, tag, saved, first, tenure.decode(), settled, bool(full), set(map(bytes.decode, answering))
-    )
+    answering = {name.decode() for name in answering}
+    return Lease(head, tag, saved, first, tenure.decode(), settled, bool(full), answering)
 
 
 async def release(log: Log, reader: str) -> None:

@@ -11,7 +11,7 @@ from ocgl.schema import archive
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.shape import Shape
-from ocgl.store.server import FULL, Server
+from ocgl.store.server import FULL, Server, pairs
 
 Holders = dict[str, float]  # the workers that answer a graph's queries, and the seconds left of each lease
 _ADDS_NOTHING = ("delete", "flush", "save", "classes", "settings", "relearn")
@@ -56,8 +56,8 @@ class StoredShape:
         return xxh3_128_hexdigest(self.data)
 
 
-def holders(flat: Sequence[Any]) -> Holders:
-    return {name.decode(): left / 1_000 for name, left in zip(flat[::2], flat[1::2], strict=True)}
+def _holders(flat: Sequence[Any]) -> Holders:
+    return {name.decode(): left / 1_000 for name, left in pairs(flat)}
 
 
 def weight(event: Event, data: bytes) -> int:
@@ -65,15 +65,17 @@ def weight(event: Event, data: bytes) -> int:
     return len(data) + 1_024 * (2 + len(event.ids)) + 32 * len(event.edges)
 
 
+def _entry(stream_id: bytes, fields: list[bytes]) -> Entry:
+    event, at, tag, after, total = fields[1::2]  # in the order that append.lua writes them
+    return Entry(int(stream_id.removesuffix(b"-0")), event, int(at) / 1_000, tag, after, int(total))
+
+
 class Log:
     def __init__(self, server: Server, name: str) -> None:
         self.server, self.name = server, name
-        self.keys = self.meta, self.readers, self.stream = [
-            self.key(part) for part in ("meta", "readers", "log")
-        ]
-        self.pieces, self.records, self.garbage = (
-            self.key(part) for part in ("pieces", "records", "garbage")
-        )
+        self.meta, self.readers, self.stream = map(self.key, ("meta", "readers", "log"))
+        self.pieces, self.records, self.garbage = map(self.key, ("pieces", "records", "garbage"))
+        self.keys = [self.meta, self.readers, self.stream]  # what each of a graph's scripts gets first
 
     def key(self, part: str) -> str:
         return f"ocgl:{{{self.name}}}:{part}"
@@ -110,17 +112,14 @@ class Log:
         new = (shape.digest, shape.data, shape.shape.settings.replicas) if shape else ("", "", "")
         checks = (backlog, int(adds), "" if head is None else head, tenure)
         args = (data, tag, weight(event, data), expected, *new, archive.FORMAT, *checks)
-        outcome, *stored = await self.server.script(
-            "append", self.keys, *args, oom=not adds, wait_for=wait_for
-        )
-        match outcome:
-            case b"stored":
-                return stored[0], holders(stored[1])
-            case b"behind":
+        match await self.server.script("append", self.keys, *args, oom=not adds, wait_for=wait_for):
+            case [b"stored", offset, serving]:
+                return offset, _holders(serving)
+            case [b"behind"]:
                 raise Behind
-            case b"full":
+            case [b"full"]:
                 raise Refused(FULL, 507)
-            case b"fenced":
+            case [b"fenced"]:
                 raise Fenced
         return None
 
@@ -129,15 +128,14 @@ class Log:
         reply = await self.server.call(
             self.stream, "XREAD", "COUNT", 64, *blocking, "STREAMS", self.stream, f"{after}-0"
         )
-        return [
-            Entry(int(position[:-2]), fields[1], int(fields[3]) / 1_000, fields[5], fields[7], int(fields[9]))
-            for position, fields in (reply[0][1] if reply else ())
-        ]
+        return [_entry(*stored) for stored in reply[0][1]] if reply else []
 
     async def standing(self) -> Standing | None:
         """None if the graph doesn't exist."""
-        reply = await self.server.script("holders", self.keys)
-        return reply and Standing(reply[0], holders(reply[1]), reply[2], reply[3], reply[4].decode())
+        if not (reply := await self.server.script("standing", self.keys)):
+            return None
+        head, serving, applied, settled, failure = reply
+        return Standing(head, _holders(serving), applied, settled, failure.decode())
 
     async def report_failure(self, born: bytes, cause: str) -> None:
         """It stands until a worker answers for the graph."""

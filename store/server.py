@@ -9,6 +9,7 @@ import asyncio
 import hashlib
 import ssl
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any
@@ -21,6 +22,7 @@ from ocgl.schema.errors import Refused
 from ocgl.store.wire import Address, Wire
 
 FULL = "The store is full; delete nodes or graphs, or give Redis more memory."
+_BAD_URL = "--redis-url must look like redis://host:6379, rediss://host:6379 or unix:///path."
 _WIRES = 256  # in use at once, to one server
 _slot = lru_cache(4_096)(lambda key: key_slot(key.encode()))
 
@@ -30,6 +32,17 @@ class Away(Refused, ConnectionError):
 
     def __init__(self, cause: str) -> None:
         Refused.__init__(self, f"Redis is not available ({cause}); try again shortly.", 503)
+        self.cause = cause
+
+
+class Loading(Away):
+    def __init__(self) -> None:
+        super().__init__("it is loading its data")
+
+
+def pairs(flat: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+    """Of a reply that is a name, its value, a name, and so on."""
+    return zip(flat[::2], flat[1::2], strict=True)
 
 
 @cache
@@ -48,9 +61,7 @@ class Server:
             options: dict[str, Any] = dict(parse_url(url))
             self._url = options.pop("connection_class", Connection)(**options)
         except (ValueError, TypeError):
-            raise Refused(
-                "--redis-url must look like redis://host:6379, rediss://host:6379 or unix:///path."
-            ) from None
+            raise Refused(_BAD_URL) from None
         self._idle: dict[Address, list[Wire]] = defaultdict(list)
         self._turns: dict[Address, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_WIRES))
         self._homes: dict[int, Address] = {}
@@ -65,8 +76,8 @@ class Server:
 
     async def call(self, key: str, *command: Any, wait_for: int = 0) -> Any:
         """Run a command where `key` lives, and wait until that many of its replicas have it."""
-        connection, reply = await self.hold(key, *command, wait_for=wait_for)
-        self._idle[connection.home].append(connection)
+        wire, reply = await self.hold(key, *command, wait_for=wait_for)
+        self._idle[wire.home].append(wire)
         return reply
 
     async def script(
@@ -125,18 +136,16 @@ class Server:
             case exceptions.AuthenticationError():
                 return Refused("Redis refused the user or password in --redis-url.", 503)
             case ssl.SSLCertVerificationError():
-                return Refused(
-                    f"Redis's certificate is not trusted ({error.verify_message}); see ssl_ca_certs.", 503
-                )
+                cause = error.verify_message
+                return Refused(f"Redis's certificate is not trusted ({cause}); see ssl_ca_certs.", 503)
             case exceptions.OutOfMemoryError():
                 return Refused(FULL, 507)
             case exceptions.ResponseError():
                 return Away(str(error)[:120])
+        # The server itself is in trouble, so ask the others first.
         self._homes = {slot: home for slot, home in self._homes.items() if home != address}
         self.addresses.sort(key=lambda known: known == address)
-        return Away(
-            "it is loading its data" if isinstance(error, exceptions.BusyLoadingError) else "no connection"
-        )
+        return Loading() if isinstance(error, exceptions.BusyLoadingError) else Away("no connection")
 
     async def close(self) -> None:
         for idle in self._idle.values():

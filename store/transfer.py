@@ -18,7 +18,7 @@ from ocgl.schema.shape import Shape
 from ocgl.store import leases
 from ocgl.store.checkpoints import Checkpoints, Manifest
 from ocgl.store.log import Log, StoredShape
-from ocgl.store.server import FULL
+from ocgl.store.server import FULL, pairs
 
 _STAGED = 300  # seconds that the keys of an abandoned import stay
 _STALLED = 60  # seconds after which an export that no one reads lets the store be swept again
@@ -81,8 +81,11 @@ async def _frames(store: Checkpoints, writer: archive.Writer) -> AsyncGenerator[
     cursor = None
     while cursor != b"0":
         cursor, flat = await store.server.call(key, "HSCAN", key, cursor or 0, "COUNT", 256)
-        found = zip(flat[::2], flat[1::2], strict=True)
-        live = {n: r for n, r in found if archive.written_at(n) <= manifest.offset and n not in obsolete}
+        live = {
+            name: record
+            for name, record in pairs(flat)
+            if archive.written_at(name) <= manifest.offset and name not in obsolete
+        }
         for batch in archive.batches(live):
             yield writer.records(batch)
 
@@ -90,6 +93,11 @@ async def _frames(store: Checkpoints, writer: archive.Writer) -> AsyncGenerator[
 def _check(outcome: bytes) -> None:
     if outcome != b"stored":
         raise Refused(*_NOT_STORED[outcome])
+
+
+def _check_records(shape: Shape, records: list[bytes | None]) -> None:
+    features = Features(shape.layout.spelling or "dense", shape.layout.size, records)
+    check_features(features, ["in the file"] * len(records))
 
 
 async def restore(
@@ -100,7 +108,8 @@ async def restore(
     staged = pieces, records = [log.key(f"import:{token}:{kind}") for kind in ("pieces", "records")]
 
     async def stage(key: str, *fields: Any) -> None:
-        _check(await server.script("stage", [key, *staged], _STAGED, int(bool(parts)), *fields, oom=False))
+        begun = int(bool(parts))
+        _check(await server.script("stage", [key, *staged], _STAGED, begun, *fields, oom=False))
 
     reader, heads = archive.Reader(), {"shape": b"", "state": b""}
     parts: dict[str, list[str]] = {}
@@ -110,10 +119,7 @@ async def restore(
             for item in reader.feed(chunk):
                 if isinstance(item, dict):
                     shape = shape or Shape.from_bytes(heads["shape"])
-                    layout, values = shape.layout, list(item.values())
-                    check_features(
-                        Features(layout.spelling or "dense", layout.size, values), ["in the file"] * len(item)
-                    )
+                    _check_records(shape, list(item.values()))
                     for batch in archive.batches(item):
                         await stage(records, *chain.from_iterable(batch.items()))
                 else:

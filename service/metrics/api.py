@@ -16,7 +16,7 @@ from ocgl.service.exchange import Exchange
 from ocgl.service.metrics.families import Families
 from ocgl.service.metrics.requests import Requests
 from ocgl.store.log import Log
-from ocgl.store.vetting import memory_use
+from ocgl.store.survey import memory_use
 
 _SECONDS = 4  # for the store, and for the worker: together within Prometheus's default timeout
 

@@ -1,3 +1,4 @@
+-- Adds an entry to the log, and with the first one makes the graph.
 local event, tag, weight, expected, digest, shape, replicas, format, backlog, adds, head, tenure = unpack(ARGV)
 local state = redis.call('HMGET', meta, 'digest', 'head', 'tag', 'weight', 'applied_weight')
 

@@ -1,3 +1,4 @@
+-- Takes or renews a reader's lease, and the graph if it has no owner. Gives the fields of `Lease`.
 local reader, born, lifetime, applied, weight, loaded = unpack(ARGV)
 local state = redis.call('HMGET', meta, 'born', 'head', 'tag', 'saved', 'owner')
 if state[1] ~= born then return false end

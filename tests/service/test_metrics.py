@@ -93,10 +93,8 @@ def test_expiry_default_labels_and_the_clock_are_shown(service, graph):
     for start, count, days in ((0, 3, 20), (3, 5, 5), (8, 20, 1)):
         post(service, graph, "nodes", nodes=nodes(count, [None], start, time=time.time() - days * 86_400))
     scrape = Scrape(service.url)
-    assert [scrape.total(name, graph=graph) for name in ("expired_nodes_total", "default_labels_total")] == [
-        3,
-        5,
-    ]
+    assert scrape.total("expired_nodes_total", graph=graph) == 3
+    assert scrape.total("default_labels_total", graph=graph) == 5
     assert abs(time.time() - 86_400 - scrape.total("clock_timestamp_seconds", graph=graph)) < 600
 
 

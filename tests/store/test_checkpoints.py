@@ -41,9 +41,8 @@ async def assert_whole(log):
     manifest = await store.manifest()
     assert await store.parts(manifest) == parts(manifest.offset)
     assert await store.pull(list(records(manifest.offset))) == list(records(manifest.offset).values())
-    assert [entry.offset for entry in await log.read(manifest.offset, 0)] == list(
-        range(manifest.offset + 1, 6)
-    )
+    later = await log.read(manifest.offset, 0)
+    assert [entry.offset for entry in later] == list(range(manifest.offset + 1, 6))
     return manifest.offset
 
 

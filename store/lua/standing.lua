@@ -1,2 +1,3 @@
+-- The fields of `Standing`, if the graph exists.
 local state, live = redis.call('HMGET', meta, 'head', 'failure'), leases()
 return state[1] and {tonumber(state[1]), serving(), least(live, 2) or 0, settled(live), state[2] or ''}
