@@ -25,6 +25,7 @@ QUIET = 1.0  # seconds without an entry after which the owner spends time on tic
 SAVE_WEIGHT = 96 * 2**20  # of unsaved entries; it bounds the time that recovery takes
 SAVE_SECONDS = 60
 SAVE_WORK = 5  # seconds spent on unsaved entries, which a recovery would spend again
+_LOOKING = 0.002  # the share of a quiet owner's time that goes on looking for a tick's work
 _PAUSE = 0.2  # seconds before what Redis refused is tried again
 _TURN = 0.002  # seconds of work after which waiting queries are let in
 
@@ -56,6 +57,7 @@ class Follower:
         self._ahead: set[int] = set()  # another worker's checkpoints that this one has yet to reach
         self._storing: asyncio.Task[None] | None = None
         self._swept = 0  # the offset up to which this worker has swept the store
+        self._look_at = 0.0  # not before then, unless an entry comes
         self._stretch = 1.0  # of SAVE_WEIGHT and SAVE_WORK
 
     @property
@@ -144,6 +146,7 @@ class Follower:
         began = time.monotonic()
         reply = await self._sliced(self.engine.apply(entry.offset, entry.at, event))
         self.worked += time.monotonic() - began
+        self._look_at = 0
         self.position = Position(entry.offset, entry.tag, entry.weight)
         self._reply(entry, orjson.dumps(reply), hold=event.op in SAVING)
         await asyncio.sleep(0)
@@ -168,7 +171,12 @@ class Follower:
         return self.lease.tenure if self.lease and self.serving else ""
 
     async def _tick(self) -> bool:
-        if not self._tenure or not (event := self.engine.wanted(time.time())):
+        """Add the entry that the engine wants, if any. With `retention`, it reads each node's time to tell."""
+        if not self._tenure or time.monotonic() < self._look_at:
+            return False
+        began = time.thread_time()
+        if not (event := self.engine.wanted(time.time())):
+            self._look_at = time.monotonic() + (time.thread_time() - began) / _LOOKING
             return False
         try:
             return bool(await self.log.append(event, new_name().encode(), tenure=self._tenure))

@@ -1,0 +1,54 @@
+import asyncio
+import time
+
+from ocgl.model.engine import Engine
+from ocgl.schema.event import Event
+from ocgl.schema.settings import Settings
+from ocgl.schema.shape import Shape
+from ocgl.service import follower as following
+from ocgl.store import leases
+from ocgl.store.log import Log, StoredShape
+from ocgl.store.mail import Mail
+from ocgl.store.server import Server
+from tests import processes
+
+
+async def until(condition):
+    async with asyncio.timeout(120):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+def test_a_costly_look_for_old_nodes_is_not_repeated_until_the_graph_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(following, "QUIET", 0.02)
+    monkeypatch.setattr(leases, "LIFETIME", 600)
+    engine, looks, reads = Engine(Settings()), [], []
+
+    def costly(at):
+        looks.append(engine.offset)
+        began = time.thread_time()
+        while time.thread_time() < began + 0.2:
+            pass
+
+    engine.wanted = costly
+
+    async def follow(server):
+        log, shape = Log(server, "g"), StoredShape(Shape())
+        read = log.read
+        log.read = lambda *args: reads.append(args) or read(*args)
+        await log.append(Event("edges"), b"t1", shape=shape)
+        follower = following.Follower(log, b"t1", engine, Mail(server, print))
+        lease = await leases.renew(log, "owner", b"t1", 1, loaded=True)
+        follower.renewed(lease, time.monotonic() + 600, (follower.position, follower.saved))
+        running = asyncio.create_task(follower.run(lambda: None))
+        await until(lambda: looks)
+        reads.clear()
+        await until(lambda: len(reads) > 3)
+        await log.append(Event("edges"), b"t2", expected=shape.digest, backlog=2**30)
+        await until(lambda: 2 in looks)
+        running.cancel()
+        await server.close()
+
+    with processes.Redis(tmp_path) as redis:
+        asyncio.run(follow(Server(redis.url)))
+    assert looks == [1, 2]
