@@ -77,11 +77,10 @@ class Cache:
     def _assign(self, nodes: Ints, in_use: Ints) -> Ints:
         row_bytes = self.rows.shape[1] * self.rows.element_size() + _BOOKKEEPING
         affordable = self.budget // (row_bytes + self.record_bytes // self.size)
-        limit = max(affordable, len(in_use) + 1)
+        limit = max(affordable, int(np.count_nonzero(in_use)) + len(nodes) + 1)
         if len(self.nodes) < (wanted := min(self.size + len(nodes) - int(self.spare[0]), limit)):
             room = max(wanted, min(2 * self.size + 1_024, limit))
-            with torch.inference_mode(False):  # or only predictions could write to it
-                rows = self.rows.new_empty(room, self.rows.shape[1])
+            rows = self.rows.new_empty(room, self.rows.shape[1])
             rows[: self.size] = self.rows[: self.size]
             self.rows, self.nodes, self.needed = rows, grown(self.nodes, room, 0), grown(self.needed, room, 0)
             self.spare = grown(self.spare, room, 0)

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
-import numpy as np
 import torch
 
 from ocgl.model.adjacency import Ints
@@ -17,6 +16,7 @@ from ocgl.model.quality import Quality
 from ocgl.model.reads import READS, predict
 from ocgl.model.records import Fetch, Records
 from ocgl.model.sparse import Floats
+from ocgl.model.trend import Trend
 from ocgl.model.writes import Reply, Write
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
@@ -62,6 +62,7 @@ class Engine:
         self.settings, self.layout = settings or Settings(), Layout()
         self.aging = Aging()
         self.quality: Quality = Quality()
+        self.trend = Trend()
         self.offset, self.at = 0, 0.0  # of the last entry applied
         self.chunk = 4_096 if device.type == "cuda" else 256  # nodes in one forward pass
         if settings:
@@ -74,10 +75,15 @@ class Engine:
 
     def apply(self, offset: int, at: float, event: Event) -> Generator[None, None, Reply]:
         """Apply an admitted entry, stored at the Unix time `at`. Queries may be answered at each yield."""
+        yield from self.work_ahead()
         reply = yield from Write(self, offset, at, event).run()
         self.offset, self.at = offset, at
         self.graph.meter.count(event)
         return reply
+
+    def work_ahead(self) -> Generator[None, None, None]:
+        """The part of the last entry's learning that no answer shows. If no one has, the next entry does it."""
+        return self.models.work_ahead()
 
     def write(self, event: Event, at: float | None = None) -> Reply:
         """Apply an event at once, where there is no log."""
@@ -97,14 +103,7 @@ class Engine:
 
     def probabilities(self, nodes: Ints) -> Floats:
         """[nodes, classes], for the nodes' numbers (`graph.find`) and the classes' (`graph.classes`)."""
-        model = self.models.serving()
-        if not (len(nodes) and np.count_nonzero(self.graph.classes.taught)):
-            return np.zeros((len(nodes), len(self.graph.classes)), np.float32)
-        parts = [
-            model.probabilities(nodes[start : start + self.chunk])
-            for start in range(0, len(nodes), self.chunk)
-        ]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return finish(self.models.serving().probabilities(nodes, self.chunk))
 
     def answer(self, queries: Sequence[Event]) -> list[Reply | Refused]:
         """The predictions of stored nodes share one pass."""

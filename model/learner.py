@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
@@ -76,6 +77,10 @@ class Learner(ABC):
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         """Resume exactly. The tensors come on the CPU."""
 
+    def work_ahead(self, graph: GraphView) -> Iterator[None]:
+        """Learning that changes no logits yet, done between two entries. A second call does nothing."""
+        yield from ()
+
     def stale(self, graph: GraphView) -> bool:
         """Whether a quiet moment should be spent on `refresh`."""
         return False
@@ -87,6 +92,10 @@ class Learner(ABC):
     def fanouts(self) -> tuple[int | None, int | None]:
         """The most neighbours that a prediction reads of a node, and of each of those."""
         return self.spec.fanout, self.spec.fanout
+
+    def prior(self) -> np.ndarray | None:
+        """The labels of each class, if the probabilities are calibrated for those shares."""
+        return None
 
     def recall(self) -> dict[int, float]:
         """Each class's accuracy now, on labels left out or held back, where the learner knows it."""

@@ -1,6 +1,6 @@
 """One learner with its view of the graph."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -42,15 +42,21 @@ class Model:
             self.settings
         )
 
-    @timed("predicting")
-    def probabilities(self, nodes: Ints) -> Floats:
+    def probabilities(self, nodes: Ints, chunk: int) -> Generator[None, None, Floats]:
         """[nodes, classes], over the classes that have labels."""
+        result = np.zeros((len(nodes), self.view.classes), np.float32)
+        for start in range(0, len(nodes) if np.count_nonzero(self.view.class_sizes) else 0, chunk):
+            if start:
+                yield
+            self._predict(nodes[start : start + chunk], result[start : start + chunk])
+        return result
+
+    @timed("predicting")
+    def _predict(self, nodes: Ints, result: Floats) -> None:
         with torch.no_grad():
-            logits = self.learner.logits(self.view, nodes).float().cpu().numpy()
-        probabilities, finite = _softmax(np.ascontiguousarray(logits), self.view.class_sizes)
-        if not finite:
+            logits = self.learner.logits(self.view, nodes).numpy(force=True)
+        if not _softmax(np.ascontiguousarray(logits, np.float32), self.view.class_sizes, result):
             raise FloatingPointError("a score is not a number")
-        return probabilities
 
     def learn(self, changes: Changes) -> Iterator[None]:
         if self.cursor is not None:
@@ -74,15 +80,14 @@ class Model:
 
 
 @kernel
-def _softmax(logits: Floats, sizes: Ints) -> tuple[Floats, bool]:
-    """A class that the learner has no column for yet gets nothing."""
-    result = np.zeros((len(logits), len(sizes)), np.float32)
+def _softmax(logits: Floats, sizes: Ints, result: Floats) -> bool:
+    """Whether the logits were numbers. A class that the learner has no column for yet gets nothing."""
     live = np.flatnonzero(sizes[: logits.shape[1]])
     for row in range(len(logits)):
         best, total = -np.inf, 0.0
         for c in live:
             if np.isnan(logits[row, c]) or logits[row, c] == np.inf:
-                return result, False
+                return False
             best = max(best, logits[row, c])
         for c in live:
             result[row, c] = np.exp(logits[row, c] - best) if best > -np.inf else 1.0
@@ -91,4 +96,4 @@ def _softmax(logits: Floats, sizes: Ints) -> tuple[Floats, bool]:
             result[row, c] /= total
         if len(live) == 0:
             result[row] = (sizes > 0) / max(len(np.flatnonzero(sizes)), 1)
-    return result, True
+    return True

@@ -1,7 +1,7 @@
 """The model that answers, the one that is being taught to replace it, and their failures."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -71,10 +71,16 @@ class Models:
                     self.current, self.successor = successor, None
 
     def learn(self, changes: Changes) -> Iterator[None]:
+        return self._each(lambda model: model.learn(changes))
+
+    def work_ahead(self) -> Generator[None, None, None]:
+        return self._each(lambda model: model.meter.learning(model.learner.work_ahead(model.view)))
+
+    def _each(self, work: Callable[[Model], Iterator[None]]) -> Generator[None, None, None]:
         for role in ("current", "successor"):
             if model := getattr(self, role):
                 with self._guard(role):
-                    yield from model.learn(changes)
+                    yield from work(model)
 
     def merge(self, old: int, new: int | None) -> None:
         for role in ("current", "successor"):
@@ -102,11 +108,11 @@ class Models:
             raise Refused(f"{self.failure} Writes are kept; change the graph's settings to learn again.", 503)
         raise Refused("The model is being learned again from the store; try again shortly.", 503)
 
-    def arrivals(self, nodes: Ints) -> Floats | None:
+    def arrivals(self, nodes: Ints, chunk: int) -> Generator[None, None, Floats | None]:
         """Probabilities for a write, which goes on without them if the learner fails."""
         if self.current:
             with self._guard("current"):
-                return self.current.probabilities(nodes)
+                return (yield from self.current.probabilities(nodes, chunk))
         return None
 
     def drop(self, nodes: Ints) -> None:

@@ -18,6 +18,7 @@ def rehearse(device: torch.device) -> None:
         engine = Engine(Settings(), device)
         features = dense_features(rng.random((len(ids), width)))
         engine.write(Event("nodes", ids, features, [node % 2 for node in range(len(ids))], edges=edges))
+        engine.write(Event("nodes", ["last"]))
         engine.write(Event("labels", ids[:1], labels=[1]))
         engine.write(Event("delete", ids[:1]))
         engine.write(Event("flush"))

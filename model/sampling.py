@@ -32,20 +32,32 @@ def one_hop(heads: Ints, items: Ints, nodes: Ints, fanout: int) -> Ints:
 
 
 @kernel
-def two_hops(heads: Ints, items: Ints, nodes: Ints, first: int, second: int) -> tuple[Ints, Ints]:
+def _read_ahead(heads: Ints, items: Ints, nodes: Ints) -> Ints:
+    """Brings the nodes' lists into the processor's cache. In a loop this tight, the reads overlap."""
+    firsts = np.empty(nodes.size, np.int64)
+    for place, node in enumerate(nodes.ravel()):
+        firsts[place] = items[heads[node, START]] if node >= 0 and heads[node, SIZE] else 0
+    return firsts
+
+
+@kernel
+def two_hops(heads: Ints, items: Ints, nodes: Ints, first: int, second: int) -> Ints:
+    """[nodes, 1 + first + first × second]: each node, its neighbours, and theirs but for the node itself."""
+    sample = np.full((len(nodes), 1 + first + first * second), -1, np.int64)
     near = one_hop(heads, items, nodes, first)
-    far = np.full((len(nodes), first * second), -1, np.int64)
+    _read_ahead(heads, items, near)
     for row, node in enumerate(nodes):
+        sample[row, 0] = node
         for i, neighbor in enumerate(near[row]):
             if neighbor < 0:
                 break
-            n = 0
+            sample[row, 1 + i], n = neighbor, 0
             for j in range(min(heads[neighbor, SIZE], second + 1)):
                 other = items[heads[neighbor, START] + j] & LOW
                 if other != node and n < second:
-                    far[row, i * second + n] = other
+                    sample[row, 1 + first + i * second + n] = other
                     n += 1
-    return near, far
+    return sample
 
 
 @kernel
@@ -61,10 +73,11 @@ def tallies(
     classes: int,
 ) -> NDArray[np.float32]:
     counts = np.zeros((len(nodes), 3, classes), np.float32)
+    near = one_hop(heads, items, nodes, fanout)
+    _read_ahead(tally_heads, tally_items, near)
     for row, node in enumerate(nodes):
         add_tally(tally_heads, tally_items, node, counts[row, 0])
-        for i in range(min(heads[node, SIZE], fanout)):
-            neighbor = items[heads[node, START] + i] & LOW
+        for neighbor in near[row, : heads[node, SIZE]]:
             own = labels[node] if labels[node] >= 0 and votes_at(heads, items, keys, node, neighbor) else -1
             start, weight = tally_heads[neighbor, START], 1 / heads[neighbor, SIZE]
             for place in range(start, start + tally_heads[neighbor, SIZE]):
@@ -73,25 +86,6 @@ def tallies(
                 counts[row, 1, label] += votes
                 counts[row, 2, label] += votes * weight
     return counts
-
-
-@kernel
-def ragged_hops(heads: Ints, items: Ints, nodes: Ints, first: int, second: int) -> tuple[Ints, Ints]:
-    """Each node, its `two_hops` after it without padding, and where each of those three runs starts."""
-    found, starts = np.empty(len(nodes) * (1 + first + first * second), np.int64), [0]
-    for node in nodes:
-        near, count = starts[-1] + 1, min(heads[node, SIZE], first)
-        found[near - 1], n = node, near + count
-        for i in range(count):
-            found[near + i] = neighbor = items[heads[node, START] + i] & LOW
-            end = n + second
-            for j in range(min(heads[neighbor, SIZE], second + 1)):
-                other = items[heads[neighbor, START] + j] & LOW
-                if other != node and n < end:
-                    found[n] = other
-                    n += 1
-        starts.extend((near, near + count, n))
-    return found[: starts[-1]], np.array(starts)
 
 
 @kernel

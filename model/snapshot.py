@@ -15,13 +15,14 @@ from ocgl.model.aging import Aging
 from ocgl.model.classes import Classes
 from ocgl.model.engine import Engine, finish
 from ocgl.model.graph import BLOCK, COLUMNS, NO_NODES, Graph, hashes
+from ocgl.model.trend import Trend
 from ocgl.schema import archive
 from ocgl.schema.settings import Settings
 from ocgl.schema.shape import Layout
 
 log = logging.getLogger(__name__)
 _ROLES = ("current", "successor")
-DISPENSABLE = {*_ROLES, "quality", "shape"}  # the parts that `load` can do without
+DISPENSABLE = {*_ROLES, "quality", "trend", "shape"}  # the parts that `load` can do without
 _LINKED_AT_ONCE = 2**19  # edges
 
 
@@ -45,6 +46,7 @@ def save(engine: Engine, since: int = -1) -> Generator[None, None, dict[str, byt
     parts = {
         "shape": engine.shape.to_bytes(),
         "quality": safetensors.numpy.save(engine.quality.state_dict()),
+        "trend": safetensors.numpy.save(vars(engine.trend)),
     }
     for role in _ROLES:
         parts[role] = b""
@@ -92,6 +94,8 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     yield from _load_nodes(graph, [parts[f"nodes/{block}"] for block in range(-(-state["size"] // BLOCK))])
     if "quality" in parts:
         engine.quality.load_state_dict(safetensors.numpy.load(parts["quality"]))
+    if "trend" in parts:
+        engine.trend = Trend(**safetensors.numpy.load(parts["trend"]))
     for role in _ROLES:
         if role in state:
             settings, layout, cursor = state[role]

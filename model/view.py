@@ -6,14 +6,13 @@ from torch import Tensor
 
 from ocgl.model import sampling
 from ocgl.model.adjacency import LOW, Ints, kernel
+from ocgl.model.bag import Bag
 from ocgl.model.cache import Cache
 from ocgl.model.graph import Graph
 from ocgl.model.meter import timed
 from ocgl.model.sampling import Subgraph
 from ocgl.model.sparse import Floats, Sparse
 from ocgl.schema.labels import Label
-
-_MEAN = 1
 
 
 class GraphView:
@@ -84,7 +83,8 @@ class GraphView:
     def two_hops(self, nodes: Ints, first: int, second: int) -> tuple[Ints, Ints]:
         """[nodes, first] and [nodes, first × second]. No path leads back to the node itself."""
         lists = self._graph.edges.neighbors
-        return sampling.two_hops(lists.heads, lists.items, nodes, first, second)
+        sample = sampling.two_hops(lists.heads, lists.items, nodes, first, second)
+        return sample[:, 1 : 1 + first], sample[:, 1 + first :]
 
     @timed("sampling")
     def tallies(self, nodes: Ints, fanout: int) -> Floats:
@@ -92,16 +92,8 @@ class GraphView:
         graph = self._graph
         lists, votes = graph.edges.neighbors, graph.edges.tallies
         return sampling.tallies(
-            lists.heads,
-            lists.items,
-            votes.heads,
-            votes.items,
-            graph.key,
-            graph.taught,
-            nodes,
-            fanout,
-            self.classes,
-        )
+            lists.heads, lists.items, votes.heads, votes.items, graph.key, graph.taught, nodes, fanout, self.classes
+        )  # fmt: skip
 
     @timed("sampling")
     def subgraph(self, nodes: Ints, hops: int, fanout: int | None, seed: int = -1) -> Subgraph:
@@ -135,12 +127,9 @@ class GraphView:
         Only nodes with features count. A hop without any takes the mean of the nearest that has some.
         """
         lists = self._graph.edges.neighbors
-        found, starts = sampling.ragged_hops(lists.heads, lists.items, nodes, first, second)
-        slots, starts, counts = _bags(self._cache.locate(found), starts)
-        rows = self._cache.rows
-        bags = torch.from_numpy(slots).to(rows.device), torch.from_numpy(starts).to(rows.device)
-        # The operator itself: checking its arguments would take longer than one node's means.
-        means = torch.embedding_bag(rows, *bags, mode=_MEAN)[0]
+        sample = sampling.two_hops(lists.heads, lists.items, nodes, first, second)
+        slots, starts, weights, counts = _bags(self._cache.locate(sample), first)
+        means = Bag.of(starts, slots, weights, self._cache.rows.device).times(self._cache.rows)
         return means.view(len(nodes), 3, -1), counts
 
 
@@ -155,17 +144,20 @@ def _labelled(labels: np.ndarray, start: int, end: int, count: int) -> tuple[Int
 
 
 @kernel
-def _bags(slots: Ints, runs: Ints) -> tuple[Ints, Ints, Ints]:
-    kept, starts, n = np.empty(3 * len(slots), np.int64), np.empty(len(runs) - 1, np.int64), 0
-    counts = np.zeros(len(starts), np.int64)
-    for run in range(len(starts)):
-        starts[run], hop = n, run % 3
-        for step in ((0, 1, 2), (0, -1, 1), (0, -1, -2))[hop]:
-            for place in range(runs[run + step], runs[run + step + 1]):
-                if slots[place]:
-                    kept[n] = slots[place]
-                    n += 1
-            if n > starts[run]:
-                counts[run] = n - starts[run] if step == 0 else 0
-                break
-    return kept[:n], starts, counts.reshape(-1, 3)
+def _bags(slots: Ints, first: int) -> tuple[Ints, Ints, Floats, Ints]:
+    """The slots that each hop's mean is taken over, where each hop starts, their weights, and the counts."""
+    kept, weights = np.empty(3 * slots.size + 1, np.int64), np.empty(3 * slots.size, np.float32)
+    starts, counts = np.zeros(3 * len(slots) + 1, np.int64), np.zeros((len(slots), 3), np.int64)
+    ends, n = (0, 1, 1 + first, slots.shape[1]), 0
+    for row in range(len(slots)):
+        for hop in range(3):
+            start = n
+            for source in ((0, 1, 2), (1, 0, 2), (2, 1, 0))[hop]:
+                for slot in slots[row, ends[source] : ends[source + 1]]:
+                    kept[n] = slot
+                    n += slot != 0
+                if n > start:
+                    counts[row, hop], weights[start:n] = (n - start) * (source == hop), 1 / (n - start)
+                    break
+            starts[3 * row + hop + 1] = n
+    return kept[:n], starts, weights[:n], counts

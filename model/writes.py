@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ocgl.model.adjacency import Ints
+from ocgl.model.adjacency import Ints, kernel
 from ocgl.model.graph import NO_NODES, distinct
 from ocgl.model.learner import Changes
 from ocgl.model.predictions import described
+from ocgl.model.sparse import Floats
+from ocgl.model.trend import Trend
 from ocgl.schema.event import Event
 from ocgl.schema.labels import Label, class_name
 from ocgl.schema.settings import Settings
@@ -55,6 +57,8 @@ class Write:
                 yield from self._unlink(*pairs[(pairs >= 0).all(axis=1)].T)
                 nodes = nodes[: len(event.ids)]
                 yield from self._delete(distinct(nodes[nodes >= 0]))
+            case "flush":
+                engine.trend = Trend()  # the order of arrival is to leave no trace
             case "classes":
                 reply["unknown"] = sorted(event.args["rename"].keys() - self.graph.classes.numbers)
                 self._rename(event.args["rename"])
@@ -130,29 +134,24 @@ class Write:
         engine.aging.arrived(self.at, graph.time[nodes[first]])
         engine.quality.arrived(nodes, arriving)
 
-        probabilities = yield from self._predict(nodes)
-        reply: Reply = {"predictions": None}
-        if probabilities is not None:
-            reply = described(graph.classes, event.ids, probabilities, event.args.get("top_k"))
-            if graph.classes.taught.any():
-                places = np.flatnonzero(arriving & (graph.label[nodes] < 0))
-                graph.served[nodes[places]] = probabilities[places].argmax(axis=1)
-                sure = "warning" not in reply
-                graph.confidence[nodes[places]] = probabilities[places].max(axis=1) if sure else np.nan
+        reply = yield from self._serve(nodes, arriving)
         if event.labels:
             self._label(*latest(nodes, event.labels))
         return reply
 
-    def _predict(self, nodes: Ints) -> Generator[None, None, np.ndarray | None]:
-        result = np.zeros((len(nodes), len(self.graph.classes)), np.float32)
-        if self.graph.classes.taught.any():
-            for start in range(0, len(nodes), self.engine.chunk):
-                if start:
-                    yield
-                part = slice(start, start + self.engine.chunk)
-                if (probabilities := self.models.arrivals(nodes[part])) is not None:
-                    result[part] = probabilities
-        return result if self.models.current else None
+    def _serve(self, nodes: Ints, arriving: np.ndarray) -> Generator[None, None, Reply]:
+        """Predict, and remember the answers for the nodes that are new, to score them later."""
+        graph, event = self.graph, self.event
+        probabilities = yield from self.models.arrivals(nodes, self.engine.chunk)
+        if probabilities is None or not self.models.current:
+            return {"predictions": None}
+        new = arriving & (graph.label[nodes] < 0)
+        if (counts := self.models.current.learner.prior()) is not None:
+            self.engine.trend.arrive(nodes, new, probabilities, counts, graph.taught)
+        reply = described(graph.classes, event.ids, probabilities, event.args.get("top_k"))
+        if np.count_nonzero(graph.classes.taught):
+            _remember(graph.served, graph.confidence, nodes, new, probabilities, "warning" not in reply)
+        return reply
 
     def _label(self, nodes: Ints, labels: Sequence[Label | None]) -> None:
         graph, number = self.graph, self.graph.classes.number
@@ -254,3 +253,12 @@ class Write:
         for number in graph.classes.emptied():
             engine.quality.merge(graph, number, None)
             self._merge(number, None)
+
+
+@kernel
+def _remember(
+    served: np.ndarray, confidence: Floats, nodes: Ints, new: np.ndarray, probabilities: Floats, sure: bool
+) -> None:
+    for row in np.flatnonzero(new):
+        served[nodes[row]] = best = probabilities[row].argmax()
+        confidence[nodes[row]] = probabilities[row, best] if sure else np.nan

@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.accuracy_streams import embeddings, mines, orders, sentences, wild_columns
 from ocgl.evaluation.metrics import final_scores
-from ocgl.model.engine import Engine, finish
+from ocgl.model.engine import Engine
 from ocgl.model.learners.closed_form import learner
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features, named_features, sparse_features
@@ -187,18 +187,54 @@ def test_one_chargeback_among_a_cards_200_orders_raises_the_next_ones_score():
     ]
 
 
-def test_with_a_half_life_accuracy_returns_after_the_classes_swap_meaning():
-    data = synthetic(8_000, 32, classes=4)
-    swapped = np.where(np.arange(8_000) < 4_000, data.labels, 3 - data.labels)
-    stream, last = Stream(replace(data, labels=swapped), "time"), {}
-    for half_life in (None, 500):
+@pytest.mark.parametrize(("half_life", "lost"), [(500, (-3, 3)), (None, (10, 100))])
+def test_with_a_half_life_accuracy_returns_after_the_classes_swap_meaning(half_life, lost):
+    def late_accuracy(seed, swap_at):
+        data = synthetic(8_000, 32, classes=4, seed=seed)
+        labels = np.where(np.arange(8_000) < swap_at, data.labels, 3 - data.labels)
         engine, right = Engine(Settings(options={"half_life": half_life})), []
-        for batch in stream.batches(100):
+        for batch in Stream(replace(data, labels=labels), "time").batches(100):
             answers = [each["label"] for each in engine.write(batch.event)["predictions"]]
-            right += list(data.indices_of(answers) == swapped[batch.nodes])
-        last[half_life] = np.mean(right[7_333:]) - np.mean(right[3_000:4_000])  # 2,000 labels after the swap
-    assert last[500] > -0.03
-    assert last[None] < -0.1
+            right += list(data.indices_of(answers) == labels[batch.nodes])
+        return 100 * np.mean(right[7_333:])  # from 2,000 labels after the swap
+
+    assert (
+        lost[0]
+        < np.mean([late_accuracy(seed, 8_000) - late_accuracy(seed, 4_000) for seed in (0, 1)])
+        < lost[1]
+    )
+
+
+def test_new_classes_with_words_of_their_own_are_recognised_before_the_next_solve():
+    rng, engine = np.random.default_rng(0), Engine(Settings())
+    labels = np.r_[np.arange(2_000) % 2, 2 + np.arange(360) % 2]
+    own = 2_000 * labels[:, None] + rng.integers(2_000, size=(len(labels), 12))
+    words = np.zeros((len(labels), 8_000), np.float32)
+    np.put_along_axis(words, np.hstack([own, rng.integers(4_000, size=own.shape)]), 1, 1)
+    engine.write(Event("nodes", names(2_000), dense_features(words[:2_000]), labels[:2_000].tolist()))
+    solved = engine.models.current.learner.model
+    taught = labels[2_000:2_160].tolist() + [None] * 200
+    engine.write(Event("nodes", names(360, "new"), dense_features(words[2_000:]), taught))
+    assert engine.models.current.learner.model is solved
+    assert np.mean(engine.probabilities(np.arange(2_160, 2_360)).argmax(1) == labels[2_160:]) > 0.3
+
+
+@pytest.mark.parametrize("width", [16, 300])
+def test_a_node_gets_the_same_answer_alone_as_in_a_crowd(width):
+    engine, nodes = fed(Stream(wild_columns(small(width), np.random.default_rng(0)))), np.arange(100)
+    alone = np.concatenate([engine.probabilities(node) for node in nodes[:, None]])
+    np.testing.assert_allclose(alone, engine.probabilities(nodes), atol=1e-4)
+
+
+def test_the_work_after_a_reply_changes_no_answer(small_samples):
+    stream, engine, worked = Stream(small(), "random"), Engine(Settings()), 0
+    for batch in stream.batches(50):
+        engine.write(batch.event)
+        before = engine.probabilities(np.arange(50))
+        worked += len(list(engine.work_ahead()))
+        assert np.array_equal(engine.probabilities(np.arange(50)), before)
+    assert worked > 5
+    assert scores(engine, stream) == scores(fed(stream, 50), stream)
 
 
 def test_scales_constants_missing_values_and_an_outlier_cost_little():
@@ -291,7 +327,7 @@ def test_an_explanation_credits_only_what_the_node_has():
 def test_the_work_for_a_label_does_not_grow_with_the_labels_so_far(small_samples):
     stream, engine, reads = Stream(synthetic(6_000, 4, edges=0), "random"), Engine(Settings()), [0]
     for batch in stream.batches(20):
-        finish(engine.apply(engine.offset + 1, 0, batch.event))
+        engine.write(batch.event)
         reads.append(engine.models.current.cache.reads)
     assert np.diff(reads).max() < 1_000
 

@@ -3,12 +3,12 @@ import pytest
 import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
+from ocgl.model.bag import Bag
 from ocgl.model.engine import finish
 from ocgl.model.learners.closed_form.diagonal import DiagonalLda
 from ocgl.model.learners.closed_form.lda import Lda
 from ocgl.model.learners.closed_form.mixing import rivals
 from ocgl.model.learners.closed_form.regression import Sample, fit_factor, fit_offsets, fit_weights
-from ocgl.model.learners.closed_form.rows import Bag
 
 CPU = torch.device("cpu")
 
@@ -53,6 +53,9 @@ def test_a_left_out_score_is_that_of_a_fit_without_the_example(width):
     left_out = taught(x, labels, weights).left_out(x, labels, weights)
     x, weights = x.double(), weights.double()
     spread = weights @ (x - weights @ x / weights.sum()).square().mean(1)
+    everyone = torch.eye(3)[labels].T * weights
+    within = x - (everyone @ x / everyone.sum(1, keepdim=True))[labels]
+    whole = within.T * weights @ within
     for node in (0, 7, 29):
         others = weights * (torch.arange(30) != node)
         members = torch.eye(3)[labels].T * others
@@ -61,6 +64,8 @@ def test_a_left_out_score_is_that_of_a_fit_without_the_example(width):
         for place, shrinkage in enumerate((0.1, 3.0)):
             precision = weights.sum() * (scatter + shrinkage * spread * torch.eye(width)).inverse()
             expected = -0.5 * ((x[node] - means) @ precision * (x[node] - means)).sum(1)
+            noise = (whole @ (whole + shrinkage * spread * torch.eye(width)).inverse()).trace()
+            expected += 0.5 * noise / (members.sum(1) + 1)
             np.testing.assert_allclose(left_out[node, place], expected, rtol=5e-3)
 
 
@@ -70,7 +75,16 @@ def test_the_diagonal_expert_measures_from_the_mean_of_the_other_examples():
     lda = taught(x, labels, weights, kind=DiagonalLda)
     members = torch.eye(3)[labels].T * weights * (torch.arange(30) != 4)
     expected = -0.5 * lda.precisions @ (x[4] - members @ x / members.sum(1, keepdim=True)).square().T
+    expected += 0.5 * lda.noises / (members.sum(1) + 1)
     np.testing.assert_allclose(lda.left_out(bag(x), labels, weights)[4], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [Lda, DiagonalLda])
+def test_a_small_class_is_not_put_behind_a_large_one_that_is_just_like_it(kind):
+    x, labels = torch.randn(4_000, 300), (torch.arange(2_000) < 20).long()
+    lda = taught(x[:2_000], labels, torch.ones(2_000), (3.0,), kind)
+    large, small, _ = lda.scores(x[2_000:] if kind is Lda else bag(x[2_000:])).mean(0).view(-1, 3).T
+    assert (abs(large - small) < 0.3 * 0.5 * lda.noises[:, 0] / 20).all()
 
 
 def test_merged_classes_give_the_model_of_their_union():

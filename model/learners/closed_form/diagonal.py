@@ -7,20 +7,23 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ocgl.model.bag import Bag
 from ocgl.model.learners.closed_form.lda import ABSENT, TINY, Lda
-from ocgl.model.learners.closed_form.rows import Bag
 
 SHRINKAGES = (0.3, 5.0)
+_SOLVED_FOR_A_LABEL = 4_096  # entries of `totals`: bounds the work of solving again
 
 
 @dataclass
 class DiagonalLda(Lda):
     """Here `squares` is [width], `weights` is [width, shrinkages, classes], and there are no `axes`."""
 
+    solved_at: Tensor  # the sum of the counts
+
     @classmethod
     def empty(cls, width: int, device: torch.device) -> Self:
         counts, squares = (torch.zeros(size, dtype=torch.float64, device=device) for size in (0, width))
-        shapes = (0, width), 0, (0, width), (width, 0, 0), (0, 0)
+        shapes = (0, width), 0, (0, width), (0, 1), (width, 0, 0), (0, 0), ()
         totals, *solution = (torch.zeros(shape, device=device) for shape in shapes)
         return cls(counts, totals, squares, *solution)
 
@@ -36,10 +39,9 @@ class DiagonalLda(Lda):
         places = (labels * self.totals.shape[1]).index_select(0, rows).add_(x.columns)
         self.counts.index_add_(0, labels, weights.double())
         self.totals.view(-1).scatter_add_(0, places, weighted)
-        if len(self.squares):
-            self.squares.scatter_add_(0, x.columns, (weighted * x.values).double())
+        self.squares.scatter_add_(0, x.columns, (weighted * x.values).double())
 
-    def solve(self, shrinkages: Tensor) -> None:
+    def solve(self, shrinkages: Tensor | None = None) -> None:
         """Its own shrinkages replace the given ones: two towards the mean variance, one free of scale."""
         count = self.counts.sum().clamp(min=TINY)
         within = (self.squares - self._between(slice(None))).clamp(min=0)
@@ -48,7 +50,17 @@ class DiagonalLda(Lda):
         variances = [within + shrinkage * spread for shrinkage in SHRINKAGES]
         variances.append(torch.where(self.squares > TINY, within + self.squares, torch.inf))
         self.precisions = (count / torch.stack(variances)).float()
+        self.noises, self.solved_at = self.precisions @ (within / count).float()[:, None], count
         self._aim_all()
+
+    def settle(self) -> None:
+        """The variances go on learning: a new class's columns are often those that were nearly constant."""
+
+    def follow(self, classes: Tensor) -> None:
+        if (self.counts.sum() - self.solved_at) * _SOLVED_FOR_A_LABEL >= self.totals.numel():
+            self.solve()
+        else:
+            self.aim(classes)
 
     def aim(self, classes: Tensor) -> None:
         if len(self.precisions):
@@ -61,10 +73,9 @@ class DiagonalLda(Lda):
 
     def left_out(self, x: Bag, labels: Tensor, weights: Tensor) -> Tensor:
         """Only the own class's mean moves; the variances stay."""
-        own, a = self._own(labels, weights)
         lengths = Bag(x.starts, x.columns, x.values.square()).times(self.precisions.T.contiguous())
-        scores = self.scores(x).view(len(labels), *self.biases.shape) - 0.5 * lengths[..., None]
-        return scores.scatter_(2, own, scores.gather(2, own) * a.square())
+        scores = self.scores(x).view(len(labels), *self.biases.shape) - self._allowance(self.counts)
+        return self._left_out_scores(lengths[..., None] - 2 * scores, labels, weights)
 
     def _between(self, classes: slice) -> Tensor:
         return (self.totals[classes] * self._means(classes)).sum(0)

@@ -15,10 +15,11 @@ from ocgl.model.learners.closed_form.lda import ABSENT, TINY, Lda
 from ocgl.model.learners.closed_form.mixing import Mixing, rivals, spreads_of
 from ocgl.model.learners.closed_form.reader import Inputs, Reader
 from ocgl.model.learners.closed_form.regression import Sample
+from ocgl.model.learners.closed_form.scorer import Scorer, columns_of
 from ocgl.model.view import GraphView
 
 SHRINKAGES = (0.05, 1.0, 20.0)
-_LINEAR = 3.0  # a score counts in full up to about this far behind the best
+_FEW = 16  # nodes that NumPy scores faster than torch
 _LEAST_LABELS = 2  # a smaller class's left-out scores say little about its next node
 
 
@@ -43,16 +44,10 @@ class Ensemble:
         return cls(reader, frame, experts, graph.labels_taught)
 
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
-        inputs = self.reader.inputs(graph, nodes, self.frame)
-        weights, columns = self.terms(graph, inputs)
-        return torch.baddbmm(self.offsets, weights, columns).squeeze(1)
-
-    def terms(self, graph: GraphView, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        """The weights [nodes, 1, columns] and the columns [nodes, columns, classes]."""
-        assert self.mixing
-        votes, gates = self.reader.votes(inputs, self.counts)
-        scores = torch.cat([expert.scores(x) for expert, x in self._pairs(graph, inputs)], 1)
-        return gates @ self.mixing.weights, _columns(scores.view(len(votes), -1, len(self.counts)), votes)
+        if len(nodes) > _FEW or not self._light:
+            return self.scorer.logits(graph, nodes)
+        with np.errstate(over="ignore"):  # an absurd number is clipped after it is scaled
+            return torch.from_numpy(self._light.logits(graph, nodes))
 
     def add(self, graph: GraphView, nodes: Ints) -> Inputs:
         """Add labelled nodes to the sums."""
@@ -71,7 +66,7 @@ class Ensemble:
         self.add(graph, nodes)
         classes = torch.from_numpy(np.unique(graph.labels(nodes))).to(self.reader.device)
         for expert in self.experts:
-            expert.aim(classes)
+            expert.follow(classes)
         self._recount()
 
     def merge(self, old: int, new: int | None) -> None:
@@ -108,7 +103,7 @@ class Ensemble:
                     [expert.left_out(x, *labels) for expert, x in self._pairs(graph, inputs)], 1
                 )
                 votes, gates = self.reader.votes(inputs, self.counts)
-                *part, log_counts = rivals(_columns(scores, votes), labels[0], live)
+                *part, log_counts = rivals(columns_of(scores, votes), labels[0], live)
                 parts.append((*part, gates[:, 0]))
                 yield
             classes, gaps, gates = map(torch.cat, zip(*parts, strict=True))
@@ -146,19 +141,13 @@ class Ensemble:
         return cls(reader, part(Frame, "frame"), experts, int(state["clock"]), mixing)
 
     def _pairs(self, graph: GraphView, inputs: Inputs) -> Iterator[tuple[Lda, Any]]:
-        """Each expert with what it reads. A bag may be large, so it is read anew and not kept."""
-        yield from zip(self.experts, inputs.views, strict=False)
-        if self.reader.encoder.bagged:
-            yield self.experts[-1], self.reader.encoder.bag(graph.features(inputs.nodes))
+        return zip(self.experts, self.reader.read_by_experts(graph, inputs), strict=True)
 
     def _recount(self) -> None:
         counts = self.experts[0].counts
         self.counts = counts.cpu().numpy().copy()
         if self.mixing:
-            self.mixing = self.mixing.resized(len(counts))
-            self.offsets = torch.where(counts > TINY, self.mixing.offsets, ABSENT)
-
-
-def _columns(scores: Tensor, votes: Tensor) -> Tensor:
-    """A score counts by the log of how far it is behind the best: one sure expert can't outvote all."""
-    return torch.cat([(scores.amax(2, keepdim=True) - scores).add_(_LINEAR).log_().neg_(), votes], 1)
+            self.mixing = mixing = self.mixing.resized(len(counts))
+            offsets = torch.where(counts > TINY, mixing.offsets, ABSENT)
+            self.scorer = Scorer(self.reader, self.frame, self.experts, self.counts, mixing.weights, offsets)
+            self._light = self.scorer.in_numpy() if counts.is_cpu else None

@@ -26,11 +26,12 @@ def explanation(model: Ensemble, graph: GraphView, node: int, predicted: int) ->
 
     def margins(inputs: Inputs) -> np.ndarray:
         """[columns, 2]: for the class, and against its rival."""
-        weights, columns = model.terms(graph, inputs)
+        weights, columns = model.scorer.terms(graph, inputs)
         return (weights[0].T * columns[0][:, [predicted, rival]]).cpu().numpy() * [1, -1]
 
     inputs = reader.inputs(graph, nodes, model.frame)
-    alike = model.frame.views(inputs.means[:, [0, 0, 0]], torch.from_numpy(inputs.degrees).to(reader.device))
+    own_rows = graph.means(nodes, reader.first, reader.second)[0][:, [0, 0, 0]].float()
+    alike = model.frame.views(own_rows, torch.from_numpy(inputs.degrees).to(reader.device))
     unlabelled = [torch.zeros_like(view) for view in inputs.views[len(alike) :]]
     actual, alone = margins(inputs), margins(replace(inputs, views=alike + unlabelled))
     features = np.arange(len(actual)) < len(actual) - VOTES - 1
@@ -38,7 +39,7 @@ def explanation(model: Ensemble, graph: GraphView, node: int, predicted: int) ->
     features[label_view] = False
     own = alone[features].sum() if inputs.featured[0, 0] else 0.0
     by_tally = actual[-VOTES - 1 : -1].reshape(3, -1, 2).sum(1)
-    offset = float(model.offsets[predicted] - model.offsets[rival])
+    offset = float(model.scorer.offsets[predicted] - model.scorer.offsets[rival])
     parts = {
         "own_features": own,
         "neighbor_features": actual[features].sum() - own,

@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ocgl.model.learners.closed_form.arrays import Array, asinh, library
+
 DIRECTIONS = 32  # of each hop, in the joint view
-UNITS = (320, 128)  # random ReLU units over the joint view's inputs; fewer where the other views cost much
+UNITS = (192, 128)  # random ReLU units over the joint view's inputs; fewer where the other views cost much
 SHAPE_UNITS = 64  # and over the shape alone
 _LIMIT = 8.0  # of a value, in standard deviations
 _BAG_SCALE = 2.0  # a bag counts for about as much as four numbers
@@ -38,7 +40,7 @@ class Frame:
         medians, widths = _robust(rows[:, :numbers] / rows[:, numbers : 2 * numbers])
         frame = cls(voters, medians, widths, *[blank] * 6)
 
-        hops = frame._compressed(means)
+        hops = frame._compressed(means.float())
         floors = torch.tensor([0.02, 0.2], device=hops.device).repeat_interleave(numbers)
         frame.scales = torch.full_like(hops[0], _BAG_SCALE)
         frame.scales[:, : 2 * numbers] = 1 / _deviations(hops[..., : 2 * numbers]).maximum(floors)
@@ -64,26 +66,36 @@ class Frame:
         frame.floors = pad(torch.full_like(scales, -_LIMIT), (0, units.shape[1]))
         return frame
 
-    def views(self, means: Tensor, degrees: Tensor) -> list[Tensor]:
-        """[nodes, its width] for the direction of a mix of the hops, the own row, and the joint view."""
-        hops = torch.addcmul(self.shifts, self._compressed(means), self.scales)
-        joint = torch.addmm(self.lift_biases, self._inputs(hops, degrees), self.lift)
-        mix = torch.add(hops[:, 1] + hops[:, 2], hops[:, 0], alpha=0.5)
-        mix /= torch.linalg.vector_norm(mix, dim=1, keepdim=True).add_(1e-6)
-        return [mix, hops[:, 0], joint.clamp_min_(self.floors).clamp_max_(_LIMIT)]
+    def views(self, means: Array, degrees: Array) -> list[Array]:
+        """[nodes, its width] for the direction of a mix of the hops, the own row, and the joint view.
 
-    def _compressed(self, means: Tensor) -> Tensor:
+        It works in place, so `means` is used up.
+        """
+        xp, hops = library(means), self._compressed(means)
+        hops *= self.scales
+        hops += self.shifts
+        joint = self._inputs(hops, degrees) @ self.lift
+        joint += self.lift_biases
+        mix = 0.5 * hops[:, 0]
+        mix += hops[:, 1]
+        mix += hops[:, 2]
+        mix /= xp.sqrt((mix * mix).sum(1))[:, None] + 1e-6
+        return [mix, hops[:, 0], xp.maximum(joint, self.floors, out=joint).clip(None, _LIMIT)]
+
+    def _compressed(self, means: Array) -> Array:
         """Each number becomes asinh((x − median) / width), whatever its unit; a missing one becomes 0."""
         if not (numbers := len(self.medians)):
-            return means.float()
-        values = (means[..., :numbers] / means[..., numbers : 2 * numbers]).sub_(self.medians)
-        values = values.div_(self.widths).nan_to_num_().clamp_(-100, 100).asinh_()
-        return torch.cat([values, means[..., numbers:]], 2)
+            return means
+        present = means[..., numbers : 2 * numbers]
+        values = (means[..., :numbers] - self.medians * present) / (present + 1e-30)
+        values /= self.widths
+        return library(means).concatenate([asinh(values.clip(-100, 100)), means[..., numbers:]], 2)
 
-    def _inputs(self, hops: Tensor, degrees: Tensor) -> Tensor:
+    def _inputs(self, hops: Array, degrees: Array) -> Array:
         """Each hop along the directions, and then the shape: how alike the hops are, and the degrees."""
-        likeness = torch.bmm(hops, hops.mT).flatten(1).asinh_()
-        return torch.cat([(hops @ self.directions).flatten(1), likeness, degrees], 1)
+        along, likeness = hops @ self.directions, asinh(hops @ hops.mT)
+        parts = [along.reshape(len(hops), -1), likeness.reshape(len(hops), -1), degrees]
+        return library(hops).concatenate(parts, 1)
 
 
 def _deviations(values: Tensor) -> Tensor:

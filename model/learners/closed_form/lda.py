@@ -2,6 +2,9 @@
 
 With the class means μ, the within-class scatter S of n examples, and t the mean diagonal of the total
 scatter, the precision for the shrinkage s is P = n·(S + s·t·I)⁻¹, and class c scores xᵀPμ_c − ½μ_cᵀPμ_c.
+
+A mean of n_c examples is noisy, which makes it look further from every x by tr(P·S/n) / n_c. So that a
+small or new class isn't overlooked for it, its score gets back half of that, with one example more.
 """
 
 from dataclasses import dataclass, replace
@@ -10,6 +13,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 from torch.nn.functional import linear, pad
+
+from ocgl.model.learners.closed_form.arrays import Array
 
 ABSENT = -1e30  # the score of a class without examples
 TINY = 1e-30
@@ -23,13 +28,14 @@ class Lda:
     squares: Tensor  # [width, width]: the sum of xxᵀ, in its lower triangle; empty after `settle`
     axes: Tensor  # [width, width]: the scatter's eigenvectors
     precisions: Tensor  # [shrinkages, width], along the axes
+    noises: Tensor  # [shrinkages, 1]: tr(P·S/n)
     weights: Tensor  # [shrinkages, classes, width]: Pμ
     biases: Tensor  # [shrinkages, classes]
 
     @classmethod
     def empty(cls, width: int, device: torch.device) -> Self:
         sums = [torch.zeros(shape, dtype=torch.float64, device=device) for shape in (0, (0, width))]
-        shapes = (width, width), 0, (0, width), (0, 0, width), (0, 0)
+        shapes = (width, width), 0, (0, width), (0, 1), (0, 0, width), (0, 0)
         return cls(*sums, *(torch.zeros(shape, device=device) for shape in shapes))
 
     def copy(self) -> Self:
@@ -68,17 +74,22 @@ class Lda:
         count = self.counts.sum().clamp(min=TINY)
         spread = (self.squares.trace() - self.totals.sum(0).square().sum() / count) / len(self.squares)
         spread = spread.clamp(min=1e-8 * count)
-        scatter = (self.squares - self._between(slice(None))) / spread
+        scatter = (self.squares - self._between(slice(None))).div_(spread)
         # Single precision is enough under the shrinkage, but fails to converge on a cluster of zeros.
         scatter.diagonal().add_(1)
-        variances, axes = torch.linalg.eigh(scatter.float())
-        self.axes = axes.contiguous()
-        self.precisions = (count / spread).float() / ((variances - 1).clamp(min=0) + shrinkages[:, None])
+        variances, axes = torch.linalg.eigh(scatter)
+        self.axes, variances = axes.contiguous(), (variances - 1).clamp(min=0)
+        self.precisions = (count / spread).float() / (variances + shrinkages[:, None])
+        self.noises = (variances / (variances + shrinkages[:, None])).sum(1, keepdim=True)
         self._aim_all()
 
     def settle(self) -> None:
         """Keep the factorisation for good: from now on only the means follow new examples."""
         self.squares = self.squares.new_zeros(0)
+
+    def follow(self, classes: Tensor) -> None:
+        """Take account of the examples of some classes that were added after `settle`."""
+        self.aim(classes)
 
     def aim(self, classes: Tensor) -> None:
         """Bring some classes' scores up to their present means."""
@@ -88,9 +99,9 @@ class Lda:
             self.weights[:, classes] = weights
             self._set_biases(classes, (weights * means).sum(2))
 
-    def scores(self, x: Any) -> Tensor:
+    def scores(self, x: Any) -> Array:
         """[examples, shrinkages × classes]"""
-        return linear(x, self.weights.flatten(0, 1), self.biases.view(-1))
+        return (self.weights.reshape(-1, x.shape[1]) @ x.T).T + self.biases.reshape(-1)
 
     def left_out(self, x: Any, labels: Tensor, weights: Tensor) -> Tensor:
         """[examples, shrinkages, classes]: each added example's scores had it not been added.
@@ -101,12 +112,23 @@ class Lda:
         """
         shape, (own, a) = (len(x), *self.biases.shape), self._own(labels, weights)
         u = x - self._means(slice(None)).index_select(0, labels)
-        scores, along = self.scores(x).view(shape), linear(u, self.weights.flatten(0, 1)).view(shape)
+        scores = self.scores(x).reshape(shape) - self._allowance(self.counts)
+        along = (self.weights.flatten(0, 1) @ u.T).T.reshape(shape)
         uu = linear((u @ self.axes).square_(), self.precisions)[..., None]
         uv = uu + along.gather(2, own) - along
         k = a * (weights / self.counts.sum().float())[:, None, None]
         distances = uu + 2 * (scores.gather(2, own) - scores) + k / (1 - k * uu).clamp(min=1e-4) * uv.square()
-        return -0.5 * distances.scatter_(2, own, distances.gather(2, own) * a.square())
+        return self._left_out_scores(distances, labels, weights)
+
+    def _left_out_scores(self, distances: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+        """From squared distances to means that still hold the example."""
+        own, a = self._own(labels, weights)
+        others = (self.counts[labels] - weights)[:, None, None]
+        from_others = self._allowance(others) - 0.5 * a.square() * distances.gather(2, own)
+        return (self._allowance(self.counts) - 0.5 * distances).scatter_(2, own, from_others)
+
+    def _allowance(self, counts: Tensor) -> Tensor:
+        return 0.5 * self.noises / (counts.float() + 1)
 
     def _own(self, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The index of each example's own class among its scores, and a. An only example stays in."""
@@ -119,8 +141,7 @@ class Lda:
 
     def _between(self, classes: slice) -> Tensor:
         """Σ n·μμᵀ"""
-        totals = self.totals[classes]
-        return totals.T @ (totals / self.counts[classes, None].clamp(min=TINY))
+        return self.totals[classes].float().T @ self._means(classes)
 
     def _aim_all(self) -> None:
         self.weights = self.precisions.new_empty(len(self.precisions), *self.totals.shape)
@@ -128,4 +149,5 @@ class Lda:
         self.aim(torch.arange(len(self.counts), device=self.counts.device))
 
     def _set_biases(self, classes: Tensor, lengths: Tensor) -> None:
-        self.biases[:, classes] = torch.where(self.counts[classes] > TINY, -0.5 * lengths, ABSENT)
+        counts = self.counts[classes]
+        self.biases[:, classes] = torch.where(counts > TINY, self._allowance(counts) - 0.5 * lengths, ABSENT)

@@ -65,8 +65,7 @@ class ClosedForm(Learner):
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
         if self.model is None:
             return torch.zeros(len(nodes), graph.classes, device=self.spec.device)
-        with torch.inference_mode():
-            return self.model.logits(graph, nodes)
+        return self.model.logits(graph, nodes)
 
     def learn(self, graph: GraphView, changes: Changes) -> Iterator[None]:
         progress, count = self.progress, max(len(changes.labelled), len(changes.withdrawn))
@@ -79,12 +78,13 @@ class ClosedForm(Learner):
             yield from self._restart(graph, SAMPLE)
         if self._due(graph):
             yield from self._take_over(graph)
-            return
-        if self._pressing(graph, changes.labelled):
+        elif self._pressing(graph, changes.labelled):
             yield from self._follow(graph)
-        if self.options.refresh and min(progress.credit, len(self.sweep.waiting)) >= _STEP:
-            count = min(progress.credit, len(self.sweep.waiting))
-            progress.credit -= count
+
+    def work_ahead(self, graph: GraphView) -> Iterator[None]:
+        count = min(self.progress.credit, len(self.sweep.waiting))
+        if self.options.refresh and count >= _STEP:
+            self.progress.credit -= count
             yield from self._advance(graph, count)
 
     def stale(self, graph: GraphView) -> bool:
@@ -106,6 +106,9 @@ class ClosedForm(Learner):
 
     def fanouts(self) -> tuple[int, int]:
         return self.reader.first, self.reader.second
+
+    def prior(self) -> np.ndarray | None:
+        return self.model.counts if self.model else None
 
     def recall(self) -> dict[int, float]:
         recalls = self.model.mixing.recalls.tolist() if self.model and self.model.mixing else []

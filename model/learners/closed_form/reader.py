@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from ocgl.model.adjacency import Ints
+from ocgl.model.bag import Bag
 from ocgl.model.learner import Spec
+from ocgl.model.learners.closed_form.arrays import Array, like
 from ocgl.model.learners.closed_form.frame import Frame
 from ocgl.model.learners.closed_form.rows import Encoder
 from ocgl.model.learners.closed_form.votes import label_view, recent_tallies, vote_columns, voting_classes
@@ -21,8 +23,7 @@ _FRAME_NODES = 384
 @dataclass(frozen=True, slots=True)
 class Inputs:
     nodes: Ints
-    views: list[Tensor]  # [nodes, its width] for each expert
-    means: Tensor  # [nodes, 3, row width]
+    views: list[Array]  # [nodes, its width] for each expert
     degrees: Floats  # [nodes, 2], as logs
     featured: Ints  # [nodes, 3]: the rows in each mean
     tallies: Floats  # [nodes, 3, classes]
@@ -54,17 +55,24 @@ class Reader:
         return Frame.estimate(rows, means, degrees, self.encoder.numbers, voters, self.seed)
 
     def inputs(self, graph: GraphView, nodes: Ints, frame: Frame) -> Inputs:
+        """In the library that the frame is in."""
         means, featured = graph.means(nodes, self.first, self.second)
         degrees, tallies = graph.log_degrees(nodes, self.first), self._tallies(graph, nodes)
-        views = frame.views(means, self._tensor(degrees))
+        means = like(frame.scales, means.float())
+        views = frame.views(means, like(means, degrees))
         if self.voting:
-            views.append(self._tensor(label_view(tallies, frame.voters.cpu().numpy())))
-        return Inputs(nodes, views, means, degrees, featured, tallies)
+            views.append(like(means, label_view(tallies, like(tallies, frame.voters))))
+        return Inputs(nodes, views, degrees, featured, tallies)
 
-    def votes(self, inputs: Inputs, counts: np.ndarray) -> tuple[Tensor, Tensor]:
+    def read_by_experts(self, graph: GraphView, inputs: Inputs) -> list[Array | Bag]:
+        """The views, and then the bag if there is one. It may be large, so it is read anew and not kept."""
+        bags = [self.encoder.bag(graph.features(inputs.nodes))] if self.encoder.bagged else []
+        return [*inputs.views, *bags]
+
+    def votes(self, inputs: Inputs, counts: np.ndarray) -> tuple[Array, Array]:
         """The votes' columns and the gates."""
         votes, gates = vote_columns(inputs.tallies, counts, inputs.degrees, inputs.featured)
-        return self._tensor(votes), self._tensor(gates)
+        return like(inputs.views[0], votes), like(inputs.views[0], gates)
 
     def freshness(self, graph: GraphView, nodes: Ints) -> Floats:
         """What each node's label weighs."""

@@ -5,13 +5,12 @@ that a mean of rows gives each number's mean over the nodes that have it. Wide f
 categories are a *bag*: sign(x)·log(1 + |x|), scaled to unit length and projected at random.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from ocgl.model.adjacency import Ints, kernel
+from ocgl.model.bag import Bag
 from ocgl.model.learner import Spec
 from ocgl.model.sparse import Floats, Sparse
 
@@ -20,19 +19,6 @@ PROJECTED = 512  # columns of a projected bag; half as many beside numbers
 MASS = 1 / 16  # the scale of a row's last column, the log of the bag's sum: about that of the others
 _LARGEST = 1e30  # of a number, so that sums stay finite
 _ORTHOGONAL = 4_096  # in wider bags, random directions are nearly orthogonal as they are
-
-
-@dataclass(frozen=True, slots=True)
-class Bag:
-    """Compressed rows on the device."""
-
-    starts: Tensor  # [rows + 1]
-    columns: Tensor
-    values: Tensor
-
-    def times(self, table: Tensor) -> Tensor:
-        values = self.values.to(table.dtype)
-        return torch.embedding_bag(table, self.columns, self.starts, False, 0, False, values, True)[0]
 
 
 class Encoder:
@@ -64,8 +50,10 @@ class Encoder:
 
     def _bag(self, features: Sparse) -> tuple[Bag, Floats]:
         logs = np.log1p(np.abs(features.values))
-        *arrays, masses = _bag(features.starts, features.columns, features.values, logs, self.numbers)
-        return Bag(*(torch.from_numpy(array).to(self.device) for array in arrays)), masses
+        starts, columns, values, masses = _bag(
+            features.starts, features.columns, features.values, logs, self.numbers
+        )
+        return Bag.of(starts, columns, values, self.device), masses
 
 
 @kernel

@@ -1,0 +1,27 @@
+"""Compressed rows on a device, and their product with a table."""
+
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from ocgl.model.adjacency import Ints
+from ocgl.model.sparse import Floats
+
+_SUM = 0
+
+
+class Bag(NamedTuple):
+    starts: Tensor  # [rows + 1]
+    columns: Tensor
+    values: Tensor
+
+    @classmethod
+    def of(cls, starts: Ints, columns: Ints, values: Floats, device: torch.device) -> Self:
+        tensors = map(torch.from_numpy, (starts, columns, values))
+        return cls(*(tensors if device.type == "cpu" else (tensor.to(device) for tensor in tensors)))
+
+    def times(self, table: Tensor) -> Tensor:
+        values = self.values if self.values.dtype == table.dtype else self.values.to(table.dtype)
+        # The operator itself: checking its arguments would take longer than one row's product.
+        return torch.embedding_bag(table, self.columns, self.starts, False, _SUM, False, values, True)[0]
