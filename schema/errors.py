@@ -1,5 +1,7 @@
 """The one error that users see."""
 
+import orjson
+
 
 class Refused(Exception):
     """A request that was not carried out, with its HTTP status and one sentence on why."""
@@ -8,6 +10,11 @@ class Refused(Exception):
         super().__init__(detail)
         self.detail = detail
         self.status = status
+
+    @property
+    def answer(self) -> tuple[int, bytes]:
+        """The status and the JSON body."""
+        return self.status, orjson.dumps({"detail": self.detail})
 
 
 def quoted(text: object) -> str:

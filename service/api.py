@@ -10,18 +10,18 @@ from functools import cache, partial
 from importlib.metadata import version
 
 import uvicorn
-from fastapi import FastAPI, Request, WebSocket
+from fastapi import FastAPI, Request, Response, WebSocket
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused
 from ocgl.schema.requests import BODIES
 from ocgl.service.access import Access
-from ocgl.service.bounds import Connection, Load
+from ocgl.service.bounds import Load
+from ocgl.service.connection import Connection
 from ocgl.service.console_routes import console_routes
 from ocgl.service.description import describe
-from ocgl.service.front import EVENT_ROUTE, Front, error_headers
+from ocgl.service.front import ERROR_HEADERS, EVENT_ROUTE, Front
 from ocgl.service.graphs import Graphs
 from ocgl.service.metrics.api import Sharing, metrics_route
 from ocgl.service.metrics.requests import Requests
@@ -49,21 +49,20 @@ def build(graphs: Graphs, access: Access, sharing: Sharing) -> Front:
         await Stream(socket, graph, graphs, access, load, requests).run()
 
     @app.exception_handler(Refused)
-    async def refused(request: Request, refusal: Refused) -> JSONResponse:
-        return JSONResponse({"detail": refusal.detail}, refusal.status, error_headers(refusal.status))
+    async def refused(request: Request, refusal: Refused) -> Response:
+        status, body = refusal.answer
+        return Response(body, status, ERROR_HEADERS.get(status), "application/json")
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
         name, message = error.errors()[0]["loc"][-1], error.errors()[0]["msg"]
-        return JSONResponse({"detail": _PARAMETERS.get(name, f"{name}: {message}.")}, 422)
+        return await refused(request, Refused(_PARAMETERS.get(name, f"{name}: {message}.")))
 
     @app.exception_handler(404)
-    async def no_route(request: Request, error: Exception) -> JSONResponse:
+    async def no_route(request: Request, error: Exception) -> Response:
         if EVENT_ROUTE.fullmatch(request.scope["path"]):
-            return JSONResponse(
-                {"detail": "This route takes POST, with a JSON body."}, 405, {"allow": "POST"}
-            )
-        return JSONResponse({"detail": "There is no such route; /docs lists them."}, 404)
+            return await refused(request, Refused("This route takes POST, with a JSON body.", 405))
+        return await refused(request, Refused("There is no such route; /docs lists them.", 404))
 
     return Front(app, graphs, access, load, requests)
 

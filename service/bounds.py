@@ -1,12 +1,9 @@
 """Bounds on what clients can make one API process hold."""
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-
 from ocgl.schema.errors import Refused
 
 _IN_FLIGHT = 256 * 2**20  # bytes of requests
 _OVERHEAD = 64 * 2**10  # counted for each request
-_HEAD_BYTES = 2**20
 
 
 class Load:
@@ -31,23 +28,3 @@ class Share:
 
     def give_back(self) -> None:
         self.bytes[self.kind] -= self.size
-
-
-class Connection(HttpToolsProtocol):
-    """Cuts off a request whose URL or headers never end; httptools would keep them all."""
-
-    _head = 0  # bytes since the last of a body
-
-    def data_received(self, data: bytes) -> None:
-        self._head += len(data)
-        super().data_received(data)
-        if self._head > _HEAD_BYTES:
-            self.transport.abort()
-
-    def on_body(self, body: bytes) -> None:
-        self._head = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        self._head = 0
-        super().on_message_complete()

@@ -13,6 +13,7 @@ from ocgl.model import snapshot
 from ocgl.model.engine import Engine
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import SAVING, Event
+from ocgl.service.lookout import Lookout
 from ocgl.store.checkpoints import Checkpoints, Manifest, Swept
 from ocgl.store.leases import Lease
 from ocgl.store.log import Entry, Fenced, Log
@@ -42,8 +43,8 @@ class Position:
 
 
 class Follower:
-    def __init__(self, source: Log, born: bytes, engine: Engine, mail: Mail) -> None:
-        self.log, self.born, self.engine, self.mail = source, born, engine, mail
+    def __init__(self, source: Log, born: bytes, engine: Engine, mail: Mail, lookout: Lookout) -> None:
+        self.log, self.born, self.engine, self.mail, self.lookout = source, born, engine, mail, lookout
         self.store = Checkpoints(source)
         self.position = self.saved = Position()  # `saved` lacks its tag and weight on a replica
         self.saved_at = time.monotonic()
@@ -144,12 +145,14 @@ class Follower:
             raise Diverged
         event, self.applying = Event.from_bytes(entry.event), entry.at
         began = time.monotonic()
-        reply = await self._sliced(self.engine.apply(entry.offset, entry.at, event))
-        self.worked += time.monotonic() - began
+        with self.lookout:
+            reply = await self._sliced(self.engine.apply(entry.offset, entry.at, event))
         self._look_at = 0
         self.position = Position(entry.offset, entry.tag, entry.weight)
         self._reply(entry, orjson.dumps(reply), hold=event.op in SAVING)
         await asyncio.sleep(0)
+        await self._sliced(self.engine.work_ahead())  # while the sender prepares its next write
+        self.worked += time.monotonic() - began
         return event.op
 
     def _reply(self, entry: Entry, body: bytes, hold: bool = False) -> None:

@@ -11,7 +11,6 @@ from collections.abc import Iterable
 from time import perf_counter
 from urllib.parse import parse_qsl
 
-import orjson
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ocgl.schema import limits
@@ -28,12 +27,12 @@ _OPEN = re.compile(r"/(healthz|readyz|console/[\w.-]+)?")
 _BINARY = MEDIA_TYPE.encode()
 _BODY_SECONDS = 30
 TOO_LARGE = f"A body or frame takes at most {limits.BODY_BYTES // 2**20} MiB; split this one."
-
-
-def error_headers(status: int) -> dict[str, str]:
-    if status == 401:
-        return {"www-authenticate": "Bearer"}
-    return {"retry-after": "1"} if status in (429, 503) else {}
+ERROR_HEADERS = {
+    401: {"www-authenticate": "Bearer"},
+    405: {"allow": "POST"},
+    429: {"retry-after": "1"},
+    503: {"retry-after": "1"},
+}
 
 
 def check_parameters(given: Iterable[str], *known: str) -> None:
@@ -102,15 +101,15 @@ class Front:
                 return await self._passed_on(scope, receive, send, began)
             status, body = await self._event(route[1], route[2], scope["query_string"], headers, receive)
         except Refused as refusal:
-            status, body = refusal.status, orjson.dumps({"detail": refusal.detail})
+            status, body = refusal.answer
         except Exception:
             if route:
                 self.requests.count("http", route[2], 500, began)
             raise
         self.requests.count("http", route[2] if route else OTHER, status, began)
         sent = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-        if status >= 400:
-            sent += [(name.encode(), value.encode()) for name, value in error_headers(status).items()]
+        if status in ERROR_HEADERS:
+            sent += [(name.encode(), value.encode()) for name, value in ERROR_HEADERS[status].items()]
         await send({"type": "http.response.start", "status": status, "headers": sent})
         return await send({"type": "http.response.body", "body": body})
 

@@ -59,7 +59,7 @@ class Stream:
                 limits.check_graph_name(self.graph)
                 options = write_options(socket.scope["query_string"])
             except Refused as refusal:
-                await self._send(None, _refused(refusal))
+                await self._send(None, refusal.answer)
                 return await socket.close(1008)
             tasks = [asyncio.create_task(self._read(may_write, *options)), asyncio.create_task(self._write())]
             try:
@@ -104,7 +104,7 @@ class Stream:
             entries = len(event.ids) * event.args.get("top_k", 1)
         except Refused as refusal:
             answer = asyncio.get_running_loop().create_future()
-            answer.set_result(_refused(refusal))
+            answer.set_result(refusal.answer)
         self.entries += entries
         await self.turns.put(_Turn(ref, answer, route, began, entries))
 
@@ -151,12 +151,8 @@ def _bounded(frame: bytes) -> bytes:
     return frame
 
 
-def _refused(refusal: Refused) -> Answer:
-    return refusal.status, orjson.dumps({"detail": refusal.detail})
-
-
 async def _answered(answer: Any) -> Answer:
     try:
         return await answer
     except Refused as refusal:
-        return _refused(refusal)
+        return refusal.answer

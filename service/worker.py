@@ -22,6 +22,7 @@ from ocgl.schema.settings import Settings
 from ocgl.service.access import Access
 from ocgl.service.follower import Diverged, Follower, Position
 from ocgl.service.heartbeat import Heartbeat
+from ocgl.service.lookout import Lookout
 from ocgl.service.memory import cap, give_back
 from ocgl.service.metrics.worker import scraped
 from ocgl.service.worker_port import open_port
@@ -48,6 +49,7 @@ class Worker:
     def __init__(self, server: Server, device: torch.device, memory: int, cache_bytes: int) -> None:
         self.server, self.device, self.memory, self.cache_bytes = server, device, memory, cache_bytes
         self.mail = Mail(server, self._receive)
+        self.lookout = Lookout()
         self.followers: dict[str, Follower] = {}
         self.heartbeat = Heartbeat(self)
         self.ready = self.leaving = False
@@ -108,7 +110,8 @@ class Worker:
         engine = Engine(
             device=self.device, fetch=partial(self.heartbeat.pull, name), cache_bytes=self.cache_bytes
         )
-        self.followers[name] = follower = Follower(Log(self.server, name), born, engine, self.mail)
+        follower = Follower(Log(self.server, name), born, engine, self.mail, self.lookout)
+        self.followers[name] = follower
         self._tasks[name] = asyncio.create_task(self._run_follower(name, follower))
         self.heartbeat.wake()
 
@@ -155,8 +158,9 @@ class Worker:
             else:
                 self._chore(self._errand(sender, letter))
         for (name, _), asked in passes.items():
-            for letter, reply in zip(asked, self._answer(name, asked), strict=True):
-                self._reply(sender, letter, reply)
+            with self.lookout:
+                for letter, reply in zip(asked, self._answer(name, asked), strict=True):
+                    self._reply(sender, letter, reply)
 
     def _answer(self, name: str, letters: list[Letter]) -> list[Any]:
         follower = self.followers.get(name)
@@ -165,24 +169,17 @@ class Worker:
         try:
             return follower.engine.answer([Event.from_bytes(letter.body) for letter in letters])
         except ConnectionError:
-            return [Refused("The store didn't return the nodes' features; try again shortly.", 503)] * len(
-                letters
-            )
+            cause = "The store didn't return the nodes' features; try again shortly."
         except Exception as error:
             if len(letters) > 1:  # keep one query's fault from the others
                 return [reply for letter in letters for reply in self._answer(name, [letter])]
             log.exception("A query of %r failed", name)
-            return [
-                Refused(
-                    f"The learner failed on this query ({type(error).__name__}); see the worker's log.", 503
-                )
-            ]
+            cause = f"The learner failed on this query ({type(error).__name__}); see the worker's log."
+        return [Refused(cause, 503)] * len(letters)
 
     def _reply(self, to: str, letter: Letter, reply: dict[str, Any] | Refused) -> None:
-        status, body = (
-            (reply.status, {"detail": reply.detail}) if isinstance(reply, Refused) else (200, reply)
-        )
-        self.mail.send(to, Letter(letter.number, status, "", orjson.dumps(body)))
+        status, body = reply.answer if isinstance(reply, Refused) else (200, orjson.dumps(reply))
+        self.mail.send(to, Letter(letter.number, status, "", body))
 
     async def _errand(self, sender: str, letter: Letter) -> None:
         """A request that is for the worker itself, not for one of its graphs."""

@@ -8,7 +8,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from ocgl.schema.errors import Refused
 from ocgl.service.access import Access, bearer
-from ocgl.service.front import error_headers
+from ocgl.service.front import ERROR_HEADERS
 from ocgl.service.metrics.worker import scraped
 
 if TYPE_CHECKING:
@@ -29,8 +29,9 @@ async def open_port(worker: "Worker", listener: socket.socket, access: Access) -
             if request.path == "/readyz" and (worker.leaving or not worker.ready):
                 raise Refused("This worker is loading its graphs, or handing them over.", 503)
         except Refused as refusal:
-            status = refusal.status
-            return web.json_response({"detail": refusal.detail}, status=status, headers=error_headers(status))
+            status, body = refusal.answer
+            extra = ERROR_HEADERS.get(status)
+            return web.Response(body=body, status=status, headers=extra, content_type="application/json")
         return web.json_response({"status": "ok"})
 
     runner = web.ServerRunner(web.Server(answer, access_log=None))

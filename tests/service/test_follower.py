@@ -6,6 +6,7 @@ from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings
 from ocgl.schema.shape import Shape
 from ocgl.service import follower as following
+from ocgl.service.lookout import Lookout
 from ocgl.store import leases
 from ocgl.store.log import Log, StoredShape
 from ocgl.store.mail import Mail
@@ -37,7 +38,7 @@ def test_a_costly_look_for_old_nodes_is_not_repeated_until_the_graph_changes(tmp
         read = log.read
         log.read = lambda *args: reads.append(args) or read(*args)
         await log.append(Event("edges"), b"t1", shape=shape)
-        follower = following.Follower(log, b"t1", engine, Mail(server, print))
+        follower = following.Follower(log, b"t1", engine, Mail(server, print), Lookout())
         lease = await leases.renew(log, "owner", b"t1", 1, loaded=True)
         follower.renewed(lease, time.monotonic() + 600, (follower.position, follower.saved))
         running = asyncio.create_task(follower.run(lambda: None))
