@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from timeit import repeat
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import QuantileTransformer
 
+from benchmarks import markdown
 from benchmarks.accuracy_streams import GRAPHS, HARD, Case
 from ocgl.evaluation.metrics import final_scores
 from ocgl.evaluation.offline import offline
@@ -32,7 +34,8 @@ from ocgl.streams.stream import TEST, TRAIN, VALIDATION, Stream
 
 CASES = GRAPHS | HARD
 PARTS = {"validation": VALIDATION, "test": TEST}
-COLUMNS = ("flushed", "at the end", "offline", "ahead", "anytime", "ECE on arrival", "ECE later", "nodes/s")
+COLUMNS = ("flushed", "at the end", "offline", "ahead", "anytime", "on arrival")
+COLUMNS += ("ECE on arrival", "ECE later", "query ms", "model MB", "nodes/s")
 _LOOKS = 40  # at the anytime score, in a stream
 
 
@@ -53,10 +56,8 @@ def scored_nodes(case: Case, stream: Stream, part: int) -> Nodes:
 
 def online(name: str, seed: int, arguments: argparse.Namespace) -> dict[str, float]:
     case, part = replace(CASES[name], order=arguments.order or CASES[name].order), PARTS[arguments.part]
-    stream, engine = (
-        case.stream(seed),
-        Engine(Settings(options=arguments.options, seed=seed), arguments.device),
-    )
+    stream = case.stream(seed)
+    engine = Engine(Settings(options=arguments.options, seed=seed), arguments.device)
     data, nodes = stream.dataset, scored_nodes(case, stream, part)
 
     def predicted(nodes: Nodes) -> np.ndarray:
@@ -85,14 +86,18 @@ def online(name: str, seed: int, arguments: argparse.Namespace) -> dict[str, flo
     answered = nodes[np.isfinite(confidence[nodes])]
     on_arrival = np.repeat((1 - confidence[answered, None]) / (len(data.classes) - 1), len(data.classes), 1)
     on_arrival[np.arange(len(answered)), served[answered]] = confidence[answered]
+    query = Event("predict", data.ids(nodes[:1]))
     if case.rival == "history":
         nodes, at_the_end, flushed = answered, on_arrival, on_arrival
     return {
         "flushed": score(case, stream, flushed, nodes),
         "at the end": score(case, stream, at_the_end, nodes),
+        "on arrival": 100 * float(np.mean(served[answered] == data.labels[answered])),
         "anytime": float(np.nanmean(anytime)),
         "ECE on arrival": final_scores(on_arrival, data.labels[answered])["calibration_error"],
         "ECE later": final_scores(flushed, data.labels[nodes])["calibration_error"],
+        "query ms": 1e3 * float(np.median(repeat(lambda: engine.read(query), number=1, repeat=200))),
+        "model MB": sum(part.nbytes for part in engine.models.serving().learner.state_dict().values()) / 1e6,
         "nodes/s": len(data) / seconds,
     }
 
@@ -137,12 +142,7 @@ def rival(name: str, seed: int, device: str) -> dict[str, float]:
 
 
 def row(name: str, figures: np.ndarray) -> None:
-    cells = [f"{figure:.1f}" for figure in figures[:-1]] + [f"{figures[-1]:,.0f}"]
-    print(
-        f"| {name:24} |",
-        *(f"{cell:>{len(title)}} |" for cell, title in zip(cells, COLUMNS, strict=True)),
-        flush=True,
-    )
+    markdown.row(name, *(f"{figure:.1f}" for figure in figures[:-1]), f"{figures[-1]:,.0f}")
 
 
 def main() -> None:
@@ -151,11 +151,7 @@ def main() -> None:
     add("--only", nargs="*", default=[""], help="streams whose names start with one of these")
     add("--seeds", nargs="+", type=int, default=[3, 4, 5], help="the learner was tuned on 0, 1 and 2")
     add("--part", choices=PARTS, default="test")
-    add(
-        "--order",
-        choices=["class", "random"],
-        help="instead of each stream's own, without the offline column",
-    )
+    add("--order", choices=["class", "random"], help="instead of each stream's own; then without offline")
     add("--options", type=json.loads, default={}, help="the learner's, as JSON")
     add("--batch-size", type=int, default=17)
     add("--device", default="cpu")
@@ -172,17 +168,15 @@ def main() -> None:
                 ours[key := f"{name} {seed}"] = pool.submit(online, name, seed, arguments)
                 if key not in kept and not arguments.order:
                     theirs[key] = pool.submit(rival, name, seed, arguments.device)
-        print(f"| {'stream':24} |", *(f"{title} |" for title in COLUMNS))
-        print("|---" * (len(COLUMNS) + 1) + "|")
+        markdown.head("stream", *COLUMNS)
         table = {}
         for name in names:
             runs = []
             for key in (f"{name} {seed}" for seed in arguments.seeds):
                 if key in theirs:
                     kept[key] = theirs[key].result()
-                run = ours[key].result() | {
-                    "offline": np.nan if arguments.order else kept[key][arguments.part]
-                }
+                run = ours[key].result()
+                run["offline"] = np.nan if arguments.order else kept[key][arguments.part]
                 run["ahead"] = run["flushed"] - run["offline"]
                 runs.append([run[title] for title in COLUMNS])
             if arguments.rivals:

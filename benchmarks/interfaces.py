@@ -14,6 +14,7 @@ import numpy as np
 import orjson
 from websockets.sync.client import connect
 
+from benchmarks import markdown
 from benchmarks.traffic import Connection, json_nodes, request
 from ocgl.streams.stream import Stream
 from ocgl.streams.synthetic import synthetic
@@ -101,9 +102,9 @@ def main() -> None:
     for nodes in SIZES:
         with tempfile.TemporaryDirectory() as folder:
             columns.append(measure(Path(folder), nodes))
-    print("| ms | " + " | ".join(f"{nodes:,} nodes" for nodes in SIZES) + " |\n|---|---|---|")
+    markdown.head("ms", *(f"{nodes:,} nodes" for nodes in SIZES))
     for name in columns[0]:
-        print(f"| {name} | " + " | ".join(f"{1e3 * column[name]:,.1f}" for column in columns) + " |")
+        markdown.row(name, *(f"{1e3 * column[name]:,.1f}" for column in columns))
 
 
 if __name__ == "__main__":

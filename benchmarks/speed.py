@@ -17,8 +17,10 @@ import httpx
 import numpy as np
 import orjson
 
+from benchmarks import markdown
 from benchmarks.traffic import Connection, concurrent_rate, json_nodes, paced, request
 from ocgl.client import Client
+from ocgl.schema.event import Event
 from ocgl.streams.datasets import load
 from ocgl.streams.stream import TEST, Stream
 from tests import processes
@@ -55,7 +57,9 @@ class Workload:
         return 100 * float(np.mean(labels == dataset.labels[nodes]))
 
     def ingest(self, connection: Connection, graph: str) -> float:
-        return len(self.nodes) / connection.timed(self.batches(graph)).sum()
+        """The last node is sent twice. A write waits for all the work of the one before it."""
+        again = request(graph, "nodes", {"nodes": self.nodes[-1:]})
+        return len(self.nodes) / connection.timed([*self.batches(graph), again]).sum()
 
 
 def measure(port: int, work: Workload) -> Figures:
@@ -87,16 +91,8 @@ def usual_build(folder: Path, threads: int, device: str) -> Iterator[int]:
         except httpx.TransportError:
             return False
 
-    with processes.Redis(folder, "--unixsocket", folder / f"{port}.sock"):
-        command = [
-            sys.executable,
-            "-m",
-            "benchmarks.baseline",
-            f"unix://{folder}/{port}.sock",
-            port,
-            threads,
-            device,
-        ]
+    with processes.Redis(folder, "--unixsocket", socket := folder / f"{port}.sock"):
+        command = [sys.executable, "-m", "benchmarks.baseline", f"unix://{socket}", port, threads, device]
         with processes.Process(command, folder / "baseline.log"):
             processes.wait_until(ready)
             yield port
@@ -134,6 +130,7 @@ def product(folder: Path, work: Workload, device: str) -> Figures:
             began = time.perf_counter()
             for batch in work.stream.batches(BATCH):  # the encoding is on the clock
                 client.send(batch.event)
+            client.send(Event("edges"))
             figures[BINARY] = len(work.nodes) / (time.perf_counter() - began)
             client.drop()
         connection = Connection(service.port)
@@ -158,15 +155,15 @@ def main() -> None:
             for threads in options.threads:
                 with usual_build(Path(folder), threads, options.device) as port:
                     runs.append(measure(port, work))
-        print(f"\n| {name} | usual build | ocgl | ratio |\n|---|---|---|---|")
+        markdown.head(name, "usual build", "ocgl", "ratio")
         for row, value in ours.items():
             found = [run[key] for run in runs if (key := INGEST if row in (BINARY, ER) else row) in run]
             if not found:
-                print(f"| {row} | | {value:,.1f} | |")
+                markdown.row(row, "", f"{value:,.1f}", "")
                 continue
             usual, digits = (min(found), 2) if "(ms)" in row else (max(found), int("%" in row))
             ratio = "" if "%" in row else f"{usual / value if '(ms)' in row else value / usual:.1f}×"
-            print(f"| {row} | {usual:,.{digits}f} | {value:,.{digits}f} | {ratio} |", flush=True)
+            markdown.row(row, f"{usual:,.{digits}f}", f"{value:,.{digits}f}", ratio)
 
 
 if __name__ == "__main__":

@@ -38,9 +38,8 @@ class Model:
 
     def fits(self, settings: Settings, layout: Layout) -> bool:
         spec = self.learner.spec
-        return (spec.width, spec.hashed) == (layout.width, layout.hashed) and settings.same_model(
-            self.settings
-        )
+        same_columns = (spec.width, spec.hashed) == (layout.width, layout.hashed)
+        return same_columns and settings.same_model(self.settings)
 
     def probabilities(self, nodes: Ints, chunk: int) -> Generator[None, None, Floats]:
         """[nodes, classes], over the classes that have labels."""

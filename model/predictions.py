@@ -28,19 +28,16 @@ def described(
         for node, label, confidence in zip(ids, labels, confidences, strict=True)
     ]
     if top_k:
-        best = np.argsort(np.where(classes.taught > 0, -probabilities, 1), kind="stable")[
-            :, : min(top_k, known)
-        ]
+        ranked = np.argsort(np.where(classes.taught > 0, -probabilities, 1), kind="stable")
+        best = ranked[:, : min(top_k, known)]
         tops = _rounded(np.take_along_axis(probabilities, best, axis=1)).tolist()
         for prediction, numbers, row in zip(predictions, best.tolist(), tops, strict=True):
             prediction["top"] = [
                 {"label": names[c], "probability": p} for c, p in zip(numbers, row, strict=True)
             ]
-    return (
-        {"predictions": predictions}
-        if known > 1
-        else {"predictions": predictions, "warning": _WARNINGS[known]}
-    )
+    if known > 1:
+        return {"predictions": predictions}
+    return {"predictions": predictions, "warning": _WARNINGS[known]}
 
 
 @kernel

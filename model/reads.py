@@ -21,6 +21,7 @@ from ocgl.schema.labels import class_name
 if TYPE_CHECKING:
     from ocgl.model.engine import Engine
 
+_UNKNOWN = {"label": None, "confidence": None, "error": "unknown node"}
 _NEIGHBORS = 100
 _PAGE_VALUES = 2_000_000  # feature values in one page of nodes
 
@@ -41,19 +42,12 @@ def predict(engine: "Engine", queries: Sequence[Event]) -> list[Reply]:
         reply = described(graph.classes, query.ids, probabilities[part], query.args.get("top_k"))
         predictions = reply["predictions"]
         for place in () if complete else np.flatnonzero(nodes[part] < 0).tolist():
-            predictions[place] = {
-                "id": query.ids[place],
-                "label": None,
-                "confidence": None,
-                "error": "unknown node",
-            }
+            predictions[place] = {"id": query.ids[place], **_UNKNOWN}
         if query.args.get("explain") and "warning" not in reply:
-            model = engine.models.serving()
-            for prediction, node, row in zip(
-                predictions, nodes[part].tolist(), probabilities[part], strict=True
-            ):
+            model, labels = engine.models.serving(), probabilities[part].argmax(1).tolist()
+            for prediction, node, label in zip(predictions, nodes[part].tolist(), labels, strict=True):
                 if node >= 0:
-                    prediction["explanation"] = model.learner.explain(model.view, node, int(row.argmax()))
+                    prediction["explanation"] = model.learner.explain(model.view, node, label)
         replies.append(reply)
     return replies
 
@@ -116,17 +110,16 @@ def _status(engine: "Engine", query: Event) -> Reply:
 def _records(engine: "Engine", nodes: Ints) -> list[dict[str, Any]]:
     graph, layout = engine.graph, engine.layout
     featured = nodes[graph.version[nodes] != 0]
-    records = dict(zip(featured.tolist(), engine.records.read(featured), strict=True))
+    features = {
+        node: spelled(record, layout.spelling or "dense", layout.size)
+        for node, record in zip(featured.tolist(), engine.records.read(featured), strict=True)
+    }
     ids = [str(graph.ids[node]) for node in nodes]
-    predictions = (
-        predict(engine, [Event("predict", ids)])[0]["predictions"] if engine.models.current else None
-    )
+    predictions = engine.models.current and predict(engine, [Event("predict", ids)])[0]["predictions"]
     return [
         {
             "id": ids[place],
-            "features": spelled(records[node], layout.spelling or "dense", layout.size)
-            if node in records
-            else None,
+            "features": features.get(node),
             "label": graph.classes.label(graph.label[node]),
             "time": float(graph.time[node]) if graph.sent[node] else None,
             "degree": len(graph.edges.neighbors[node]),

@@ -1,4 +1,4 @@
-"""The JSON bodies that users send, and the events that they become."""
+"""Turns a JSON body into its event."""
 
 import types
 from collections.abc import Callable, Sequence
@@ -8,92 +8,18 @@ from functools import cache
 from itertools import chain
 from struct import Struct
 from struct import error as NotANumber
-from typing import Annotated, Any, NotRequired
+from typing import Any
 
 import numpy as np
 import orjson
-from pydantic import AwareDatetime, ConfigDict, Field, JsonValue, TypeAdapter, with_config
-from typing_extensions import TypedDict
+from pydantic import TypeAdapter
 
-from ocgl.schema import limits
+from ocgl.schema import bodies, limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import NO_EDGES, Event, checked
 from ocgl.schema.features import Features, dense_features, named_features, sparse_features
-from ocgl.schema.labels import Label, check_labels, class_name
+from ocgl.schema.labels import check_labels, class_name
 from ocgl.schema.validation import validated
-
-_strict = with_config(ConfigDict(extra="forbid", strict=True, allow_inf_nan=False))
-_IN_ORDER = Field(union_mode="left_to_right")
-_FIRST_FAULT = Field(fail_fast=True)  # or a long list of faults would be collected, to report one
-_A_REQUEST = Field(max_length=limits.NODES, fail_fast=True)
-
-Id = Annotated[str | int, _IN_ORDER]
-Edges = Annotated[list[tuple[Id, Id]], Field(max_length=limits.EDGES, fail_fast=True)]
-TopK = Annotated[int, Field(ge=1, le=limits.TOP_ENTRIES, description="List the likeliest classes as `top`.")]
-Numbers = Annotated[list[float | None], _FIRST_FAULT]
-Scalar = Annotated[bool | str | Annotated[int, Field(ge=-(2**63), lt=2**63)] | float | None, _IN_ORDER]
-
-
-@_strict
-class SparseVector(TypedDict):
-    size: int
-    indices: Annotated[list[int], _FIRST_FAULT]
-    values: Numbers
-
-
-@_strict
-class Node(TypedDict):
-    id: Id
-    features: NotRequired[Annotated[Numbers | SparseVector | dict[str, Scalar] | None, _IN_ORDER]]
-    neighbors: NotRequired[Annotated[list[Id], _FIRST_FAULT] | None]
-    label: NotRequired[Label | None]
-    time: NotRequired[Annotated[float | AwareDatetime | None, _IN_ORDER]]
-
-
-@_strict
-class NodeLabel(TypedDict):
-    id: Id
-    label: Label | None
-
-
-@_strict
-class NodesBody(TypedDict):
-    nodes: Annotated[list[Node], _A_REQUEST]
-    top_k: NotRequired[TopK | None]
-
-
-@_strict
-class LabelsBody(TypedDict):
-    labels: Annotated[list[NodeLabel], _A_REQUEST]
-
-
-@_strict
-class EdgesBody(TypedDict):
-    edges: Edges
-
-
-@_strict
-class DeleteBody(TypedDict, total=False):
-    nodes: Annotated[list[Id], _A_REQUEST]
-    edges: Edges
-
-
-@_strict
-class PredictBody(TypedDict, total=False):
-    ids: Annotated[list[Id], _A_REQUEST]
-    nodes: Annotated[list[Node], _A_REQUEST]
-    top_k: TopK | None
-    explain: bool
-
-
-@_strict
-class ClassesBody(TypedDict):
-    rename: Annotated[dict[str, Label], Field(max_length=limits.CLASSES)]
-
-
-@_strict
-class FlushBody(TypedDict):
-    pass
 
 
 def _args(body: Any) -> dict[str, Any]:
@@ -176,7 +102,7 @@ def _matrix(rows: list[list[float | None]]) -> np.ndarray:
         return np.array(rows, np.float64)
 
 
-def _sparse(width: int, rows: list[tuple[str, SparseVector]]) -> Features:
+def _sparse(width: int, rows: list[tuple[str, bodies.SparseVector]]) -> Features:
     for node, row in rows:
         indices = row["indices"]
         if len(indices) != len(row["values"]):
@@ -192,7 +118,7 @@ def _sparse(width: int, rows: list[tuple[str, SparseVector]]) -> Features:
     return sparse_features(width, np.cumsum([0, *sizes]), columns[order], values[order])
 
 
-def _labels(body: LabelsBody) -> Event:
+def _labels(body: bodies.LabelsBody) -> Event:
     items = body["labels"]
     return Event("labels", [str(item["id"]) for item in items], labels=[item["label"] for item in items])
 
@@ -204,7 +130,7 @@ def _edges(body: Any, op: str = "edges") -> Event:
     return Event(op, ids, others=others, edges=edges)
 
 
-def _predict(body: PredictBody) -> Event:
+def _predict(body: bodies.PredictBody) -> Event:
     if ("ids" in body) == ("nodes" in body):
         raise Refused("A query takes either ids (stored nodes) or nodes (scored and not stored); send one.")
     if "nodes" in body:
@@ -212,41 +138,33 @@ def _predict(body: PredictBody) -> Event:
     return Event("predict", list(map(str, body["ids"])), args=_args(body))
 
 
-def _classes(body: ClassesBody) -> Event:
+def _classes(body: bodies.ClassesBody) -> Event:
     check_labels(chain(*body["rename"].items()))
     return Event("classes", args={"rename": {class_name(old): new for old, new in body["rename"].items()}})
 
 
 BODIES: dict[str, tuple[Any, Callable[[Any], Event]]] = {
-    "nodes": (NodesBody, _nodes),
-    "labels": (LabelsBody, _labels),
-    "edges": (EdgesBody, _edges),
-    "delete": (DeleteBody, lambda body: _edges(body, "delete")),
-    "predict": (PredictBody, _predict),
-    "classes": (ClassesBody, _classes),
-    "flush": (FlushBody, lambda body: Event("flush")),
+    "nodes": (bodies.NodesBody, _nodes),
+    "labels": (bodies.LabelsBody, _labels),
+    "edges": (bodies.EdgesBody, _edges),
+    "delete": (bodies.DeleteBody, lambda body: _edges(body, "delete")),
+    "predict": (bodies.PredictBody, _predict),
+    "classes": (bodies.ClassesBody, _classes),
+    "flush": (bodies.FlushBody, lambda body: Event("flush")),
 }
-
-
-class FrameHead(TypedDict, total=False):
-    """What a WebSocket frame has beside a body."""
-
-    op: JsonValue
-    ref: JsonValue
-    key: JsonValue
 
 
 @cache
 def validator(op: str | None, frame: bool = False) -> Callable[[bytes], Any]:
     if op is None:
-        return TypeAdapter(FrameHead).validate_json
+        return TypeAdapter(bodies.FrameHead).validate_json
     body = BODIES[op][0]
     if frame:
-        body = _strict(types.new_class("Frame", (body, FrameHead)))
+        body = bodies.strict(types.new_class("Frame", (body, bodies.FrameHead)))
     return TypeAdapter(body).validate_json
 
 
-def frame_head(frame: bytes) -> FrameHead:
+def frame_head(frame: bytes) -> bodies.FrameHead:
     head = validated(validator(None, True), frame)
     with suppress(TypeError):
         if len(orjson.dumps(head.get("ref"))) <= limits.REF_BYTES:

@@ -128,7 +128,7 @@ class Front:
         limits.check_graph_name(graph)
         wait, timeout = write_options(query)
         if op != "predict":
-            self.graphs.shed(graph)
+            self.graphs.writer.shed(graph)
         share, binary = Share(self.load, op == "predict"), headers.get(b"content-type") == _BINARY
         try:
             event = _decoded(op, await read_body(receive, headers, share), binary)

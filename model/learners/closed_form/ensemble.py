@@ -1,6 +1,6 @@
 """The classifier: experts on a node's views, votes of the labels around it, and their mixing."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -94,29 +94,33 @@ class Ensemble:
             yield
         self._recount()
         unknown = torch.ones(sum(len(expert.biases) for expert in self.experts), device=self.reader.device)
-        self.mixing, live = Mixing.guessed(unknown, len(self.counts)), self.experts[0].counts > TINY
-        if added and live.sum() > 1:
-            parts = []
-            for inputs in added:
-                labels = self.reader.labels(graph, inputs.nodes)
-                scores = torch.cat(
-                    [expert.left_out(x, *labels) for expert, x in self._pairs(graph, inputs)], 1
-                )
-                votes, gates = self.reader.votes(inputs, self.counts)
-                *part, log_counts = rivals(columns_of(scores, votes), labels[0], live)
-                parts.append((*part, gates[:, 0]))
-                yield
-            classes, gaps, gates = map(torch.cat, zip(*parts, strict=True))
-            self.mixing = Mixing.guessed(spreads_of(gaps), len(self.counts))
-            yield
+        self.mixing = Mixing.guessed(unknown, len(self.counts))
+        if added and np.count_nonzero(self.counts > TINY) > 1:
             weights = weights * (graph.class_sizes[graph.labels(nodes)] >= _LEAST_LABELS)
-            if weights.any():
-                # Scaled so that their sum is the number of equal nodes that would tell as much.
-                worth = torch.from_numpy(weights * weights.sum() / (weights @ weights)).to(gaps)
-                used = worth > 0
-                sample = Sample(classes[used], gaps[used], log_counts, gates[used], worth[used])
-                self.mixing = yield from self.mixing.fitted(sample, last)
+            self.mixing = yield from self._mixing(graph, added, weights, last)
         self._recount()
+
+    def _mixing(
+        self, graph: GraphView, added: list[Inputs], weights: np.ndarray, last: Mixing | None
+    ) -> Generator[None, None, Mixing]:
+        parts, live = [], self.experts[0].counts > TINY
+        for inputs in added:
+            labels = self.reader.labels(graph, inputs.nodes)
+            scores = [expert.left_out(x, *labels) for expert, x in self._pairs(graph, inputs)]
+            votes, gates = self.reader.votes(inputs, self.counts)
+            *part, log_counts = rivals(columns_of(torch.cat(scores, 1), votes), labels[0], live)
+            parts.append((*part, gates[:, 0]))
+            yield
+        classes, gaps, gates = map(torch.cat, zip(*parts, strict=True))
+        guess = Mixing.guessed(spreads_of(gaps), len(self.counts))
+        yield
+        if not weights.any():
+            return guess
+        # Scaled so that their sum is the number of equal nodes that would tell as much.
+        worth = torch.from_numpy(weights * weights.sum() / (weights @ weights)).to(gaps)
+        used = worth > 0
+        sample = Sample(classes[used], gaps[used], log_counts, gates[used], worth[used])
+        return (yield from guess.fitted(sample, last))
 
     def state(self) -> dict[str, Tensor]:
         parts = {"frame": self.frame, "mixing": self.mixing} | dict(enumerate(self.experts))
