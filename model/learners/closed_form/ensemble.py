@@ -19,7 +19,7 @@ from ocgl.model.learners.closed_form.scorer import Scorer, columns_of
 from ocgl.model.view import GraphView
 
 SHRINKAGES = (0.05, 1.0, 20.0)
-_FEW = 16  # nodes that NumPy scores faster than torch
+_NUMPY_PRODUCT = 2**18  # multiplications; for more, its BLAS starts threads that fight with torch's
 _LEAST_LABELS = 2  # a smaller class's left-out scores say little about its next node
 
 
@@ -44,7 +44,7 @@ class Ensemble:
         return cls(reader, frame, experts, graph.labels_taught)
 
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
-        if len(nodes) > _FEW or not self._light:
+        if len(nodes) > self._few:
             return self.scorer.logits(graph, nodes)
         with np.errstate(over="ignore"):  # an absurd number is clipped after it is scaled
             return torch.from_numpy(self._light.logits(graph, nodes))
@@ -154,4 +154,6 @@ class Ensemble:
             self.mixing = mixing = self.mixing.resized(len(counts))
             offsets = torch.where(counts > TINY, mixing.offsets, ABSENT)
             self.scorer = Scorer(self.reader, self.frame, self.experts, self.counts, mixing.weights, offsets)
-            self._light = self.scorer.in_numpy() if counts.is_cpu else None
+            matrices = self.frame.lift, *(each.weights for each in self.experts if len(each.axes))
+            self._few = _NUMPY_PRODUCT // max(map(Tensor.numel, matrices)) if counts.is_cpu else 0
+            self._light = self.scorer.in_numpy() if self._few else self.scorer
