@@ -2,7 +2,8 @@
 
 A model's probabilities p hold for the class shares π of all its labels. In a spam wave, or a catalogue
 that is sent shelf by shelf, arrivals have other shares s, and the right answer is p·s/π. Here s is
-taken from the labels of the latest arrivals, so late labels, such as a batch of chargebacks, don't count.
+taken from the labels of the latest arrivals, so labels of older nodes don't count. Where they have
+fewer labels than the graph's usual share, the rest count as π: chargebacks may come before the other labels.
 
 Whether s holds is a belief that each arrival revises, by s/π at its label or, without one, by Σ p·s/π.
 So a wave's end is noticed without any label, and a stream without waves gets p itself.
@@ -13,27 +14,31 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ocgl.model.adjacency import Ints, kernel
+from ocgl.model.graph import Graph
 from ocgl.model.sparse import Floats
 
 WINDOW = 512  # arrivals
 _MEMORY = 30  # labels
-_PULL = 2.0  # of s towards π, in labels
+_PULL = 1.0  # of s towards π, in labels
 _BEGINS, _ENDS = 0.001, 0.01  # the chances that a wave does so at an arrival
 _STRONGEST = 8.0  # evidence of one arrival, so that a single rare label starts no wave
 
 
 @dataclass
 class Trend:
-    """The latest arrivals, oldest first, and the evidence that each gave before it had a label."""
+    """The latest arrivals, oldest first, each with its likeliest class under p and that class's chance."""
 
     nodes: np.ndarray = field(default_factory=lambda: np.full(WINDOW, -1, np.int32))
-    evidence: Floats = field(default_factory=lambda: np.ones(WINDOW, np.float32))
+    likeliest: np.ndarray = field(default_factory=lambda: np.zeros(WINDOW, np.int32))
+    chances: Floats = field(default_factory=lambda: np.zeros(WINDOW, np.float32))
 
-    def arrive(
-        self, nodes: Ints, new: np.ndarray, probabilities: Floats, counts: np.ndarray, labels: np.ndarray
-    ) -> None:
+    def arrive(self, graph: Graph, nodes: Ints, new: np.ndarray, p: Floats, counts: np.ndarray) -> None:
         """Adjust the `new` nodes' probabilities, in place. They were learned from `counts` of each class."""
-        _arrive(self.nodes, self.evidence, nodes, new, probabilities, counts, labels)
+        usual = graph.classes.taught.sum() / max(len(graph.numbers), 1)
+        ratios, belief = _recount(
+            self.nodes, self.likeliest, self.chances, graph.taught, counts, p.shape[1], usual
+        )
+        _arrive(self.nodes, self.likeliest, self.chances, nodes, new, p, ratios, belief)
 
 
 @kernel
@@ -44,37 +49,45 @@ def _revised(belief: float, evidence: float) -> float:
 
 @kernel
 def _recount(
-    nodes: np.ndarray, evidence: Floats, labels: np.ndarray, shares: np.ndarray
-) -> tuple[Floats, float]:
+    nodes: np.ndarray, likeliest: np.ndarray, chances: Floats,
+    labels: np.ndarray, learned: np.ndarray, classes: int, usual: float,
+) -> tuple[np.ndarray, float]:  # fmt: skip
     """s/π and the belief. In place of fading the counts, each label weighs more than the last."""
-    counts, total, weight, belief = np.zeros(len(shares)), 0.0, 1.0, _BEGINS
-    for place, node in enumerate(nodes):
-        if node >= 0 and labels[node] >= 0:
-            label = labels[node]
-            ratio = (counts[label] / shares[label] + _PULL * weight) / (total + _PULL * weight)
-            belief, weight = _revised(belief, ratio), weight * (1 + 1 / _MEMORY)
-            counts[label] += weight
+    shares, counts = np.ones(classes), np.zeros(classes)
+    shares[: len(learned)] += learned[:classes]
+    shares /= shares.sum()
+    total, due, pull, weight, belief = 0.0, 0.0, _PULL, 1.0, _BEGINS
+    for place in np.flatnonzero(nodes >= 0):
+        label, chance = labels[nodes[place]], chances[place]
+        c = label if label >= 0 else likeliest[place]
+        share = (counts[c] + pull * shares[c]) / (total + pull)
+        if label >= 0:
+            belief, weight = _revised(belief, share / shares[c]), weight * (1 + 1 / _MEMORY)
+            counts[c] += weight
             total += weight
-        elif node >= 0:
-            belief = _revised(belief, evidence[place])
-    return ((counts / shares + _PULL * weight) / (total + _PULL * weight)).astype(np.float32), belief
+        else:  # the other classes count as one
+            others = (1 - share) / max(1 - shares[c], 1e-12)
+            belief = _revised(belief, chance * share / shares[c] + (1 - chance) * others)
+        due += usual * weight
+        pull = _PULL * weight + max(due - total, 0.0)
+    return (counts / shares + pull) / (total + pull), belief
 
 
 @kernel
 def _arrive(
-    window: np.ndarray, evidence: Floats, nodes: Ints, new: np.ndarray, probabilities: Floats,
-    counts: np.ndarray, labels: np.ndarray,
+    window: np.ndarray, likeliest: np.ndarray, chances: Floats,
+    nodes: Ints, new: np.ndarray, probabilities: Floats, ratios: np.ndarray, belief: float,
 ) -> None:  # fmt: skip
-    shares = np.ones(probabilities.shape[1])
-    shares[: len(counts)] += counts[: len(shares)]
-    ratios, belief = _recount(window, evidence, labels, shares / shares.sum())
     rows = np.flatnonzero(new)
-    found = np.empty(len(rows), np.float32)
-    for place, row in enumerate(rows):
-        p, trust = probabilities[row], max(2 * belief - 1, 0.0)
-        found[place] = expected = (p * ratios).sum()
+    kept = max(WINDOW - len(rows), 0)
+    for place in range(kept):
+        old = place + len(rows)
+        window[place], likeliest[place], chances[place] = window[old], likeliest[old], chances[old]
+    for number, row in enumerate(rows):
+        p, place = probabilities[row], WINDOW - len(rows) + number
+        if place >= 0:
+            window[place], likeliest[place], chances[place] = nodes[row], p.argmax(), p.max()
+        trust, evidence = max(2 * belief - 1, 0.0), (p * ratios).sum()
         if trust:
-            p *= (trust * ratios + 1 - trust) / (trust * expected + 1 - trust)
-        belief = _revised(belief, found[place])
-    window[:] = np.append(window, nodes[rows].astype(np.int32))[len(rows) :]
-    evidence[:] = np.append(evidence, found)[len(rows) :]
+            p *= (trust * ratios + 1 - trust) / (trust * evidence + 1 - trust)
+        belief = _revised(belief, evidence)

@@ -147,7 +147,7 @@ class Write:
             return {"predictions": None}
         new = arriving & (graph.label[nodes] < 0)
         if (counts := self.models.current.learner.prior()) is not None:
-            self.engine.trend.arrive(nodes, new, probabilities, counts, graph.taught)
+            self.engine.trend.arrive(graph, nodes, new, probabilities, counts)
         reply = described(graph.classes, event.ids, probabilities, event.args.get("top_k"))
         if np.count_nonzero(graph.classes.taught):
             _remember(graph.served, graph.confidence, nodes, new, probabilities, "warning" not in reply)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from ocgl.evaluation.metrics import final_scores
 from ocgl.model import snapshot
@@ -13,7 +14,8 @@ CLASSES = 6
 class Shop:
     """Posts nodes whose features tell their class only about half of the time."""
 
-    def __init__(self, shares=(1 / CLASSES,) * CLASSES):
+    def __init__(self, shares=(1 / CLASSES,) * CLASSES, signal=1.2):
+        self.signal = signal
         self.engine, self.rng, self.shares, self.sent = (
             Engine(Settings()),
             np.random.default_rng(0),
@@ -33,7 +35,7 @@ class Shop:
             part = labels[start : start + size]
             ids, self.sent = [str(self.sent + n) for n in range(len(part))], self.sent + len(part)
             features = dense_features(
-                self.rng.normal(size=(len(part), CLASSES)) + 1.2 * np.eye(CLASSES)[part]
+                self.rng.normal(size=(len(part), CLASSES)) + self.signal * np.eye(CLASSES)[part]
             )
             reply = self.engine.write(Event("nodes", ids, features, args={"top_k": CLASSES}))
             query = self.engine.read(Event("predict", ids, args={"top_k": CLASSES}))
@@ -88,3 +90,13 @@ def test_a_wave_goes_on_after_a_checkpoint_and_ends_with_a_flush():
     assert changed(*shop.post(np.zeros(5, int))).all()
     shop.engine.write(Event("flush"))
     assert not changed(*shop.post(np.zeros(5, int))).any()
+
+
+@pytest.mark.parametrize("signal", [0, 0.5, 1.2])
+def test_chargebacks_for_recent_nodes_of_a_quiet_graph_are_no_wave(signal):
+    shop = Shop((0.03, *[0.194] * 5), signal)
+    recent, first = shop.mixed(500), shop.sent
+    shop.post(recent, taught=lambda label: False, size=500)
+    charged = [str(first + node) for node in np.flatnonzero(recent == 0)]
+    shop.engine.write(Event("labels", charged, labels=[0] * len(charged)))
+    assert not changed(*shop.post(shop.mixed(50), taught=lambda label: False)).any()
