@@ -23,7 +23,7 @@ from ocgl.schema.shape import Layout
 log = logging.getLogger(__name__)
 _ROLES = ("current", "successor")
 DISPENSABLE = {*_ROLES, "quality", "trend", "shape"}  # the parts that `load` can do without
-_LINKED_AT_ONCE = 2**19  # edges
+_LINKED_AT_ONCE = 2**21  # edges; with more, a load is faster but keeps other graphs waiting longer
 
 
 def _layout(layout: Layout) -> dict[str, Any]:
