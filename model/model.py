@@ -44,7 +44,9 @@ class Model:
     def probabilities(self, nodes: Ints, chunk: int) -> Generator[None, None, Floats]:
         """[nodes, classes], over the classes that have labels."""
         result = np.zeros((len(nodes), self.view.classes), np.float32)
-        for start in range(0, len(nodes) if np.count_nonzero(self.view.class_sizes) else 0, chunk):
+        if not np.count_nonzero(self.view.class_sizes):
+            return result
+        for start in range(0, len(nodes), chunk):
             if start:
                 yield
             self._predict(nodes[start : start + chunk], result[start : start + chunk])
@@ -53,8 +55,8 @@ class Model:
     @timed("predicting")
     def _predict(self, nodes: Ints, result: Floats) -> None:
         with torch.no_grad():
-            logits = self.learner.logits(self.view, nodes).numpy(force=True)
-        if not _softmax(np.ascontiguousarray(logits, np.float32), self.view.class_sizes, result):
+            logits = self.learner.logits(self.view, nodes).float().numpy(force=True)
+        if not _softmax(np.ascontiguousarray(logits), self.view.class_sizes, result):
             raise FloatingPointError("a score is not a number")
 
     def learn(self, changes: Changes) -> Iterator[None]:
