@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ocgl.model.engine import Engine, choose_device
+from ocgl.model.engine import Engine, choose_device, finish
 from ocgl.model.rehearsal import rehearse
 from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings
@@ -41,7 +41,12 @@ def main() -> None:
             times.append(time.perf_counter())
         return np.diff(times)
 
-    learning = seconds(lambda event: (engine.write(event), engine.probabilities(numbers[0][:1])), labels)
+    def learn(event):
+        engine.write(event)
+        finish(engine.work_ahead())
+        engine.probabilities(numbers[0][:1])
+
+    learning = seconds(learn, labels)
     print(f"learned labels, with refreshes and solves: {len(nodes) / learning.sum():,.0f} a second")
     print(f"probabilities: {len(nodes) / seconds(engine.probabilities, numbers).sum():,.0f} a second")
     replies = seconds(engine.read, [Event("predict", event.ids) for event in labels])
