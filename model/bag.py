@@ -1,12 +1,9 @@
 """Compressed rows on a device, and their product with a table."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-
-from ocgl.model.adjacency import Ints
-from ocgl.model.sparse import Floats
 
 _SUM = 0
 
@@ -15,11 +12,6 @@ class Bag(NamedTuple):
     starts: Tensor  # [rows + 1]
     columns: Tensor
     values: Tensor
-
-    @classmethod
-    def of(cls, starts: Ints, columns: Ints, values: Floats, device: torch.device) -> Self:
-        tensors = map(torch.from_numpy, (starts, columns, values))
-        return cls(*(tensors if device.type == "cpu" else (tensor.to(device) for tensor in tensors)))
 
     def times(self, table: Tensor) -> Tensor:
         values = self.values if self.values.dtype == table.dtype else self.values.to(table.dtype)

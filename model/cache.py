@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ocgl.model.adjacency import Ints, kernel
+from ocgl.model.device.journal import Journals
+from ocgl.model.device.transfer import upload
 from ocgl.model.graph import distinct, grown
 from ocgl.model.records import Records
 from ocgl.model.sparse import Sparse, vectors
@@ -25,10 +27,17 @@ class Cache:
     """
 
     def __init__(
-        self, records: Records, layout: Layout, encode: Callable[[Sparse], Tensor], budget: int
+        self,
+        records: Records,
+        layout: Layout,
+        encode: Callable[[Sparse], Tensor],
+        device: torch.device,
+        budget: int,
     ) -> None:
         self.source, self.layout, self.encode, self.budget = records, layout, encode, budget
-        self.rows = torch.zeros_like(encode(vectors([b""], layout)))  # [slots, encoded width]
+        self.device, self.changed = device, Journals()  # the nodes whose slot has
+        self.rows = torch.zeros_like(encode(vectors([b""], layout)), device=device)  # [slots, encoded width]
+        self.waiting: tuple[Ints, Tensor] | None = None  # the slots and rows that the next `send` writes
         self.slots: Slots = np.empty(0, np.int32)  # each node's; 0 for none, negated until its row is there
         self.nodes = np.zeros(1, np.int64)  # each slot's
         self.needed = np.zeros(1, np.int64)  # the last load that each slot was needed beside
@@ -49,6 +58,15 @@ class Cache:
             slots = _locate(flat, self.slots, version)[0]
         return slots.reshape(nodes.shape)
 
+    def send(self, *arrays: np.ndarray | Tensor) -> list[Tensor]:
+        """The arrays on the device. The latest rows travel with them, so `rows` is whole only after this."""
+        if not self.waiting:
+            return upload(self.device, *arrays)
+        slots, rows, *tensors = upload(self.device, *self.waiting, *arrays)
+        self.rows.index_copy_(0, slots, rows)
+        self.waiting = None
+        return tensors
+
     def features(self, nodes: Ints) -> Sparse:
         if self.records is None:
             self.records = {0: b""}
@@ -59,19 +77,22 @@ class Cache:
     def drop(self, nodes: Ints) -> None:
         """Forget nodes whose features have changed."""
         _drop(self.slots, nodes, self.spare)
+        self.changed.note(nodes)
 
     def _load(self, nodes: Ints, in_use: Ints) -> None:
         records = self.source.read(nodes)
         slots = self._assign(nodes, in_use)
         step = _ENCODED_AT_ONCE // max(self.layout.width, 1_024)
         for start in range(0, len(nodes), step):
+            self.send()
             rows = self.encode(vectors(records[start : start + step], self.layout))
-            self.rows.index_copy_(0, torch.from_numpy(slots[start : start + step]).to(rows.device), rows)
+            self.waiting = slots[start : start + step], rows.cpu()
         if self.records is not None:
             for slot, record in zip(slots.tolist(), records, strict=True):
                 self.record_bytes += len(record) - len(self.records.get(slot, b""))
                 self.records[slot] = record
         self.slots[nodes] = slots
+        self.changed.note(nodes)
         self.misses += len(nodes)
 
     def _assign(self, nodes: Ints, in_use: Ints) -> Ints:
@@ -85,9 +106,10 @@ class Cache:
             self.rows, self.nodes, self.needed = rows, grown(self.nodes, room, 0), grown(self.needed, room, 0)
             self.spare = grown(self.spare, room, 0)
         self.loads += 1
-        slots, self.size, self.hand = _assign(
+        slots, evicted, self.size, self.hand = _assign(
             nodes, in_use, self.slots, self.nodes, self.needed, self.spare, self.loads, self.size, limit, self.hand
         )  # fmt: skip
+        self.changed.note(evicted)
         return slots
 
 
@@ -117,9 +139,9 @@ def _drop(slot_of: Slots, nodes: Ints, spare: Ints) -> None:
 def _assign(
     nodes: Ints, in_use: Ints, slot_of: Slots, node_of: Ints, needed: Ints, spare: Ints,
     load: int, size: int, limit: int, hand: int
-) -> tuple[Ints, int, int]:  # fmt: skip
-    """Each node's own slot, a spare one, a new one, or the next that this look-up doesn't need."""
-    slots = np.empty(len(nodes), np.int64)
+) -> tuple[Ints, Ints, int, int]:  # fmt: skip
+    """Each node's own slot, a spare one, a new one, or the next that this look-up doesn't need; and who lost theirs."""
+    slots, evicted, n = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64), 0
     needed[0] = load
     for slot in in_use:
         needed[slot] = load
@@ -136,6 +158,7 @@ def _assign(
         else:
             while needed[hand] == load:
                 hand = (hand + 1) % size
+            evicted[n], n = node_of[hand], n + 1
             slots[i], slot_of[node_of[hand]], hand = hand, 0, (hand + 1) % size
         slot_of[node], node_of[slots[i]], needed[slots[i]] = -slots[i], node, load
-    return slots, size, hand
+    return slots, evicted[:n], size, hand

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocgl.model.adjacency import LOW, SIZE, START, Ints, Lists, find, holds, insert, kernel, remove, run_end
+from ocgl.model.device.journal import Journals
 
 VOTES = 32
 _EVERY = np.iinfo(np.int64).max
@@ -21,6 +22,7 @@ class Edges:
         self.neighbors = Lists()
         self.tallies = Lists()
         self.count = 0
+        self.changed, self.voted_at = Journals(), Journals()  # a node's neighbours or label; its tally
 
     def change(self, a: Ints, b: Ints, keys: Ints, labels: Classes, add: bool) -> tuple[Ints, Ints]:
         """Add or remove edges. Returns those that this changed, in both directions."""
@@ -32,10 +34,12 @@ class Edges:
             lists.reserve(owners)
         self._count(_change(lists.heads, lists.items, labels, owners, items, add))
         self.count += len(owners) // 2 if add else -(len(owners) // 2)
+        self.changed.note(owners)
         return owners, items & LOW
 
     def vote(self, nodes: Ints, old: Classes, new: Classes) -> None:
         self._count(_revote(self.neighbors.heads, self.neighbors.items, nodes, old, new))
+        self.changed.note(nodes)
 
     def _count(self, votes: Ints) -> None:
         if len(votes):
@@ -43,6 +47,8 @@ class Edges:
             tallies = self.tallies
             tallies.reserve(_uncounted(tallies.heads, tallies.items, votes))
             _tally(tallies.heads, tallies.items, votes)
+            if self.voted_at:
+                self.voted_at.note(votes >> 17)
 
 
 @kernel

@@ -64,7 +64,7 @@ class Engine:
         self.quality: Quality = Quality()
         self.trend = Trend()
         self.offset, self.at = 0, 0.0  # of the last entry applied
-        self.chunk = 4_096 if device.type == "cuda" else 256  # nodes in one forward pass
+        self.chunk = 256 if device.type == "cpu" else 4_096  # nodes in one forward pass
         if settings:
             self.models.current = self.models.build(settings, self.layout)
             self.models.current.cursor = None

@@ -55,8 +55,8 @@ class Learner(ABC):
         self.options = options
 
     def encode(self, features: Sparse) -> Tensor:
-        """The rows to cache, [nodes, any width]. Depends on nothing that is learned."""
-        return torch.from_numpy(features.dense()).nan_to_num().to(self.spec.device)
+        """The rows to cache, [nodes, any width]; the engine moves them to the device. Uses nothing learned."""
+        return torch.from_numpy(features.dense()).nan_to_num()
 
     @abstractmethod
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:

@@ -32,7 +32,7 @@ class Model:
         spec = Spec(layout.width, layout.hashed, settings.fanout, settings.seed, device)
         self.settings, self.meter = settings, records.graph.meter
         self.learner = learner(spec, learner_options(learner, settings))
-        self.cache = Cache(records, layout, self.learner.encode, cache_bytes)
+        self.cache = Cache(records, layout, self.learner.encode, device, cache_bytes)
         self.view = GraphView(records.graph, self.cache)
         self.cursor: int | None = 0  # it has the labels of the nodes below this number; None: of all
 

@@ -1,13 +1,13 @@
 """The graph as a learner may read it. Nodes are NumPy arrays, with -1 as padding."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ocgl.model import sampling
 from ocgl.model.adjacency import LOW, Ints, kernel
 from ocgl.model.bag import Bag
 from ocgl.model.cache import Cache
+from ocgl.model.device.mirror import Mirror
 from ocgl.model.graph import Graph
 from ocgl.model.meter import timed
 from ocgl.model.sampling import Subgraph
@@ -19,6 +19,7 @@ class GraphView:
     def __init__(self, graph: Graph, cache: Cache) -> None:
         self._graph, self._cache, self.meter = graph, cache, graph.meter
         self._places = np.empty(0, np.int64)
+        self._mirrors: dict[tuple[int, int], Mirror] = {}
 
     @property
     def size(self) -> int:
@@ -112,12 +113,13 @@ class GraphView:
 
     def rows(self, nodes: Ints) -> Tensor:
         """[nodes, width]: the cached output of `Learner.encode`; zeros for a node without features."""
-        slots, rows = torch.from_numpy(self._cache.locate(nodes)), self._cache.rows
-        return rows.index_select(0, slots.to(rows.device))
+        (slots,) = self._cache.send(self._cache.locate(nodes))
+        return self._cache.rows.index_select(0, slots)
 
     def table(self, nodes: Ints) -> tuple[Tensor, Ints]:
         """The whole cache and each node's row in it, without a copy. They hold until the next look-up."""
         slots = self._cache.locate(nodes)
+        self._cache.send()
         return self._cache.rows, slots
 
     @timed("sampling")
@@ -129,8 +131,14 @@ class GraphView:
         lists = self._graph.edges.neighbors
         sample = sampling.two_hops(lists.heads, lists.items, nodes, first, second)
         slots, starts, weights, counts = _bags(self._cache.locate(sample), first)
-        means = Bag.of(starts, slots, weights, self._cache.rows.device).times(self._cache.rows)
+        means = Bag(*self._cache.send(starts, slots, weights)).times(self._cache.rows)
         return means.view(len(nodes), 3, -1), counts
+
+    def mirror(self, first: int, second: int) -> Mirror:
+        """The device's own copy of what `means`, `log_degrees` and `tallies` read."""
+        if (first, second) not in self._mirrors:
+            self._mirrors[first, second] = Mirror(self._graph, self._cache, first, second)
+        return self._mirrors[first, second]
 
 
 @kernel

@@ -1,6 +1,6 @@
 """The classifier: experts on a node's views, votes of the labels around it, and their mixing."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -9,10 +9,13 @@ import torch
 from torch import Tensor
 
 from ocgl.model.adjacency import Ints
+from ocgl.model.bag import Bag
+from ocgl.model.device.transfer import upload
 from ocgl.model.learners.closed_form.diagonal import DiagonalLda
 from ocgl.model.learners.closed_form.frame import Frame
 from ocgl.model.learners.closed_form.lda import ABSENT, TINY, Lda
 from ocgl.model.learners.closed_form.mixing import Mixing, rivals, spreads_of
+from ocgl.model.learners.closed_form.on_device import DeviceScorer
 from ocgl.model.learners.closed_form.reader import Inputs, Reader
 from ocgl.model.learners.closed_form.regression import Sample
 from ocgl.model.learners.closed_form.scorer import Scorer, columns_of
@@ -37,7 +40,7 @@ class Ensemble:
     @classmethod
     def untaught(cls, reader: Reader, graph: GraphView, sample: Ints) -> Self:
         frame = reader.frame(graph, sample)
-        widths = [x.shape[1] for x in reader.inputs(graph, sample[:1], frame).views]
+        widths = [x.shape[1] for x in reader.inputs(graph, sample[:1], frame)[0].views]
         experts = [Lda.empty(width, reader.device) for width in widths]
         if reader.encoder.bagged:
             experts.append(DiagonalLda.empty(reader.encoder.bagged, reader.device))
@@ -55,10 +58,11 @@ class Ensemble:
             for expert in self.experts:
                 expert.fade(0.5 ** ((graph.labels_taught - self.clock) / half_life))
             self.clock = graph.labels_taught
-        inputs, labels = self.reader.inputs(graph, nodes, self.frame), self.reader.labels(graph, nodes)
-        for expert, x in self._pairs(graph, inputs):
+        lesson = self.reader.lesson(graph, nodes)
+        inputs, (labels, weights, *bag) = self.reader.inputs(graph, nodes, self.frame, lesson)
+        for expert, x in self._pairs(inputs, bag):
             expert.grow(graph.classes)
-            expert.add(x, *labels)
+            expert.add(x, labels, weights)
         return inputs
 
     def follow(self, graph: GraphView, nodes: Ints) -> None:
@@ -85,7 +89,7 @@ class Ensemble:
         """Add a weighted sample of nodes, factorise the sums, and fit the mixing to that sample."""
         added = []
         for chunk in self.reader.chunks(graph, nodes):
-            added.append(self.add(graph, chunk))
+            added.append((chunk, self.add(graph, chunk)))
             yield
         for expert in self.experts:
             expert.grow(graph.classes)
@@ -101,14 +105,14 @@ class Ensemble:
         self._recount()
 
     def _mixing(
-        self, graph: GraphView, added: list[Inputs], weights: np.ndarray, last: Mixing | None
+        self, graph: GraphView, added: list[tuple[Ints, Inputs]], weights: np.ndarray, last: Mixing | None
     ) -> Generator[None, None, Mixing]:
-        parts, live = [], self.experts[0].counts > TINY
-        for inputs in added:
-            labels = self.reader.labels(graph, inputs.nodes)
-            scores = [expert.left_out(x, *labels) for expert, x in self._pairs(graph, inputs)]
-            votes, gates = self.reader.votes(inputs, self.counts)
-            *part, log_counts = rivals(columns_of(torch.cat(scores, 1), votes), labels[0], live)
+        counts, parts = self.experts[0].counts, []
+        for nodes, inputs in added:  # a bag may be large, so it is read anew and not kept
+            labels, freshness, *bag = upload(self.reader.device, *self.reader.lesson(graph, nodes))
+            scores = [expert.left_out(x, labels, freshness) for expert, x in self._pairs(inputs, bag)]
+            votes, gates = self.reader.votes(inputs, counts)
+            *part, log_counts = rivals(columns_of(torch.cat(scores, 1), votes), labels, counts > TINY)
             parts.append((*part, gates[:, 0]))
             yield
         classes, gaps, gates = map(torch.cat, zip(*parts, strict=True))
@@ -144,8 +148,8 @@ class Ensemble:
         mixing = part(Mixing, "mixing") if "mixing.weights" in state else None
         return cls(reader, part(Frame, "frame"), experts, int(state["clock"]), mixing)
 
-    def _pairs(self, graph: GraphView, inputs: Inputs) -> Iterator[tuple[Lda, Any]]:
-        return zip(self.experts, self.reader.read_by_experts(graph, inputs), strict=True)
+    def _pairs(self, inputs: Inputs, bag: Sequence[Tensor]) -> Iterator[tuple[Lda, Any]]:
+        return zip(self.experts, [*inputs.views, Bag(*bag)] if bag else inputs.views, strict=True)
 
     def _recount(self) -> None:
         counts = self.experts[0].counts
@@ -153,7 +157,8 @@ class Ensemble:
         if self.mixing:
             self.mixing = mixing = self.mixing.resized(len(counts))
             offsets = torch.where(counts > TINY, mixing.offsets, ABSENT)
-            self.scorer = Scorer(self.reader, self.frame, self.experts, self.counts, mixing.weights, offsets)
+            kind = Scorer if counts.is_cpu else DeviceScorer
+            self.scorer = kind(self.reader, self.frame, self.experts, mixing.weights, offsets)
             matrices = self.frame.lift, *(each.weights for each in self.experts if len(each.axes))
             self._few = _NUMPY_PRODUCT // max(map(Tensor.numel, matrices)) if counts.is_cpu else 0
             self._light = self.scorer.in_numpy() if self._few else self.scorer

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ocgl.model.learners.closed_form.arrays import like
 from ocgl.model.learners.closed_form.ensemble import SHRINKAGES, Ensemble
 from ocgl.model.learners.closed_form.reader import Inputs, Reader
 from ocgl.model.learners.closed_form.votes import VOTES
@@ -23,15 +24,15 @@ def explanation(model: Ensemble, graph: GraphView, node: int, predicted: int) ->
     if not others or predicted >= len(logits):
         return None
     rival = max(others, key=logits.__getitem__)
+    inputs, bag = reader.inputs(graph, nodes, model.frame, reader.bag(graph, nodes))
 
     def margins(inputs: Inputs) -> np.ndarray:
         """[columns, 2]: for the class, and against its rival."""
-        weights, columns = model.scorer.terms(graph, inputs)
+        weights, columns = model.scorer.terms(inputs, model.scorer.bag_scores(bag))
         return (weights[0].T * columns[0][:, [predicted, rival]]).cpu().numpy() * [1, -1]
 
-    inputs = reader.inputs(graph, nodes, model.frame)
     own_rows = graph.means(nodes, reader.first, reader.second)[0][:, [0, 0, 0]].float()
-    alike = model.frame.views(own_rows, torch.from_numpy(inputs.degrees).to(reader.device))
+    alike = model.frame.views(own_rows, like(own_rows, inputs.degrees))
     unlabelled = [torch.zeros_like(view) for view in inputs.views[len(alike) :]]
     actual, alone = margins(inputs), margins(replace(inputs, views=alike + unlabelled))
     features = np.arange(len(actual)) < len(actual) - VOTES - 1

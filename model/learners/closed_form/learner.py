@@ -17,6 +17,7 @@ from ocgl.model.adjacency import Ints
 from ocgl.model.learner import Changes, Learner, LearnerOptions, Spec
 from ocgl.model.learners.closed_form.ensemble import Ensemble
 from ocgl.model.learners.closed_form.explanation import explanation
+from ocgl.model.learners.closed_form.on_device import DeviceReader
 from ocgl.model.learners.closed_form.reader import Reader
 from ocgl.model.learners.closed_form.sweep import Queue, Sweep
 from ocgl.model.sparse import Sparse
@@ -53,7 +54,9 @@ class ClosedForm(Learner):
 
     def __init__(self, spec: Spec, options: Any) -> None:
         super().__init__(spec, options)
-        self.reader = Reader(spec, options.votes, options.half_life)
+        self.reader = (Reader if spec.device.type == "cpu" else DeviceReader)(
+            spec, options.votes, options.half_life
+        )
         self.model: Ensemble | None = None
         self.sweep = Sweep(self.reader, SAMPLE if options.refresh else BUFFER)
         self.recent = Queue()  # labelled nodes that neither has been given yet
@@ -64,7 +67,7 @@ class ClosedForm(Learner):
 
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
         if self.model is None:
-            return torch.zeros(len(nodes), graph.classes, device=self.spec.device)
+            return torch.zeros(len(nodes), graph.classes)
         return self.model.logits(graph, nodes)
 
     def learn(self, graph: GraphView, changes: Changes) -> Iterator[None]:

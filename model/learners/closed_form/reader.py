@@ -1,5 +1,6 @@
 """Reads from the graph what the classifier needs of a node, within the fan-out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ocgl.model.adjacency import Ints
-from ocgl.model.bag import Bag
 from ocgl.model.learner import Spec
 from ocgl.model.learners.closed_form.arrays import Array, like
 from ocgl.model.learners.closed_form.frame import Frame
@@ -22,11 +22,10 @@ _FRAME_NODES = 384
 
 @dataclass(frozen=True, slots=True)
 class Inputs:
-    nodes: Ints
     views: list[Array]  # [nodes, its width] for each expert
-    degrees: Floats  # [nodes, 2], as logs
-    featured: Ints  # [nodes, 3]: the rows in each mean
-    tallies: Floats  # [nodes, 3, classes]
+    degrees: Array  # [nodes, 2], as logs
+    featured: Array  # [nodes, 3]: the rows in each mean
+    tallies: Array  # [nodes, 3, classes]
 
 
 class Reader:
@@ -37,9 +36,12 @@ class Reader:
         fanout = spec.fanout or limits.FANOUT
         self.first, self.second = 3 * fanout, max(fanout // 3, 1)
 
+    def chunk_size(self, graph: GraphView) -> int:
+        return 256 if graph.classes <= 100 else 64
+
     def chunks(self, graph: GraphView, nodes: Ints) -> list[Ints]:
         """Parts that each take a few milliseconds."""
-        size = 4_096 if self.device.type == "cuda" else 256 if graph.classes <= 100 else 64
+        size = self.chunk_size(graph)
         return [nodes[start : start + size] for start in range(0, len(nodes), size)]
 
     def frame(self, graph: GraphView, sample: Ints) -> Frame:
@@ -54,24 +56,31 @@ class Reader:
         voters = self._tensor(voting_classes(graph.class_sizes))
         return Frame.estimate(rows, means, degrees, self.encoder.numbers, voters, self.seed)
 
-    def inputs(self, graph: GraphView, nodes: Ints, frame: Frame) -> Inputs:
-        """In the library that the frame is in."""
+    def inputs(
+        self, graph: GraphView, nodes: Ints, frame: Frame, also: Sequence[Tensor] = ()
+    ) -> tuple[Inputs, Sequence[Tensor]]:
+        """In the library that the frame is in; and the other tensors, on its device."""
         means, featured = graph.means(nodes, self.first, self.second)
         degrees, tallies = graph.log_degrees(nodes, self.first), self._tallies(graph, nodes)
         means = like(frame.scales, means.float())
         views = frame.views(means, like(means, degrees))
         if self.voting:
             views.append(like(means, label_view(tallies, like(tallies, frame.voters))))
-        return Inputs(nodes, views, degrees, featured, tallies)
+        return Inputs(views, degrees, featured, tallies), also
 
-    def read_by_experts(self, graph: GraphView, inputs: Inputs) -> list[Array | Bag]:
-        """The views, and then the bag if there is one. It may be large, so it is read anew and not kept."""
-        bags = [self.encoder.bag(graph.features(inputs.nodes))] if self.encoder.bagged else []
-        return [*inputs.views, *bags]
+    def bag(self, graph: GraphView, nodes: Ints) -> Sequence[Tensor]:
+        """The parts of the nodes' `Bag`, on the CPU; none if the features are all numbers."""
+        return self.encoder.bag(graph.features(nodes)) if self.encoder.bagged else ()
 
-    def votes(self, inputs: Inputs, counts: np.ndarray) -> tuple[Array, Array]:
+    def lesson(self, graph: GraphView, nodes: Ints) -> list[Tensor]:
+        """The classes, their weights and the `bag`, on the CPU."""
+        labels = graph.labels(nodes), self.freshness(graph, nodes)
+        return [*map(torch.from_numpy, labels), *self.bag(graph, nodes)]
+
+    def votes(self, inputs: Inputs, counts: Array) -> tuple[Array, Array]:
         """The votes' columns and the gates."""
-        votes, gates = vote_columns(inputs.tallies, counts, inputs.degrees, inputs.featured)
+        tallies = inputs.tallies
+        votes, gates = vote_columns(tallies, like(tallies, counts), inputs.degrees, inputs.featured)
         return like(inputs.views[0], votes), like(inputs.views[0], gates)
 
     def freshness(self, graph: GraphView, nodes: Ints) -> Floats:
@@ -79,10 +88,6 @@ class Reader:
         if not self.half_life:
             return np.ones(len(nodes), np.float32)
         return (0.5 ** (graph.label_ages(nodes) / self.half_life)).astype(np.float32)
-
-    def labels(self, graph: GraphView, nodes: Ints) -> tuple[Tensor, Tensor]:
-        """The classes and their weights."""
-        return self._tensor(graph.labels(nodes)), self._tensor(self.freshness(graph, nodes))
 
     def _tallies(self, graph: GraphView, nodes: Ints) -> Floats:
         if not self.voting:

@@ -24,7 +24,6 @@ _ORTHOGONAL = 4_096  # in wider bags, random directions are nearly orthogonal as
 class Encoder:
     def __init__(self, spec: Spec) -> None:
         plain = spec.width - spec.hashed
-        self.device = spec.device
         self.numbers = max(plain, 1) if plain <= NARROW else 0  # without features: one, which is always 0
         self.bagged = max(spec.width - self.numbers, 0)
         if self.bagged:
@@ -32,13 +31,13 @@ class Encoder:
             table = torch.randn(self.bagged, width, generator=torch.Generator().manual_seed(spec.seed))
             if self.bagged <= _ORTHOGONAL:
                 table[:, :-1] = torch.linalg.qr(table[:, :-1]).Q * self.bagged**0.5
-            self.table = table.div_(width**0.5).half().to(spec.device)
+            self.table = table.div_(width**0.5).half()
 
     def rows(self, features: Sparse) -> Tensor:
         parts = []
         if self.numbers:
             numbers = _numbers(features.starts, features.columns, features.values, self.numbers)
-            parts.append(torch.from_numpy(numbers).to(self.device))
+            parts.append(torch.from_numpy(numbers))
         if self.bagged:
             bag, masses = self._bag(features)
             parts.append(bag.times(self.table))
@@ -53,7 +52,7 @@ class Encoder:
         starts, columns, values, masses = _bag(
             features.starts, features.columns, features.values, logs, self.numbers
         )
-        return Bag.of(starts, columns, values, self.device), masses
+        return Bag(*map(torch.from_numpy, (starts, columns, values))), masses
 
 
 @kernel

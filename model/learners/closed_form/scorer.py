@@ -1,11 +1,13 @@
 """A solved ensemble's logits: each class's columns, from the experts and the votes, times the mixing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
+from torch import Tensor
 
 from ocgl.model.adjacency import Ints
+from ocgl.model.bag import Bag
 from ocgl.model.learners.closed_form.arrays import Array, in_numpy, library, like
 from ocgl.model.learners.closed_form.diagonal import DiagonalLda
 from ocgl.model.learners.closed_form.frame import Frame
@@ -21,7 +23,6 @@ class Scorer:
     reader: Reader
     frame: Frame
     experts: list[Lda]
-    counts: np.ndarray  # [classes]
     weights: Array  # [gates, columns]
     offsets: Array  # [classes]
 
@@ -32,15 +33,20 @@ class Scorer:
         return replace(self, frame=in_numpy(self.frame), experts=experts, weights=weights, offsets=offsets)
 
     def logits(self, graph: GraphView, nodes: Ints) -> Array:
-        weights, columns = self.terms(graph, self.reader.inputs(graph, nodes, self.frame))
+        inputs, bag = self.reader.inputs(graph, nodes, self.frame, self.reader.bag(graph, nodes))
+        weights, columns = self.terms(inputs, self.bag_scores(bag))
         return (weights @ columns)[:, 0] + self.offsets
 
-    def terms(self, graph: GraphView, inputs: Inputs) -> tuple[Array, Array]:
+    def bag_scores(self, bag: Sequence[Tensor]) -> list[Tensor]:
+        return [self.experts[-1].scores(Bag(*bag))] if bag else []
+
+    def terms(self, inputs: Inputs, bag_scores: Sequence[Tensor]) -> tuple[Array, Array]:
         """The weights [nodes, 1, columns] and the columns [nodes, columns, classes]."""
-        votes, gates = self.reader.votes(inputs, self.counts)
-        pairs = zip(self.experts, self.reader.read_by_experts(graph, inputs), strict=True)
-        scores = library(votes).concatenate([like(votes, expert.scores(x)) for expert, x in pairs], 1)
-        return gates @ self.weights, columns_of(scores.reshape(len(votes), -1, len(self.counts)), votes)
+        counts = self.experts[0].counts
+        votes, gates = self.reader.votes(inputs, counts)
+        parts = [expert.scores(x) for expert, x in zip(self.experts, inputs.views, strict=False)]
+        scores = library(votes).concatenate(parts + [like(votes, each) for each in bag_scores], 1)
+        return gates @ self.weights, columns_of(scores.reshape(len(votes), -1, len(counts)), votes)
 
 
 def columns_of(scores: Array, votes: Array) -> Array:

@@ -1,6 +1,12 @@
-"""What the labels around a node say about each class, in terms that are the same for every class."""
+"""What the labels around a node say about each class, in terms that are the same for every class.
+
+Each kernel has a twin in tensors for a GPU. On the CPU the twins' many small steps would slow a query down.
+"""
 
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
 
 from ocgl.model.adjacency import Ints, kernel
 from ocgl.model.sparse import Floats
@@ -41,6 +47,13 @@ def label_view(tallies: Floats, voters: Ints) -> Floats:
     return view
 
 
+def label_view_on_device(tallies: Tensor, voters: Tensor) -> Tensor:
+    if not len(voters):
+        return tallies.new_zeros(len(tallies), 1)
+    hops = tallies[:, ::2]
+    return (hops.index_select(2, voters) / (hops.sum(2, keepdim=True) + 0.1)).sqrt().mT.flatten(1)
+
+
 @kernel
 def vote_columns(
     tallies: Floats, counts: np.ndarray, degrees: Floats, featured: Ints
@@ -69,3 +82,16 @@ def vote_columns(
         gates[row, 0, 4] = 1.5 * (np.exp(-0.5 * degrees[row, 1]) - 0.3)
         gates[row, 0, 3] = featured[row, 0] == 0
     return columns, gates
+
+
+def vote_columns_on_device(
+    tallies: Tensor, counts: Tensor, degrees: Tensor, featured: Tensor
+) -> tuple[Tensor, Tensor]:
+    prior = ((counts + 1) / (counts.sum() + counts.count_nonzero() + 1e-9)).float()
+    totals, votes = tallies.sum(2, keepdim=True), tallies.new_zeros(len(tallies), 3, len(prior))
+    votes[..., : tallies.shape[2]] = tallies[..., : len(prior)]
+    forms = torch.stack([votes.log1p(), 3 * votes / (totals + 1e-3), (votes / prior).log1p()], 2)
+    columns = torch.cat([forms.flatten(1, 2), prior.log().expand(len(votes), 1, -1)], 1)
+    few, unvoted = 1.5 * (-0.5 * degrees).exp(), 1.5 * (1 + totals[:, 0, 0]).rsqrt()
+    gates = torch.stack([few[:, 0] - 0.6, unvoted - 0.9, (featured[:, 0] == 0).float(), few[:, 1] - 0.45], 1)
+    return columns, pad(gates, (1, 0), value=1)[:, None]

@@ -47,7 +47,7 @@ class Inputs:
         return csr_array((values, columns, features.starts), (len(features), self.width))
 
     def encode(self, features: Sparse) -> Tensor:
-        return torch.from_numpy(self.squashed(features).toarray()).to(self.spec.device)
+        return torch.from_numpy(self.squashed(features).toarray())
 
     def observe(self, graph: GraphView, nodes: Ints) -> None:
         if self.standard:
@@ -55,7 +55,7 @@ class Inputs:
             self.add(graph.rows(near[graph.featured(near)]))
 
     def add(self, rows: Tensor) -> None:
-        x = rows[:, : self.standard].double()
+        x = rows[:, : self.standard].to(self.sums)
         self.sums += torch.stack([x.isfinite().sum(0), x.nansum(0), x.square().nansum(0)])
 
     def standardised(self, rows: Tensor, featured: np.ndarray) -> Tensor:
@@ -75,4 +75,4 @@ class Inputs:
         """Like `rows`, for a network that trains on whole graphs."""
         if not self.standard and len(features.values) < SPARSE * len(features) * self.width:
             return Matrix.of(self.squashed(features))
-        return self.standardised(self.encode(features), featured)
+        return self.standardised(self.encode(features).to(self.spec.device), featured)

@@ -1,0 +1,1 @@
+"""What keeps a GPU busy: its copy of the topology, single transfers, and CUDA graphs."""

@@ -1,0 +1,90 @@
+"""Reading and scoring on a GPU: a batch's nodes go there, it samples them itself, and their logits return."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ocgl.model.adjacency import Ints
+from ocgl.model.device.mirror import Mirror
+from ocgl.model.device.replay import Replays
+from ocgl.model.learner import Spec
+from ocgl.model.learners.closed_form.frame import Frame
+from ocgl.model.learners.closed_form.reader import Inputs, Reader
+from ocgl.model.learners.closed_form.scorer import Scorer
+from ocgl.model.learners.closed_form.votes import label_view_on_device, vote_columns_on_device
+from ocgl.model.sparse import Floats
+from ocgl.model.view import GraphView
+
+_RECORDED = 2**17  # values in a batch's samples or tallies; with more, the steps outweigh their launches
+
+
+class DeviceReader(Reader):
+    def __init__(self, spec: Spec, voting: bool, half_life: float | None) -> None:
+        super().__init__(spec, voting, half_life)
+        self.replays = Replays()
+
+    def chunk_size(self, graph: GraphView) -> int:
+        return 4_096
+
+    def inputs(
+        self, graph: GraphView, nodes: Ints, frame: Frame, also: Sequence[Tensor] = ()
+    ) -> tuple[Inputs, Sequence[Tensor]]:
+        mirror, counted = self.prepared(graph, nodes)
+
+        def work(nodes: Tensor, *sent: Tensor) -> tuple[tuple[Inputs, Sequence[Tensor]], Tensor]:
+            inputs, lookups = self.gathered(mirror, frame, nodes, *sent[len(also) :])
+            return (inputs, sent[: len(also)]), lookups
+
+        return mirror.batch(nodes, [*also, *counted], work)[0]
+
+    def prepared(self, graph: GraphView, nodes: Ints) -> tuple[Mirror, list[Floats]]:
+        """The mirror, and the nodes' tallies if it doesn't have them."""
+        mirror = graph.mirror(self.first, self.second)
+        mirrored = self.voting and not self.half_life and mirror.tallied
+        return mirror, [] if mirrored else [self._tallies(graph, nodes)]
+
+    def gathered(
+        self, mirror: Mirror, frame: Frame, nodes: Tensor, *counted: Tensor
+    ) -> tuple[Inputs, Tensor]:
+        means, featured, degrees, lookups = mirror.gather(nodes)
+        tallies = counted[0] if counted else mirror.tallies(nodes)
+        views = frame.views(means.float(), degrees)
+        if self.voting:
+            views.append(label_view_on_device(tallies, frame.voters))
+        return Inputs(views, degrees, featured, tallies), lookups
+
+    def votes(self, inputs: Inputs, counts: Tensor) -> tuple[Tensor, Tensor]:
+        return vote_columns_on_device(inputs.tallies, counts, inputs.degrees, inputs.featured)
+
+
+class DeviceScorer(Scorer):
+    reader: DeviceReader
+
+    def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
+        """On the CPU."""
+        bag = self.reader.bag(graph, nodes)
+        mirror, counted = self.reader.prepared(graph, nodes)
+
+        def calculation(nodes: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
+            inputs, lookups = self.reader.gathered(mirror, self.frame, nodes, *rest[: len(counted)])
+            weights, columns = self.terms(inputs, rest[len(counted) :])
+            return lookups, (weights @ columns)[:, 0]
+
+        def work(nodes: Tensor, *sent: Tensor) -> tuple[None, Tensor]:
+            # A bag's length varies, which a recording's inputs can't; its scores have a fixed shape.
+            rows = nodes, *sent[len(bag) :], *self.bag_scores(sent[: len(bag)])
+            if len(nodes) * max(mirror.width, graph.classes) <= _RECORDED:
+                lookups, logits = self.reader.replays.run(calculation, self._read(mirror), *rows)
+            else:
+                lookups, logits = calculation(*rows)
+            return None, torch.cat([lookups, logits + self.offsets], 1)
+
+        return torch.from_numpy(np.ascontiguousarray(mirror.batch(nodes, [*bag, *counted], work)[1]))
+
+    def _read(self, mirror: Mirror) -> list[Tensor]:
+        dense = self.experts[: len(self.experts) - bool(self.reader.encoder.bagged)]
+        solutions = [tensor for each in dense for tensor in (each.counts, each.weights, each.biases)]
+        tables = mirror.table, mirror.votes, mirror.cache.rows
+        return [*tables, *vars(self.frame).values(), *solutions, self.weights]
