@@ -13,7 +13,8 @@ START, SIZE, ROOM = 0, 1, 2
 LOW = 0xFFFFFFFF
 
 Ints = NDArray[np.int64]
-kernel = njit(cache=True, nogil=True)
+at = np.uint64  # in a kernel, an index that isn't negative: the compiler drops a check, and can vectorise
+kernel = njit(cache=True, nogil=True, error_model="numpy")
 
 
 class Lists:
@@ -116,8 +117,8 @@ def insert(heads: Ints, items: Ints, node: int, new: Ints) -> None:
     size = heads[node, SIZE]
     for j in range(len(new) - 1, -1, -1):
         place, end = find(heads, items, node, new[j]), heads[node, START] + heads[node, SIZE]
-        for i in range(end - place):  # unsigned indices let the compiler vectorise the move
-            items[np.uint64(end - i + j)] = items[np.uint64(end - i - 1)]
+        for i in range(end - place):
+            items[at(end - i + j)] = items[at(end - i - 1)]
         items[place + j] = new[j]
         heads[node, SIZE] = place - heads[node, START]
     heads[node, SIZE] = size + len(new)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ocgl.model.adjacency import kernel
 from ocgl.schema.labels import Label, class_name
 
 
@@ -39,6 +40,11 @@ class Classes:
             return []
         return [number for number in self.numbers.values() if not self.stored[number]]
 
-    def recount(self, counts: np.ndarray, old: np.ndarray, new: np.ndarray) -> None:
-        size = len(self) + 1  # the first is for -1, no label
-        counts += (np.bincount(new + 1, minlength=size) - np.bincount(old + 1, minlength=size))[1:]
+
+@kernel
+def recount(counts: np.ndarray, old: np.ndarray, new: np.ndarray) -> None:
+    """Nodes go from their old classes to new ones; -1 is none."""
+    for labels, change in ((old, -1), (new, 1)):
+        for label in labels:
+            if label >= 0:
+                counts[label] += change

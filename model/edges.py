@@ -8,7 +8,20 @@ A tally's items are `class << 32 | count`.
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgl.model.adjacency import LOW, SIZE, START, Ints, Lists, find, holds, insert, kernel, remove, run_end
+from ocgl.model.adjacency import (
+    LOW,
+    ROOM,
+    SIZE,
+    START,
+    Ints,
+    Lists,
+    find,
+    holds,
+    insert,
+    kernel,
+    remove,
+    run_end,
+)
 from ocgl.model.device.journal import Journals
 
 VOTES = 32
@@ -44,9 +57,9 @@ class Edges:
     def _count(self, votes: Ints) -> None:
         if len(votes):
             votes.sort()
-            tallies = self.tallies
-            tallies.reserve(_uncounted(tallies.heads, tallies.items, votes))
-            _tally(tallies.heads, tallies.items, votes)
+            tallies, waiting = self.tallies, votes
+            while len(waiting := _tally(tallies.heads, tallies.items, waiting)):
+                tallies.reserve(_counters(waiting))
             if self.voted_at:
                 self.voted_at.note(votes >> 17)
 
@@ -124,44 +137,32 @@ def _revote(heads: Ints, items: Ints, nodes: Ints, old: Classes, new: Classes) -
 
 
 @kernel
-def _counter(heads: Ints, items: Ints, vote: int) -> int:
-    """The place of the vote's count, or -1."""
-    node, label = vote >> 17, vote >> 1 & 0xFFFF
-    place = find(heads, items, node, label << 32)
-    return place if place < heads[node, START] + heads[node, SIZE] and items[place] >> 32 == label else -1
+def _counters(votes: Ints) -> Ints:
+    """A node for each class that it gets votes for."""
+    return np.array([vote >> 17 for i, vote in enumerate(votes) if i == 0 or vote >> 1 != votes[i - 1] >> 1])
 
 
 @kernel
-def _uncounted(heads: Ints, items: Ints, votes: Ints) -> Ints:
-    owners, n = np.empty_like(votes), 0
-    for i, vote in enumerate(votes):
-        if (i == 0 or vote >> 1 != votes[i - 1] >> 1) and _counter(heads, items, vote) < 0:
-            owners[n] = vote >> 17
-            n += 1
-    return owners[:n]
-
-
-@kernel
-def _tally(heads: Ints, items: Ints, votes: Ints) -> None:
-    one = np.empty(1, np.int64)
+def _tally(heads: Ints, items: Ints, votes: Ints) -> Ints:
+    """Returns the votes that need a new count where there is no room for one."""
+    one, waiting, n = np.empty(1, np.int64), np.empty_like(votes), 0
     for vote in votes:
-        place = _counter(heads, items, vote)
-        if place < 0:
-            one[0] = (vote >> 1 & 0xFFFF) << 32 | 1
-            insert(heads, items, vote >> 17, one)
-        else:
+        node, label = vote >> 17, vote >> 1 & 0xFFFF
+        place = find(heads, items, node, label << 32)
+        if place < heads[node, START] + heads[node, SIZE] and items[place] >> 32 == label:
             items[place] += -1 if vote & 1 else 1
             if items[place] & LOW == 0:
                 one[0] = items[place]
-                remove(heads, items, vote >> 17, one)
+                remove(heads, items, node, one)
+        elif heads[node, SIZE] < heads[node, ROOM]:
+            one[0] = label << 32 | 1
+            insert(heads, items, node, one)
+        else:
+            waiting[n], n = vote, n + 1
+    return waiting[:n]
 
 
 @kernel
 def add_tally(heads: Ints, items: Ints, node: int, counts: NDArray[np.float32]) -> None:
     for place in range(heads[node, START], heads[node, START] + heads[node, SIZE]):
         counts[items[place] >> 32] += items[place] & LOW
-
-
-@kernel
-def votes_at(heads: Ints, items: Ints, keys: Ints, voter: int, neighbor: int) -> bool:
-    return mix(keys[voter], keys[neighbor]) << 32 | neighbor <= _last_voted(heads, items, voter)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from ocgl.model.adjacency import LOW, SIZE, Ints, kernel
-from ocgl.model.classes import Classes
+from ocgl.model.classes import Classes, recount
 from ocgl.model.edges import Edges
 from ocgl.model.meter import Meter
 
@@ -137,12 +137,12 @@ class Graph:
         return self.edges.change(a, b, self.key, self.taught, add=False)
 
     def set_labels(self, nodes: Ints, labels: np.ndarray) -> None:
-        self.classes.recount(self.classes.stored, self.label[nodes], labels)
+        recount(self.classes.stored, self.label[nodes], labels)
         self.label[nodes] = labels
 
     def set_taught(self, nodes: Ints, labels: np.ndarray) -> None:
         old = self.taught[nodes]
-        self.classes.recount(self.classes.taught, old, labels)
+        recount(self.classes.taught, old, labels)
         self.edges.vote(nodes, old, labels)
         self.taught[nodes] = labels
 

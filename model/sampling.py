@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgl.model.adjacency import LOW, SIZE, START, Ints, kernel
-from ocgl.model.edges import add_tally, mix, votes_at
+from ocgl.model.adjacency import LOW, SIZE, START, Ints, at, kernel
+from ocgl.model.edges import VOTES, add_tally, mix
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,15 +48,12 @@ def two_hops(heads: Ints, items: Ints, nodes: Ints, first: int, second: int) -> 
     _read_ahead(heads, items, near)
     for row, node in enumerate(nodes):
         sample[row, 0] = node
-        for i, neighbor in enumerate(near[row]):
-            if neighbor < 0:
-                break
-            sample[row, 1 + i], n = neighbor, 0
-            for j in range(min(heads[neighbor, SIZE], second + 1)):
-                other = items[heads[neighbor, START] + j] & LOW
-                if other != node and n < second:
-                    sample[row, 1 + first + i * second + n] = other
-                    n += 1
+        for i in range(min(heads[node, SIZE], first) if node >= 0 else 0):
+            sample[row, 1 + i] = neighbor = near[row, i]
+            start, size, passed = heads[at(neighbor), START], heads[at(neighbor), SIZE], 0
+            for j in range(min(size - 1, second)):  # one of its neighbours is the node
+                passed |= items[at(start + j)] & LOW == node
+                sample[row, at(1 + first + i * second + j)] = items[at(start + j + passed)] & LOW
     return sample
 
 
@@ -66,7 +63,6 @@ def tallies(
     items: Ints,
     tally_heads: Ints,
     tally_items: Ints,
-    keys: Ints,
     labels: NDArray[np.int16],
     nodes: Ints,
     fanout: int,
@@ -76,15 +72,18 @@ def tallies(
     near = one_hop(heads, items, nodes, fanout)
     _read_ahead(tally_heads, tally_items, near)
     for row, node in enumerate(nodes):
+        if node < 0:
+            continue
         add_tally(tally_heads, tally_items, node, counts[row, 0])
-        for neighbor in near[row, : heads[node, SIZE]]:
-            own = labels[node] if labels[node] >= 0 and votes_at(heads, items, keys, node, neighbor) else -1
-            start, weight = tally_heads[neighbor, START], 1 / heads[neighbor, SIZE]
+        own, summed, weighted = labels[node], counts[row, 1], counts[row, 2]
+        for i in range(min(heads[node, SIZE], fanout)):
+            neighbor, mine = at(near[row, i]), own if i < VOTES else -1
+            start, weight = tally_heads[neighbor, START], np.float32(1) / np.float32(heads[neighbor, SIZE])
             for place in range(start, start + tally_heads[neighbor, SIZE]):
-                label = tally_items[place] >> 32
-                votes = (tally_items[place] & LOW) - (label == own)
-                counts[row, 1, label] += votes
-                counts[row, 2, label] += votes * weight
+                label = tally_items[at(place)] >> 32
+                votes = np.float32((tally_items[at(place)] & LOW) - (label == mine))
+                summed[at(label)] += votes
+                weighted[at(label)] += votes * weight
     return counts
 
 
@@ -92,8 +91,8 @@ def tallies(
 def log_degrees(heads: Ints, items: Ints, nodes: Ints, fanout: int) -> NDArray[np.float32]:
     logs = np.zeros((len(nodes), 2), np.float32)
     for row, node in enumerate(nodes):
-        count = min(heads[node, SIZE], fanout)
-        logs[row, 0] = np.log(np.float32(1 + heads[node, SIZE]))
+        degree = heads[node, SIZE] if node >= 0 else 0
+        count, logs[row, 0] = min(degree, fanout), np.log(np.float32(1 + degree))
         for i in range(count):
             logs[row, 1] += np.log(np.float32(1 + heads[items[heads[node, START] + i] & LOW, SIZE])) / count
     return logs

@@ -8,7 +8,7 @@ import orjson
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from ocgl.model.adjacency import Ints, kernel
+from ocgl.model.adjacency import Ints, at, kernel
 from ocgl.schema.shape import Layout
 
 Floats = NDArray[np.float32]
@@ -63,14 +63,14 @@ def _named(records: Sequence[bytes], layout: Layout) -> tuple[Ints, Ints, Floats
 def _unpack(words: NDArray[np.uint16], sizes: Ints, width: int) -> tuple[Ints, Ints, Floats]:
     starts = np.zeros(len(sizes) + 1, np.int64)
     columns, bits = np.empty(len(words) // 2, np.int64), np.empty(len(words) // 2, np.uint32)
-    at = n = 0
+    word = n = 0
     for row, size in enumerate(sizes):
         dense = size == width * 4
         for column in range(width if dense else size // 6):
-            columns[n] = column if dense else words[at]
-            at += 2 if dense else 3
-            bits[n] = np.uint32(words[at - 2]) | np.uint32(words[at - 1]) << 16
-            n += bits[n] != 0
+            columns[at(n)] = column if dense else words[at(word)]
+            word += 2 if dense else 3
+            bits[at(n)] = value = np.uint32(words[at(word - 2)]) | np.uint32(words[at(word - 1)]) << 16
+            n += value != 0
         starts[row + 1] = n
     return starts, columns[:n], bits[:n].view(np.float32)
 

@@ -93,7 +93,7 @@ class GraphView:
         graph = self._graph
         lists, votes = graph.edges.neighbors, graph.edges.tallies
         return sampling.tallies(
-            lists.heads, lists.items, votes.heads, votes.items, graph.key, graph.taught, nodes, fanout, self.classes
+            lists.heads, lists.items, votes.heads, votes.items, graph.taught, nodes, fanout, self.classes
         )  # fmt: skip
 
     @timed("sampling")

@@ -112,8 +112,9 @@ class Ensemble:
             labels, freshness, *bag = upload(self.reader.device, *self.reader.lesson(graph, nodes))
             scores = [expert.left_out(x, labels, freshness) for expert, x in self._pairs(inputs, bag)]
             votes, gates = self.reader.votes(inputs, counts)
-            *part, log_counts = rivals(columns_of(torch.cat(scores, 1), votes), labels, counts > TINY)
-            parts.append((*part, gates[:, 0]))
+            columns = columns_of(torch.cat([each.permute(1, 2, 0) for each in scores]), votes)
+            *part, log_counts = rivals(columns.permute(2, 0, 1), labels, counts > TINY)
+            parts.append((*part, gates.T))
             yield
         classes, gaps, gates = map(torch.cat, zip(*parts, strict=True))
         guess = Mixing.guessed(spreads_of(gaps), len(self.counts))

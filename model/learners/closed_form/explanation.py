@@ -28,8 +28,8 @@ def explanation(model: Ensemble, graph: GraphView, node: int, predicted: int) ->
 
     def margins(inputs: Inputs) -> np.ndarray:
         """[columns, 2]: for the class, and against its rival."""
-        weights, columns = model.scorer.terms(inputs, model.scorer.bag_scores(bag))
-        return (weights[0].T * columns[0][:, [predicted, rival]]).cpu().numpy() * [1, -1]
+        gates, columns = model.scorer.terms(inputs, model.scorer.bag_scores(bag))
+        return (model.scorer.weights.T @ gates * columns[:, [predicted, rival], 0]).cpu().numpy() * [1, -1]
 
     own_rows = graph.means(nodes, reader.first, reader.second)[0][:, [0, 0, 0]].float()
     alike = model.frame.views(own_rows, like(own_rows, inputs.degrees))

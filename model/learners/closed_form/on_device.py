@@ -69,8 +69,7 @@ class DeviceScorer(Scorer):
 
         def calculation(nodes: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
             inputs, lookups = self.reader.gathered(mirror, self.frame, nodes, *rest[: len(counted)])
-            weights, columns = self.terms(inputs, rest[len(counted) :])
-            return lookups, (weights @ columns)[:, 0]
+            return lookups, self.mixed(*self.terms(inputs, rest[len(counted) :]))
 
         def work(nodes: Tensor, *sent: Tensor) -> tuple[None, Tensor]:
             # A bag's length varies, which a recording's inputs can't; its scores have a fixed shape.

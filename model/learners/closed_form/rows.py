@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocgl.model.adjacency import Ints, kernel
+from ocgl.model.adjacency import Ints, at, kernel
 from ocgl.model.bag import Bag
 from ocgl.model.learner import Spec
 from ocgl.model.sparse import Floats, Sparse
@@ -78,13 +78,14 @@ def _bag(
     masses, n = np.empty(len(starts) - 1, np.float32), 0
     for row in range(len(masses)):
         total = squares = 0.0
-        for entry in range(starts[row], starts[row + 1]):
-            if columns[entry] >= first and logs[entry] > 1e-30:
-                places[n], scaled[n] = columns[entry] - first, np.copysign(logs[entry], values[entry])
-                total += logs[entry]
-                squares += np.float64(logs[entry]) ** 2
+        for entry in range(at(starts[row]), at(starts[row + 1])):
+            log = logs[entry]
+            if columns[entry] >= first and log > 1e-30:
+                places[at(n)], scaled[at(n)] = columns[entry] - first, np.copysign(log, values[entry])
+                total += log
+                squares += np.float64(log) ** 2
                 n += 1
-        if squares:
-            scaled[ends[row] : n] *= np.float32(squares**-0.5)
+        kept = scaled[ends[row] : n]
+        kept *= np.float32(1 / np.sqrt(squares))
         ends[row + 1], masses[row] = n, np.log1p(total) * MASS
     return ends, places[:n], scaled[:n], masses

@@ -34,22 +34,29 @@ class Scorer:
 
     def logits(self, graph: GraphView, nodes: Ints) -> Array:
         inputs, bag = self.reader.inputs(graph, nodes, self.frame, self.reader.bag(graph, nodes))
-        weights, columns = self.terms(inputs, self.bag_scores(bag))
-        return (weights @ columns)[:, 0] + self.offsets
+        return self.mixed(*self.terms(inputs, self.bag_scores(bag))) + self.offsets
 
     def bag_scores(self, bag: Sequence[Tensor]) -> list[Tensor]:
         return [self.experts[-1].scores(Bag(*bag))] if bag else []
 
     def terms(self, inputs: Inputs, bag_scores: Sequence[Tensor]) -> tuple[Array, Array]:
-        """The weights [nodes, 1, columns] and the columns [nodes, columns, classes]."""
+        """The gates [gates, nodes] and the columns [columns, classes, nodes].
+
+        The nodes are the last axis, since loops over a few classes are slow.
+        """
         counts = self.experts[0].counts
         votes, gates = self.reader.votes(inputs, counts)
-        parts = [expert.scores(x) for expert, x in zip(self.experts, inputs.views, strict=False)]
-        scores = library(votes).concatenate(parts + [like(votes, each) for each in bag_scores], 1)
-        return gates @ self.weights, columns_of(scores.reshape(len(votes), -1, len(counts)), votes)
+        parts = [expert.scores(x).T for expert, x in zip(self.experts, inputs.views, strict=False)]
+        scores = library(votes).concatenate(parts + [like(votes, each).T for each in bag_scores])
+        return gates, columns_of(scores.reshape(-1, *votes.shape[1:]), votes)
+
+    def mixed(self, gates: Array, columns: Array) -> Array:
+        """[nodes, classes], without the offsets."""
+        by_gate = (self.weights @ columns.reshape(len(columns), -1)).reshape(-1, *columns.shape[1:])
+        return (by_gate * gates[:, None]).sum(0).T
 
 
 def columns_of(scores: Array, votes: Array) -> Array:
     """A score counts by the log of how far it is behind the best: one sure expert can't outvote all."""
     xp = library(scores)
-    return xp.concatenate([-xp.log(xp.amax(scores, 2)[..., None] - scores + _LINEAR), votes], 1)
+    return xp.concatenate([-xp.log(xp.amax(scores, 1)[:, None] - scores + _LINEAR), votes])

@@ -58,29 +58,30 @@ def label_view_on_device(tallies: Tensor, voters: Tensor) -> Tensor:
 def vote_columns(
     tallies: Floats, counts: np.ndarray, degrees: Floats, featured: Ints
 ) -> tuple[Floats, Floats]:
-    """[nodes, VOTES + 1, classes], and the gates [nodes, 1, GATES] that say how much is known of a node.
+    """[VOTES + 1, classes, nodes], and the gates [GATES, nodes] that say how much is known of a node.
 
     The forms of a tally n are log(1 + n), its share, and the log of its share smoothed towards the prior
     π, which is log(1 + n / π) but for a constant.
     """
     prior = ((counts + 1) / (counts.sum() + np.count_nonzero(counts) + 1e-9)).astype(np.float32)
-    columns = np.zeros((len(tallies), VOTES + 1, len(prior)), np.float32)
-    gates, log_prior = np.ones((len(tallies), 1, GATES), np.float32), np.log(prior)
+    columns = np.zeros((VOTES + 1, len(prior), len(tallies)), np.float32)
+    gates, log_prior = np.ones((GATES, len(tallies)), np.float32), np.log(prior)
     one, classes = np.float32(1), min(len(prior), tallies.shape[2])
+    for c in range(len(prior)):
+        columns[VOTES, c] = log_prior[c]
     for row in range(len(tallies)):
         for tally in range(3):
             total = tallies[row, tally].sum()
             for c in range(classes):
                 votes = tallies[row, tally, c]
                 if votes > 0:
-                    columns[row, 3 * tally, c] = np.log(one + votes)
-                    columns[row, 3 * tally + 1, c] = 3 * votes / (total + 1e-3)
-                    columns[row, 3 * tally + 2, c] = np.log(one + votes / prior[c])
-        columns[row, VOTES] = log_prior
-        gates[row, 0, 1] = 1.5 * (np.exp(-0.5 * degrees[row, 0]) - 0.4)
-        gates[row, 0, 2] = 1.5 * ((1 + tallies[row, 0].sum()) ** -0.5 - 0.6)
-        gates[row, 0, 4] = 1.5 * (np.exp(-0.5 * degrees[row, 1]) - 0.3)
-        gates[row, 0, 3] = featured[row, 0] == 0
+                    columns[3 * tally, c, row] = np.log(one + votes)
+                    columns[3 * tally + 1, c, row] = 3 * votes / (total + 1e-3)
+                    columns[3 * tally + 2, c, row] = np.log(one + votes / prior[c])
+        gates[1, row] = 1.5 * (np.exp(-0.5 * degrees[row, 0]) - 0.4)
+        gates[2, row] = 1.5 * (1 / np.sqrt(1 + tallies[row, 0].sum()) - 0.6)
+        gates[3, row] = featured[row, 0] == 0
+        gates[4, row] = 1.5 * (np.exp(-0.5 * degrees[row, 1]) - 0.3)
     return columns, gates
 
 
@@ -88,10 +89,10 @@ def vote_columns_on_device(
     tallies: Tensor, counts: Tensor, degrees: Tensor, featured: Tensor
 ) -> tuple[Tensor, Tensor]:
     prior = ((counts + 1) / (counts.sum() + counts.count_nonzero() + 1e-9)).float()
-    totals, votes = tallies.sum(2, keepdim=True), tallies.new_zeros(len(tallies), 3, len(prior))
-    votes[..., : tallies.shape[2]] = tallies[..., : len(prior)]
-    forms = torch.stack([votes.log1p(), 3 * votes / (totals + 1e-3), (votes / prior).log1p()], 2)
-    columns = torch.cat([forms.flatten(1, 2), prior.log().expand(len(votes), 1, -1)], 1)
-    few, unvoted = 1.5 * (-0.5 * degrees).exp(), 1.5 * (1 + totals[:, 0, 0]).rsqrt()
-    gates = torch.stack([few[:, 0] - 0.6, unvoted - 0.9, (featured[:, 0] == 0).float(), few[:, 1] - 0.45], 1)
-    return columns, pad(gates, (1, 0), value=1)[:, None]
+    totals, votes = tallies.sum(2).T, tallies.new_zeros(3, len(prior), len(tallies))
+    votes[:, : tallies.shape[2]] = tallies.permute(1, 2, 0)[:, : len(prior)]
+    forms = votes.log1p(), 3 * votes / (totals[:, None] + 1e-3), (votes / prior[:, None]).log1p()
+    columns = torch.cat([torch.stack(forms, 1).flatten(0, 1), prior.log()[:, None].expand_as(votes[:1])])
+    few, unvoted = 1.5 * (-0.5 * degrees.T).exp(), 1.5 * (1 + totals[0]).rsqrt()
+    gates = torch.stack([few[0] - 0.6, unvoted - 0.9, (featured[:, 0] == 0).float(), few[1] - 0.45])
+    return columns, pad(gates, (0, 0, 1, 0), value=1)
