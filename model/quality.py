@@ -124,6 +124,13 @@ class Quality:
         return dict(vars(self))
 
     def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
+        """The kernels don't check their indices, so this does."""
+        self._grow(len(state["support"]) - 1)
+        self.best = state["best"]
+        arrived, scored, stride, _ = state["totals"].tolist()
+        shaped = all(state[name].shape == array.shape for name, array in vars(self).items())
+        if not (shaped and arrived >= 0 and stride > 0 and 0 <= scored <= stride * _POINTS):
+            raise ValueError("the figures of quality don't fit together")
         for name in vars(self):
             setattr(self, name, state[name].copy())
 

@@ -15,7 +15,7 @@ from ocgl.model.aging import Aging
 from ocgl.model.classes import Classes
 from ocgl.model.engine import Engine, finish
 from ocgl.model.graph import BLOCK, COLUMNS, NO_NODES, Graph, hashes
-from ocgl.model.trend import Trend
+from ocgl.model.trend import WINDOW, Trend
 from ocgl.schema import archive
 from ocgl.schema.settings import Settings
 from ocgl.schema.shape import Layout
@@ -95,7 +95,7 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     if "quality" in parts:
         engine.quality.load_state_dict(safetensors.numpy.load(parts["quality"]))
     if "trend" in parts:
-        engine.trend = Trend(**safetensors.numpy.load(parts["trend"]))
+        engine.trend = _trend(safetensors.numpy.load(parts["trend"]), graph)
     for role in _ROLES:
         if role in state:
             settings, layout, cursor = state[role]
@@ -112,6 +112,21 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
             setattr(engine.models, role, model)
 
 
+def _check(numbers: np.ndarray, count: int, what: str) -> None:
+    """The kernels don't check their indices, and an imported file may come from anywhere."""
+    if not ((numbers >= -1) & (numbers < count)).all():
+        raise ValueError(f"{what} is out of range")
+
+
+def _trend(arrays: dict[str, np.ndarray], graph: Graph) -> Trend:
+    trend = Trend(**arrays)
+    if any(array.shape != (WINDOW,) for array in arrays.values()):
+        raise ValueError("the latest arrivals have the wrong shape")
+    _check(trend.nodes, len(graph.ids), "an arrival")
+    _check(trend.likeliest[trend.nodes >= 0], len(graph.classes), "an arrival's class")
+    return trend
+
+
 def _load_nodes(graph: Graph, blocks: list[bytes]) -> Iterator[None]:
     graph.reserve(len(blocks) * BLOCK)
     later, earlier, labels, taught = [NO_NODES], [NO_NODES], [], []
@@ -122,6 +137,8 @@ def _load_nodes(graph: Graph, blocks: list[bytes]) -> Iterator[None]:
         graph.ids += ids
         graph.numbers.update(zip(ids, nodes.tolist(), strict=True))
         graph.key[nodes] = hashes([(name or "").encode() for name in ids])
+        for name in ("label", "taught", "served"):
+            _check(arrays[name], len(graph.classes), "a node's class")
         labels.append(arrays.pop("label"))
         taught.append(arrays.pop("taught"))
         for name in COLUMNS.keys() & arrays.keys():

@@ -147,6 +147,8 @@ class Ensemble:
             kinds[-1] = DiagonalLda
         experts = [part(kind, place) for place, kind in enumerate(kinds)]
         mixing = part(Mixing, "mixing") if "mixing.weights" in state else None
+        if not all(0 <= c < len(experts[0].counts) for c in state["frame.voters"].tolist()):
+            raise ValueError("a voting class is out of range")
         return cls(reader, part(Frame, "frame"), experts, int(state["clock"]), mixing)
 
     def _pairs(self, inputs: Inputs, bag: Sequence[Tensor]) -> Iterator[tuple[Lda, Any]]:

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from ocgl.model import snapshot
+from ocgl.model.engine import Engine
+from ocgl.schema.event import Event
+from ocgl.schema.settings import Settings
+from ocgl.streams.stream import Stream
+from ocgl.streams.synthetic import synthetic
+
+
+@pytest.fixture
+def engine():
+    engine = Engine(Settings())
+    for batch in Stream(synthetic(300, 8, classes=2)).batches(100):
+        engine.write(batch.event)
+    return engine
+
+
+@pytest.mark.parametrize("value", [-2, 30_000])
+@pytest.mark.parametrize(
+    "column",
+    ["graph.label", "graph.taught", "graph.served", "trend.nodes", "trend.likeliest", "quality.totals"],
+)
+def test_a_file_with_a_number_out_of_range_is_refused(engine, column, value):
+    part, name = column.split(".")
+    getattr(getattr(engine, part), name)[-1 if part == "trend" else 1] = value
+    with pytest.raises(ValueError, match=r"out of range|don't fit"):
+        snapshot.imported(Engine(), snapshot.exported(engine))
+
+
+def test_a_stored_model_with_a_class_out_of_range_is_learned_again(engine):
+    engine.models.current.learner.model.frame.voters[0] = 2**40
+    restored = snapshot.imported(Engine(), snapshot.exported(engine))
+    assert restored.wanted(0).op == "relearn"
+    restored.write(Event("relearn"))
+    assert restored.probabilities(np.arange(5)).shape == (5, 2)
