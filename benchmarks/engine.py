@@ -20,7 +20,7 @@ from ocgl.streams.stream import Stream
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset")
-    parser.add_argument("--device", default="auto")
+    parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
     parser.add_argument("--batch", type=int, default=4_096)
     options = parser.parse_args()
     rehearse(device := choose_device(options.device))

@@ -45,7 +45,10 @@ Memory = Annotated[
     int | None, Option(min=1, help="MiB within which a worker takes new graphs.  [default: half of all]")
 ]
 CacheMemory = Annotated[
-    int | None, Option(min=1, help="MiB for feature caches.  [default: half of --memory]")
+    int | None,
+    Option(
+        min=1, help="MiB for feature caches.  [default: half of --memory, or a quarter of a GPU's if less]"
+    ),
 ]
 
 
@@ -193,12 +196,12 @@ def worker(
         metrics = listen(host, metrics_port, "--metrics-port"), access
     import uvloop
 
-    from ocgl.model.engine import choose_device
+    from ocgl.model.engine import affordable, choose_device
     from ocgl.service.logs import start_logging
     from ocgl.service.memory import total
     from ocgl.service.worker import run_worker
 
     start_logging()
-    limit = memory * MIB if memory else total() // 2
-    cache = cache_memory * MIB if cache_memory else limit // 2
-    uvloop.run(run_worker(redis_url, choose_device(device), limit, cache, accept_data_loss, family, metrics))
+    chosen, limit = choose_device(device), memory * MIB if memory else total() // 2
+    cache = cache_memory * MIB if cache_memory else affordable(limit // 2, chosen)
+    uvloop.run(run_worker(redis_url, chosen, limit, cache, accept_data_loss, family, metrics))

@@ -18,7 +18,7 @@ from ocgl.model.records import Fetch, Records
 from ocgl.model.sparse import Floats
 from ocgl.model.trend import Trend
 from ocgl.model.writes import Reply, Write
-from ocgl.schema.errors import Refused
+from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings
 from ocgl.schema.shape import Layout, Shape
@@ -28,12 +28,20 @@ CACHE_BYTES = 4 * 2**30
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto`, `cpu` or `cuda`."""
-    if name == "cuda" and not torch.cuda.is_available():
+    if name not in ("auto", "cpu", "cuda"):
         raise Refused(
-            "--device cuda needs a GPU and a CUDA build of PyTorch, and none was found; use --device cpu."
+            f"The device must be auto, cpu or cuda, not {quoted(str(name))}; CUDA_VISIBLE_DEVICES picks a GPU."
         )
+    if name == "cuda" and not torch.cuda.is_available():
+        raise Refused("The device cuda needs a GPU and a CUDA build of PyTorch, and none was found; use cpu.")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def affordable(cache_bytes: int, device: torch.device) -> int:
+    """At most a quarter of a GPU's memory: a growing cache is copied, and a successor has one too."""
+    if device.type == "cuda":
+        return min(cache_bytes, torch.cuda.get_device_properties(device).total_memory // 4)
+    return cache_bytes
 
 
 def finish(slices: Generator[None, None, T]) -> T:
@@ -51,14 +59,14 @@ class Engine:
         settings: Settings | None = None,
         device: torch.device | str = "cpu",
         fetch: Fetch | None = None,
-        cache_bytes: int = CACHE_BYTES,
+        cache_bytes: int | None = None,
         learners: Callable[[str], type[Learner]] = learner_class,
     ) -> None:
         """Without `settings`, the log's first entry or a checkpoint brings them."""
         device = torch.device(device)
         self.graph = Graph()
         self.records = Records(self.graph, fetch)
-        self.models = Models(self.records, device, cache_bytes, learners)
+        self.models = Models(self.records, device, cache_bytes or affordable(CACHE_BYTES, device), learners)
         self.settings, self.layout = settings or Settings(), Layout()
         self.aging = Aging()
         self.quality: Quality = Quality()

@@ -50,7 +50,6 @@ class Mirror:
         blank = np.full((1, _NEIGHBORS + max(first, second + 1)), -1, np.int32)
         blank[:, [_DEGREE, _SLOT]] = 0
         hops = np.repeat(np.arange(3), (1, first, first * second))
-        self.width = len(hops)  # of a node's sample
         self.table, self.votes, self._hops, self._in_hop, self._starts, self._voted = cache.send(
             blank,
             np.zeros((1, 0), np.float32),
@@ -96,7 +95,7 @@ class Mirror:
         wanted = (slots != 0).float()
         featured = wanted @ self._in_hop
         weights = wanted / featured.clamp(min=1).index_select(1, self._hops)
-        starts = torch.arange(0, slots.numel(), self.width, device=slots.device)[:, None] + self._starts
+        starts = torch.arange(0, slots.numel(), slots.shape[1], device=slots.device)[:, None] + self._starts
         starts = pad(starts.flatten(), (0, 1), value=slots.numel())
         means = Bag(starts, slots.clamp(min=0).long().flatten(), weights.flatten()).times(self.cache.rows)
         lookups = torch.stack([featured.sum(1), (slots == _MISSING).sum(1, dtype=torch.float32)], 1)

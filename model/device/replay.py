@@ -1,8 +1,10 @@
 """A calculation of many small steps as one CUDA graph, since launching them takes longer than they do."""
 
+import gc
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from operator import is_
 from threading import Lock
@@ -14,21 +16,39 @@ log = logging.getLogger(__name__)
 Calculation = Callable[..., Sequence[Tensor]]
 USES = 8  # of a size, before it is worth recording
 _one_at_a_time = Lock()
+_stream = cache(lambda: torch.cuda.Stream())
 
 
-@cache
-def _stream() -> torch.cuda.Stream:
-    """One for all recordings, since each stream gets a workspace of many megabytes."""
-    return torch.cuda.Stream()
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Keeps a recording apart from the others.
+
+    Those of one stream would share cuBLAS's workspace, which is freed with any of them; after clearing it,
+    each gets one in its own pool. And collecting an old recording would void the one at hand.
+    """
+    collecting = gc.isenabled()
+    gc.disable()
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+        if collecting:
+            gc.enable()
 
 
 class Recording:
-    def __init__(self, calculation: Calculation, inputs: list[Tensor]) -> None:
-        self.inputs, self.graph = inputs, torch.cuda.CUDAGraph()
-        torch.cuda.synchronize()
+    def __init__(self, calculation: Calculation, inputs: list[Tensor], beside: "Recording | None") -> None:
+        """It shares the memory for its steps with the one `beside` it."""
+        self.inputs, self.graph, pool = (
+            inputs,
+            torch.cuda.CUDAGraph(),
+            beside.graph.pool() if beside else None,
+        )
         with _one_at_a_time, torch.cuda.stream(_stream()):
-            calculation(*inputs)  # cuBLAS sets itself up on a stream's first use, which can't be recorded
-            with torch.cuda.graph(self.graph, stream=_stream(), capture_error_mode="thread_local"):
+            torch.cuda.synchronize()
+            calculation(*inputs)  # the libraries' first use of a stream or a shape can't be recorded
+            with _undisturbed(), torch.cuda.graph(self.graph, pool, _stream(), "thread_local"):
                 self.outputs = calculation(*inputs)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
@@ -49,22 +69,26 @@ class Replays:
         self._read: Sequence[Tensor] = ()
         self._failed = False
 
-    def run(self, calculation: Calculation, read: Sequence[Tensor], *inputs: Tensor) -> Sequence[Tensor]:
+    def run(
+        self, calculation: Calculation, read: Sequence[Tensor], largest: int, *inputs: Tensor
+    ) -> Sequence[Tensor]:
         """Its outputs hold until the next run. Each of their rows must depend on that row of the inputs alone.
 
         `read` are the other tensors that it reads. They may change in place; if one is replaced, so are the
-        recordings.
+        recordings. No size above `largest` is recorded.
         """
         if len(read) != len(self._read) or not all(map(is_, read, self._read)):
             self.recordings, self._uses, self._read = {}, Counter(), read
         size = 4 ** (((len(inputs[0]) - 1).bit_length() + 1) // 2)
         shapes = tuple((size, *each.shape[1:]) for each in inputs)
         self._uses[shapes] += 1
-        if self._uses[shapes] == USES and not self._failed:
+        if self._uses[shapes] == USES and size <= largest and not self._failed:
             blanks = [each.new_zeros(shape) for each, shape in zip(inputs, shapes, strict=True)]
             try:
-                self.recordings[shapes] = Recording(calculation, blanks)
-            except RuntimeError:  # such as a lack of memory
+                self.recordings[shapes] = Recording(
+                    calculation, blanks, next(iter(self.recordings.values()), None)
+                )
+            except Exception:  # such as a lack of memory
                 log.exception("A CUDA graph could not be recorded; this model goes on without them")
                 self._failed = True
         return self.recordings.get(shapes, calculation)(*inputs)

@@ -90,9 +90,8 @@ def test_predict_writes_csv_in_which_formulas_stay_text(ocgl, client):
     assert [row["id"] for row in rows] == ["007", "1e5", "'=1+1", "-5"]
     assert {row["label"] for row in rows} <= {"0", "'@home"}
     top = client.predict("007", top_k=2)["predictions"][0]["top"]
-    assert float(rows[0]["probability_of_0"]) == next(
-        each["probability"] for each in top if each["label"] == 0
-    )
+    alone = next(each["probability"] for each in top if each["label"] == 0)
+    assert float(rows[0]["probability_of_0"]) == pytest.approx(alone, abs=1e-6)  # batches round differently
     printed = ocgl("predict", "--ids-from", "-", stdin=b"ID,id\n007,nobody\n", status=1)
     assert printed == "id,label,confidence\nnobody,,\n"
     assert "no class 'fraud'" in ocgl("predict", "007", "--probability-of", "fraud", status=1)

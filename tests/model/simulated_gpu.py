@@ -58,6 +58,9 @@ class CudaGraph:
     def __init__(self):
         self.steps = []
 
+    def pool(self):
+        return None
+
     def replay(self):
         with _disable_current_modes():
             for op, args, kwargs, result in self.steps:
@@ -68,20 +71,19 @@ class CudaGraph:
 class Gpu(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.recording, self.recorded = None, 0
+        self.recording = None
         self.reset()
 
     def reset(self):
         self.transfers_in = self.transfers_out = self.launches = 0
 
     @contextmanager
-    def record(self, graph, **_):
+    def record(self, graph, *_):
         self.recording = graph
         try:
             yield
         finally:
             self.recording = None
-        self.recorded += 1
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -118,7 +120,12 @@ def simulated_gpu():
     calls = {"CUDAGraph": CudaGraph, "graph": gpu.record, "stream": nullcontext, "synchronize": lambda: None}
     torch._C._set_only_lift_cpu_tensors(True)  # or `torch.tensor(..., device=...)` would go past the mode
     try:
-        with patch.multiple(torch.cuda, **calls), patch("ocgl.model.device.replay._stream"), gpu:
+        with (
+            patch.multiple(torch.cuda, **calls),
+            patch.object(torch._C, "_cuda_clearCublasWorkspaces", create=True),
+            patch("ocgl.model.device.replay._stream"),
+            gpu,
+        ):
             yield gpu
     finally:
         torch._C._set_only_lift_cpu_tensors(False)

@@ -1,5 +1,7 @@
 """The GPU's path: on a simulated GPU always, and on a real one where there is one."""
 
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +11,9 @@ import torch
 from ocgl.model import snapshot
 from ocgl.model.device import mirror, replay
 from ocgl.model.device.transfer import upload
-from ocgl.model.engine import Engine, finish
-from ocgl.model.learners.closed_form import votes
+from ocgl.model.engine import Engine, choose_device, finish
+from ocgl.model.learners.closed_form import on_device, votes
+from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features
 from ocgl.schema.settings import Settings
@@ -179,17 +182,48 @@ def test_a_recording_answers_as_the_model_is_now(device, monkeypatch, width):
     assert replayed > 3
 
 
-def test_a_model_goes_on_when_a_recording_fails(gpu, monkeypatch, caplog):
-    def full(*_, **__):
-        raise torch.OutOfMemoryError
+def test_a_recording_outlives_another_model_s(device, monkeypatch):
+    monkeypatch.setattr(replay, "USES", 1)
+    gone, kept = fed(device, events(16)), fed(device, events(300))
+    answers(gone, 200)
+    before = answers(kept, 200)
+    del gone
+    gc.collect()
+    torch.cuda.empty_cache()
+    assert recordings(kept)
+    np.testing.assert_array_equal(answers(kept, 200), before)
 
-    engine = fed(AWAY, events(16))
+
+def test_a_model_goes_on_when_a_recording_fails(device, monkeypatch, caplog):
+    engine, mixed = fed(device, events(16)), on_device.DeviceScorer.mixed
     before = answers(engine, 3)
-    monkeypatch.setattr(torch.cuda, "graph", full)
+
+    def waiting(self, gates, columns):
+        gates.sum().item()  # which can't be recorded
+        return mixed(self, gates, columns)
+
+    monkeypatch.setattr(on_device.DeviceScorer, "mixed", waiting)
     for count in (3, 1):
         for _ in range(replay.USES + 1):
             np.testing.assert_allclose(answers(engine, count), before[:count], atol=1e-5)
     assert caplog.text.count("could not be recorded") == 1
+    assert gc.isenabled()
+
+
+def test_costly_batches_go_in_parts_and_keep_no_old_table_alive(device, monkeypatch):
+    engine = fed(device, events(16))
+    before, old = answers(engine, 100), weakref.ref(engine.models.current.cache.rows)
+    monkeypatch.setattr(on_device, "_RECORDED", 0)
+    monkeypatch.setattr(on_device, "_AT_ONCE", 5_000)
+    engine.write(Event("nodes", [f"n{n}" for n in range(2_000)], dense_features(np.ones((2_000, 16)))))
+    assert old() is None
+    np.testing.assert_allclose(answers(engine, 100), before, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["gpu", "CPU", "cuda:1"])
+def test_an_unknown_device_is_refused(name):
+    with pytest.raises(Refused, match="auto, cpu or cuda"):
+        choose_device(name)
 
 
 @widths

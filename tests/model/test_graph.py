@@ -108,3 +108,16 @@ def test_an_exported_engine_goes_on_as_the_original_does():
         assert copy.write(event, at=1) == engine.write(event, at=1)
     assert contents(copy) == contents(engine)
     assert copy.read(Event("status")) == engine.read(Event("status"))
+
+
+def test_a_learner_may_keep_its_rows_and_logits_in_bfloat16():
+    class Coarse(Counter):
+        def encode(self, features):
+            return super().encode(features).bfloat16()
+
+        def logits(self, graph, nodes):
+            return graph.rows(nodes)
+
+    engine = Engine(Settings(), learners=lambda name: Coarse)
+    engine.write(Event("nodes", ["a", "b"], dense_features(np.array([[0.0, 2], [1, 1]])), ["x", "y"]))
+    np.testing.assert_allclose(engine.probabilities(np.arange(2)), [[0.119, 0.881], [0.5, 0.5]], atol=1e-3)

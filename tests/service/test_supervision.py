@@ -74,7 +74,7 @@ def test_a_port_that_is_taken_gets_one_line(tmp_path):
     ("arguments", "environment", "cause"),
     [
         ([], {"PATH": ""}, "redis-server is not on the PATH"),
-        (["--device", "cuda"], {"CUDA_VISIBLE_DEVICES": ""}, "--device cpu"),
+        (["--device", "cuda"], {"CUDA_VISIBLE_DEVICES": ""}, "use cpu"),
         ([], {"OCGL_READ_KEY": "r"}, "different OCGL_API_KEY"),
         (["--wait-replicas", 1], {}, "no replicas"),
         (["--redis-url", "http://127.0.0.1:0"], {}, "must look like"),

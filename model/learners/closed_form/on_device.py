@@ -17,7 +17,9 @@ from ocgl.model.learners.closed_form.votes import label_view_on_device, vote_col
 from ocgl.model.sparse import Floats
 from ocgl.model.view import GraphView
 
-_RECORDED = 2**17  # values in a batch's samples or tallies; with more, the steps outweigh their launches
+# A node takes about as much memory and time as the values of its sample, or a few for each class.
+_AT_ONCE = 2**22  # such values
+_RECORDED = 2**17  # with more, the steps outweigh their launches
 
 
 class DeviceReader(Reader):
@@ -26,7 +28,10 @@ class DeviceReader(Reader):
         self.replays = Replays()
 
     def chunk_size(self, graph: GraphView) -> int:
-        return 4_096
+        return min(_AT_ONCE // self.cost(graph), 4_096)
+
+    def cost(self, graph: GraphView) -> int:
+        return max(1 + self.first * (1 + self.second), 4 * graph.classes)
 
     def inputs(
         self, graph: GraphView, nodes: Ints, frame: Frame, also: Sequence[Tensor] = ()
@@ -64,6 +69,10 @@ class DeviceScorer(Scorer):
 
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
         """On the CPU."""
+        parts = [self._logits(graph, chunk) for chunk in self.reader.chunks(graph, nodes)]
+        return torch.from_numpy(np.concatenate(parts))
+
+    def _logits(self, graph: GraphView, nodes: Ints) -> Floats:
         bag = self.reader.bag(graph, nodes)
         mirror, counted = self.reader.prepared(graph, nodes)
 
@@ -74,13 +83,11 @@ class DeviceScorer(Scorer):
         def work(nodes: Tensor, *sent: Tensor) -> tuple[None, Tensor]:
             # A bag's length varies, which a recording's inputs can't; its scores have a fixed shape.
             rows = nodes, *sent[len(bag) :], *self.bag_scores(sent[: len(bag)])
-            if len(nodes) * max(mirror.width, graph.classes) <= _RECORDED:
-                lookups, logits = self.reader.replays.run(calculation, self._read(mirror), *rows)
-            else:
-                lookups, logits = calculation(*rows)
+            largest = _RECORDED // self.reader.cost(graph)
+            lookups, logits = self.reader.replays.run(calculation, self._read(mirror), largest, *rows)
             return None, torch.cat([lookups, logits + self.offsets], 1)
 
-        return torch.from_numpy(np.ascontiguousarray(mirror.batch(nodes, [*bag, *counted], work)[1]))
+        return mirror.batch(nodes, [*bag, *counted], work)[1]
 
     def _read(self, mirror: Mirror) -> list[Tensor]:
         dense = self.experts[: len(self.experts) - bool(self.reader.encoder.bagged)]
