@@ -38,9 +38,17 @@ class Lists:
         """Drop the holes that moved lists have left. Its cost is spread over the growth since the last."""
         room = self.heads[:, ROOM]
         np.minimum(room, self.heads[:, SIZE] * 3 // 2, out=room)
-        items = np.empty(int(room.sum() * 1.75) + 2 * spare + 1024, np.int64)
+        items = self._array(spare)
         self.used = _repack(self.heads, self.items, items)
         self.items = items
+
+    def lay_out(self, sizes: Ints) -> None:
+        """Make room in lists that are all empty."""
+        self.heads[:, ROOM] = sizes * 3 // 2
+        self.used, self.items = _repack(self.heads, self.items, self.items), self._array(0)
+
+    def _array(self, spare: int) -> Ints:
+        return np.empty(int(self.heads[:, ROOM].sum() * 1.75) + 2 * spare + 1024, np.int64)
 
 
 @kernel

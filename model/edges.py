@@ -5,6 +5,8 @@ updates, a card counts every one of its orders, and a hub speaks to few of its n
 A tally's items are `class << 32 | count`.
 """
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,6 +27,7 @@ from ocgl.model.adjacency import (
 from ocgl.model.device.journal import Journals
 
 VOTES = 32
+_SORTED_AT_ONCE = 4_096  # lists
 _EVERY = np.iinfo(np.int64).max
 
 Classes = NDArray[np.int16]
@@ -50,6 +53,22 @@ class Edges:
         self.changed.note(owners)
         return owners, items & LOW
 
+    def fill(self, parts: Sequence[tuple[np.ndarray, np.ndarray]], keys: Ints) -> Iterator[None]:
+        """Give a graph without edges or labels its edges, each once. Sorting last beats merging each part."""
+        lists, degrees = self.neighbors, np.zeros(len(keys), np.int64)
+        for a, b in parts:
+            np.add.at(degrees, np.concatenate([a, b]), 1)
+            yield
+        lists.lay_out(degrees)
+        for a, b in parts:
+            _append(lists.heads, lists.items, keys, a, b)
+            self.count += len(a)
+            yield
+        for start in range(0, len(keys), _SORTED_AT_ONCE):
+            if not _sort(lists.heads[start : start + _SORTED_AT_ONCE], lists.items):
+                raise ValueError("an edge is repeated")
+            yield
+
     def vote(self, nodes: Ints, old: Classes, new: Classes) -> None:
         self._count(_revote(self.neighbors.heads, self.neighbors.items, nodes, old, new))
         self.changed.note(nodes)
@@ -74,11 +93,40 @@ def mix(a: int, b: int) -> int:
 
 
 @kernel
+def _item(keys: Ints, node: int, neighbor: int) -> int:
+    return mix(keys[node], keys[neighbor]) << 32 | neighbor
+
+
+@kernel
+def _append(heads: Ints, items: Ints, keys: Ints, a: np.ndarray, b: np.ndarray) -> None:
+    places, new = np.empty(len(a), np.int64), np.empty(len(a), np.int64)
+    for owners, others in ((a, b), (b, a)):  # in separate loops, the scattered reads overlap
+        for i, node in enumerate(owners):
+            new[i] = _item(keys, node, others[i])
+        for i, node in enumerate(owners):
+            places[i] = heads[node, START] + heads[node, SIZE]
+            heads[node, SIZE] += 1
+        items[places] = new
+
+
+@kernel
+def _sort(heads: Ints, items: Ints) -> bool:
+    """Whether no list repeats an item."""
+    for head in heads:
+        own = items[head[START] : head[START] + head[SIZE]]
+        own.sort()
+        for i in range(1, len(own)):
+            if own[i] == own[i - 1]:
+                return False
+    return True
+
+
+@kernel
 def _differing(heads: Ints, items: Ints, keys: Ints, pairs: Ints, add: bool) -> tuple[Ints, Ints]:
     owners, found, n = np.empty_like(pairs), np.empty_like(pairs), 0
     for i, pair in enumerate(pairs):
         node, other = pair >> 32, pair & LOW
-        item = mix(keys[node], keys[other]) << 32 | other
+        item = _item(keys, node, other)
         if node != other and (i == 0 or pair != pairs[i - 1]) and holds(heads, items, node, item) != add:
             owners[n], found[n] = node, item
             n += 1

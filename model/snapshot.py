@@ -14,7 +14,7 @@ from ocgl.model.adjacency import LOW, SIZE, START, Ints, kernel
 from ocgl.model.aging import Aging
 from ocgl.model.classes import Classes
 from ocgl.model.engine import Engine, finish
-from ocgl.model.graph import BLOCK, COLUMNS, NO_NODES, Graph, hashes
+from ocgl.model.graph import BLOCK, COLUMNS, Graph, hashes
 from ocgl.model.trend import WINDOW, Trend
 from ocgl.schema import archive
 from ocgl.schema.settings import Settings
@@ -23,7 +23,7 @@ from ocgl.schema.shape import Layout
 log = logging.getLogger(__name__)
 _ROLES = ("current", "successor")
 DISPENSABLE = {*_ROLES, "quality", "trend", "shape"}  # the parts that `load` can do without
-_LINKED_AT_ONCE = 2**21  # edges; with more, a load is faster but keeps other graphs waiting longer
+_TAUGHT_AT_ONCE = 32_768  # nodes; with more, a load is faster but keeps other graphs waiting longer
 
 
 def _layout(layout: Layout) -> dict[str, Any]:
@@ -129,8 +129,8 @@ def _trend(arrays: dict[str, np.ndarray], graph: Graph) -> Trend:
 
 def _load_nodes(graph: Graph, blocks: list[bytes]) -> Iterator[None]:
     graph.reserve(len(blocks) * BLOCK)
-    later, earlier, labels, taught = [NO_NODES], [NO_NODES], [], []
-    for number, block in enumerate(blocks, 1):
+    edges, labels, taught = [], np.full_like(graph.label, -1), np.full_like(graph.taught, -1)
+    for block in blocks:
         arrays = safetensors.numpy.load(block)
         ids = orjson.loads(arrays["ids"].tobytes())
         nodes = np.arange(len(graph.ids), len(graph.ids) + len(ids))
@@ -139,22 +139,22 @@ def _load_nodes(graph: Graph, blocks: list[bytes]) -> Iterator[None]:
         graph.key[nodes] = hashes([(name or "").encode() for name in ids])
         for name in ("label", "taught", "served"):
             _check(arrays[name], len(graph.classes), "a node's class")
-        labels.append(arrays.pop("label"))
-        taught.append(arrays.pop("taught"))
+        labels[nodes], taught[nodes] = arrays.pop("label"), arrays.pop("taught")
         for name in COLUMNS.keys() & arrays.keys():
             getattr(graph, name)[nodes] = arrays[name]
-        later.append(nodes.repeat(arrays["edge_counts"]))
-        earlier.append(arrays["edges"].astype(np.int64))
-        if not ((earlier[-1] >= 0) & (earlier[-1] < later[-1])).all():
+        later, earlier = (
+            nodes.astype(np.int32).repeat(arrays["edge_counts"]),
+            arrays["edges"].astype(np.int32),
+        )
+        if later.shape != earlier.shape or not ((earlier >= 0) & (earlier < later)).all():
             raise ValueError("an edge leads to no node")
-        if number == len(blocks) or sum(map(len, later)) > _LINKED_AT_ONCE:
-            graph.link(np.concatenate(later), np.concatenate(earlier))
-            later, earlier = [NO_NODES], [NO_NODES]
+        edges.append((later, earlier))
         yield
-    for number, (stored, learned) in enumerate(zip(labels, taught, strict=True)):
-        nodes = np.arange(len(stored)) + number * BLOCK
-        graph.set_labels(nodes, stored)
-        graph.set_taught(nodes, learned)
+    yield from graph.edges.fill(edges, graph.key)
+    for start in range(0, len(graph.ids), _TAUGHT_AT_ONCE):
+        nodes = np.arange(start, min(start + _TAUGHT_AT_ONCE, len(graph.ids)))
+        graph.set_labels(nodes, labels[nodes])
+        graph.set_taught(nodes, taught[nodes])
         yield
     graph.numbers.pop(None, None)  # type: ignore[call-overload]
     graph.free = [node for node, name in enumerate(graph.ids) if name is None]

@@ -35,3 +35,11 @@ def test_a_stored_model_with_a_class_out_of_range_is_learned_again(engine):
     assert restored.wanted(0).op == "relearn"
     restored.write(Event("relearn"))
     assert restored.probabilities(np.arange(5)).shape == (5, 2)
+
+
+def test_a_file_with_a_repeated_edge_is_refused(engine):
+    node = int(np.flatnonzero(engine.graph.degrees(np.arange(300)) > 1)[-1])
+    neighbors = engine.graph.edges.neighbors[node]
+    neighbors[:] = neighbors[engine.graph.neighbors(node).argmin()]
+    with pytest.raises(ValueError, match="an edge is repeated"):
+        snapshot.imported(Engine(), snapshot.exported(engine))
