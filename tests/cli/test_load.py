@@ -89,9 +89,11 @@ def test_predict_writes_csv_in_which_formulas_stay_text(ocgl, client):
     rows = list(csv.DictReader(io.StringIO(ocgl("predict", "--all", "--probability-of", "0"))))
     assert [row["id"] for row in rows] == ["007", "1e5", "'=1+1", "-5"]
     assert {row["label"] for row in rows} <= {"0", "'@home"}
-    top = client.predict("007", top_k=2)["predictions"][0]["top"]
-    alone = next(each["probability"] for each in top if each["label"] == 0)
-    assert float(rows[0]["probability_of_0"]) == pytest.approx(alone, abs=1e-6)  # batches round differently
+    # The same batch as the command's, since batches of other sizes round the last digit differently.
+    top = client.predict(["007", "1e5", "=1+1", "-5"], top_k=2)["predictions"][0]["top"]
+    assert float(rows[0]["probability_of_0"]) == next(
+        each["probability"] for each in top if each["label"] == 0
+    )
     printed = ocgl("predict", "--ids-from", "-", stdin=b"ID,id\n007,nobody\n", status=1)
     assert printed == "id,label,confidence\nnobody,,\n"
     assert "no class 'fraud'" in ocgl("predict", "007", "--probability-of", "fraud", status=1)

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from benchmarks.accuracy_streams import embeddings, mines, orders, sentences, wild_columns
 from ocgl.evaluation.metrics import final_scores
@@ -329,3 +330,11 @@ def test_the_work_for_a_label_does_not_grow_with_the_labels_so_far(small_samples
         engine.write(batch.event)
         reads.append(engine.models.current.cache.reads)
     assert np.diff(reads).max() < 1_000
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("width", [16, 300])
+def test_cuda_agrees_with_the_cpu(width):
+    stream = Stream(small(width))
+    on_cpu, on_cuda = (flushed(fed(stream, device=device), stream.dataset) for device in ("cpu", "cuda"))
+    np.testing.assert_allclose(on_cuda, on_cpu, atol=0.01)
