@@ -35,7 +35,7 @@ class Cache:
         budget: int,
     ) -> None:
         self.source, self.layout, self.encode, self.budget = records, layout, encode, budget
-        self.device, self.changed = device, Journals()  # the nodes whose slot has
+        self.device, self.changed = device, Journals()  # told of each node that gets or loses a slot
         self.rows = torch.zeros_like(encode(vectors([b""], layout)), device=device)  # [slots, encoded width]
         self.waiting: tuple[Ints, Tensor] | None = None  # the slots and rows that the next `send` writes
         self.slots: Slots = np.empty(0, np.int32)  # each node's; 0 for none, negated until its row is there

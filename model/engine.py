@@ -66,7 +66,8 @@ class Engine:
         device = torch.device(device)
         self.graph = Graph()
         self.records = Records(self.graph, fetch)
-        self.models = Models(self.records, device, cache_bytes or affordable(CACHE_BYTES, device), learners)
+        budget = affordable(CACHE_BYTES, device) if cache_bytes is None else cache_bytes
+        self.models = Models(self.records, device, budget, learners)
         self.settings, self.layout = settings or Settings(), Layout()
         self.aging = Aging()
         self.quality: Quality = Quality()

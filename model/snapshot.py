@@ -142,10 +142,8 @@ def _load_nodes(graph: Graph, blocks: list[bytes]) -> Iterator[None]:
         labels[nodes], taught[nodes] = arrays.pop("label"), arrays.pop("taught")
         for name in COLUMNS.keys() & arrays.keys():
             getattr(graph, name)[nodes] = arrays[name]
-        later, earlier = (
-            nodes.astype(np.int32).repeat(arrays["edge_counts"]),
-            arrays["edges"].astype(np.int32),
-        )
+        later = nodes.astype(np.int32).repeat(arrays["edge_counts"])
+        earlier = arrays["edges"].astype(np.int32)
         if later.shape != earlier.shape or not ((earlier >= 0) & (earlier < later)).all():
             raise ValueError("an edge leads to no node")
         edges.append((later, earlier))

@@ -19,7 +19,7 @@ class GraphView:
     def __init__(self, graph: Graph, cache: Cache) -> None:
         self._graph, self._cache, self.meter = graph, cache, graph.meter
         self._places = np.empty(0, np.int64)
-        self._mirrors: dict[tuple[int, int], Mirror] = {}
+        self._mirrors: dict[tuple[int, int, bool], Mirror] = {}
 
     @property
     def size(self) -> int:
@@ -134,11 +134,11 @@ class GraphView:
         means = Bag(*self._cache.send(starts, slots, weights)).times(self._cache.rows)
         return means.view(len(nodes), 3, -1), counts
 
-    def mirror(self, first: int, second: int) -> Mirror:
-        """The device's own copy of what `means`, `log_degrees` and `tallies` read."""
-        if (first, second) not in self._mirrors:
-            self._mirrors[first, second] = Mirror(self._graph, self._cache, first, second)
-        return self._mirrors[first, second]
+    def mirror(self, first: int, second: int, tallying: bool = True) -> Mirror:
+        """The device's own copy of what `means`, `log_degrees` and, with `tallying`, `tallies` read."""
+        if (key := (first, second, tallying)) not in self._mirrors:
+            self._mirrors[key] = Mirror(self._graph, self._cache, *key)
+        return self._mirrors[key]
 
 
 @kernel

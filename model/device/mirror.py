@@ -38,14 +38,16 @@ class Gathered(NamedTuple):
 class Mirror:
     """Each table ends with a blank row, which the padding -1 leads to."""
 
-    def __init__(self, graph: Graph, cache: Cache, first: int, second: int) -> None:
+    def __init__(self, graph: Graph, cache: Cache, first: int, second: int, tallying: bool) -> None:
         self.graph, self.cache, self.first, self.second = graph, cache, first, second
+        self._tallying = tallying
         self._changed, self._voted_at = Journal(), Journal()
         for journals in (graph.edges.changed, cache.changed):
             journals.add(self._changed)
-        graph.edges.voted_at.add(self._voted_at)
-        for journal in (self._changed, self._voted_at):
-            journal.note(np.arange(len(graph.ids)))
+        self._changed.note(np.arange(len(graph.ids)))
+        if tallying:
+            graph.edges.voted_at.add(self._voted_at)
+            self._voted_at.note(np.arange(len(graph.ids)))
 
         blank = np.full((1, _NEIGHBORS + max(first, second + 1)), -1, np.int32)
         blank[:, [_DEGREE, _SLOT]] = 0
@@ -61,7 +63,7 @@ class Mirror:
 
     @property
     def tallied(self) -> bool:
-        return len(self.graph.classes) <= TALLIED
+        return self._tallying and len(self.graph.classes) <= TALLIED
 
     def batch(
         self, nodes: Ints, arrays: Sequence[np.ndarray | Tensor], work: Callable[..., tuple[T, Tensor]]

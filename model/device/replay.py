@@ -40,11 +40,8 @@ def _undisturbed() -> Iterator[None]:
 class Recording:
     def __init__(self, calculation: Calculation, inputs: list[Tensor], beside: "Recording | None") -> None:
         """It shares the memory for its steps with the one `beside` it."""
-        self.inputs, self.graph, pool = (
-            inputs,
-            torch.cuda.CUDAGraph(),
-            beside.graph.pool() if beside else None,
-        )
+        self.inputs, self.graph = inputs, torch.cuda.CUDAGraph()
+        pool = beside.graph.pool() if beside else None
         with _one_at_a_time, torch.cuda.stream(_stream()):
             torch.cuda.synchronize()
             calculation(*inputs)  # the libraries' first use of a stream or a shape can't be recorded

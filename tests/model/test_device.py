@@ -3,6 +3,7 @@
 import gc
 import weakref
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import torch
 from ocgl.model import snapshot
 from ocgl.model.device import mirror, replay
 from ocgl.model.device.transfer import upload
-from ocgl.model.engine import Engine, choose_device, finish
+from ocgl.model.engine import Engine, affordable, choose_device, finish
 from ocgl.model.learners.closed_form import on_device, votes
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
@@ -218,6 +219,21 @@ def test_costly_batches_go_in_parts_and_keep_no_old_table_alive(device, monkeypa
     engine.write(Event("nodes", [f"n{n}" for n in range(2_000)], dense_features(np.ones((2_000, 16)))))
     assert old() is None
     np.testing.assert_allclose(answers(engine, 100), before, atol=1e-4)
+
+
+@pytest.mark.parametrize(("options", "classes"), [({}, 4), ({"votes": False}, 0), ({"half_life": 300}, 0)])
+def test_the_device_holds_the_tallies_only_if_they_are_read(device, options, classes):
+    model = fed(device, events(16), **options).models.serving()
+    copy, _ = model.learner.reader.prepared(model.view, np.arange(1))
+    assert copy.votes.shape[1] == classes
+
+
+def test_the_default_cache_fits_the_gpu_and_a_given_one_stands(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=2**32))
+    assert affordable(2**33, torch.device("cpu")) == 2**33
+    assert affordable(2**20, torch.device("cuda")) == 2**20
+    assert Engine(device="cuda").models.cache_bytes == 2**30
+    assert [Engine(device="cuda", cache_bytes=given).models.cache_bytes for given in (0, 2**31)] == [0, 2**31]
 
 
 @pytest.mark.parametrize("name", ["gpu", "CPU", "cuda:1"])

@@ -25,10 +25,11 @@ def explanation(model: Ensemble, graph: GraphView, node: int, predicted: int) ->
         return None
     rival = max(others, key=logits.__getitem__)
     inputs, bag = reader.inputs(graph, nodes, model.frame, reader.bag(graph, nodes))
+    bag_scores = model.scorer.bag_scores(bag)
 
     def margins(inputs: Inputs) -> np.ndarray:
         """[columns, 2]: for the class, and against its rival."""
-        gates, columns = model.scorer.terms(inputs, model.scorer.bag_scores(bag))
+        gates, columns = model.scorer.terms(inputs, bag_scores)
         return (model.scorer.weights.T @ gates * columns[:, [predicted, rival], 0]).cpu().numpy() * [1, -1]
 
     own_rows = graph.means(nodes, reader.first, reader.second)[0][:, [0, 0, 0]].float()

@@ -54,9 +54,8 @@ class ClosedForm(Learner):
 
     def __init__(self, spec: Spec, options: Any) -> None:
         super().__init__(spec, options)
-        self.reader = (Reader if spec.device.type == "cpu" else DeviceReader)(
-            spec, options.votes, options.half_life
-        )
+        reader = Reader if spec.device.type == "cpu" else DeviceReader
+        self.reader = reader(spec, options.votes, options.half_life)
         self.model: Ensemble | None = None
         self.sweep = Sweep(self.reader, SAMPLE if options.refresh else BUFFER)
         self.recent = Queue()  # labelled nodes that neither has been given yet

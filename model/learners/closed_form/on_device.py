@@ -46,9 +46,8 @@ class DeviceReader(Reader):
 
     def prepared(self, graph: GraphView, nodes: Ints) -> tuple[Mirror, list[Floats]]:
         """The mirror, and the nodes' tallies if it doesn't have them."""
-        mirror = graph.mirror(self.first, self.second)
-        mirrored = self.voting and not self.half_life and mirror.tallied
-        return mirror, [] if mirrored else [self._tallies(graph, nodes)]
+        mirror = graph.mirror(self.first, self.second, self.voting and not self.half_life)
+        return mirror, [] if mirror.tallied else [self._tallies(graph, nodes)]
 
     def gathered(
         self, mirror: Mirror, frame: Frame, nodes: Tensor, *counted: Tensor

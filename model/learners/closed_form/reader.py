@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ocgl.model.adjacency import Ints
+from ocgl.model.device.transfer import upload
 from ocgl.model.learner import Spec
 from ocgl.model.learners.closed_form.arrays import Array, like
 from ocgl.model.learners.closed_form.frame import Frame
@@ -52,8 +53,9 @@ class Reader:
             nodes = np.append(nodes, around[np.argsort(graph.keys(around))])[:_FRAME_NODES]
         rows = graph.rows(np.append(nodes, graph.sampled(nodes, 1))).float()
         means, _ = graph.means(nodes, self.first, self.second)
-        degrees = self._tensor(graph.log_degrees(nodes, self.first))
-        voters = self._tensor(voting_classes(graph.class_sizes))
+        degrees, voters = upload(
+            self.device, graph.log_degrees(nodes, self.first), voting_classes(graph.class_sizes)
+        )
         return Frame.estimate(rows, means, degrees, self.encoder.numbers, voters, self.seed)
 
     def inputs(
@@ -95,6 +97,3 @@ class Reader:
         if self.half_life:
             return recent_tallies(graph, nodes, self.first, min(self.first, 32), self.half_life)
         return graph.tallies(nodes, self.first)
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
