@@ -110,7 +110,7 @@ def serve(
 
     _access(host)
     if device == "cuda":
-        from ocgl.model.engine import choose_device
+        from ocgl.model.device.choice import choose_device
 
         choose_device(device)
     start_logging()
@@ -196,7 +196,7 @@ def worker(
         metrics = listen(host, metrics_port, "--metrics-port"), access
     import uvloop
 
-    from ocgl.model.engine import affordable, choose_device
+    from ocgl.model.device.choice import affordable, choose_device
     from ocgl.service.logs import start_logging
     from ocgl.service.memory import total
     from ocgl.service.worker import run_worker
