@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ocgl.model.engine import Engine, choose_device, finish
+from ocgl.model.device.choice import choose_device
+from ocgl.model.engine import Engine, finish
 from ocgl.model.rehearsal import rehearse
 from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings

@@ -126,7 +126,7 @@ def _run(
     from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
     from ocgl.evaluation.sweep import Sweep
-    from ocgl.model.engine import choose_device
+    from ocgl.model.device.choice import choose_device
     from ocgl.streams.datasets import load
 
     device, dataset = str(choose_device(device)), load(str(experiment.dataset))

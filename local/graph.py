@@ -8,11 +8,13 @@ from typing import Any
 
 from ocgl.client.verbs import Call, Verbs
 from ocgl.model import snapshot
-from ocgl.model.engine import Engine, choose_device
+from ocgl.model.device.choice import choose_device
+from ocgl.model.engine import Engine
 from ocgl.model.learners import learner_class, learner_options
 from ocgl.schema import archive
-from ocgl.schema.errors import Refused
+from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event, checked
+from ocgl.schema.requests import BODIES
 from ocgl.schema.settings import Settings
 from ocgl.schema.shape import admit
 
@@ -34,10 +36,11 @@ class LocalGraph(Verbs):
                 case "export" if call.file:
                     call.file.writelines(snapshot.exported(engine))
                 case "import" if call.file:
-                    self._check_unused("This graph is in use; restore into a new LocalGraph.")
+                    if not event.args.get("replace"):
+                        self._check_unused("This graph is in use; restore with replace=True to replace it.")
                     chunks = iter(partial(call.file.read, archive.PIECE), b"")
                     self._engine = snapshot.imported(Engine(device=self._device), chunks)
-                    self._catch_up()
+                    self._write(Event("imported"))
                 case "create":
                     if (settings := _settings(Settings(), event.args)) != engine.settings:
                         self._check_unused("This graph has other settings; change them with configure.")
@@ -49,10 +52,15 @@ class LocalGraph(Verbs):
                 case "settings":
                     settings = _settings(engine.settings, event.args)
                     self._write(replace(event, args={"settings": settings.model_dump()}))
+                case "preview":
+                    args = {"settings": _settings(engine.settings, event.args).model_dump()}
+                    return engine.read(replace(event, args=args)) | args
                 case op if op in _QUERIES:
                     return engine.read(checked(event))
-                case _:
+                case op if op in BODIES:
                     return self._write(checked(event))
+                case op:
+                    raise Refused(f"op must be one of {', '.join(BODIES)}, not {quoted(op)}.")
             return None
 
     def _check_unused(self, refusal: str) -> None:

@@ -39,7 +39,7 @@ class Aging:
         if settings.default_label:
             waiting = (graph.label[start:end] < 0) & (graph.version[start:end] != 0) & (age <= lifetime)
             unlabelled = start + np.flatnonzero(waiting & (age >= seconds(settings.default_label.after)))
-        return start + np.flatnonzero(age > lifetime), unlabelled
+        return start + np.flatnonzero((age > lifetime) & ~graph.held[start:end]), unlabelled
 
     def sweep(self, graph: Graph, settings: Settings, at: float, limit: int) -> tuple[Ints, Ints]:
         """At most `limit` of each kind, from the next window."""

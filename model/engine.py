@@ -8,6 +8,7 @@ import torch
 
 from ocgl.model.adjacency import Ints
 from ocgl.model.aging import Aging
+from ocgl.model.device.choice import affordable
 from ocgl.model.graph import Graph
 from ocgl.model.learner import Learner
 from ocgl.model.learners import learner_class
@@ -18,30 +19,13 @@ from ocgl.model.records import Fetch, Records
 from ocgl.model.sparse import Floats
 from ocgl.model.trend import Trend
 from ocgl.model.writes import Reply, Write
-from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings
 from ocgl.schema.shape import Layout, Shape
 
 T = TypeVar("T")
 CACHE_BYTES = 4 * 2**30
-
-
-def choose_device(name: str) -> torch.device:
-    if name not in ("auto", "cpu", "cuda"):
-        raise Refused(
-            f"The device must be auto, cpu or cuda, not {quoted(str(name))}; CUDA_VISIBLE_DEVICES picks a GPU."
-        )
-    if name == "cuda" and not torch.cuda.is_available():
-        raise Refused("The device cuda needs a GPU and a CUDA build of PyTorch, and none was found; use cpu.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
-
-
-def affordable(cache_bytes: int, device: torch.device) -> int:
-    """At most a quarter of a GPU's memory: a growing cache is copied, and a successor has one too."""
-    if device.type == "cuda":
-        return min(cache_bytes, torch.cuda.get_device_properties(device).total_memory // 4)
-    return cache_bytes
 
 
 def finish(slices: Generator[None, None, T]) -> T:

@@ -27,6 +27,8 @@ COLUMNS: dict[str, tuple[Any, float]] = {
     "time": (np.float64, np.nan),
     "served": (np.int16, -1),
     "confidence": (np.float32, np.nan),
+    "kind": (np.int16, 0),
+    "held": (np.bool_, False),
 }
 
 
@@ -65,12 +67,15 @@ class Graph:
     time: NDArray[np.float64]  # its own time or, if only mentioned, that of its latest edge or label
     served: NDArray[np.int16]  # the class predicted on arrival
     confidence: NDArray[np.float32]  # of that prediction
+    kind: NDArray[np.int16]  # an entity's kind, as a place in `kinds`; 0 for an ordinary node
+    held: NDArray[np.bool_]  # it is kept from expiring until the user resumes
 
     def __init__(self) -> None:
         self.ids: list[str | None] = []
         self.numbers: dict[str, int] = {}
         self.free: list[int] = []  # a heap: taking the lowest doesn't depend on the order of deletion
         self.classes = Classes([])
+        self.kinds: list[str | None] = [None]  # the name of each number in `kind`
         self.edges = Edges()
         self.meter = Meter()
         self.labels_taught = 0
@@ -123,6 +128,20 @@ class Graph:
             heapq.heappush(self.free, node)
         for name, (_, blank) in COLUMNS.items():
             getattr(self, name)[nodes] = blank
+
+    def kinds_in_use(self) -> dict[str, int]:
+        """The name and number of each kind that some node has."""
+        numbers = np.flatnonzero(np.bincount(self.kind)) if len(self.kinds) > 1 else NO_NODES
+        return {str(self.kinds[number]): number for number in numbers.tolist() if number}
+
+    def set_kinds(self, nodes: Ints, names: Sequence[str]) -> None:
+        numbers = {name: self._kind_number(name) for name in dict.fromkeys(names)}
+        self.kind[nodes] = [numbers[name] for name in names]
+
+    def _kind_number(self, name: str) -> int:
+        if name not in self.kinds:
+            self.kinds.append(name)
+        return self.kinds.index(name)
 
     def degrees(self, nodes: Ints) -> Ints:
         return self.edges.neighbors.heads[nodes, SIZE]

@@ -1,5 +1,6 @@
 """Answers to queries. None of them changes the engine."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -17,6 +18,7 @@ from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event
 from ocgl.schema.features import spelled
 from ocgl.schema.labels import class_name
+from ocgl.schema.settings import Settings
 
 if TYPE_CHECKING:
     from ocgl.model.engine import Engine
@@ -96,6 +98,7 @@ def _status(engine: "Engine", query: Event) -> Reply:
         "edges": graph.edges.count,
         "labelled": int(classes.stored.sum()),
         "featureless": len(graph.numbers) - graph.featured,
+        "held": int(np.count_nonzero(graph.held)),
         "classes": [classes.labels[c] for c in np.flatnonzero(classes.stored)],
         "class_sizes": classes.stored[classes.stored > 0].tolist(),
         "features": engine.layout.names or engine.layout.size or None,
@@ -105,6 +108,13 @@ def _status(engine: "Engine", query: Event) -> Reply:
         "error": models.failure,
         **engine.quality.report(graph, models.current.learner if models.current else None),
     }
+
+
+def _preview(engine: "Engine", query: Event) -> Reply:
+    """How many nodes other settings would delete, and give the default label, now."""
+    graph, settings = engine.graph, Settings(**query.args["settings"])
+    expiring, defaulting = engine.aging.due(graph, settings, time.time(), 0, len(graph.ids))
+    return {"nodes": len(graph.numbers), "expiring": len(expiring), "defaulting": len(defaulting)}
 
 
 def _records(engine: "Engine", nodes: Ints) -> list[dict[str, Any]]:
@@ -122,6 +132,7 @@ def _records(engine: "Engine", nodes: Ints) -> list[dict[str, Any]]:
             "features": features.get(node),
             "label": graph.classes.label(graph.label[node]),
             "time": float(graph.time[node]) if graph.sent[node] else None,
+            "kind": graph.kinds[graph.kind[node]],
             "degree": len(graph.edges.neighbors[node]),
             "neighbors": [graph.ids[other] for other in graph.neighbors(node, _NEIGHBORS).tolist()],
             "prediction": predictions and predictions[place],
@@ -162,6 +173,7 @@ def _page(engine: "Engine", query: Event) -> Reply:
 READS: dict[str, Callable[["Engine", Event], Reply]] = {
     "what-if": _what_if,
     "status": _status,
+    "preview": _preview,
     "node": _node,
     "page": _page,
     "uncertain": inspection.uncertain,

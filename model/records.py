@@ -11,6 +11,7 @@ import numpy as np
 from ocgl.model.adjacency import Ints
 from ocgl.model.graph import Graph, hashes
 from ocgl.schema.archive import record_names, written_at
+from ocgl.schema.features import merged
 
 Fetch = Callable[[list[bytes]], list[bytes]]
 WHAT_IF = -1  # the version of features that are being scored and not stored
@@ -44,6 +45,18 @@ class Records:
         names = record_names(graph.version[nodes], nodes)
         self.unfolded.update(zip(names, [records[place] for place in places.tolist()], strict=True))
         return nodes
+
+    def merge(self, offset: int, nodes: Ints, updates: Sequence[bytes | None]) -> Ints:
+        """Merge named features into the stored ones, in the order given. Returns the nodes that changed."""
+        given = [(node, update) for node, update in zip(nodes.tolist(), updates, strict=True) if update]
+        featured = np.array(sorted({node for node, _ in given if self.graph.version[node]}), np.int64)
+        records: dict[int, bytes | None] = dict(zip(featured.tolist(), self.read(featured), strict=True))
+        for node, update in given:
+            records[node] = merged(records.get(node), update)
+        emptied = np.array([node for node in featured.tolist() if records[node] is None], np.int64)
+        self.drop(offset, emptied)
+        kept = {node: record for node, record in records.items() if record is not None}
+        return np.append(self.write(offset, np.array(list(kept), np.int64), list(kept.values())), emptied)
 
     def drop(self, offset: int, nodes: Ints) -> None:
         graph = self.graph

@@ -40,6 +40,7 @@ def save(engine: Engine, since: int = -1) -> Generator[None, None, dict[str, byt
         "layout": _layout(engine.layout),
         "size": len(graph.ids),
         "classes": graph.classes.labels,
+        "kinds": graph.kinds,
         "labels_taught": graph.labels_taught,
         "aging": asdict(engine.aging),
     }
@@ -91,6 +92,7 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     engine.offset, engine.at, engine.aging = state["offset"], state["at"], Aging(**state["aging"])
     engine.settings, engine.layout = Settings(**state["settings"]), Layout(**state["layout"])
     graph.classes, graph.labels_taught = Classes(state["classes"]), state["labels_taught"]
+    graph.kinds = state.get("kinds", graph.kinds)
     yield from _load_nodes(graph, [parts[f"nodes/{block}"] for block in range(-(-state["size"] // BLOCK))])
     if "quality" in parts:
         engine.quality.load_state_dict(safetensors.numpy.load(parts["quality"]))

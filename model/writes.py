@@ -59,6 +59,13 @@ class Write:
                 yield from self._delete(distinct(nodes[nodes >= 0]))
             case "flush":
                 engine.trend = Trend()  # the order of arrival is to leave no trace
+            case "resume":
+                self._hold(np.flatnonzero(self.graph.held), False)
+            case "imported":
+                size = len(self.graph.ids)
+                expired, _ = engine.aging.due(self.graph, engine.settings, self.at, 0, size)
+                if len(expired) > len(self.graph.numbers) / 10:
+                    self._hold(np.flatnonzero(~np.isnan(self.graph.time)), True)
             case "classes":
                 reply["unknown"] = sorted(event.args["rename"].keys() - self.graph.classes.numbers)
                 self._rename(event.args["rename"])
@@ -83,6 +90,10 @@ class Write:
         changed, engine.layout = layout is not engine.layout, layout
         if configured or event.op == "relearn" or (changed and not failed):
             yield from self.models.adapt(self.offset, engine.settings, layout, anew=event.op == "relearn")
+
+    def _hold(self, nodes: Ints, held: bool) -> None:
+        self.graph.held[nodes] = held
+        self.graph.changed(nodes, self.offset)
 
     def _touch(self, nodes: Ints, relabelled: bool = False) -> None:
         if len(nodes):
@@ -122,7 +133,10 @@ class Write:
         arriving = first
         if event.features:
             had = graph.version[nodes] != 0
-            written = engine.records.write(self.offset, *latest(nodes, event.features.records))
+            if event.args.get("merge") and event.features.spelling == "named":
+                written = engine.records.merge(self.offset, nodes, event.features.records)
+            else:
+                written = engine.records.write(self.offset, *latest(nodes, event.features.records))
             self.models.drop(written)
             self._touch(written, relabelled=True)
             arriving = first | (~had & (graph.version[nodes] != 0))
@@ -130,6 +144,8 @@ class Write:
         if event.times:
             timed, times = latest(nodes, event.times)
             graph.time[timed] = times
+        if event.kinds:
+            graph.set_kinds(*latest(nodes, event.kinds))
         graph.changed(nodes, self.offset)
         engine.aging.arrived(self.at, graph.time[nodes[first]])
         engine.quality.arrived(nodes, arriving)

@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from ocgl.schema.errors import Refused
 
-FORMAT = 1
+FORMAT = 2
 MAGIC = b"ocgl graph\n"
 PIECE = 2**20  # bytes; a larger value would stall Redis
 HEADER = MAGIC + struct.pack("<I", FORMAT)

@@ -34,6 +34,7 @@ class Node(TypedDict):
     neighbors: NotRequired[Annotated[list[Id], _FIRST_FAULT] | None]
     label: NotRequired[Label | None]
     time: NotRequired[Annotated[float | AwareDatetime | None, _IN_ORDER]]
+    kind: NotRequired[Annotated[str | None, Field(description="Marks an entity, such as a card.")]]
 
 
 @strict
@@ -46,6 +47,9 @@ class NodeLabel(TypedDict):
 class NodesBody(TypedDict):
     nodes: Annotated[list[Node], _A_REQUEST]
     top_k: NotRequired[TopK | None]
+    merge: NotRequired[
+        Annotated[bool, Field(description="Keep the named features that are not given; null removes one.")]
+    ]
 
 
 @strict
@@ -78,7 +82,7 @@ class ClassesBody(TypedDict):
 
 
 @strict
-class FlushBody(TypedDict):
+class EmptyBody(TypedDict):
     pass
 
 

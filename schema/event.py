@@ -22,16 +22,17 @@ from ocgl.schema.validation import validated
 
 MEDIA_TYPE = "application/vnd.ocgl.event"
 NO_EDGES: NDArray[np.int32] = np.empty((0, 2), np.int32)
-SAVING = ("flush", "save")  # the writes that are answered only once they are in a checkpoint
+SAVING = ("flush", "save", "imported")  # the writes that are answered only once they are in a checkpoint
 TIMES = (-62_135_596_800, 253_402_300_800)  # the years 1 to 9999, in Unix seconds
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
     """
-    Users' writes are `nodes`, `labels`, `edges`, `delete`, `flush`, `classes` and `settings`.
-    The service's own are `tick` (a quiet moment), `save` and `relearn`.
-    Queries are `predict`, `what-if`, `status`, `node`, `page`, `uncertain`, `history` and `neighborhood`.
+    Users' writes are `nodes`, `labels`, `edges`, `delete`, `flush`, `classes`, `settings` and `resume`.
+    The service's own are `tick` (a quiet moment), `save`, `relearn` and `imported` (the first after an import).
+    Queries are `predict`, `what-if`, `status`, `preview`, `node`, `page`, `uncertain`, `history` and
+    `neighborhood`.
     """
 
     op: str
@@ -41,11 +42,12 @@ class Event:
     times: Sequence[float | None] = ()  # likewise, in Unix seconds
     others: Sequence[str] = ()  # further ids that the edges mention; they may repeat
     edges: NDArray[np.int32] = field(default_factory=lambda: NO_EDGES)  # [edges, 2], into ids + others
-    args: dict[str, Any] = field(default_factory=dict)  # top_k, explain, rename, settings, ...
+    args: dict[str, Any] = field(default_factory=dict)  # top_k, explain, merge, rename, settings, ...
+    kinds: Sequence[str | None] = ()  # empty, or one for each id; None leaves a node's kind as it is
 
     def to_bytes(self) -> bytes:
         header: dict[str, Any] = {"op": self.op}
-        for name in ("ids", "labels", "times", "others", "args"):
+        for name in ("ids", "labels", "times", "kinds", "others", "args"):
             if value := getattr(self, name):
                 header[name] = value
         parts = []
@@ -86,6 +88,7 @@ _STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 class _Args(TypedDict, total=False):
     top_k: Annotated[int, Field(ge=1, le=limits.TOP_ENTRIES)]
     explain: bool
+    merge: bool
 
 
 @with_config(_STRICT)
@@ -94,6 +97,7 @@ class _Header(TypedDict):
     ids: NotRequired[list[str]]
     labels: NotRequired[list[Label | None]]
     times: NotRequired[list[float | None]]
+    kinds: NotRequired[list[str | None]]
     others: NotRequired[list[str]]
     args: NotRequired[_Args]
     edges: NotRequired[_Size]
@@ -101,7 +105,7 @@ class _Header(TypedDict):
 
 
 _header = TypeAdapter(_Header)
-_NODE_COLUMNS = {"ids", "labels", "times", "others", "edges", "features", "args"}
+_NODE_COLUMNS = {"ids", "labels", "times", "kinds", "others", "edges", "features", "args"}
 _COLUMNS = {
     "nodes": _NODE_COLUMNS,
     "what-if": _NODE_COLUMNS,
@@ -110,6 +114,7 @@ _COLUMNS = {
     "delete": {"ids", "others", "edges"},
     "predict": {"ids", "args"},
     "flush": set(),
+    "resume": set(),
 }
 
 
@@ -126,6 +131,7 @@ def read_event(data: bytes) -> Event:
         and len(sizes) == count
         and len(header.get("labels", () if op == "labels" else sizes)) == count
         and len(header.get("times", sizes)) == count
+        and len(header.get("kinds", sizes)) == count
     )
     if fits:
         event = _assemble(header, data, start)
@@ -156,6 +162,10 @@ def checked(event: Event) -> Event:
     for node, time in zip(event.ids, event.times, strict=False):
         if time is not None and not TIMES[0] <= time < TIMES[1]:
             raise Refused(f"Node {quoted(node)}: time is outside the years 1 to 9999; send Unix seconds.")
+    if event.kinds:
+        check_texts([kind for kind in set(event.kinds) if kind is not None], "A kind")
+    if event.args.get("merge") and event.op != "nodes":
+        raise Refused("merge applies only to nodes that are stored; leave it out of this request.")
     if event.features:
-        check_features(event.features, event.ids)
+        check_features(event.features, event.ids, nulls=bool(event.args.get("merge")))
     return event

@@ -52,19 +52,30 @@ def sparse_features(width: int, starts: ArrayLike, columns: ArrayLike, values: A
     return Features("sparse", width, records)
 
 
-def named_features(rows: Sequence[Mapping[str, Any]]) -> Features:
+def named_features(rows: Sequence[Mapping[str, Any]], keep_nulls: bool = False) -> Features:
+    """Missing values (None or NaN) are left out. With `keep_nulls` they stay, to remove features in a merge."""
+
     def canonical(row: Mapping[str, Any]) -> dict[str, Any]:
         return {
             name: int(value)
             if isinstance(value, float) and value.is_integer() and abs(value) < 2**53
             else value
             for name, value in row.items()
-            if value is not None and value == value
+            if keep_nulls or (value is not None and value == value)
         }
 
     # Copied, since orjson's own result holds on to a buffer of 4 KiB.
     records = [b"%b" % orjson.dumps(canonical(row), option=orjson.OPT_SORT_KEYS) for row in rows]
     return Features("named", 0, records)
+
+
+def merged(stored: bytes | None, update: bytes) -> bytes | None:
+    """A record of named features after an update, in which null removes one. None if no feature is left."""
+    old = orjson.loads(stored or b"{}")
+    new = {name: value for name, value in (old | orjson.loads(update)).items() if value is not None}
+    if new == old:
+        return stored
+    return named_features([new]).records[0] if new else None
 
 
 def _records(width: int, starts: np.ndarray, columns: np.ndarray, values: np.ndarray) -> list[bytes | None]:
@@ -104,14 +115,19 @@ def check_width(width: int) -> None:
         raise Refused(f"features takes 1 to {limits.FEATURES:,} values, not {width:,}.")
 
 
-def check_features(features: Features, ids: Sequence[str]) -> None:
-    """Refuse records that the engine couldn't read, naming the first node with one."""
+def check_features(features: Features, ids: Sequence[str], nulls: bool = False) -> None:
+    """Refuse records that the engine couldn't read, naming the first node with one. A merge allows `nulls`."""
     if features.spelling != "named":
         check_width(features.width)
-    fault = _named_fault if features.spelling == "named" else _vector_fault
-    if fault([record for record in features.records if record is not None], features.width):
+
+    def fault(records: list[bytes]) -> str | None:
+        if features.spelling == "named":
+            return _named_fault(records, nulls)
+        return _vector_fault(records, features.width)
+
+    if fault([record for record in features.records if record is not None]):
         for node, record in zip(ids, features.records, strict=True):
-            if record is not None and (cause := fault([record], features.width)):
+            if record is not None and (cause := fault([record])):
                 raise Refused(f"Node {quoted(node)}: features {cause}.")
 
 
@@ -131,7 +147,7 @@ def _vector_fault(records: list[bytes], width: int) -> str | None:
 _TOO_LARGE = "holds a number too large for float32; scale it to below 3.4e38"
 
 
-def _named_fault(records: list[bytes], width: int) -> str | None:
+def _named_fault(records: list[bytes], nulls: bool) -> str | None:
     try:
         rows = [orjson.loads(record) for record in records]
     except orjson.JSONDecodeError:
@@ -141,7 +157,7 @@ def _named_fault(records: list[bytes], width: int) -> str | None:
     check_texts(list(set().union(*rows)), "A feature's name")
     for row in rows:
         for value in row.values():
-            if type(value) is str:
+            if type(value) is str or (nulls and value is None):
                 continue
             if not isinstance(value, int | float):
                 return "takes only numbers, booleans and strings as values"

@@ -33,6 +33,9 @@ class Written(TypedDict):
 
 class Predicted(Written):
     predictions: Annotated[list[Prediction] | None, Field(description="In the order sent. Null in a 202.")]
+    expired: NotRequired[
+        Annotated[list[str], Field(description="The ids that were already past the retention, if any.")]
+    ]
     warning: NotRequired[str]
 
 
@@ -40,15 +43,27 @@ class Labelled(Written):
     unknown: NotRequired[
         Annotated[list[str], Field(description="The ids that nothing had mentioned before.")]
     ]
+    warning: NotRequired[str]
 
 
 class Renamed(Written):
     unknown: NotRequired[Annotated[list[str], Field(description="The old names that no class had.")]]
+    warning: NotRequired[str]
 
 
 class Configured(TypedDict):
     settings: Settings
     offset: NotRequired[int]
+    warning: NotRequired[str]
+
+
+class Preview(Written):
+    """What a change of the settings would do now."""
+
+    settings: Settings
+    nodes: Annotated[int, Field(description="All the nodes of the graph.")]
+    expiring: Annotated[int, Field(description="The nodes that would be deleted.")]
+    defaulting: Annotated[int, Field(description="The nodes that would get the default label.")]
 
 
 class StoredNode(TypedDict):
@@ -56,6 +71,7 @@ class StoredNode(TypedDict):
     features: list[float | None] | dict[str, Any] | None
     label: Label | None
     time: float | None
+    kind: str | None
     degree: int
     neighbors: Annotated[list[str], Field(description="At most 100.")]
     prediction: Prediction | None
@@ -141,6 +157,7 @@ class Status(Written):
     edges: int
     labelled: int
     featureless: int
+    held: Annotated[int, Field(description="Nodes that are kept from expiring until POST /resume.")]
     classes: list[Label]
     class_sizes: Annotated[list[int], Field(description="The labelled nodes of each class.")]
     features: Annotated[int | dict[str, str] | None, Field(description="The width, or each name's type.")]

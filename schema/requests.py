@@ -23,7 +23,7 @@ from ocgl.schema.validation import validated
 
 
 def _args(body: Any) -> dict[str, Any]:
-    return {name: body[name] for name in ("top_k", "explain") if body.get(name)}
+    return {name: body[name] for name in ("top_k", "explain", "merge") if body.get(name)}
 
 
 def _nodes(body: Any, op: str = "nodes") -> Event:
@@ -39,15 +39,18 @@ def _nodes(body: Any, op: str = "nodes") -> Event:
         edges[:, 0] = np.arange(len(ids)).repeat(list(map(len, neighbors)))
         edges[:, 1] = np.arange(len(ids), len(ids) + len(others))
     times = [time.timestamp() if isinstance(time, datetime) else time for time in times]
-    features = _features(ids, [node.get("features") for node in nodes])
-    return Event(op, ids, features, _unless_none(labels), _unless_none(times), others, edges, _args(body))
+    features = _features(ids, [node.get("features") or None for node in nodes], body.get("merge", False))
+    kinds = _unless_none([node.get("kind") for node in nodes])
+    return Event(
+        op, ids, features, _unless_none(labels), _unless_none(times), others, edges, _args(body), kinds
+    )
 
 
 def _unless_none(column: list[Any]) -> Sequence[Any]:
     return () if column.count(None) == len(column) else column
 
 
-def _features(ids: list[str], given: list[Any]) -> Features | None:
+def _features(ids: list[str], given: list[Any], merge: bool) -> Features | None:
     dense, sparse, named = [], [], []
     width = None  # 0 for names
     for place, row in enumerate(given):
@@ -81,7 +84,7 @@ def _features(ids: list[str], given: list[Any]) -> Features | None:
         return None
     groups = []
     if named:
-        groups.append((named, named_features([given[place] for place in named])))
+        groups.append((named, named_features([given[place] for place in named], keep_nulls=merge)))
     if dense:
         groups.append((dense, dense_features(_matrix([given[place] for place in dense]))))
     if sparse:
@@ -150,7 +153,8 @@ BODIES: dict[str, tuple[Any, Callable[[Any], Event]]] = {
     "delete": (bodies.DeleteBody, lambda body: _edges(body, "delete")),
     "predict": (bodies.PredictBody, _predict),
     "classes": (bodies.ClassesBody, _classes),
-    "flush": (bodies.FlushBody, lambda body: Event("flush")),
+    "flush": (bodies.EmptyBody, lambda body: Event("flush")),
+    "resume": (bodies.EmptyBody, lambda body: Event("resume")),
 }
 
 

@@ -66,7 +66,7 @@ class Layout:
         names = dict(self.names)
         for node, record in given:
             for name, value in orjson.loads(record).items():
-                if names.setdefault(name, kind := _TYPES[type(value)]) != kind:
+                if value is not None and names.setdefault(name, kind := _TYPES[type(value)]) != kind:
                     raise Refused(
                         f"Node {quoted(node)}: the feature {quoted(name)} is a {names[name]} in this graph, "
                         f"not a {kind}; send it as one, or under another name."

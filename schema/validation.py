@@ -20,13 +20,14 @@ _EXPECTED = {
     "neighbors": "a list of ids, each " + _ID,
     "edges": "a list of pairs of ids, each " + _ID,
     "label": "a string, a 64-bit integer or a boolean",
+    "kind": "a string, such as 'card'",
     "rename": "an object that maps old labels to new ones",
     "retention": "a duration such as '90s', '12h' or '60d'",
     "default_label": 'a label and a duration, as in {"label": "ok", "after": "60d"}',
     "time": "an RFC 3339 time with its zone, or Unix seconds",
     "features": 'a list of numbers, {"size", "indices", "values"}, or an object of numbers, booleans and strings',
 }
-_NODE_FIELDS = ("id", "features", "neighbors", "label", "time")
+_NODE_FIELDS = ("id", "features", "neighbors", "label", "time", "kind")
 
 
 def validated(validate: Callable[[Any], T], given: Any) -> T:

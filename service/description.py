@@ -57,6 +57,7 @@ _EVENT_ROUTES: dict[str, tuple[str, Any, dict[str, Any]]] = {
         {"rename": {"scam": "fraud"}},
     ),
     "flush": ("Wait until all that was sent is fully learned and checkpointed", replies.Written, {}),
+    "resume": ("Let the held nodes expire", replies.Written, {}),
 }
 _Wait = Annotated[bool, Query(description="False answers 202 as soon as the write is on disk.")]
 _Timeout = Annotated[
@@ -70,9 +71,9 @@ def _signature(op: str, example: dict[str, Any]) -> Any:
 
     def query(graph: GraphName, body: body) -> None: ...
     def write(graph: GraphName, body: body, wait: _Wait = True, timeout: _Timeout = 30) -> None: ...
-    def flush(graph: GraphName, wait: _Wait = True, timeout: _Timeout = 30) -> None: ...
+    def bodiless(graph: GraphName, wait: _Wait = True, timeout: _Timeout = 30) -> None: ...
 
-    return {"predict": query, "flush": flush}.get(op, write)
+    return {"predict": query, "flush": bodiless, "resume": bodiless}.get(op, write)
 
 
 def describe(app: FastAPI) -> dict[str, Any]:

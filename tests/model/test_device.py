@@ -11,8 +11,9 @@ import torch
 
 from ocgl.model import snapshot
 from ocgl.model.device import mirror, replay
+from ocgl.model.device.choice import affordable, choose_device
 from ocgl.model.device.transfer import upload
-from ocgl.model.engine import Engine, affordable, choose_device, finish
+from ocgl.model.engine import Engine, finish
 from ocgl.model.learners.closed_form import on_device, votes
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
