@@ -7,10 +7,15 @@ import numpy as np
 import pytest
 import torch
 from scipy.sparse import csr_array, random_array
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
+from ocgl.model.engine import Engine
 from ocgl.model.learners.gradient.backbones import Network
 from ocgl.model.learners.gradient.blocks import Block, Matrix
+from ocgl.schema.settings import Settings
+from ocgl.streams.datasets import load
+from ocgl.streams.stream import Stream
 
 BACKBONES = ["gcn", "sage", "gat", "mlp"]
 
@@ -78,3 +83,58 @@ def test_resizing_keeps_the_outputs_of_the_units_that_stay(graph, backbone):
     assert network(*inputs).shape == (30, 2)
     if backbone != "gat":  # its attention reads every unit
         torch.testing.assert_close(network(*inputs)[:, 0], before[:, 1])
+
+
+class ShuffledSums(TorchDispatchMode):
+    """Makes torch's scattering sums add their terms in a random order, as a GPU's atomic additions do."""
+
+    def __init__(self, seed):
+        super().__init__()
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        name = function.overloadpacket.__name__.strip("_")
+        if name in ("scatter_add", "scatter_reduce", "index_add", "index_reduce"):
+            result, axis, index, terms, *rest = args
+            order = torch.randperm(terms.shape[axis], generator=self.generator)
+            index = index.index_select(axis if index.dim() > 1 else 0, order)
+            args = result, axis, index, terms.index_select(axis, order), *rest
+        elif name in ("index_put", "index_put_impl") and args[3:4] == (True,):
+            result, (index, *others), terms, *rest = args
+            if index is not None and index.dtype != torch.bool:  # a mask names no place twice
+                order = torch.randperm(len(index), generator=self.generator)
+                args = result, [index[order], *others], terms[order], *rest
+        return function(*args, **kwargs or {})
+
+
+def test_the_shuffle_changes_the_gradients_of_pygs_own_attention(graph, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    adjacency, features = graph
+    layer, edges = GATConv(12, 16), torch.from_numpy(np.stack(adjacency.nonzero())).long()
+
+    def gradient(seed):
+        with ShuffledSums(seed):
+            loss = layer(torch.from_numpy(features.toarray()), edges).square().sum()
+            return torch.autograd.grad(loss, layer.lin.weight)[0]
+
+    assert not torch.equal(gradient(0), gradient(1))
+
+
+@pytest.mark.parametrize(
+    ("learner", "backbone"),
+    [("twp", backbone) for backbone in BACKBONES]
+    + [(learner, "gat") for learner in ("er", "agem", "ewc", "mas", "lwf", "sea-er")],
+)
+def test_training_does_not_depend_on_the_order_in_which_a_gpu_adds(learner, backbone):
+    stream = Stream(load("synthetic:nodes=120,features=8,classes=3"), "random")
+
+    def trained(seed):
+        engine = Engine(Settings(learner=learner, options={"backbone": backbone, "hidden": 8}))
+        with ShuffledSums(seed):
+            for batch in stream.batches(40):
+                engine.write(batch.event)
+        return engine.models.serving().learner.state_dict()
+
+    first = trained(0)
+    assert first["steps"] == len(stream.tasks)  # each is one batch
+    torch.testing.assert_close(trained(1), first, rtol=0, atol=0)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, linear
+from torch.nn.functional import dropout, leaky_relu, linear
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 from ocgl.model.learners.gradient.blocks import Block, Cached, Matrix
@@ -78,11 +78,15 @@ class GAT(_Uncompiled, GATConv):
         return self.attend(x, block)[0]
 
     def attend(self, x: Rows, block: Block) -> tuple[Tensor, Tensor]:
-        """The output, and the attention on each of the block's edges."""
-        mapped = self.map(x)
-        pair, edges = (mapped, mapped[: block.targets]), block.edges.to(mapped.device)
-        output, (_, attention) = super().forward(pair, edges, return_attention_weights=True)
-        return output, attention
+        """The output, [targets, width], and the attention on the block's edges, [edges, heads]."""
+        mapped, edges = self.map(x), block.edges
+        by_head = mapped.unflatten(1, (self.heads, -1))  # [sources, heads, units]
+        as_source = (by_head * self.att_src).sum(2)
+        as_target = (by_head[: block.targets] * self.att_dst).sum(2)
+        scores = leaky_relu(edges.of_source @ as_source + edges.of_target @ as_target, self.negative_slope)
+        attention = edges.softmax(scores)
+        messages = (edges.of_source @ mapped).unflatten(1, (self.heads, -1)) * attention[:, :, None]
+        return edges.to_target @ messages.flatten(1) + self.bias, attention
 
 
 LAYERS: dict[str, Any] = {"gcn": GCN, "sage": SAGE, "gat": GAT, "mlp": MLP}

@@ -136,8 +136,37 @@ class Block:
         return Matrix(starts, columns, weights * root[columns], len(self.degree))
 
     @cached_property
-    def edges(self) -> Tensor:
-        """PyG's edge_index, with a self-loop on each target."""
+    def edges(self) -> "Edges":
+        """The block's edges, with a self-loop on each target."""
         looped = self.symmetric
-        owners = np.repeat(np.arange(self.targets), np.diff(looped.starts))
-        return torch.from_numpy(np.stack([looped.columns, owners]))
+        count = len(looped.columns)
+        places, ones = np.arange(count + 1), np.ones(count, np.float32)
+        return Edges(
+            of_source=Matrix(places, looped.columns, ones, looped.width),
+            to_target=Matrix(looped.starts, places[:-1], ones, count),
+        )
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Moves rows between nodes and edges, for layers that compute a value on each edge.
+
+    Indexing and scattering would do the same, but on a GPU they add in no fixed order, either
+    forwards or in their gradients. Training magnifies those rounding differences until two runs
+    disagree, so each move here is a product with a `Matrix`.
+    """
+
+    of_source: Matrix  # [edges, sources]; gives each edge its source's row
+    to_target: Matrix  # [targets, edges]; sums the rows of each target's edges
+
+    @property
+    def of_target(self) -> Matrix:
+        """[edges, targets]. It gives each edge its target's row."""
+        return self.to_target.transposed
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        """Normalises scores of [edges, heads] over the edges of each target."""
+        starts = torch.as_tensor(self.to_target.starts, dtype=torch.int64, device=scores.device)
+        highest = torch.segment_reduce(scores.detach(), "max", offsets=starts)  # keeps `exp` finite
+        shares = (scores - self.of_target @ highest).exp()
+        return shares / (self.of_target @ (self.to_target @ shares))

@@ -8,7 +8,6 @@ e_vu = (W x_v) · tanh(W x_u), normalised by a softmax over u.
 
 from pydantic import Field
 from torch import Tensor
-from torch_geometric.utils import softmax
 
 from ocgl.model.adjacency import Ints
 from ocgl.model.learners.gradient.anchored import Anchored, AnchoredOptions
@@ -49,5 +48,6 @@ class TWP(Anchored):
         if isinstance(layer, GAT):
             return layer.attend(x, block)[1]
         messages = layer.message_of(x)  # type: ignore[operator]
-        u, v = block.edges.to(messages.device)
-        return softmax((messages[v] * messages.tanh()[u]).sum(1), v, num_nodes=block.targets)
+        edges = block.edges
+        agreement = (edges.of_target @ messages[: block.targets]) * (edges.of_source @ messages.tanh())
+        return edges.softmax(agreement.sum(1, keepdim=True))
