@@ -1,8 +1,7 @@
 """Finds the graph that a DATASET argument names."""
 
-import contextlib
 import os
-import sys
+import zlib
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -13,17 +12,9 @@ from scipy import sparse
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.dataset import UNLABELLED, Dataset, simple_edges
+from ocgl.streams.downloads import SOURCES, download
 from ocgl.streams.synthetic import synthetic
 
-# PyTorch Geometric's class and its arguments. `arxiv` comes from OGB.
-_PUBLIC: dict[str, tuple[str, ...]] = {
-    "amazon-computers": ("Amazon", "Computers"),
-    "corafull": ("CoraFull",),
-    "arxiv": (),
-    "reddit": ("Reddit",),
-    "cora": ("Planetoid", "Cora"),
-    "coauthor-cs": ("Coauthor", "CS"),
-}
 _CLASSES_KEPT = {"reddit": 40}  # of 41, for the OCGL paper's 20 tasks of two
 _SYNTHETIC = {
     "nodes": (1, 20_000_000),
@@ -36,7 +27,7 @@ _SYNTHETIC = {
 
 def is_table(dataset: str) -> bool:
     """Whether a DATASET argument is a user's own table, which `load` doesn't read."""
-    known = dataset.partition(":")[0] == "synthetic" or dataset.endswith(".npz") or dataset in _PUBLIC
+    known = dataset.partition(":")[0] == "synthetic" or dataset.endswith(".npz") or dataset in SOURCES
     return not known and (dataset == "-" or "." in dataset or Path(dataset).exists())
 
 
@@ -47,13 +38,15 @@ def load(dataset: str) -> Dataset:
         return synthetic(**dict(map(_size, filter(None, sizes.split(",")))))
     if dataset.endswith(".npz"):
         return _from_file(Path(dataset), Path(dataset).stem)
-    if dataset not in _PUBLIC:
+    if dataset not in SOURCES:
         raise Refused(
-            f"There is no data set {quoted(dataset)}; give a file, synthetic, or one of {', '.join(_PUBLIC)}."
+            f"There is no data set {quoted(dataset)}; give a file, synthetic, or one of {', '.join(SOURCES)}."
         )
     folder = Path(os.environ.get("OCGL_DATA") or Path.home() / ".cache" / "ocgl")
     file = folder / f"{dataset.replace('-', '_')}.npz"
-    return _from_file(file, dataset) if file.exists() else _downloaded(dataset, folder / dataset)
+    if not file.exists():
+        download(dataset, file)
+    return _from_file(file, dataset)
 
 
 def _size(text: str) -> tuple[str, int]:
@@ -81,30 +74,8 @@ def _from_file(path: Path, name: str) -> Dataset:
             return _assembled(name, rows, file["labels"], pairs, file.get("timestamps"))
     except OSError as error:
         raise Refused(f"Can't read {path}: {error.strerror}.") from None
-    except (KeyError, ValueError, TypeError, EOFError, BadZipFile) as error:
+    except (KeyError, ValueError, TypeError, EOFError, BadZipFile, zlib.error) as error:
         raise Refused(f"{path} is not a graph with adj_*, attr_* and labels arrays: {error}") from None
-
-
-def _downloaded(name: str, folder: Path) -> Dataset:
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            if name == "arxiv":
-                from ogb.nodeproppred import NodePropPredDataset
-
-                graph, labels = NodePropPredDataset("ogbn-arxiv", str(folder))[0]
-                parts = graph["node_feat"], labels.ravel(), graph["edge_index"].T, graph["node_year"].ravel()
-            else:
-                from torch_geometric import datasets
-
-                kind, *arguments = _PUBLIC[name]
-                data = getattr(datasets, kind)(str(folder), *arguments)[0]
-                parts = data.x.numpy(), data.y.numpy(), data.edge_index.T.numpy(), None
-    except ModuleNotFoundError as error:
-        raise Refused(f"{name} needs another package: pip install {error.name}") from None
-    except Exception as error:  # each downloader has errors of its own
-        cause = " ".join(str(error).split())[:200]
-        raise Refused(f"Can't download {name} ({cause}); try again, or give an .npz file.") from None
-    return _assembled(name, *parts)
 
 
 def _assembled(name: str, rows: Any, labels: np.ndarray, pairs: np.ndarray, times: Any) -> Dataset:

@@ -89,16 +89,6 @@ def test_an_npz_file_loses_its_loops_and_repeats(tmp_path):
         load(str(path))
 
 
-def test_a_failed_download_is_one_line(tmp_path, monkeypatch):
-    def offline(*arguments):
-        raise OSError("no route\nto host")
-
-    monkeypatch.setenv("OCGL_DATA", str(tmp_path))
-    monkeypatch.setattr("torch_geometric.datasets.CoraFull", offline)
-    with pytest.raises(Refused, match=r"Can't download corafull \(no route to host\)"):
-        load("corafull")
-
-
 @pytest.mark.parametrize("name", ["synthetic:nodes=0", "synthetic:size=5", "missing.npz", "corra"])
 def test_a_wrong_name_is_refused(name):
     with pytest.raises(Refused):
