@@ -8,6 +8,7 @@ from typing import Any
 
 from ocgl.client.verbs import Call, Verbs
 from ocgl.model import snapshot
+from ocgl.model.aging import due
 from ocgl.model.device.choice import choose_device
 from ocgl.model.engine import Engine
 from ocgl.model.learners import learner_class, learner_options
@@ -16,7 +17,7 @@ from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event, checked
 from ocgl.schema.requests import BODIES
 from ocgl.schema.settings import Settings
-from ocgl.schema.shape import admit
+from ocgl.schema.shape import admit, resolved
 
 _QUERIES = ("predict", "what-if", "status", "node", "page")
 
@@ -68,14 +69,20 @@ class LocalGraph(Verbs):
             raise Refused(refusal, 409)
 
     def _write(self, event: Event) -> Any:
-        admit(self._engine.shape, event)
+        shape = self._engine.shape
+        admit(shape, event := resolved(shape, event))
         reply = self._engine.write(event)
-        self._catch_up()
+        self._catch_up(aging=event.op in ("settings", "resume"))
         return reply
 
-    def _catch_up(self) -> None:
-        """No worker uses the quiet moments here, so a new model is learned at once."""
-        engine = self._engine
+    def _catch_up(self, aging: bool) -> None:
+        """No worker uses the quiet moments here, so a new model is learned at once.
+
+        With `aging`, all the nodes that are due expire or get the default label now, too.
+        """
+        engine, now = self._engine, time.time()
+        while aging and any(map(len, due(engine.graph, engine.settings, engine.aging.clock(now)))):
+            engine.write(Event("tick"), now)
         while engine.models.successor or not engine.models.current:
             if not (event := engine.wanted(time.time())):
                 return

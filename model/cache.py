@@ -13,7 +13,7 @@ from ocgl.model.device.transfer import upload
 from ocgl.model.graph import distinct, grown
 from ocgl.model.records import Records
 from ocgl.model.sparse import Sparse, vectors
-from ocgl.schema.shape import Layout
+from ocgl.schema.layout import Layout
 
 Slots = NDArray[np.int32]
 _ENCODED_AT_ONCE = 2**22  # values, were the rows dense

@@ -7,9 +7,10 @@ from typing import TypeVar
 import torch
 
 from ocgl.model.adjacency import Ints
-from ocgl.model.aging import Aging
+from ocgl.model.aging import Aging, due
 from ocgl.model.device.choice import affordable
 from ocgl.model.graph import Graph
+from ocgl.model.holding import WATCHED
 from ocgl.model.learner import Learner
 from ocgl.model.learners import learner_class
 from ocgl.model.models import Models
@@ -21,8 +22,10 @@ from ocgl.model.trend import Trend
 from ocgl.model.writes import Reply, Write
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
+from ocgl.schema.layout import Layout
 from ocgl.schema.settings import Settings
-from ocgl.schema.shape import Layout, Shape
+from ocgl.schema.shape import Shape
+from ocgl.schema.times import SMALL, Timescale
 
 T = TypeVar("T")
 CACHE_BYTES = 4 * 2**30
@@ -64,7 +67,19 @@ class Engine:
 
     @property
     def shape(self) -> Shape:
-        return Shape(self.settings, self.layout, frozenset(self.graph.classes.numbers))
+        """The shape of what the graph holds now, without the features, classes and kinds that are gone."""
+        scale: Timescale | None = None
+        if self.aging.delays:
+            scale = "steps" if self.aging.clock(self.at) < SMALL else "dates"
+        classes, kinds = frozenset(self.graph.classes.numbers), self.graph.kinds.in_use()
+        return Shape(self.settings, self.layout_in_use(), classes, kinds, scale)
+
+    def layout_in_use(self) -> Layout:
+        """The layout without what no node has any more: the same object if that is nothing."""
+        layout, counts = self.layout, self.records.feature_counts
+        if layout.spelling and not self.graph.featured:
+            return Layout(generation=layout.generation + 1)
+        return layout.keeping(counts) if len(counts) < len(layout.names) else layout
 
     def apply(self, offset: int, at: float, event: Event) -> Generator[None, None, Reply]:
         """Apply an admitted entry, stored at the Unix time `at`. Queries may be answered at each yield."""
@@ -85,13 +100,13 @@ class Engine:
     def wanted(self, at: float) -> Event | None:
         """The entry that a quiet moment should add to the log, if any."""
         settings, models = self.settings, self.models
-        if not (models.failure or any(model.fits(settings, self.layout) for model in models)):
+        if not (models.failure or models.fitting(settings, self.layout)):
             return Event("relearn")
-        aging = settings.retention or settings.default_label
         if models.stale() or (
-            aging and any(map(len, self.aging.due(self.graph, settings, at, 0, len(self.graph.ids))))
+            settings.aging and any(map(len, due(self.graph, settings, self.aging.clock(at))))
         ):
-            return Event("tick")
+            # After a long silence the graph may have been stopped, so the time since may be a jump.
+            return Event("tick", args={"late": True} if at - self.at > WATCHED else {})
         return None
 
     def probabilities(self, nodes: Ints) -> Floats:

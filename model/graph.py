@@ -11,10 +11,14 @@ from xxhash import xxh3_64_intdigest
 from ocgl.model.adjacency import LOW, SIZE, Ints, kernel
 from ocgl.model.classes import Classes, recount
 from ocgl.model.edges import Edges
+from ocgl.model.kinds import Kinds
 from ocgl.model.meter import Meter
 
 NO_NODES: Ints = np.empty(0, np.int64)
 BLOCK = 1_024  # nodes that are stored together
+
+# Where a node's label, or its lack of one, comes from. WITHDRAWN keeps the default label away.
+SENT, DEFAULTED, WITHDRAWN = range(3)
 
 # The columns that are stored: their type, and their value in a free place.
 COLUMNS: dict[str, tuple[Any, float]] = {
@@ -29,6 +33,8 @@ COLUMNS: dict[str, tuple[Any, float]] = {
     "confidence": (np.float32, np.nan),
     "kind": (np.int16, 0),
     "held": (np.bool_, False),
+    "untimed": (np.bool_, False),
+    "label_origin": (np.int8, SENT),
 }
 
 
@@ -67,15 +73,17 @@ class Graph:
     time: NDArray[np.float64]  # its own time or, if only mentioned, that of its latest edge or label
     served: NDArray[np.int16]  # the class predicted on arrival
     confidence: NDArray[np.float32]  # of that prediction
-    kind: NDArray[np.int16]  # an entity's kind, as a place in `kinds`; 0 for an ordinary node
+    kind: NDArray[np.int16]  # an entity's kind, by its number in `kinds`; 0 for an ordinary node
     held: NDArray[np.bool_]  # it is kept from expiring until the user resumes
+    untimed: NDArray[np.bool_]  # it was never sent a time, so `time` is when its features last changed
+    label_origin: NDArray[np.int8]
 
     def __init__(self) -> None:
         self.ids: list[str | None] = []
         self.numbers: dict[str, int] = {}
         self.free: list[int] = []  # a heap: taking the lowest doesn't depend on the order of deletion
         self.classes = Classes([])
-        self.kinds: list[str | None] = [None]  # the name of each number in `kind`
+        self.kinds = Kinds([None], NO_NODES)
         self.edges = Edges()
         self.meter = Meter()
         self.labels_taught = 0
@@ -126,22 +134,17 @@ class Graph:
             del self.numbers[self.ids[node]]
             self.ids[node] = None
             heapq.heappush(self.free, node)
+        self.kinds.remove(self.kind[nodes])
         for name, (_, blank) in COLUMNS.items():
             getattr(self, name)[nodes] = blank
 
-    def kinds_in_use(self) -> dict[str, int]:
-        """The name and number of each kind that some node has."""
-        numbers = np.flatnonzero(np.bincount(self.kind)) if len(self.kinds) > 1 else NO_NODES
-        return {str(self.kinds[number]): number for number in numbers.tolist() if number}
-
     def set_kinds(self, nodes: Ints, names: Sequence[str]) -> None:
-        numbers = {name: self._kind_number(name) for name in dict.fromkeys(names)}
-        self.kind[nodes] = [numbers[name] for name in names]
+        self.kinds.remove(self.kind[nodes])
+        self.kind[nodes] = self.kinds.add(names)
 
-    def _kind_number(self, name: str) -> int:
-        if name not in self.kinds:
-            self.kinds.append(name)
-        return self.kinds.index(name)
+    def linked_entities(self, nodes: Ints) -> NDArray[np.bool_]:
+        """Which nodes have edges, and either a kind or were only mentioned. They don't expire."""
+        return ((self.kind[nodes] != 0) | ~self.sent[nodes]) & (self.degrees(nodes) > 0)
 
     def degrees(self, nodes: Ints) -> Ints:
         return self.edges.neighbors.heads[nodes, SIZE]

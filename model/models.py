@@ -12,8 +12,8 @@ from ocgl.model.model import Model
 from ocgl.model.records import Records
 from ocgl.model.sparse import Floats
 from ocgl.schema.errors import Refused
+from ocgl.schema.layout import Layout
 from ocgl.schema.settings import Settings
-from ocgl.schema.shape import Layout
 
 log = logging.getLogger(__name__)
 CATCH_UP = 1_024  # labels that a successor learns at its start, and in each quiet moment
@@ -51,9 +51,24 @@ class Models:
             setattr(self, role, None)
             self.failure = f"The learner failed ({type(error).__name__}: {str(error)[:200]})."
 
+    def fitting(self, settings: Settings, layout: Layout) -> Model | None:
+        """The model that has these settings, and whose columns mean what this layout's do."""
+        for model in self:
+            if model.cache.layout.generation == layout.generation and model.fits(settings, layout):
+                return model
+        return None
+
+    def follow(self, old: Layout, new: Layout) -> None:
+        """Keep every model from misreading the records, now that the graph's layout has changed."""
+        for role in ("current", "successor"):
+            if model := getattr(self, role):
+                model.cache.layout = model.cache.layout.retiring(old.names.keys() - new.names.keys())
+                if not model.cache.layout.reads(new):
+                    setattr(self, role, None)
+
     def adapt(self, offset: int, settings: Settings, layout: Layout, anew: bool = False) -> Iterator[None]:
         """Start a successor unless there is a model for these settings and features."""
-        fitting = None if anew else next((model for model in self if model.fits(settings, layout)), None)
+        fitting = None if anew else self.fitting(settings, layout)
         self.failure = None
         if fitting:
             fitting.cache.layout = layout
@@ -68,7 +83,7 @@ class Models:
             with self._guard("successor"):
                 yield from successor.catch_up(offset, count)
                 if successor.cursor is None:
-                    self.current, self.successor = successor, None
+                    self.current, self.successor, self.failure = successor, None, None
 
     def learn(self, changes: Changes) -> Iterator[None]:
         return self._each(lambda model: model.learn(changes))

@@ -10,6 +10,7 @@ import numpy as np
 
 from ocgl.model import inspection
 from ocgl.model.adjacency import Ints
+from ocgl.model.aging import preview
 from ocgl.model.predictions import described
 from ocgl.model.records import WHAT_IF
 from ocgl.model.writes import Reply, latest
@@ -17,7 +18,7 @@ from ocgl.schema.archive import record_names
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event
 from ocgl.schema.features import spelled
-from ocgl.schema.labels import class_name
+from ocgl.schema.labels import class_name, trimmed
 from ocgl.schema.settings import Settings
 
 if TYPE_CHECKING:
@@ -111,10 +112,9 @@ def _status(engine: "Engine", query: Event) -> Reply:
 
 
 def _preview(engine: "Engine", query: Event) -> Reply:
-    """How many nodes other settings would delete, and give the default label, now."""
     graph, settings = engine.graph, Settings(**query.args["settings"])
-    expiring, defaulting = engine.aging.due(graph, settings, time.time(), 0, len(graph.ids))
-    return {"nodes": len(graph.numbers), "expiring": len(expiring), "defaulting": len(defaulting)}
+    expiring, defaulting = preview(graph, settings, engine.aging.clock(time.time()))
+    return {"nodes": len(graph.numbers), "expiring": expiring, "defaulting": defaulting}
 
 
 def _records(engine: "Engine", nodes: Ints) -> list[dict[str, Any]]:
@@ -132,7 +132,7 @@ def _records(engine: "Engine", nodes: Ints) -> list[dict[str, Any]]:
             "features": features.get(node),
             "label": graph.classes.label(graph.label[node]),
             "time": float(graph.time[node]) if graph.sent[node] else None,
-            "kind": graph.kinds[graph.kind[node]],
+            "kind": graph.kinds.names[graph.kind[node]],
             "degree": len(graph.edges.neighbors[node]),
             "neighbors": [graph.ids[other] for other in graph.neighbors(node, _NEIGHBORS).tolist()],
             "prediction": predictions and predictions[place],
@@ -161,7 +161,10 @@ def _page(engine: "Engine", query: Event) -> Reply:
         alive = (node for node in range(start, len(graph.ids)) if graph.ids[node] is not None)
         nodes = np.array(list(islice(alive, limit + 1)), np.int64)
     else:
-        number = graph.classes.numbers.get(class_name(args["label"]), len(graph.classes))
+        label, numbers = args["label"], graph.classes.numbers
+        if class_name(label) not in numbers:
+            label, _ = graph.classes.meant(trimmed(label))
+        number = numbers.get(class_name(label), len(graph.classes))
         nodes = start + np.flatnonzero(graph.label[start:] == number)[: limit + 1]
     if args.get("ids_only"):
         found = [{"id": graph.ids[node]} for node in nodes[:limit].tolist()]
@@ -174,6 +177,7 @@ READS: dict[str, Callable[["Engine", Event], Reply]] = {
     "what-if": _what_if,
     "status": _status,
     "preview": _preview,
+    "shape": lambda engine, query: {"shape": engine.shape.to_bytes().decode()},
     "node": _node,
     "page": _page,
     "uncertain": inspection.uncertain,

@@ -24,5 +24,6 @@ def rehearse(device: torch.device) -> None:
         engine.write(Event("flush"))
         engine.read(Event("predict", ids[1:2], args={"top_k": 2}))
         engine.read(Event("what-if", ids, features, edges=edges))
+        engine.read(Event("preview", args={"settings": {}}))
         engine.models.serving().view.subgraph(np.arange(1, 3), 2, 2)
         snapshot.imported(Engine(device=device), snapshot.exported(engine))

@@ -15,19 +15,16 @@ from ocgl.model.aging import Aging
 from ocgl.model.classes import Classes
 from ocgl.model.engine import Engine, finish
 from ocgl.model.graph import BLOCK, COLUMNS, Graph, hashes
+from ocgl.model.kinds import Kinds
 from ocgl.model.trend import WINDOW, Trend
 from ocgl.schema import archive
+from ocgl.schema.layout import Layout
 from ocgl.schema.settings import Settings
-from ocgl.schema.shape import Layout
 
 log = logging.getLogger(__name__)
 _ROLES = ("current", "successor")
 DISPENSABLE = {*_ROLES, "quality", "trend", "shape"}  # the parts that `load` can do without
 _TAUGHT_AT_ONCE = 32_768  # nodes; with more, a load is faster but keeps other graphs waiting longer
-
-
-def _layout(layout: Layout) -> dict[str, Any]:
-    return {"spelling": layout.spelling, "size": layout.size, "names": layout.names}
 
 
 def save(engine: Engine, since: int = -1) -> Generator[None, None, dict[str, bytes]]:
@@ -37,10 +34,13 @@ def save(engine: Engine, since: int = -1) -> Generator[None, None, dict[str, byt
         "offset": engine.offset,
         "at": engine.at,
         "settings": engine.settings.model_dump(),
-        "layout": _layout(engine.layout),
+        "layout": asdict(engine.layout),
         "size": len(graph.ids),
         "classes": graph.classes.labels,
-        "kinds": graph.kinds,
+        "former_classes": graph.classes.former,
+        "kinds": graph.kinds.names,
+        "feature_counts": engine.records.feature_counts,
+        "failure": models.failure,
         "labels_taught": graph.labels_taught,
         "aging": asdict(engine.aging),
     }
@@ -52,7 +52,7 @@ def save(engine: Engine, since: int = -1) -> Generator[None, None, dict[str, byt
     for role in _ROLES:
         parts[role] = b""
         if model := getattr(models, role):
-            state[role] = (model.settings.model_dump(), _layout(model.cache.layout), model.cursor)
+            state[role] = (model.settings.model_dump(), asdict(model.cache.layout), model.cursor)
             tensors = model.learner.state_dict()
             parts[role] = safetensors.torch.save(
                 {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
@@ -91,9 +91,18 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     state, graph = orjson.loads(parts["state"]), engine.graph
     engine.offset, engine.at, engine.aging = state["offset"], state["at"], Aging(**state["aging"])
     engine.settings, engine.layout = Settings(**state["settings"]), Layout(**state["layout"])
-    graph.classes, graph.labels_taught = Classes(state["classes"]), state["labels_taught"]
-    graph.kinds = state.get("kinds", graph.kinds)
+    graph.classes = Classes(state["classes"], state.get("former_classes"))
+    graph.labels_taught, engine.models.failure = state["labels_taught"], state.get("failure")
     yield from _load_nodes(graph, [parts[f"nodes/{block}"] for block in range(-(-state["size"] // BLOCK))])
+    kinds = state.get("kinds", [None])
+    _check(graph.kind, len(kinds), "a node's kind", lowest=0)
+    _check(np.array(list(graph.classes.former.values())), len(graph.classes), "a renamed class", lowest=0)
+    graph.kinds = Kinds(kinds, graph.kind)
+    engine.records.named = engine.layout.spelling == "named"
+    if "feature_counts" in state:
+        engine.records.feature_counts.update(state["feature_counts"])
+    elif engine.records.named:
+        yield from engine.records.count_features()
     if "quality" in parts:
         engine.quality.load_state_dict(safetensors.numpy.load(parts["quality"]))
     if "trend" in parts:
@@ -108,15 +117,15 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
                 log.warning(
                     "The stored model can't be read (%r); it will be learned again from the records", error
                 )
-                engine.models.current = None
+                engine.models.current = engine.models.failure = None
                 return
             model.cursor = cursor
             setattr(engine.models, role, model)
 
 
-def _check(numbers: np.ndarray, count: int, what: str) -> None:
+def _check(numbers: np.ndarray, count: int, what: str, lowest: int = -1) -> None:
     """The kernels don't check their indices, and an imported file may come from anywhere."""
-    if not ((numbers >= -1) & (numbers < count)).all():
+    if not ((numbers >= lowest) & (numbers < count)).all():
         raise ValueError(f"{what} is out of range")
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from ocgl.model.adjacency import Ints, at, kernel
-from ocgl.schema.shape import Layout
+from ocgl.schema.layout import Layout
 
 Floats = NDArray[np.float32]
 
@@ -31,10 +31,12 @@ class Sparse:
 
 
 def vectors(records: Sequence[bytes], layout: Layout) -> Sparse:
-    """An empty record gives a row without entries."""
+    """An empty record gives a row without entries, as does any record for a model without features."""
+    if not layout.width:
+        records = [b""] * len(records)
     if layout.spelling == "named":
         return Sparse(*_named(records, layout), layout.width)
-    sizes = np.array(list(map(len, records)), np.int64) * bool(layout.width)
+    sizes = np.array(list(map(len, records)), np.int64)
     starts, columns, values = _unpack(np.frombuffer(b"".join(records), "<u2"), sizes, layout.width)
     return Sparse(starts, columns, values, layout.width)
 

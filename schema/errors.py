@@ -17,6 +17,10 @@ class Refused(Exception):
         return self.status, orjson.dumps({"detail": self.detail})
 
 
+class Misfit(Refused):
+    """A write doesn't fit a graph's shape. It may fit once what no node has any more is taken out of that."""
+
+
 def quoted(text: object) -> str:
     """A user's id or name as it appears in a message: on one line, and short."""
     text = str(text)

@@ -5,7 +5,7 @@ feature records, all little-endian. They are what the log holds and what the Pyt
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, NotRequired
 
 import numpy as np
@@ -15,15 +15,17 @@ from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from ocgl.schema import limits
+from ocgl.schema.archive import FORMAT, check_format
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.features import Features, Spelling, check_features
-from ocgl.schema.labels import Label, check_labels, check_texts
+from ocgl.schema.labels import Label, check_labels, check_texts, trimmed
+from ocgl.schema.times import TIMES as TIMES
+from ocgl.schema.times import check_range
 from ocgl.schema.validation import validated
 
 MEDIA_TYPE = "application/vnd.ocgl.event"
 NO_EDGES: NDArray[np.int32] = np.empty((0, 2), np.int32)
 SAVING = ("flush", "save", "imported")  # the writes that are answered only once they are in a checkpoint
-TIMES = (-62_135_596_800, 253_402_300_800)  # the years 1 to 9999, in Unix seconds
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +33,7 @@ class Event:
     """
     Users' writes are `nodes`, `labels`, `edges`, `delete`, `flush`, `classes`, `settings` and `resume`.
     The service's own are `tick` (a quiet moment), `save`, `relearn` and `imported` (the first after an import).
-    Queries are `predict`, `what-if`, `status`, `preview`, `node`, `page`, `uncertain`, `history` and
+    Queries are `predict`, `what-if`, `status`, `preview`, `shape`, `node`, `page`, `uncertain`, `history` and
     `neighborhood`.
     """
 
@@ -44,9 +46,10 @@ class Event:
     edges: NDArray[np.int32] = field(default_factory=lambda: NO_EDGES)  # [edges, 2], into ids + others
     args: dict[str, Any] = field(default_factory=dict)  # top_k, explain, merge, rename, settings, ...
     kinds: Sequence[str | None] = ()  # empty, or one for each id; None leaves a node's kind as it is
+    format: int = FORMAT  # an entry that an older version logged is applied with the meaning that it had
 
     def to_bytes(self) -> bytes:
-        header: dict[str, Any] = {"op": self.op}
+        header: dict[str, Any] = {"op": self.op, "format": self.format}
         for name in ("ids", "labels", "times", "kinds", "others", "args"):
             if value := getattr(self, name):
                 header[name] = value
@@ -66,7 +69,7 @@ class Event:
     def from_bytes(data: bytes) -> "Event":
         """Read bytes that the service wrote itself."""
         start = 4 + int.from_bytes(data[:4], "little")
-        return _assemble(orjson.loads(data[4:start]), data, start)
+        return _assemble({"format": 1} | orjson.loads(data[4:start]), data, start)
 
 
 def _assemble(header: Any, data: bytes, at: int) -> Event:
@@ -94,6 +97,7 @@ class _Args(TypedDict, total=False):
 @with_config(_STRICT)
 class _Header(TypedDict):
     op: str
+    format: NotRequired[int]
     ids: NotRequired[list[str]]
     labels: NotRequired[list[Label | None]]
     times: NotRequired[list[float | None]]
@@ -122,6 +126,7 @@ def read_event(data: bytes) -> Event:
     """Read and check bytes that a client sent."""
     start = 4 + int.from_bytes(data[:4], "little")
     header = validated(_header.validate_json, data[4:start])
+    check_format(header.pop("format", FORMAT))  # whatever the client's version, the write is logged in ours
     op, count = header["op"], len(header.get("ids", ()))
     sizes = header["features"][2] if "features" in header else [None] * count
     fits = (
@@ -141,7 +146,7 @@ def read_event(data: bytes) -> Event:
 
 
 def checked(event: Event) -> Event:
-    """Hold an event to the limits of one request."""
+    """The event with its labels trimmed, if it is within the limits of one request."""
     limits.check_count(len(event.ids), limits.NODES, "nodes, labels or ids")
     limits.check_count(len(event.edges), limits.EDGES, "edges")
     limits.check_count(len(event.ids) * event.args.get("top_k", 0), limits.TOP_ENTRIES, "ids × top_k")
@@ -156,12 +161,12 @@ def checked(event: Event) -> Event:
         except Refused as refusal:
             pairs = zip(event.ids, event.labels, strict=True)
             node = next(
-                node for node, label in pairs if not 0 < len(str(label).encode()) <= limits.TEXT_BYTES
+                node for node, label in pairs if not 0 < len(str(label).strip().encode()) <= limits.TEXT_BYTES
             )
             raise Refused(f"Node {quoted(node)}: a{refusal.detail[1:]}") from None
-    for node, time in zip(event.ids, event.times, strict=False):
-        if time is not None and not TIMES[0] <= time < TIMES[1]:
-            raise Refused(f"Node {quoted(node)}: time is outside the years 1 to 9999; send Unix seconds.")
+        if any(isinstance(label, str) and label != label.strip() for label in set(event.labels)):
+            event = replace(event, labels=[label and trimmed(label) for label in event.labels])
+    check_range(event.ids, event.times)
     if event.kinds:
         check_texts([kind for kind in set(event.kinds) if kind is not None], "A kind")
     if event.args.get("merge") and event.op != "nodes":

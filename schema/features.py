@@ -53,7 +53,10 @@ def sparse_features(width: int, starts: ArrayLike, columns: ArrayLike, values: A
 
 
 def named_features(rows: Sequence[Mapping[str, Any]], keep_nulls: bool = False) -> Features:
-    """Missing values (None or NaN) are left out. With `keep_nulls` they stay, to remove features in a merge."""
+    """Missing values (None or NaN) are left out. With `keep_nulls` they stay, to remove features in a merge.
+
+    An empty row is the same as no features.
+    """
 
     def canonical(row: Mapping[str, Any]) -> dict[str, Any]:
         return {
@@ -65,7 +68,9 @@ def named_features(rows: Sequence[Mapping[str, Any]], keep_nulls: bool = False) 
         }
 
     # Copied, since orjson's own result holds on to a buffer of 4 KiB.
-    records = [b"%b" % orjson.dumps(canonical(row), option=orjson.OPT_SORT_KEYS) for row in rows]
+    records = [
+        b"%b" % orjson.dumps(canonical(row), option=orjson.OPT_SORT_KEYS) if row else None for row in rows
+    ]
     return Features("named", 0, records)
 
 
@@ -75,7 +80,7 @@ def merged(stored: bytes | None, update: bytes) -> bytes | None:
     new = {name: value for name, value in (old | orjson.loads(update)).items() if value is not None}
     if new == old:
         return stored
-    return named_features([new]).records[0] if new else None
+    return named_features([new]).records[0]
 
 
 def _records(width: int, starts: np.ndarray, columns: np.ndarray, values: np.ndarray) -> list[bytes | None]:

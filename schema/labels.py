@@ -17,6 +17,11 @@ def class_name(label: Label) -> str:
     return name.lower() if name in ("True", "False") else name
 
 
+def trimmed(label: Label) -> Label:
+    """Spaces around a label are no part of it."""
+    return label.strip() if isinstance(label, str) else label
+
+
 def check_texts(texts: Sequence[str], what: str) -> None:
     if not all(texts):
         raise Refused(f"{what} can't be an empty string; give it a value.")
@@ -27,4 +32,4 @@ def check_texts(texts: Sequence[str], what: str) -> None:
 
 
 def check_labels(labels: Iterable[Label | None]) -> None:
-    check_texts([label for label in set(labels) if isinstance(label, str)], "A label")
+    check_texts([label.strip() for label in set(labels) if isinstance(label, str)], "A label")

@@ -18,7 +18,7 @@ from ocgl.schema import bodies, limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import NO_EDGES, Event, checked
 from ocgl.schema.features import Features, dense_features, named_features, sparse_features
-from ocgl.schema.labels import check_labels, class_name
+from ocgl.schema.labels import check_labels, check_texts, class_name, trimmed
 from ocgl.schema.validation import validated
 
 
@@ -142,8 +142,10 @@ def _predict(body: bodies.PredictBody) -> Event:
 
 
 def _classes(body: bodies.ClassesBody) -> Event:
-    check_labels(chain(*body["rename"].items()))
-    return Event("classes", args={"rename": {class_name(old): new for old, new in body["rename"].items()}})
+    check_texts(list(body["rename"]), "A label")
+    check_labels(body["rename"].values())
+    rename = {class_name(old): trimmed(new) for old, new in body["rename"].items()}
+    return Event("classes", args={"rename": rename})
 
 
 BODIES: dict[str, tuple[Any, Callable[[Any], Event]]] = {

@@ -1,5 +1,8 @@
 """A graph's settings."""
 
+import re
+from functools import lru_cache
+from string import ascii_lowercase
 from typing import Annotated, Any
 
 import orjson
@@ -7,22 +10,35 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 from pydantic_core import PydanticCustomError
 
 from ocgl.schema import limits
-from ocgl.schema.errors import Refused
-from ocgl.schema.labels import Label, check_labels, class_name
+from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.labels import Label, check_labels, class_name, trimmed
 from ocgl.schema.validation import validated
 
-_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+# `m` could be read as months, so it is refused in new settings. In stored ones it means minutes.
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+_DURATION = re.compile(f"([0-9]+)({'|'.join(_SECONDS)})")
+_MONTH = 30  # days, in the advice to someone who may have meant months
 
 
+@lru_cache
 def seconds(duration: str) -> float:
-    return float(duration[:-1]) * _SECONDS[duration[-1]]
+    number = duration.rstrip(ascii_lowercase)
+    return float(number) * _SECONDS[duration.removeprefix(number)]
 
 
 def _duration(text: str) -> str:
-    number = text[:-1]
-    if not (text[-1:] in _SECONDS and number.isascii() and number.isdigit() and 0 < float(number) < 1e10):
+    if not ((match := _DURATION.fullmatch(text)) and 0 < float(match[1]) < 1e10):
         raise PydanticCustomError("duration", "Input should be a duration such as '90s', '12h' or '60d'")
     return text
+
+
+def _check_unit(name: str, duration: str | None, stored: str | None) -> None:
+    if duration and duration.endswith("m") and duration != stored:
+        number = int(float(duration[:-1]))
+        raise Refused(
+            f"{name} {quoted(duration)} is ambiguous; write '{number}min' for minutes, "
+            f"or '{number * _MONTH}d' for months."
+        )
 
 
 Duration = Annotated[str, AfterValidator(_duration), Field(examples=["60d"])]
@@ -61,6 +77,11 @@ class Settings(_Strict):
         default=0, ge=0, le=15, description="Further workers that follow the log and share queries."
     )
 
+    @property
+    def aging(self) -> bool:
+        """Whether anything happens to a node as it gets older."""
+        return bool(self.retention or self.default_label)
+
     def changed(self, changes: dict[str, Any]) -> "Settings":
         """These settings with a user's changes. Options are merged, and `null` resets one."""
         same_learner = changes.get("learner", self.learner) == self.learner
@@ -73,16 +94,24 @@ class Settings(_Strict):
             raise Refused("options holds NaN, an infinite number or an integer of more than 64 bits.")
         if settings.fanout is None:
             raise Refused(f"fanout must be a number from 1 to {limits.FANOUT}.")
-        if settings.default_label:
-            check_labels([settings.default_label.label])
-        return settings
+        _check_unit("retention", settings.retention, self.retention)
+        default, stored = settings.default_label, self.default_label
+        if not default or default == stored:
+            return settings
+        _check_unit("default_label.after", default.after, stored.after if stored else None)
+        check_labels([default.label])
+        return settings._defaulting_to(trimmed(default.label))
+
+    def _defaulting_to(self, label: Label) -> "Settings":
+        assert self.default_label
+        default = DefaultLabel(label=label, after=self.default_label.after)
+        return self.model_copy(update={"default_label": default})
 
     def renamed(self, rename: dict[str, Label]) -> "Settings":
         """The default label follows its class."""
         if not (default := self.default_label) or class_name(default.label) not in rename:
             return self
-        label = rename[class_name(default.label)]
-        return self.model_copy(update={"default_label": DefaultLabel(label=label, after=default.after)})
+        return self._defaulting_to(rename[class_name(default.label)])
 
     def same_model(self, other: "Settings") -> bool:
         names = ("learner", "options", "fanout", "seed")

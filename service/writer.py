@@ -8,11 +8,10 @@ from typing import Any
 
 import orjson
 
-from ocgl.schema.errors import Refused
+from ocgl.schema.errors import Misfit, Refused
 from ocgl.schema.event import SAVING, Event
-from ocgl.schema.labels import class_name
 from ocgl.schema.settings import Settings
-from ocgl.schema.shape import Shape, TooManyClasses, admit
+from ocgl.schema.shape import Shape, admit, resolved
 from ocgl.service.exchange import Answer, Exchange, Waiter, no_graph, unpacked
 from ocgl.store.log import Behind, Log, StoredShape
 
@@ -72,7 +71,7 @@ class Writer:
                 guessed = attempt == 0 and graph in self._known and not settle
                 known = self._known[graph] if guessed else await self.read(graph)
                 try:
-                    result = await self._append(graph, known, event, tag, settle)
+                    result = await self._append(graph, known, event, tag, settle, guessed)
                 except Behind:
                     self._behind[graph] = time.monotonic() + _SHED
                     raise
@@ -105,6 +104,7 @@ class Writer:
         event: Event,
         tag: bytes,
         settle: Settle | None,
+        guessed: bool,
     ) -> Any:
         if not known and event.op not in _CREATING:
             raise no_graph(graph)
@@ -112,15 +112,14 @@ class Writer:
         if settle or not known:
             settings = await settle(shape if known else None) if settle else shape.settings
             event = replace(event, args=event.args | {"settings": settings.model_dump()})
-        head = None
+        event, head = resolved(shape, event), None
         try:
             new = admit(shape, event)
-        except TooManyClasses:
-            if not known:
+        except Misfit as misfit:
+            if guessed or not known:
                 raise
-            status = unpacked(await self.exchange.ask(graph, Event("status")))
-            new = admit(replace(shape, classes=frozenset(map(class_name, status["classes"]))), event)
-            head = status["applied"]  # these are the classes only if nothing has been written since
+            in_use, head = await self._shape_in_use(graph, misfit)
+            new = admit(replace(in_use, settings=shape.settings), event)
         if not known:
             await self.make_room(graph)
         elif new is not shape and _model_size(new) > _model_size(shape):
@@ -141,6 +140,14 @@ class Writer:
             with suppress(Refused):  # the write is stored all the same
                 await self.exchange.announce(graph)
         return result
+
+    async def _shape_in_use(self, graph: str, misfit: Misfit) -> tuple[Shape, int]:
+        """The shape of what the graph holds, and the offset at which the log must still end for it to be so."""
+        try:
+            reply = unpacked(await self.exchange.ask(graph, Event("shape")))
+        except Refused:
+            raise misfit from None  # without a worker, the stored shape decides
+        return Shape.from_bytes(reply["shape"]), reply["offset"]
 
     async def _check_room(self) -> None:
         workers = await self.exchange.catalog.workers()

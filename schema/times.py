@@ -1,0 +1,77 @@
+"""Tells times in Unix seconds from numbers that only look like them, such as 20270104.
+
+Small numbers are the hard case. In most graphs 20270104 is a date and 2027 a year, and as Unix seconds
+both would lie in 1970. But some graphs count their time from zero, in steps or in seconds since their first
+row, and pass through those numbers on the way.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from ocgl.schema.errors import Misfit, Refused, quoted
+
+TIMES = (-62_135_596_800, 253_402_300_800)  # the years 1 to 9999, in Unix seconds
+SMALL = 100_000_000  # above any YYYYMMDD; as Unix seconds, March 1973
+Timescale = Literal["dates", "steps"]  # whether a graph's times are real ones, or count from zero
+
+_YEAR, _MONTH, _DAY = r"(19|20)\d\d", r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
+_DATE = re.compile(_YEAR + _MONTH + _DAY)
+_DATE_AND_TIME = re.compile(_DATE.pattern + r"([01]\d|2[0-3])([0-5]\d){1,2}")
+_YEAR_OR_MONTH = re.compile(f"{_YEAR}{_MONTH}?")
+_SPREADSHEET_DAYS = (25_569, 73_051)  # 1970 to 2099, counted in days as spreadsheets do
+_LARGE = 10**11  # below any YYYYMMDDhhmm; as Unix seconds, the year 5138
+_FINER_UNITS = (("milliseconds", 10**14), ("microseconds", 10**17), ("nanoseconds", 10**20))
+
+
+class AmbiguousTime(Misfit):
+    def __init__(self, node: str, time: float, reading: str) -> None:
+        super().__init__(
+            f"Node {quoted(node)}: the time {time:.16g} is ambiguous, since it looks like {reading} and a "
+            'number is read as Unix seconds; send seconds, or RFC 3339 such as "2027-01-04T12:00:00Z".'
+        )
+
+
+def check_range(ids: Sequence[str], times: Sequence[float | None]) -> None:
+    """Refuse the times that are wrong for any graph."""
+    for node, time in zip(ids, times, strict=False):
+        if time is None or TIMES[0] <= time < _LARGE:
+            continue
+        if _DATE_AND_TIME.fullmatch(f"{time:.0f}"):
+            raise AmbiguousTime(node, time, "a date and a time of day")
+        for unit, below in _FINER_UNITS:
+            if TIMES[1] <= time < below:
+                raise AmbiguousTime(node, time, unit)
+        if not TIMES[0] <= time < TIMES[1]:
+            raise Refused(f"Node {quoted(node)}: time is outside the years 1 to 9999; send Unix seconds.")
+
+
+def timescale(
+    known: Timescale | None, ids: Sequence[str], times: Sequence[float | None], aging: bool
+) -> Timescale:
+    """A graph's timescale after these nodes. Unless it is steps, small times that look like dates are refused.
+
+    Years and spreadsheet days keep their order as seconds, so they are refused only where nodes are `aging`,
+    under a retention or a default label.
+    """
+    if known == "steps":
+        return known
+    small = [
+        (node, time) for node, time in zip(ids, times, strict=False) if time is not None and time < SMALL
+    ]
+    suspects = [(node, time, reading) for node, time in small if (reading := _reading(time, aging))]
+    if suspects and 2 * len(suspects) >= len(small):  # a run of steps has only a few such numbers
+        raise AmbiguousTime(*suspects[0])
+    return known or ("steps" if 2 * len(small) > len(ids) else "dates")
+
+
+def _reading(time: float, aging: bool) -> str | None:
+    """What else a small time could mean, if anything."""
+    digits = f"{time:.16g}"
+    if _DATE.fullmatch(digits):
+        return "a date written as YYYYMMDD"
+    if aging and _YEAR_OR_MONTH.fullmatch(digits):
+        return "a year or a month"
+    if aging and _SPREADSHEET_DAYS[0] <= time < _SPREADSHEET_DAYS[1]:
+        return "a spreadsheet's day number"
+    return None
