@@ -73,10 +73,11 @@ def held_by_jump(graph: Graph, retention: str, aging: Aging, passage: Passage) -
     aging.skipped += float(lost.sum() * weight)
     # Even a handful of nodes is held when the clock skips a whole retention and lands in the present.
     to_present = pauses.max() > lifetime > passage.at - end
-    if aging.skipped <= max(SHARE * len(nodes) * weight, 0 if to_present else _HANDFUL):
+    landing = moments[np.flatnonzero(lost)[-1] + 1]
+    at_stake = len(nodes) * weight - np.count_nonzero(arrivals >= landing)
+    if aging.skipped <= max(SHARE * at_stake, 0 if to_present else _HANDFUL):
         return NO_NODES
     aging.skipped = 0
-    landing = moments[np.flatnonzero(lost)[-1] + 1]
     return np.flatnonzero(graph.time < landing - shortest)  # not the first few arrivals, which caused it
 
 

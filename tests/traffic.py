@@ -107,7 +107,8 @@ class Traffic:
         ops = ["nodes", "labels", "edges", "delete", "classes", "flush"]
         match rng.choice(ops, p=[0.7, 0.12, 0.05, 0.07, 0.03, 0.03]) if self.steps > 1 else "nodes":
             case "nodes":
-                return "nodes", {"nodes": [self._node(number) for number in ids]}
+                card = {"id": f"card-{ids[0] % 99}", "kind": "card"}
+                return "nodes", {"nodes": [*map(self._node, ids), card], "merge": self.steps % 2 == 1}
             case "labels":
                 labels = rng.choice(["c0", "c1", "c2", "rare", None], 10)
                 return "labels", {
@@ -204,6 +205,7 @@ class Traffic:
                     "edges",
                     "labelled",
                     "featureless",
+                    "held",
                     "classes",
                     "class_sizes",
                     "error",

@@ -137,15 +137,17 @@ def test_a_bad_graph_name_is_refused_everywhere(service, name):
 
 def test_awkward_ids_and_labels_stay_as_they_are(taught):
     ids = ["a/b", "{x}", "..", ".", "名前", "two\nlines", "end\n", "export", "%2F", "a?b#c", " ", "\0", "/"]
-    nodes = [{"id": node, "features": [1, 2, 3], "neighbors": ids, "label": node} for node in ids]
+    labels = {node: node if node == node.strip() else f"<{node}>" for node in ids}  # outer spaces are dropped
+    nodes = [{"id": node, "features": [1, 2, 3], "neighbors": ids, "label": labels[node]} for node in ids]
     assert [p["id"] for p in taught.post("/nodes", nodes=nodes)["predictions"]] == ids
     taught.post("/flush")
     assert [p["id"] for p in taught.frame({"op": "predict", "ids": ids})["predictions"]] == ids
     for node in ids:
         stored = taught.expect(200, "GET", "/nodes/" + quote(node, safe="").replace(".", "%2E"))
-        assert (stored["id"], stored["label"], {*stored["neighbors"], node}) == (node, node, set(ids))
+        assert (stored["id"], stored["label"], {*stored["neighbors"], node}) == (node, labels[node], set(ids))
         assert [
-            found["id"] for found in taught.expect(200, "GET", "/nodes", params={"label": node})["nodes"]
+            found["id"]
+            for found in taught.expect(200, "GET", "/nodes", params={"label": labels[node]})["nodes"]
         ] == [node]
     taught.post("/delete", nodes=ids)
     assert taught.status()["nodes"] == 44

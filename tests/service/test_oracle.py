@@ -1,4 +1,4 @@
-"""Hypothesis drives a real store and worker. Two dictionaries and a set say what the graph must hold."""
+"""Hypothesis drives a real store and worker. A few dictionaries and sets say what the graph must hold."""
 
 import asyncio
 import itertools
@@ -25,7 +25,12 @@ labels = st.sampled_from(["x", "y", "z"])
 values = st.none() | st.integers(-2, 2)
 nodes = st.fixed_dictionaries(
     {"id": ids},
-    optional={"features": st.tuples(values, values), "label": labels, "neighbors": st.lists(ids, max_size=2)},
+    optional={
+        "features": st.tuples(values, values),
+        "label": labels,
+        "neighbors": st.lists(ids, max_size=2),
+        "kind": st.sampled_from(["card", "seller"]),
+    },
 )
 pairs = st.lists(st.tuples(ids, ids), max_size=3)
 GRADIENT = {"learner": "er", "options": {"hidden": 4, "budget": 4}}
@@ -72,7 +77,8 @@ class Machine(RuleBasedStateMachine):
         super().__init__()
         self.service, self.name = service, f"g{next(service.names)}"
         self.features, self.labels, self.edges = {}, {}, set()  # `features` has every node
-        self.sent, self.old = set(), set()
+        self.sent, self.old, self.defaulted = set(), set(), set()
+        self.kinds, self.former = {}, {}  # `former` has the class that each name from before a rename means
 
     @initialize(given=st.sampled_from([{}, GRADIENT]), named=st.booleans())
     def create(self, given, named):
@@ -87,6 +93,11 @@ class Machine(RuleBasedStateMachine):
         status, _ = self.service.run(self.service.graphs.perform(self.name, parse(op, orjson.dumps(body))))
         assert status == 200
 
+    def set_labels(self, given):
+        self.defaulted -= given.keys()
+        meant = {node: self.former.get(label, label) for node, label in given.items()}
+        self.labels = {node: label for node, label in (self.labels | meant).items() if label}
+
     def change(self, **changes):
         assert self.service.run(self.service.graphs.change(self.name, changes))[0] == 200
 
@@ -99,31 +110,43 @@ class Machine(RuleBasedStateMachine):
         for node in gone:
             self.features.pop(node, None)
             self.labels.pop(node, None)
+            self.kinds.pop(node, None)
+            self.defaulted.discard(node)
         self.edges = {edge for edge in self.edges if edge.isdisjoint(gone)}
         self.sent, self.old = self.sent - set(gone), self.old - set(gone)
 
-    @rule(nodes=st.lists(nodes, min_size=1, max_size=4), old=st.booleans())
-    def send_nodes(self, nodes, old):
+    def set_features(self, node, given, merge):
+        if not self.named:
+            self.features[node] = given
+            return
+        row = (self.features[node] or {}) | given if merge else given
+        row = {name: value for name, value in row.items() if value is not None}
+        if given:
+            self.features[node] = row or None
+
+    @rule(nodes=st.lists(nodes, min_size=1, max_size=4), old=st.booleans(), merge=st.booleans())
+    def send_nodes(self, nodes, old, merge):
         nodes = [node | ({"time": OLD} if old else {}) for node in nodes]
         for node in nodes:
             self.link([(node["id"], other) for other in [node["id"], *node.get("neighbors", ())]])
             if "features" in node:
                 amount, shop = node["features"]
-                named = {"amount": amount, "shop": None if shop is None else f"s{shop}"}
-                node["features"] = (
-                    {n: v for n, v in named.items() if v is not None} if self.named else [amount, shop]
-                )
-                self.features[node["id"]] = node["features"]
-            if "label" in node:
-                self.labels[node["id"]] = node["label"]
+                named = {"amount": amount} if amount is not None else {}
+                named |= {} if shop is None else {"shop": None if merge and shop < 0 else f"s{shop}"}
+                node["features"] = named if self.named else [amount, shop]
+                self.set_features(node["id"], node["features"], merge)
+            if "kind" in node:
+                self.kinds[node["id"]] = node["kind"]
             self.sent.add(node["id"])
             self.old |= {node["id"]} if old else set()
-        self.write("nodes", nodes=nodes)
+        self.set_labels(dict.fromkeys(self.defaulted & self.kinds.keys()))
+        self.set_labels({node["id"]: node["label"] for node in nodes if "label" in node})
+        self.write("nodes", nodes=nodes, merge=merge)
 
     @rule(given=st.lists(st.tuples(ids, st.none() | labels), max_size=3))
     def send_labels(self, given):
         self.link([(node, node) for node, _ in given])
-        self.labels = {node: label for node, label in (self.labels | dict(given)).items() if label}
+        self.set_labels(dict(given))
         self.write("labels", labels=[{"id": node, "label": label} for node, label in given])
 
     @rule(edges=pairs)
@@ -139,6 +162,8 @@ class Machine(RuleBasedStateMachine):
 
     @rule(rename=st.dictionaries(labels, labels))
     def rename(self, rename):
+        former = self.former | {name: name for name in rename if name in self.labels.values()}
+        self.former = {old: rename.get(new, new) for old, new in former.items() if old not in rename.values()}
         self.labels = {node: rename.get(label, label) for node, label in self.labels.items()}
         self.write("classes", rename=rename)
 
@@ -157,7 +182,13 @@ class Machine(RuleBasedStateMachine):
         self.arrive_now()
         self.change(default_label={"label": label, "after": "1d"})
         self.change(default_label=None)
-        self.labels = {node: label for node in self.old if self.features[node] is not None} | self.labels
+        due = {
+            node
+            for node in self.old - self.labels.keys() - self.kinds.keys()
+            if self.features[node] is not None
+        }
+        self.set_labels(dict.fromkeys(due, label))
+        self.defaulted |= due
 
     @rule()
     def expire_the_old(self):
@@ -167,7 +198,8 @@ class Machine(RuleBasedStateMachine):
         self.sent |= set(mentioned)
         self.change(retention="1d")
         self.change(retention=None)
-        self.forget(self.old)
+        self.forget(self.old - self.kinds.keys())
+        self.forget(self.old.difference(*self.edges))  # an old entity goes only once it has no edges
 
     @rule(flush=st.booleans())
     def restart(self, flush):
@@ -183,8 +215,10 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def the_service_holds_what_the_oracle_does(self):
+        self.former = {old: new for old, new in self.former.items() if new in self.labels.values()}
         stored = self.service.run(self.service.ask(self.name, Event("page")))["nodes"]
         assert {node["id"]: node["features"] for node in stored} == self.features
+        assert {node["id"]: node["kind"] for node in stored if node["kind"]} == self.kinds
         assert {node["id"]: node["label"] for node in stored if node["label"]} == self.labels
         assert {
             frozenset((node["id"], other)) for node in stored for other in node["neighbors"]

@@ -187,7 +187,10 @@ def test_bad_settings_create_nothing(empty, settings, cause):
         ('{"id": "x", "neighbours": []}', "Node 'x': unknown field 'neighbours'; did you mean 'neighbors'?"),
         ('{"id": "x", "amount": 3}', "Node 'x': unknown field 'amount'; a feature goes inside 'features'."),
         ('{"id": "x", "features": {"z": [1]}}', "Node 'x': features must be"),
-        ('{"id": "x", "features": []}', "Node 'x': features takes 1 to"),
+        (
+            '{"id": "x", "features": {"size": 0, "indices": [], "values": []}}',
+            "Node 'x': features takes 1 to",
+        ),
         ('{"id": "x", "label": ""}', "Node 'x': a label can't be an empty string"),
         ('{"id": 1.5}', "id must be a string or an integer"),
         ('{"id": "x", "label": 1.5}', "label must be"),
@@ -245,3 +248,31 @@ def test_an_import_gives_the_same_predictions(taught, service, graph):
     copy.request("PUT", "/import", 201, content=file)
     assert copy.post("/predict", ids=ids)["predictions"] == taught.post("/predict", ids=ids)["predictions"]
     copy.request("DELETE", "", 204)
+
+
+def test_names_that_no_node_has_are_freed(empty):
+    junk = [{"id": part, "features": {f"{part}{i}": 1 for i in range(2_048)}} for part in "ab"]
+    empty.post("/nodes", nodes=[{"id": "real", "features": {"a0": 1}}, *junk])
+    new = [{"id": "new", "features": {"amount": 1, "b0": "text"}}]
+    empty.post("/nodes", 422, nodes=new)
+    empty.post("/delete", nodes=["a", "b"])
+    empty.post("/nodes", nodes=new)
+    assert empty.get()["features"] == {"a0": "number", "amount": "number", "b0": "category"}
+    empty.post("/nodes", 422, nodes=[{"id": "new", "features": {"a0": "text"}}])
+
+
+def test_a_history_is_held_until_it_is_resumed(empty):
+    empty.request("PUT", "", 201, json={"retention": "180d"})
+    empty.post("/nodes", nodes=[{"id": day, "time": 1_600_000_000 + day * 86_400} for day in range(150)])
+    assert "ambiguous" in empty.post("/nodes", 422, nodes=[{"id": "x", "time": 20270104}])["detail"]
+    assert (
+        "150 nodes are held" in empty.post("/nodes", nodes=[{"id": f"live-{i}"} for i in range(8)])["warning"]
+    )
+    assert empty.post("/nodes", nodes=[{"id": "late", "time": 1_600_000_000}])["expired"] == ["late"]
+    assert [empty.get()[name] for name in ("nodes", "held")] == [158, 150]
+    with connect(empty.stream, proxy=None) as socket:
+        socket.send('{"op": "resume"}')
+        assert "status" not in json.loads(socket.recv(60))
+    assert [empty.get()[name] for name in ("nodes", "held")] == [8, 0]
+    empty.request("POST", "/resume")
+    empty.request("POST", "/resume", content=Event("resume").to_bytes(), headers={"content-type": MEDIA_TYPE})

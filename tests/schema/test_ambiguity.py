@@ -1,0 +1,61 @@
+"""Times and durations that could mean two things."""
+
+import json
+
+import pytest
+
+from ocgl.schema.errors import Refused
+from ocgl.schema.event import Event, read_event
+from ocgl.schema.requests import parse
+from ocgl.schema.settings import Settings, seconds
+from ocgl.schema.shape import Shape, admit
+
+AGING = Shape(Settings(retention="180d"))
+
+
+def as_json(times):
+    return parse("nodes", json.dumps({"nodes": [{"id": i, "time": t} for i, t in enumerate(times)]}).encode())
+
+
+def as_binary(times):
+    return read_event(Event("nodes", list(map(str, range(len(times)))), times=times).to_bytes())
+
+
+@pytest.mark.parametrize("event", [as_json, as_binary])
+@pytest.mark.parametrize("earlier", [[], [1_700_000_000], [None, 5]])
+@pytest.mark.parametrize(
+    ("shape", "time", "reading"),
+    [
+        (Shape(), 20270104, "YYYYMMDD"),
+        (Shape(), 202701041230, "time of day"),
+        (Shape(), 20270104123059, "time of day"),
+        (Shape(), 1_799_000_000_000, "milliseconds"),
+        (Shape(), 1_799_000_000_000_000, "microseconds"),
+        (AGING, 2027, "a year"),
+        (AGING, 202701, "a month"),
+        (AGING, 46_391.5, "spreadsheet"),
+    ],
+)
+def test_a_time_that_looks_like_something_else_is_refused(event, earlier, shape, time, reading):
+    shape = admit(shape, event(earlier))
+    with pytest.raises(Refused, match=f"Node '1': the time {time} is ambiguous.*{reading}.*RFC 3339"):
+        admit(shape, event([1_700_000_000, time]))
+
+
+def test_years_and_day_numbers_pass_where_nothing_ages():
+    assert admit(Shape(), as_json([2019, 2020, 46_391])).timescale == "steps"
+
+
+def test_times_that_count_from_zero_pass_through_every_such_number():
+    shape = admit(AGING, as_json(list(range(3_000))))
+    for time in (2027, 46_391, 202701, 20270104):
+        assert admit(shape, as_json([time])) is shape
+
+
+@pytest.mark.parametrize("changes", [{"retention": "6m"}, {"default_label": {"label": "ok", "after": "6m"}}])
+def test_m_is_refused_and_keeps_its_meaning_where_it_is_stored(changes):
+    with pytest.raises(Refused, match="'6m' is ambiguous; write '6min' for minutes, or '180d' for months"):
+        Settings().changed(changes)
+    stored = Shape.from_bytes(json.dumps({"settings": changes})).settings
+    assert stored.changed({"seed": 1}).model_dump(include=set(changes)) == changes
+    assert seconds("6m") == seconds(Settings().changed({"retention": "6min"}).retention) == 360
