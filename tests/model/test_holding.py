@@ -153,7 +153,7 @@ def test_a_shorter_retention_expires_what_its_preview_said(monkeypatch):
     engine, changes = replayed(NOW), {"retention": "50d", "default_label": {"label": "ok", "after": "25d"}}
     preview = engine.read(Event("preview", args={"settings": changes}))
     configure(engine, **changes)
-    assert sizes(engine) == (preview["nodes"] - preview["expiring"], 0) == (250, 0)
+    assert sizes(engine) == (preview["nodes"] - preview["expiring"], 0) == (207 + 52, 0)  # orders and cards
     assert engine.read(Event("status"))["labelled"] == preview["defaulting"] == 100
 
 
