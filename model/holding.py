@@ -72,7 +72,7 @@ def held_by_jump(graph: Graph, retention: str, aging: Aging, passage: Passage) -
         return NO_NODES
     aging.skipped += float(lost.sum() * weight)
     # Even a handful of nodes is held when the clock skips a whole retention and lands in the present.
-    to_present = pauses.max() > lifetime > passage.at - end
+    to_present = pauses.max() > lifetime and passage.at - end <= max(shortest, WATCHED)
     landing = moments[np.flatnonzero(lost)[-1] + 1]
     at_stake = len(nodes) * weight - np.count_nonzero(arrivals >= landing)
     if aging.skipped <= max(SHARE * at_stake, 0 if to_present else _HANDFUL):

@@ -80,6 +80,12 @@ def test_a_history_is_held_however_it_was_sent(order):
     assert engine.graph.held[engine.graph.find([node["id"] for node in nodes])].all()
 
 
+def test_even_a_tiny_history_is_held_when_the_clock_jumps_to_the_present():
+    engine = Engine(Settings(retention="180d"))
+    load(engine, timed([LONG_AGO] * 3) + live(8), 3)
+    assert sizes(engine) == (19, 3)
+
+
 def test_small_jumps_add_up():
     engine = replayed()
     for step in range(1, 30):
