@@ -1,7 +1,8 @@
-PYTHON ?= python3
+# Unless one is named, .ci/python picks a Python that the pinned torch has a wheel for.
+PYTHON ?=
 VENV ?= .venv
 BIN := $(VENV)/bin
-# Pinned for development. The package itself takes any torch from 2.11 on.
+# Pinned for development; .ci/python knows where it runs. The package itself takes any torch from 2.11 on.
 TORCH := torch==2.13.0
 export PATH := $(abspath $(BIN)):$(PATH):$(abspath $(VENV))/programs/bin
 
@@ -24,8 +25,9 @@ setup: $(VENV)/.ocgl
 	@.ci/install redis-server
 
 $(VENV)/.ocgl: pyproject.toml
-	@echo "Installing ocgl, $(TORCH) and their Python packages into $(VENV)"
-	$(PYTHON) -m venv $(VENV)
+	@python=$$(.ci/python $(PYTHON)) && \
+		echo "Installing ocgl, $(TORCH) and their Python packages into $(VENV), with $$python" && \
+		"$$python" -m venv $(VENV)
 	$(BIN)/pip install --quiet $(TORCH) --editable .
 	@touch $@
 

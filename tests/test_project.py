@@ -1,10 +1,12 @@
 """The README, the committed description and the package say and hold what they should."""
 
+import ast
 import json
 import re
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
@@ -65,6 +67,61 @@ def test_every_folder_of_source_is_packaged():
         for file in (ROOT / top).rglob("*.py")
     }
     assert {".".join(["ocgl", *folder.parts]) for folder in folders} == set(setup["packages"])
+
+
+def imported_packages(folders):
+    for file in (file for folder in folders for file in (ROOT / folder).rglob("*.py")):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                yield node.module.partition(".")[0]
+
+
+def test_every_imported_package_is_declared():
+    config = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    needed, extras = config["project"]["dependencies"], config["project"]["optional-dependencies"]
+    providers = packages_distributions()
+
+    def name(requirement):
+        return re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-")
+
+    def undeclared(folders, requirements):
+        outside = set(imported_packages(folders)) - sys.stdlib_module_names - {"ocgl", "tests", "benchmarks"}
+        declared = set(map(name, requirements))
+        return {one for one in outside if declared.isdisjoint(map(name, providers.get(one, [one])))}
+
+    assert not undeclared(config["tool"]["setuptools"]["package-dir"].values(), needed)
+    assert not undeclared(["tests", "benchmarks"], needed + extras["dev"])
+    assert all(">=" in requirement for requirement in needed)
+
+
+@pytest.mark.parametrize(
+    ("pythons", "printed"),
+    [
+        (
+            {"python3": "3.14 Linux x86_64 glibc-2.28", "python3.11": "3.11 Linux x86_64 glibc-2.28"},
+            "python3\n",
+        ),
+        ({"python3": "3.15 Darwin arm64 26.1", "python3.13": "3.13 Darwin arm64 26.1"}, "python3.13\n"),
+        ({"python3": "3.9 Darwin arm64 14.0", "python3.12": "3.12 Darwin arm64 14.0"}, "python3.12\n"),
+        ({"python3": "3.15 Linux aarch64 glibc-2.41"}, "needs 3.11 to 3.14"),
+        ({"python3": "3.12 Darwin x86_64 15.1"}, "Intel Macs"),
+        ({"python3": "3.12 Darwin arm64 13.6"}, "macOS 14"),
+        ({"python3": "3.12 Linux x86_64 glibc-2.26"}, "glibc 2.28"),
+        ({"python3": "3.12 Linux x86_64 -"}, "glibc 2.28"),
+        ({}, "No Python"),
+    ],
+)
+def test_make_picks_a_python_that_torch_has_a_wheel_for_or_says_why_not(tmp_path, pythons, printed):
+    for name, facts in pythons.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\necho {facts}\n")
+        (tmp_path / name).chmod(0o755)
+    ended = subprocess.run([ROOT / ".ci/python"], env={"PATH": tmp_path}, capture_output=True, text=True)
+    if printed.startswith("python"):
+        assert (ended.returncode, ended.stdout) == (0, printed)
+    else:
+        assert (ended.returncode, ended.stdout) == (1, "") and printed in ended.stderr
 
 
 @pytest.mark.parametrize("module", ["ocgl.cli.main", "ocgl.client", "ocgl.service.api"])
