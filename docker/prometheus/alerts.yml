@@ -70,6 +70,14 @@ groups:
           summary: The learner of {{ $labels.graph }} has stopped.
           action: Read the error in the graph's status, then change its settings to learn again.
 
+      - alert: OcglNodesHeld
+        expr: max by (graph) (ocgl_held_nodes) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.graph }} holds {{ $value | humanize }} nodes that a jump of its clock or an import would have expired.'
+          action: Check the times that you send, and the retention. To let the nodes go, POST /v1/graphs/{{ $labels.graph }}/resume.
+
       # Plain accuracy would stay high while a rare class is lost.
       - alert: OcglQualityFalling
         expr: |

@@ -8,6 +8,7 @@ let samples = [];
 
 export function showOverview(graph, status, history) {
   showFacts(status);
+  showHeld(graph, status.held);
   showTiles(status, pace(graph, history));
   showHistory(history.points);
   showClasses(status);
@@ -38,6 +39,14 @@ function showFacts({ settings, clock, quality, relearning, error }) {
   show(byId("failure"), `${error} Writes are kept; change the graph's settings to learn again.`);
   byId("relearning").hidden = relearning == null;
   byId("relearning").querySelector("progress").value = relearning ?? 0;
+}
+
+function showHeld(graph, held) {
+  byId("held").hidden = !held;
+  show(byId("held"), html("span", {},
+    `A jump of the clock or an import would have expired much of this graph, so ${count(held)} of its nodes are held. `,
+    "Check the times that you send, and the retention. To let them go, send ",
+    html("code", {}, `POST /v1/graphs/${graph}/resume`)));
 }
 
 function showTiles(status, rates) {

@@ -42,6 +42,7 @@ MEANINGS = {
     "classes": "Classes with labels.",
     "clock_timestamp_seconds": "The graph's clock at its last entry.",
     "expired_nodes_total": "Nodes deleted because they were older than the retention.",
+    "held_nodes": "Nodes that are kept from expiring, after a jump of the clock or an import, until POST /resume.",
     "default_labels_total": "Nodes that got the default label.",
     "relearning_progress_ratio": "How far a new model has got; 1 while none is being learned.",
     "learner_failed": "Whether the learner has stopped with an error.",

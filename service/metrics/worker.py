@@ -69,6 +69,7 @@ def _graph(families: Families, status: dict[str, Any], labels: dict[str, str]) -
     families.add("nodes", status["nodes"], labels)
     families.add("featureless_nodes", status["featureless"], labels)
     families.add("labelled_nodes", status["labelled"], labels)
+    families.add("held_nodes", status["held"], labels)
     families.add("edges", status["edges"], labels)
     families.add("classes", len(status["classes"]), labels)
     families.add("clock_timestamp_seconds", status["clock"], labels)

@@ -75,6 +75,22 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 19m, exp_samples: []}
 
+  - name: held nodes, until they are let go
+    interval: 1m
+    input_series:
+      - {series: 'ocgl_held_nodes{graph="held", instance="a"}', values: 0 790x5 0x4}
+      - {series: 'ocgl_held_nodes{graph="held", instance="b"}', values: 0 790x5 0x4}
+      - {series: 'ocgl_held_nodes{graph="aging"}', values: 0x10}
+    alert_rule_test:
+      - alertname: OcglNodesHeld
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, graph: held}
+            exp_annotations:
+              summary: held holds 790 nodes that a jump of its clock or an import would have expired.
+              action: Check the times that you send, and the retention. To let the nodes go, POST /v1/graphs/held/resume.
+      - {alertname: OcglNodesHeld, eval_time: 9m, exp_alerts: []}
+
   - name: drift, also where only a rare class's ranking shows it
     interval: 1m
     input_series:

@@ -88,3 +88,19 @@ def test_it_asks_for_the_key_and_its_first_curl_line_works(page, tmp_path):
         subprocess.run(f"OCGL_API_KEY=writer; {line} --fail --noproxy 127.0.0.1", shell=True, check=True)
         expect(page.locator("#graphs")).to_have_text("default")
         expect(page.locator("#problem")).to_contain_text("No worker is answering")
+
+
+def test_held_nodes_get_a_notice_that_says_how_to_let_them_go(page, service, graph):
+    path = f"/v1/graphs/{graph}"
+    service.http.put(path, json={"retention": "180d"})
+    history = [{"id": i, "features": [i], "time": 1_600_000_000 + i} for i in range(2_000)]
+    service.http.post(f"{path}/nodes", json={"nodes": history})
+    page.goto(f"{service.url}/#{graph}")
+    expect(page.locator("#facts")).to_contain_text("180d")
+    expect(page.locator("#held")).to_be_hidden()
+    service.http.post(
+        f"{path}/nodes", json={"nodes": [{"id": f"live-{i}", "features": [i]} for i in range(20)]}
+    )
+    expect(page.locator("#held")).to_contain_text("2,000 of its nodes are held")
+    service.http.post(page.locator("#held code").inner_text().removeprefix("POST "))
+    expect(page.locator("#held")).to_be_hidden()

@@ -98,6 +98,15 @@ def test_expiry_default_labels_and_the_clock_are_shown(service, graph):
     assert abs(time.time() - 86_400 - scrape.total("clock_timestamp_seconds", graph=graph)) < 600
 
 
+def test_held_nodes_are_counted_until_they_are_let_go(service, graph):
+    service.http.put(f"/v1/graphs/{graph}", json={"retention": "180d"})
+    post(service, graph, "nodes", nodes=nodes(2_000, [None], time=1_600_000_000, neighbors=[]))
+    post(service, graph, "nodes", nodes=nodes(20, [None], 2_000, neighbors=[]))
+    assert Scrape(service.url).total("held_nodes", graph=graph) == 2_000
+    post(service, graph, "resume")
+    assert [one.value for one in Scrape(service.url).matching("held_nodes", graph=graph)] == [0]
+
+
 def test_api_processes_show_the_same_counts_and_what_is_missing(tmp_path):
     with processes.Redis(tmp_path) as redis, processes.api(tmp_path, redis.url, "--workers", 2) as api:
         wait_until(lambda: len(Scrape(api.url).matching("api_cpu_seconds_total")) == 2)
