@@ -54,7 +54,7 @@ services:
     restart: unless-stopped
     command: >-
       redis-server /keys/redis/password.conf --dir /data --port 6379 --bind 0.0.0.0
-      --appendonly yes --appendfsync always --save "" --rdbcompression no --stream-node-max-entries 16
+      --appendonly yes --appendfsync always --save "" --rdbcompression no --stream-node-max-entries 1
       --maxmemory ${OCGL_REDIS_MEMORY:-4096}mb --maxmemory-policy noeviction --loglevel warning
     volumes:
       - redis-data:/data

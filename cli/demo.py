@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
     from ocgl.evaluation.replay import Replay
 
 _HOST = "127.0.0.1"
-_START_SECONDS = 300  # the first start compiles the graph's kernels
 _PACED_SECONDS = 20
 _RATE_HELP = f"Nodes a second; 0 for no limit.  [default: all in {_PACED_SECONDS} s on a terminal]"
 _LINES, _BAR = 10, 25
@@ -100,27 +98,20 @@ def _free_port() -> int:
 
 @contextlib.contextmanager
 def _temporary_service(port: int, device: str) -> Iterator[str]:
-    import httpx
-
     with (
         TemporaryDirectory(prefix="ocgl-demo-") as folder,
-        (log := Path(folder) / "log").open("wb") as output,
+        (log := Path(folder) / "log").open("wb") as errors,
     ):
         options = ["--host", _HOST, "--port", str(port), "--data-dir", f"{folder}/data", "--redis-url", ""]
         command = [sys.executable, "-P", "-m", "ocgl.cli.main", "serve", *options, "--device", device]
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-        url, deadline = f"http://{_HOST}:{port}", time.monotonic() + _START_SECONDS
-        try:
-            while child.poll() is None and time.monotonic() < deadline:
-                # Only once the child has the port, or another program's answer could be taken for its own.
-                with contextlib.suppress(httpx.TransportError):
-                    if url in log.read_text() and httpx.get(f"{url}/readyz", trust_env=False).is_success:
-                        break
-                time.sleep(0.1)
-            else:
-                last = log.read_text().strip().rpartition("\n")[2]
-                raise Refused(f"The service didn't start: {last.removeprefix('ocgl: ')}")
-            yield url
-        finally:
-            child.terminate()
-            child.wait()
+        with subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors
+        ) as child:
+            try:
+                assert child.stdout
+                if not child.stdout.readline():  # its one line says that it is ready
+                    last = log.read_text().strip().rpartition("\n")[2]
+                    raise Refused(f"The service didn't start: {last.removeprefix('ocgl: ')}")
+                yield f"http://{_HOST}:{port}"
+            finally:
+                child.terminate()

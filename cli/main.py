@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ocgl.cli import demo, evaluate, export, graphs, load, predict, replay, sample, serve
+from ocgl.cli import demo, evaluate, export, graphs, load, predict, purge, replay, sample, serve
 from ocgl.cli.display import note
 from ocgl.schema.errors import Refused
 
@@ -43,6 +43,7 @@ app.command()(sample.sample)
 app.add_typer(graphs.app, name="graphs", callback=_help_alone, invoke_without_command=True)
 app.command()(export.export)
 app.command("import")(export.restore)
+app.command()(purge.purge)
 
 
 def _read_environment(command: object) -> None:

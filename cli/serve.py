@@ -3,6 +3,7 @@
 import os
 import secrets
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -15,6 +16,7 @@ from ocgl.service.access import Access
 if TYPE_CHECKING:
     import socket
 
+    from ocgl.service.gate import Gate
     from ocgl.service.supervisor import Child
 
 MIB = 2**20
@@ -29,11 +31,23 @@ Backlog = Annotated[
     int, Option(min=1, help="MiB of a graph's log that may wait for the worker before writes get 429.")
 ]
 WaitReplicas = Annotated[
-    int, Option(min=0, help="Redis replicas that must have a write before it is acknowledged.")
+    int | None,
+    Option(
+        min=0,
+        help="Redis replicas that must have a write before it is acknowledged.  [default: 1 while there is one]",
+    ),
 ]
 AcceptLoss = Annotated[
     bool, Option("--accept-data-loss", help="Use a Redis that doesn't sync every write to disk.")
 ]
+ProviderSyncs = Annotated[
+    bool,
+    Option(
+        "--provider-syncs",
+        help="State that a managed Redis, which hides its settings, syncs every write to disk.",
+    ),
+]
+Descriptor = Annotated[int | None, Option(hidden=True)]  # of a file that the supervisor shares
 Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the models run.")]
 Threads = Annotated[
     int | None,
@@ -68,18 +82,23 @@ def _child(command: str, options: dict[str, Any], folder: Path | None, **descrip
     return Child(command, words, folder, environment, list(descriptors.values()))
 
 
-def _apis(options: dict[str, Any], folder: Path | None, listener: "socket.socket") -> list["Child"]:
+def _apis(
+    options: dict[str, Any], folder: Path | None, listener: "socket.socket", **descriptors: int
+) -> list["Child"]:
     from ocgl.service.metrics.requests import shared_table
 
-    shared = {"listener": listener.fileno(), "counters": shared_table(options["workers"])}
+    shared = descriptors | {"listener": listener.fileno(), "counters": shared_table(options["workers"])}
     return [_child("api", options | {"row": row}, folder, **shared) for row in range(options["workers"])]
 
 
-def _announce(listener: "socket.socket") -> None:
-    import logging
+def _gate(reading: int | None, writing: int | None) -> "Gate | None":
+    from ocgl.service.gate import Gate
 
-    host, port = listener.getsockname()[:2]
-    logging.getLogger("ocgl").info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    return None if reading is None or writing is None else Gate(reading, writing)
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def serve(
@@ -97,27 +116,25 @@ def serve(
     memory: Memory = None,
     cache_memory: CacheMemory = None,
     backlog: Backlog = 128,
-    wait_replicas: WaitReplicas = 0,
+    wait_replicas: WaitReplicas = None,
     accept_data_loss: AcceptLoss = False,
+    provider_syncs: ProviderSyncs = False,
 ) -> None:
     """Run the API, a worker and, without --redis-url, a private Redis."""
     from ocgl.service.api import listen
+    from ocgl.service.gate import Gate
     from ocgl.service.logs import start_logging
     from ocgl.service.memory import total
-    from ocgl.service.supervisor import Child, supervise
+    from ocgl.service.supervisor import Child, Opening, supervise
     from ocgl.store import private
     from ocgl.store.vetting import vet_url
 
     _access(host)
-    if device == "cuda":
-        from ocgl.model.device.choice import choose_device
-
-        choose_device(device)
     start_logging()
     listener, options = listen(host, port), dict(context.params)
     children, folder = [], None
     if redis_url:
-        vet_url(redis_url, accept_data_loss)
+        vet_url(redis_url, accept_data_loss, provider_syncs)
     elif wait_replicas:
         raise Refused("The private Redis has no replicas; pass --redis-url with --wait-replicas.")
     else:
@@ -128,9 +145,17 @@ def serve(
         )
         options["redis_url"], folder = private.URL, data_dir
     options["family"] = secrets.token_hex(8)
-    children += [_child("worker", options, folder), *_apis(options, folder, listener)]
-    _announce(listener)
-    raise typer.Exit(supervise(children))
+    options["private_redis"] = folder is not None
+    gate = Gate(*os.pipe())
+    ends = {"gate_reading": gate.reading, "gate_writing": gate.writing}
+    first_worker = _child("worker", options, folder, **ends)
+    children += [first_worker, *_apis(options, folder, listener, **ends)]
+    address, port = listener.getsockname()[:2]
+    console = _url({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address), port)
+    if sys.stdout.isatty():
+        print("Starting ocgl. The first start compiles its kernels, which can take a minute.", flush=True)
+    ready = f"ocgl is ready, and its console is at {console}/"
+    raise typer.Exit(supervise(children, Opening(gate, first_worker, ready)))
 
 
 def api(
@@ -140,14 +165,19 @@ def api(
     port: Port = 8000,
     workers: Workers = 1,
     backlog: Backlog = 128,
-    wait_replicas: WaitReplicas = 0,
+    wait_replicas: WaitReplicas = None,
     accept_data_loss: AcceptLoss = False,
-    listener: Annotated[int | None, Option(hidden=True)] = None,  # a supervisor's socket
-    counters: Annotated[int | None, Option(hidden=True)] = None,  # its table of requests
+    provider_syncs: ProviderSyncs = False,
+    listener: Descriptor = None,
+    counters: Descriptor = None,  # the table of requests
+    gate_reading: Descriptor = None,
+    gate_writing: Descriptor = None,
+    private_redis: Annotated[bool, Option(hidden=True)] = False,  # then it runs in the data folder
     row: Annotated[int, Option(hidden=True)] = 0,
     family: Annotated[str, Option(hidden=True)] = "",
 ) -> None:
     """Run the API alone."""
+    import logging
     import socket
 
     import uvloop
@@ -156,20 +186,25 @@ def api(
     from ocgl.service.logs import start_logging
     from ocgl.service.metrics.api import Sharing
     from ocgl.service.supervisor import supervise
-    from ocgl.store.vetting import vet_url
+    from ocgl.store.server import ONE_IF_ANY
+    from ocgl.store.vetting import vet, vet_url
 
     access = _access(host)
     start_logging()
     if listener is None:
-        vet_url(redis_url, accept_data_loss)
+        vet_url(redis_url, accept_data_loss, provider_syncs)
         bound = listen(host, port)
-        _announce(bound)
+        logging.getLogger("ocgl").info("Listening on %s", _url(*bound.getsockname()[:2]))
         if workers > 1:
             raise typer.Exit(supervise(_apis(context.params, None, bound)))
     else:
         bound = socket.socket(fileno=listener)
+    if wait_replicas is None:
+        wait_replicas = 0 if private_redis or accept_data_loss or provider_syncs else ONE_IF_ANY
     sharing = Sharing(counters, row, family)
-    uvloop.run(run_api(bound, redis_url, access, backlog * MIB, wait_replicas, accept_data_loss, sharing))
+    check = partial(vet, accept_data_loss=accept_data_loss, provider_syncs=provider_syncs)
+    gate, folder = _gate(gate_reading, gate_writing), Path.cwd() if private_redis else None
+    uvloop.run(run_api(bound, redis_url, access, backlog * MIB, wait_replicas, check, sharing, gate, folder))
 
 
 def worker(
@@ -179,11 +214,14 @@ def worker(
     memory: Memory = None,
     cache_memory: CacheMemory = None,
     accept_data_loss: AcceptLoss = False,
+    provider_syncs: ProviderSyncs = False,
     metrics_port: Annotated[
         int | None, Option(min=1, max=65_535, help="Serve /metrics, /healthz and /readyz on this port.")
     ] = None,
     host: Host = "127.0.0.1",
     family: Annotated[str, Option(hidden=True)] = "",  # of the `ocgl serve` that started it
+    gate_reading: Descriptor = None,
+    gate_writing: Descriptor = None,
 ) -> None:
     """Run a worker alone."""
     if threads:
@@ -200,8 +238,12 @@ def worker(
     from ocgl.service.logs import start_logging
     from ocgl.service.memory import total
     from ocgl.service.worker import run_worker
+    from ocgl.store.vetting import vet
 
     start_logging()
     chosen, limit = choose_device(device), memory * MIB if memory else total() // 2
     cache = cache_memory * MIB if cache_memory else affordable(limit // 2, chosen)
-    uvloop.run(run_worker(redis_url, chosen, limit, cache, accept_data_loss, family, metrics))
+    check = partial(vet, accept_data_loss=accept_data_loss, provider_syncs=provider_syncs)
+    uvloop.run(
+        run_worker(redis_url, chosen, limit, cache, check, family, _gate(gate_reading, gate_writing), metrics)
+    )

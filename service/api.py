@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from functools import cache, partial
 from importlib.metadata import version
+from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI, Request, Response, WebSocket
@@ -22,22 +23,24 @@ from ocgl.service.connection import Connection
 from ocgl.service.console_routes import console_routes
 from ocgl.service.description import describe
 from ocgl.service.front import ERROR_HEADERS, EVENT_ROUTE, Front
+from ocgl.service.gate import Gate
 from ocgl.service.graphs import Graphs
 from ocgl.service.metrics.api import Sharing, metrics_route
 from ocgl.service.metrics.requests import Requests
 from ocgl.service.routes import graph_routes
 from ocgl.service.stream import Stream
+from ocgl.store.purge import Purger
 from ocgl.store.server import Server
-from ocgl.store.vetting import vet
+from ocgl.store.vetting import Vet
 
 _REDIS_SECONDS = 3
 _UNREAD_SECONDS = 60
 _PARAMETERS = {"graph": limits.BAD_GRAPH_NAME, "cursor": "cursor must be the one that the page before gave."}
 
 
-def build(graphs: Graphs, access: Access, sharing: Sharing) -> Front:
+def build(graphs: Graphs, purger: Purger, access: Access, sharing: Sharing) -> Front:
     app, load = FastAPI(title="ocgl", version=version("ocgl"), redoc_url=None, redirect_slashes=False), Load()
-    routers = [graph_routes(graphs), console_routes(graphs.exchange)]
+    routers = [graph_routes(graphs, purger), console_routes(graphs.exchange)]
     names = [*BODIES, "metrics", *(getattr(route, "name", "") for one in routers for route in one.routes)]
     requests = Requests(names, BODIES, sharing.file, sharing.row)
     for router in (*routers, metrics_route(graphs.exchange, requests, sharing.family)):
@@ -92,18 +95,21 @@ async def run_api(
     access: Access,
     backlog: int,
     wait_replicas: int,
-    accept_data_loss: bool,
+    vet: Vet,
     sharing: Sharing,
+    gate: Gate | None = None,
+    private: Path | None = None,
 ) -> None:
+    """Serve until a signal comes. `private` is the data folder, where the Redis is that of `ocgl serve`."""
     with suppress(ValueError):  # the usual soft limit of 1,024 files is too few for idle connections
         resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
     if sys.platform == "linux":  # or closing a connection waits for ever for a client that doesn't read
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_SECONDS * 1_000)
     server = Server(url, _REDIS_SECONDS)
-    await vet(server, accept_data_loss)
-    graphs = Graphs(server, backlog, wait_replicas)
+    await vet(server)
+    graphs, purger = Graphs(server, backlog, wait_replicas), Purger(server, private)
     config = uvicorn.Config(
-        build(graphs, access, sharing),
+        build(graphs, purger, access, sharing),
         http=Connection,
         lifespan="off",
         log_config=None,
@@ -115,11 +121,15 @@ async def run_api(
         ws_max_size=limits.BODY_BYTES + 2**20,  # so a frame just past the limit still gets a reply
         ws_per_message_deflate=False,
     )
+    if gate:
+        gate.wait()  # connections queue up at the listener meanwhile
     async with asyncio.TaskGroup() as tasks:
         background = [
             tasks.create_task(graphs.exchange.mail.listen()),
             tasks.create_task(graphs.exchange.watch()),
         ]
+        if private and sharing.row == 0:
+            background.append(tasks.create_task(purger.run_regularly(private)))
         await graphs.exchange.mail.listening.wait()
         gc.freeze()
         gc.set_threshold(50_000)  # a parsed body is many small objects, and none of them in a cycle

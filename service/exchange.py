@@ -19,6 +19,7 @@ from ocgl.store.server import Server
 
 Answer = tuple[int, bytes]  # an HTTP status and a JSON body
 NO_WORKER = "No worker is answering; try again shortly."
+_REPLACED = "An import replaced the graph while this write was waiting, so it is not in the graph."
 QUERY_SECONDS = 10
 _PATIENCE = 1.5  # seconds that a query looks for a worker
 _SILENT = 1.3  # seconds without a renewal after which a worker is taken to be away
@@ -47,6 +48,10 @@ class Waiter:
     def finish(self, answer: Answer | None) -> None:
         if not self.done.done():
             self.done.set_result(answer)
+
+    def refuse(self, refusal: Refused) -> None:
+        if not self.done.done():
+            self.done.set_exception(refusal)
 
 
 def no_graph(name: str) -> Refused:
@@ -168,7 +173,11 @@ class Exchange:
         hopeless = not found or not (found.holders or (not found.failure and await self._any_worker()))
         for waiter in waiters:
             assert waiter.needed is not None
-            if not found or hopeless or (waiter.query and waiter.needed.isdisjoint(_present(found.holders))):
+            if found and 0 < waiter.offset < found.imported:
+                waiter.refuse(Refused(_REPLACED, 409))
+            elif (
+                not found or hopeless or (waiter.query and waiter.needed.isdisjoint(_present(found.holders)))
+            ):
                 waiter.finish(None)
             else:
                 waiter.needed &= found.holders.keys()

@@ -111,11 +111,8 @@ class Follower:
 
     async def _load(self) -> None:
         manifest = await self.store.manifest()
-        if manifest.offset:
-            parts = await self.store.parts(manifest)
-            if lost := sorted(manifest.parts.keys() - parts.keys() - snapshot.DISPENSABLE):
-                raise ValueError(f"the stored part {lost[0]!r} is damaged; import the graph from an export")
-            await self._sliced(snapshot.load(self.engine, parts))
+        if manifest.parts:
+            await load_checkpoint(self.engine, self.store, manifest)
             if (event := self.engine.wanted(time.time())) and event.op == "relearn":
                 await self._relearn(event)
         self.position = self.saved = Position(manifest.offset, manifest.tag.encode(), manifest.weight)
@@ -128,30 +125,18 @@ class Follower:
         if not (digest and await self.log.append(event, new_name().encode(), expected=digest, backlog=2**53)):
             raise Diverged
 
-    async def _sliced(self, work: Generator[None, None, T]) -> T:
-        """Run work, and between its slices let the queries and the other graphs have their turn."""
-        began = time.monotonic()
-        while True:
-            try:
-                next(work)
-            except StopIteration as stop:
-                return stop.value
-            if time.monotonic() - began > _TURN:
-                await _let_others_run()
-                began = time.monotonic()
-
     async def _apply(self, entry: Entry) -> str:
         if entry.offset != self.position.offset + 1 or entry.after != self.position.tag:
             raise Diverged
         event, self.applying = Event.from_bytes(entry.event), entry.at
         began = time.monotonic()
         with self.lookout:
-            reply = await self._sliced(self.engine.apply(entry.offset, entry.at, event))
+            reply = await sliced(self.engine.apply(entry.offset, entry.at, event))
         self._look_at = 0
         self.position = Position(entry.offset, entry.tag, entry.weight)
         self._reply(entry, orjson.dumps(reply), hold=event.op in SAVING)
         await asyncio.sleep(0)
-        await self._sliced(self.engine.work_ahead())  # while the sender prepares its next write
+        await sliced(self.engine.work_ahead())  # while the sender prepares its next write
         self.worked += time.monotonic() - began
         return event.op
 
@@ -218,7 +203,7 @@ class Follower:
         if last.offset >= position.offset:
             return
         self.worked = 0
-        parts = await self._sliced(snapshot.save(self.engine, since=last.offset))
+        parts = await sliced(snapshot.save(self.engine, since=last.offset))
         # On a large graph with changes all over it, fewer checkpoints keep their cost in proportion.
         self._stretch = max(1, 2 * sum(map(len, parts.values())) / SAVE_WEIGHT)
         manifest = Manifest(position.offset, position.tag.decode(), position.weight, last.parts)
@@ -241,6 +226,27 @@ class Follower:
             cause = str(error) or "the lease is lost"
             log.warning("A checkpoint of %r was put off: %s", self.log.name, cause)
             await asyncio.sleep(_PAUSE)
+
+
+async def load_checkpoint(engine: Engine, store: Checkpoints, manifest: Manifest) -> None:
+    """Fill a new engine from the store."""
+    parts = await store.parts(manifest)
+    if lost := sorted(manifest.parts.keys() - parts.keys() - snapshot.DISPENSABLE):
+        raise ValueError(f"the stored part {lost[0]!r} is damaged; import the graph from an export")
+    await sliced(snapshot.load(engine, parts))
+
+
+async def sliced(work: Generator[None, None, T]) -> T:
+    """Run work, and between its slices let the queries and the other graphs have their turn."""
+    began = time.monotonic()
+    while True:
+        try:
+            next(work)
+        except StopIteration as stop:
+            return stop.value
+        if time.monotonic() - began > _TURN:
+            await _let_others_run()
+            began = time.monotonic()
 
 
 async def _let_others_run() -> None:

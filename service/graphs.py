@@ -2,7 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterable, Coroutine
+from collections.abc import AsyncIterable, Coroutine, Iterable
+from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 import orjson
@@ -19,6 +21,7 @@ from ocgl.store.server import Server
 
 QUERIES = ("predict", "what-if")
 WRITE_SECONDS = 30.0
+_LOAD_SECONDS = 3_600  # for a worker to load an import, which takes minutes for the largest graphs
 
 
 class Graphs:
@@ -101,27 +104,70 @@ class Graphs:
         await known[0].delete(self.wait_replicas)
         self.writer.forget(graph)
         await self.exchange.catalog.strike_off(graph)
-        await asyncio.gather(
-            *(self.exchange.errand(worker, Event("drop", args={"graph": graph})) for worker in holders)
-        )
+        await self._drop(holders, graph=graph)
 
     async def export(self, graph: str) -> AsyncIterable[bytes]:
         if (await self.perform(graph, Event("save"), timeout=math.inf))[0] != 200:
             raise Refused(NO_WORKER, 503)
         return transfer.export(Log(self.server, graph))
 
-    async def restore(self, graph: str, chunks: AsyncIterable[bytes]) -> int:
-        if await self.writer.read(graph):
+    async def preview(self, graph: str, changes: dict[str, Any]) -> dict[str, Any]:
+        """Return the settings that `change` would store, and what they would do to the nodes."""
+        if not (found := await Log(self.server, graph).read_shape()):
+            raise no_graph(graph)
+        settings = {"settings": (await self._checked(found[0].settings.changed(changes))).model_dump()}
+        return unpacked(await self.exchange.ask(graph, Event("preview", args=settings))) | settings
+
+    async def restore(self, graph: str, chunks: AsyncIterable[bytes], replace: bool = False) -> int:
+        """Make a graph of an export file. Nothing changes until a worker has shown that the file loads."""
+        if not replace and await self.writer.read(graph):
             raise Refused(transfer.EXISTS, 409)
-
-        async def accept(shape: Shape) -> None:
-            await self._checked(shape.settings)
+        upload = transfer.Upload(self.server, graph)
+        try:
+            await upload.receive(chunks)
+            await self._checked(upload.shape.settings)
             await self.writer.make_room(graph)
+            await self._try_loading(upload)
+            return await self._adopt(upload, replace)
+        finally:
+            await upload.discard()
 
-        log = Log(self.server, graph)
-        offset = await transfer.restore(log, chunks, accept, self.wait_replicas)
-        await self.perform(graph, Event("save"), timeout=600)  # answered once a worker has the graph loaded
-        if (found := await log.standing()) and found.failure:
-            await self.delete(graph)
-            raise Refused(transfer.DAMAGED)
-        return offset
+    async def _try_loading(self, upload: transfer.Upload) -> None:
+        if not (workers := await self.exchange.catalog.workers()):
+            raise Refused(NO_WORKER, 503)
+        worker = max(workers, key=workers.__getitem__)  # one with room, if there is any
+        args = {"graph": upload.log.name, "upload": upload.token, "manifest": asdict(upload.manifest)}
+        trial = asyncio.create_task(
+            self.exchange.errand(worker, Event("try-import", args=args), _LOAD_SECONDS)
+        )
+        try:
+            while not (await asyncio.wait([trial], timeout=1))[0]:
+                await upload.keep()
+                if worker not in await self.exchange.catalog.workers():
+                    raise Refused(NO_WORKER, 503)
+            if not trial.result():
+                raise Refused(NO_WORKER, 503)
+        finally:
+            trial.cancel()
+
+    async def _adopt(self, upload: transfer.Upload, replace: bool) -> int:
+        """Swap the upload in, and wait until a worker serves it. Returns the offset of its first entry."""
+        graph, exchange = upload.log.name, self.exchange
+        waiter = exchange.expect(graph, _LOAD_SECONDS, query=False)
+        try:
+            tag = f"{exchange.mail.name} {waiter.number}".encode()
+            waiter.offset, old_workers = await upload.adopt(tag, replace, self.wait_replicas)
+            self.writer.forget(graph)
+            with suppress(Refused):  # the graph is stored all the same, and the workers find it by themselves
+                await self._drop(old_workers, graph=graph, unless_born=upload.token)
+                await exchange.announce(graph)
+            waiter.needed, waiter.saving = set(), True
+            waiter.settle()
+            await waiter.done
+            return waiter.offset
+        finally:
+            exchange.forget(waiter)
+
+    async def _drop(self, workers: Iterable[str], **which: str) -> None:
+        """Have workers let go of a graph that is no longer stored, so that no later query reaches it."""
+        await asyncio.gather(*(self.exchange.errand(worker, Event("drop", args=which)) for worker in workers))

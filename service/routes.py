@@ -4,25 +4,30 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
-from pydantic import JsonValue, TypeAdapter
+from pydantic import BaseModel, Field, JsonValue, TypeAdapter
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import ClientDisconnect
 
 from ocgl.schema import limits, replies
-from ocgl.schema.errors import Refused
+from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event
 from ocgl.schema.validation import validated
 from ocgl.service.description import ERRORS, GraphName
 from ocgl.service.exchange import NO_WORKER, unpacked
 from ocgl.service.front import check_parameters, read_body
 from ocgl.service.graphs import Graphs
+from ocgl.store.purge import Purger
 
 _object = TypeAdapter(dict[str, JsonValue])
 _FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 _IMPORT_SECONDS = 60  # between two chunks
 _PAGE = 1_000
+
+
+class Purged(BaseModel):
+    files: bool = Field(description="Whether Redis's files were rewritten too, as the private Redis's are.")
 
 
 class _AnyText(PathConvertor):
@@ -51,8 +56,18 @@ async def _chunks(request: Request) -> AsyncIterator[bytes]:
         raise Refused("The file stopped arriving; send it again.", 408) from None
 
 
-def graph_routes(graphs: Graphs) -> APIRouter:
-    router, exchange = APIRouter(responses=ERRORS), graphs.exchange
+async def _known_parameters(request: Request) -> None:
+    """Refuse a parameter that the route doesn't take. A misspelt `dry_run` must not change a graph."""
+    known = [field.alias for field in request.scope["route"].dependant.query_params]
+    if known:
+        check_parameters(request.query_params, *known)
+    elif request.query_params and request.scope["path"].startswith("/v1/"):  # a probe may add its own
+        raise Refused(f"Unknown query parameter {quoted(min(request.query_params))}; this route takes none.")
+
+
+def graph_routes(graphs: Graphs, purger: Purger) -> APIRouter:
+    router = APIRouter(responses=ERRORS, dependencies=[Depends(_known_parameters)])
+    exchange = graphs.exchange
     one = "/v1/graphs/{graph}"
 
     async def read(graph: str, query: Event) -> Response:
@@ -97,11 +112,19 @@ def graph_routes(graphs: Graphs) -> APIRouter:
     @router.patch(
         one,
         summary="Change settings; where needed, a new model is learned while the old one answers",
-        response_model=replies.Configured,
+        response_model=replies.Configured | replies.Preview,
         responses={202: {"model": replies.Configured, "description": "Stored, and not yet applied."}},
         openapi_extra=_settings_body({"retention": "180d", "default_label": {"label": "ok", "after": "60d"}}),
     )
-    async def change(graph: GraphName, request: Request) -> Response:
+    async def change(
+        graph: GraphName,
+        request: Request,
+        dry_run: Annotated[
+            bool, Query(description="Change nothing, and count the nodes that would be deleted or labelled.")
+        ] = False,
+    ) -> Response:
+        if dry_run:
+            return JSONResponse(await graphs.preview(graph, await _settings(request)))
         code, reply = await graphs.change(graph, await _settings(request))
         return JSONResponse(reply, code)
 
@@ -111,7 +134,6 @@ def graph_routes(graphs: Graphs) -> APIRouter:
 
     @router.get(one + "/nodes", summary="A page of nodes", response_model=replies.Page)
     async def page(
-        request: Request,
         graph: GraphName,
         label: Annotated[str, Query(description="Only the nodes with this label.")] = "",
         cursor: Annotated[str, Query(pattern="^[0-9]{0,10}$", description="From the page before.")] = "",
@@ -120,7 +142,6 @@ def graph_routes(graphs: Graphs) -> APIRouter:
         ] = 100,
         ids_only: bool = False,
     ) -> Response:
-        check_parameters(request.query_params, "label", "cursor", "limit", "ids_only")
         args = {"label": label or None, "cursor": int(cursor or 0), "ids_only": ids_only}
         return await read(
             graph, Event("page", args=args | {"limit": limit if ids_only else min(limit, _PAGE)})
@@ -143,12 +164,20 @@ def graph_routes(graphs: Graphs) -> APIRouter:
 
     @router.put(
         one + "/import",
-        summary="Create a graph from an exported file",
+        summary="Create or replace a graph from an exported file",
         status_code=201,
-        responses={409: {"model": replies.Error, "description": "The graph exists."}},
+        responses={409: {"model": replies.Error, "description": "The graph exists, and replace isn't set."}},
         openapi_extra={"requestBody": {"required": True, "content": _FILE}},
     )
-    async def restore(graph: GraphName, request: Request) -> replies.Written:
-        return {"offset": await graphs.restore(graph, _chunks(request))}
+    async def restore(
+        graph: GraphName,
+        request: Request,
+        replace: Annotated[bool, Query(description="Swap the graph for the file's in one step.")] = False,
+    ) -> replies.Written:
+        return {"offset": await graphs.restore(graph, _chunks(request), replace)}
+
+    @router.post("/v1/purge", summary="Remove all that was deleted so far from Redis's memory and files")
+    async def purge() -> Purged:
+        return Purged(files=await purger.purge())
 
     return router

@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from ocgl.service.gate import Gate
 
 log = logging.getLogger(__name__)
 REFUSED = 1  # the status of a child that has said why it can't run
@@ -62,6 +65,15 @@ class Child:
             self.process.wait()
 
 
+@dataclass(frozen=True)
+class Opening:
+    """The gate that a worker opens once it can answer, and the line to print then."""
+
+    gate: Gate
+    worker: Child
+    message: str
+
+
 def _signals() -> int:
     """A descriptor that gives each signal's number as a byte, whichever thread the signal came to."""
     reading, writing = os.pipe()
@@ -75,13 +87,18 @@ def _signals() -> int:
     return reading
 
 
-def supervise(children: Sequence[Child]) -> int:
+def supervise(children: Sequence[Child], opening: Opening | None = None) -> int:
     """Until a signal comes, or a child can't run at all. They stop in reverse order. Returns a status."""
     signals = _signals()
     try:
         for child in children:
             child.start()
-        while os.read(signals, 1)[0] == signal.SIGCHLD:
+        while True:
+            if opening and opening.gate.reading in select.select([signals, opening.gate.reading], [], [])[0]:
+                print(opening.message, flush=True)
+                opening = None
+            if os.read(signals, 1)[0] != signal.SIGCHLD:
+                return 0
             for child in children:
                 if (status := child.process.poll()) is None:
                     continue
@@ -89,11 +106,15 @@ def supervise(children: Sequence[Child]) -> int:
                     if child.advice:
                         print(f"ocgl: {child.advice}", file=sys.stderr)
                     return REFUSED
+                if opening and child is opening.worker:
+                    # A stored graph may end the worker at every start, and only the API can delete it.
+                    log.warning("The worker ended before it was ready, so the API opens without it")
+                    opening.gate.open()
+                    opening = None
                 what = child.advice or f"The {child.name} ended with status {status}."
                 log.warning("%s Starting it again.", what)
                 time.sleep(max(_RESTART_SECONDS - child.age, 0))
                 child.start()
-        return 0
     finally:
         for child in reversed(children):
             if child.starts:

@@ -14,24 +14,25 @@ import orjson
 import torch
 
 from ocgl.model.engine import Engine
-from ocgl.model.learners import learner_class, learner_options
 from ocgl.model.rehearsal import rehearse
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings
 from ocgl.service.access import Access
+from ocgl.service.checks import checked_options, try_loading
 from ocgl.service.follower import Diverged, Follower, Position
+from ocgl.service.gate import Gate
 from ocgl.service.heartbeat import Heartbeat
 from ocgl.service.lookout import Lookout
 from ocgl.service.memory import cap, give_back
 from ocgl.service.metrics.worker import scraped
 from ocgl.service.worker_port import open_port
-from ocgl.store.checkpoints import Swept
+from ocgl.store.checkpoints import Manifest, Replaced, Swept
 from ocgl.store.leases import Lease
 from ocgl.store.log import Log
 from ocgl.store.mail import NOT_MINE, Letter, Mail
 from ocgl.store.server import Away, Server
-from ocgl.store.vetting import vet
+from ocgl.store.vetting import Vet
 
 log = logging.getLogger(__name__)
 _HANDOVER = 20  # seconds that a stopping worker goes on serving while others load its graphs
@@ -54,6 +55,8 @@ class Worker:
         self.heartbeat = Heartbeat(self)
         self.ready = self.leaving = False
         self.family = ""  # under `ocgl serve`, whose API shows this worker's metrics
+        self.gate: Gate | None = None  # likewise: it opens once this worker is ready
+        self._tried: set[str] = set()  # the graphs whose first load didn't end in serving them
         self._failed: dict[bytes, _Failure] = {}
         self._collecting: asyncio.TimerHandle | None = None
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -90,7 +93,12 @@ class Worker:
                 self._follow(name, born[name])
         for follower in self.followers.values():
             follower.engine.models.budget(self.cache_bytes // len(self.followers))
-        self.ready |= all(follower.serving for follower in self.followers.values())
+        # A graph that fails again and again must not keep the worker from ever being ready.
+        loaded = (follower.serving or name in self._tried for name, follower in self.followers.items())
+        if not self.ready and self.mail.listening.is_set() and all(loaded):
+            self.ready = True
+            if self.gate:
+                self.gate.open()
 
     def renewed(
         self, follower: Follower, lease: Lease | None, until: float, seen: tuple[Position, Position]
@@ -108,7 +116,7 @@ class Worker:
 
     def _follow(self, name: str, born: bytes) -> None:
         engine = Engine(
-            device=self.device, fetch=partial(self.heartbeat.pull, name), cache_bytes=self.cache_bytes
+            device=self.device, fetch=partial(self.heartbeat.pull, name, born), cache_bytes=self.cache_bytes
         )
         follower = Follower(Log(self.server, name), born, engine, self.mail, self.lookout)
         self.followers[name] = follower
@@ -118,7 +126,7 @@ class Worker:
     async def _run_follower(self, name: str, follower: Follower) -> None:
         try:
             await follower.run(self.heartbeat.wake)
-        except (Diverged, Away):
+        except (Diverged, Away, Replaced):
             self._reload(name)
         except Exception as error:
             last, offset = self._failed.get(follower.born), follower.position.offset
@@ -139,11 +147,17 @@ class Worker:
 
     def _drop(self, name: str) -> None:
         if self.followers.pop(name, None):
+            if not self.ready:
+                self._tried.add(name)
             self._tasks.pop(name).cancel()
             self.heartbeat.wake()
-            if self._collecting:
-                self._collecting.cancel()
-            self._collecting = asyncio.get_running_loop().call_later(0.2, give_back)
+            self._collect_soon()
+
+    def _collect_soon(self) -> None:
+        """Free the memory of an engine that is no longer used."""
+        if self._collecting:
+            self._collecting.cancel()
+        self._collecting = asyncio.get_running_loop().call_later(0.2, give_back)
 
     def _chore(self, work: Any) -> None:
         self._chores.add(chore := asyncio.gather(work, return_exceptions=True))
@@ -168,6 +182,8 @@ class Worker:
             return [Refused("", NOT_MINE)] * len(letters)
         try:
             return follower.engine.answer([Event.from_bytes(letter.body) for letter in letters])
+        except Replaced:
+            return [Refused("", NOT_MINE)] * len(letters)
         except ConnectionError:
             cause = "The store didn't return the nodes' features; try again shortly."
         except Exception as error:
@@ -193,19 +209,16 @@ class Worker:
             case "look":
                 self.heartbeat.wake()
             case "drop":
-                self._drop(request.args["graph"])
+                follower = self.followers.get(request.args["graph"])
+                if follower and follower.born.decode() != request.args.get("unless_born"):
+                    self._drop(request.args["graph"])
+            case "try-import":
+                upload = Log(self.server, request.args["graph"], request.args["upload"])
+                reply = await try_loading(upload, Manifest(**request.args["manifest"]), self.device)
+                self._collect_soon()
             case "check":
-                reply = await asyncio.to_thread(_checked_options, Settings(**request.args["settings"]))
+                reply = await asyncio.to_thread(checked_options, Settings(**request.args["settings"]))
         self._reply(sender, letter, reply)
-
-
-def _checked_options(settings: Settings) -> dict[str, Any] | Refused:
-    """In a thread, since the first use of a learner imports it."""
-    try:
-        options = learner_options(learner_class(settings.learner), settings)
-    except Refused as refusal:
-        return refusal
-    return {"options": options.model_dump(mode="json", exclude_defaults=True)}
 
 
 async def run_worker(
@@ -213,12 +226,13 @@ async def run_worker(
     device: torch.device,
     memory: int,
     cache_bytes: int,
-    accept_data_loss: bool,
+    vet: Vet,
     family: str,
+    gate: Gate | None,
     metrics: tuple[socket.socket, Access] | None,
 ) -> None:
     server, stop = Server(url), asyncio.Event()
-    await vet(server, accept_data_loss)
+    await vet(server)
     rehearse(device)
     gc.collect()
     gc.freeze()
@@ -228,7 +242,7 @@ async def run_worker(
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     worker = Worker(server, device, memory, cache_bytes)
     log.info("The worker %s is running on %s", worker.mail.name, device)
-    worker.family = family
+    worker.family, worker.gate = family, gate
     if metrics:
         await open_port(worker, *metrics)
     await worker.run(stop)

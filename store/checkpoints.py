@@ -6,6 +6,7 @@ last one whole. What no checkpoint needs is swept once every reader is past it.
 """
 
 import logging
+import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
@@ -19,10 +20,17 @@ from ocgl.store.log import Fenced, Log
 
 logger = logging.getLogger(__name__)
 _FIELDS = 2_048  # in one command; Lua can't unpack many more
+# Among the records of a graph that replaced another, this field holds the graph's first tag. It warns readers of
+# the old graph, which may have had other records under the same names.
+INCARNATION = b"born"
 
 
 class Swept(ConnectionError):
     """Something stored is gone: the reader has fallen behind and must load the graph again."""
+
+
+class Replaced(Swept):
+    """An import has taken the place of the graph that the reader holds."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,31 @@ class Manifest:
 
 def _groups(items: Any, size: int = _FIELDS) -> Iterable[Any]:
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+class Steps:
+    """The writes of one checkpoint or one sweep, each of which Redis takes only right after the one before.
+
+    A restart or a failover of Redis may lose the latest writes. Each step therefore leaves a random mark, and
+    the next is refused unless that mark is still there. So a checkpoint with a hole is never committed, and a
+    sweep never deletes on the strength of a checkpoint that was lost.
+    """
+
+    def __init__(self, log: Log, tenure: str) -> None:
+        self.log, self.tenure, self.mark = log, tenure, ""
+
+    async def run(self, script: str, key: str, *args: Any) -> None:
+        before, self.mark = self.mark, secrets.token_hex(8)
+        keys = [*self.log.keys, key]
+        if not await self.log.server.script(script, keys, self.tenure, before, self.mark, *args):
+            raise Fenced
+
+    async def begin(self) -> None:
+        """Leave the first mark. The owner's earlier writes are all there for as long as later steps pass."""
+        await self.run("fenced", self.log.meta)
+
+    async def write(self, command: str, key: str, *args: Any) -> None:
+        await self.run("fenced", key, command, *args)
 
 
 class Checkpoints:
@@ -66,15 +99,15 @@ class Checkpoints:
                 logger.error("The part %r of the checkpoint of %r is damaged", part, self.log.name)
         return parts
 
-    async def pull(self, names: list[bytes]) -> list[bytes]:
-        records = await self.server.call(self.log.records, "HMGET", self.log.records, *names)
+    async def pull(self, names: list[bytes], born: bytes = b"") -> list[bytes]:
+        """Return the named records of the graph that began with the tag `born`."""
+        key = self.log.records
+        *records, incarnation = await self.server.call(key, "HMGET", key, *names, INCARNATION)
+        if incarnation not in (None, born):
+            raise Replaced("the graph has been replaced")
         if None in records:
             raise Swept("a node's features are missing from the store")
         return records
-
-    async def _write(self, tenure: str, command: str, key: str, *args: Any) -> None:
-        if not await self.server.script("fenced", [*self.log.keys, key], tenure, command, *args):
-            raise Fenced
 
     async def save(
         self,
@@ -85,18 +118,19 @@ class Checkpoints:
         obsolete: bytes,
     ) -> None:
         """`manifest` has the new position and the old parts; `obsolete` is record names, end to end."""
-        log, named = self.log, dict(manifest.parts)
+        log, named, steps = self.log, dict(manifest.parts), Steps(self.log, tenure)
+        await steps.begin()
+        if (await self.manifest()).parts != manifest.parts:
+            raise Fenced  # the checkpoint that this one adds to is no longer the graph's
         for batch in archive.batches(records):
-            await self._write(tenure, "HSET", log.records, *chain.from_iterable(batch.items()))
+            await steps.write("HSET", log.records, *chain.from_iterable(batch.items()))
         for part, data in parts.items():
             named[part] = []
             for piece in archive.pieces(data):
                 named[part].append(name := xxh3_128_hexdigest(piece))
-                await self._write(tenure, "HSET", log.pieces, name, piece)
+                await steps.write("HSET", log.pieces, name, piece)
         new = replace(manifest, parts=named).to_bytes()
-        keys, entry = [*log.keys, log.garbage], (manifest.offset, manifest.tag)
-        if not await self.server.script("commit", keys, tenure, *entry, new, obsolete):
-            raise Fenced
+        await steps.run("commit", log.garbage, manifest.offset, manifest.tag, new, obsolete, archive.FORMAT)
 
     async def garbage(self, offset: int) -> dict[bytes, list[bytes]]:
         """The names of the records that each checkpoint up to an offset made obsolete, until they are swept."""
@@ -109,17 +143,20 @@ class Checkpoints:
 
     async def sweep(self, tenure: str) -> int:
         """Only while no checkpoint is being written. Returns the offset up to which it swept."""
+        steps = Steps(self.log, tenure)
+        await steps.begin()
         # In this order: a reader that comes after `standing` loads this manifest, not an older one.
         log, manifest, standing = self.log, await self.manifest(), await self.log.standing()
         if not (standing and standing.settled):  # a reader at 0 may be loading an older checkpoint
             return 0
-        await self._write(tenure, "XTRIM", log.stream, "MINID", standing.settled + 1)
+        await steps.write("XTRIM", log.stream, "MINID", standing.settled + 1)
         for checkpoint, obsolete in (await self.garbage(standing.settled)).items():
             for names in _groups(obsolete):
-                await self._write(tenure, "HDEL", log.records, *names)
-            await self._write(tenure, "HDEL", log.garbage, checkpoint)
+                await steps.write("HDEL", log.records, *names)
+            await steps.write("HDEL", log.garbage, checkpoint)
         needed = {name.encode() for names in manifest.parts.values() for name in names}
         stored = await self.server.call(log.pieces, "HKEYS", log.pieces)
         for names in _groups([name for name in stored if name not in needed]):
-            await self._write(tenure, "HDEL", log.pieces, *names)
+            await steps.write("HDEL", log.pieces, *names)
+        await steps.write("HSET", log.meta, "swept", standing.settled)
         return standing.settled

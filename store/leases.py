@@ -32,9 +32,10 @@ async def renew(
     args = reader, born, int(LIFETIME * 1_000), applied, weight, int(loaded)
     if not (reply := await log.server.script("renew", log.keys, *args)):
         return None
-    head, tag, saved, first, tenure, settled, full, answering = reply
+    head, tag, saved, first, tenure, settled, answering = reply
     answering = {name.decode() for name in answering}
-    return Lease(head, tag, saved, first, tenure.decode(), settled, bool(full), answering)
+    full = not await log.server.headroom(log.meta).allows(0)
+    return Lease(head, tag, saved, first, tenure.decode(), settled, full, answering)
 
 
 async def release(log: Log, reader: str) -> None:

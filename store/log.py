@@ -11,10 +11,10 @@ from ocgl.schema import archive
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.shape import Shape
-from ocgl.store.server import FULL, Server, pairs
+from ocgl.store.server import Server, pairs
 
 Holders = dict[str, float]  # the workers that answer a graph's queries, and the seconds left of each lease
-_ADDS_NOTHING = ("delete", "flush", "save", "classes", "settings", "relearn")
+_ADDS_NOTHING = ("delete", "flush", "save", "classes", "settings", "relearn", "resume")
 
 
 class Fenced(Exception):
@@ -41,6 +41,7 @@ class Standing(NamedTuple):
     applied: int  # by all of those
     settled: int  # up to here the log is in a checkpoint, and every reader has applied it
     failure: str  # why the last worker that tried couldn't follow the graph
+    imported: int  # the first offset after the latest import, or 0; earlier entries went with the old graph
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class StoredShape:
         return xxh3_128_hexdigest(self.data)
 
 
-def _holders(flat: Sequence[Any]) -> Holders:
+def holders(flat: Sequence[Any]) -> Holders:
     return {name.decode(): left / 1_000 for name, left in pairs(flat)}
 
 
@@ -66,15 +67,18 @@ def weight(event: Event, data: bytes) -> int:
 
 
 def _entry(stream_id: bytes, fields: list[bytes]) -> Entry:
-    event, at, tag, after, total = fields[1::2]  # in the order that append.lua writes them
+    event, at, tag, after, total = fields[1::2]  # in the order that `add_entry` in prelude.lua writes them
     return Entry(int(stream_id.removesuffix(b"-0")), event, int(at) / 1_000, tag, after, int(total))
 
 
 class Log:
-    def __init__(self, server: Server, name: str) -> None:
+    def __init__(self, server: Server, name: str, upload: str = "") -> None:
+        """With `upload`, the pieces and records are those of that import, which is not the graph yet."""
         self.server, self.name = server, name
+        prefix = f"import:{upload}:" if upload else ""
         self.meta, self.readers, self.stream = map(self.key, ("meta", "readers", "log"))
-        self.pieces, self.records, self.garbage = map(self.key, ("pieces", "records", "garbage"))
+        self.pieces, self.records = self.key(f"{prefix}pieces"), self.key(f"{prefix}records")
+        self.garbage = self.key("garbage")
         self.keys = [self.meta, self.readers, self.stream]  # what each of a graph's scripts gets first
 
     def key(self, part: str) -> str:
@@ -110,15 +114,14 @@ class Log:
         data = event.to_bytes()
         adds = not tenure and event.op not in _ADDS_NOTHING
         new = (shape.digest, shape.data, shape.shape.settings.replicas) if shape else ("", "", "")
-        checks = (backlog, int(adds), "" if head is None else head, tenure)
+        checks = (backlog, "" if head is None else head, tenure)
         args = (data, tag, weight(event, data), expected, *new, archive.FORMAT, *checks)
-        match await self.server.script("append", self.keys, *args, oom=not adds, wait_for=wait_for):
+        script = self.server.add if adds else self.server.script
+        match await script("append", self.keys, *args, wait_for=wait_for):
             case [b"stored", offset, serving]:
-                return offset, _holders(serving)
+                return offset, holders(serving)
             case [b"behind"]:
                 raise Behind
-            case [b"full"]:
-                raise Refused(FULL, 507)
             case [b"fenced"]:
                 raise Fenced
         return None
@@ -134,8 +137,8 @@ class Log:
         """None if the graph doesn't exist."""
         if not (reply := await self.server.script("standing", self.keys)):
             return None
-        head, serving, applied, settled, failure = reply
-        return Standing(head, _holders(serving), applied, settled, failure.decode())
+        head, serving, applied, settled, failure, imported = reply
+        return Standing(head, holders(serving), applied, settled, failure.decode(), imported)
 
     async def report_failure(self, born: bytes, cause: str) -> None:
         """It stands until a worker answers for the graph."""

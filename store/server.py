@@ -7,10 +7,12 @@ redirections, and nothing that may have been carried out is sent twice.
 
 import asyncio
 import hashlib
+import math
 import ssl
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -19,9 +21,13 @@ from redis.asyncio.connection import Connection, parse_url
 from redis.crc import key_slot
 
 from ocgl.schema.errors import Refused
+from ocgl.store.headroom import Headroom
 from ocgl.store.wire import Address, Wire
 
 FULL = "The store is full; delete nodes or graphs, or give Redis more memory."
+ONE_IF_ANY = -1  # as `wait_for`: wait for one replica, unless the server has none
+_WAIT_MILLISECONDS = 2_000  # for replicas to confirm a write
+_REPLICAS_SECONDS = 0.25  # for which it is remembered whether a server has a replica
 _BAD_URL = "--redis-url must look like redis://host:6379, rediss://host:6379 or unix:///path."
 _WIRES = 256  # in use at once, to one server
 _slot = lru_cache(4_096)(lambda key: key_slot(key.encode()))
@@ -33,6 +39,10 @@ class Away(Refused, ConnectionError):
     def __init__(self, cause: str) -> None:
         Refused.__init__(self, f"Redis is not available ({cause}); try again shortly.", 503)
         self.cause = cause
+
+
+class Rejected(Away):
+    """Redis answered with an error, for instance because it doesn't allow the command."""
 
 
 class Loading(Away):
@@ -65,6 +75,8 @@ class Server:
         self._idle: dict[Address, list[Wire]] = defaultdict(list)
         self._turns: dict[Address, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_WIRES))
         self._homes: dict[int, Address] = {}
+        self._headrooms: dict[Address, Headroom] = {}
+        self._replicas: dict[Address, tuple[float, bool]] = {}
         self.addresses: list[Address] = [None]  # the first is asked about a slot without a known home
         self.url, self.timeout = url, timeout
 
@@ -90,6 +102,45 @@ class Server:
         except exceptions.NoScriptError:
             return await self.call(keys[0], "EVAL", text, len(keys), *keys, *args, wait_for=wait_for)
 
+    async def add(self, name: str, keys: list[str], *args: Any, wait_for: int = 0) -> Any:
+        """Run a script that stores the bytes among its arguments, unless the server is nearly full."""
+        headroom, size = self.headroom(keys[0]), sum(len(arg) for arg in args if isinstance(arg, bytes))
+        if not await headroom.allows(size):
+            raise Refused(FULL, 507)
+        headroom.in_flight += size
+        try:
+            return await self.script(name, keys, *args, oom=False, wait_for=wait_for)
+        finally:
+            headroom.in_flight -= size
+
+    def headroom(self, key: str) -> Headroom:
+        """Return the free memory of the server where `key` was last found."""
+        address = self._homes.get(_slot(key), self.addresses[0])
+        if address not in self._headrooms:
+            self._headrooms[address] = Headroom(partial(self.memory, address))
+        return self._headrooms[address]
+
+    async def ask(self, address: Address, *command: str) -> Any:
+        """Run a command that has no key on one server."""
+        wire, reply = await self.at(address, *command)
+        self._idle[address].append(wire)
+        return reply
+
+    async def info(self, address: Address, *sections: str) -> dict[str, str]:
+        """Return the fields of INFO. Managed servers leave out some of them."""
+        lines = (await self.ask(address, "INFO", *sections)).decode().splitlines()
+        return dict(line.split(":", 1) for line in lines if ":" in line)
+
+    async def memory(self, address: Address) -> tuple[int, int]:
+        """Return the bytes that a server uses, and its limit. Either is 0 where it doesn't tell."""
+        info = await self.info(address, "memory")
+        return int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
+
+    def node(self, host: str | None, port: int, named_by: Address) -> tuple[str, int]:
+        """Return a cluster node's address. One that is given no host shares that of the server that named it."""
+        own_host: str = named_by[0] if named_by else getattr(self._url, "host", "localhost")
+        return host or own_host, port
+
     async def hold(self, key: str, *command: Any, wait_for: int = 0) -> tuple[Wire, Any]:
         """Like `call`, but the caller keeps the connection."""
         slot, asking = _slot(key), False
@@ -98,7 +149,8 @@ class Server:
             try:
                 return await self.at(address, *command, asking=asking, wait_for=wait_for)
             except exceptions.AskError as moved:
-                address, asking = (moved.host, moved.port), not isinstance(moved, exceptions.MovedError)
+                address = self.node(moved.host, moved.port, address)
+                asking = not isinstance(moved, exceptions.MovedError)
                 if not asking:
                     self._homes[slot] = address
         raise Away("the cluster keeps redirecting")
@@ -117,7 +169,7 @@ class Server:
             if asking:
                 await wire.exchange("ASKING")
             reply = await wire.exchange(*command)
-            if wait_for and await wire.exchange("WAIT", wait_for, 2_000) < wait_for:
+            if wait_for and not await self._replicated(wire, wait_for):
                 raise exceptions.TryAgainError("too few replicas confirmed the write")
             return wire, reply
         except (exceptions.RedisError, OSError) as error:
@@ -128,6 +180,22 @@ class Server:
             raise self._explained(error, address) from None
         finally:
             turns.release()
+
+    async def _replicated(self, wire: Wire, wait_for: int) -> bool:
+        """Wait for replicas to confirm the connection's last write, and return whether enough of them did."""
+        if wait_for != ONE_IF_ANY:
+            return bool(await wire.exchange("WAIT", wait_for, _WAIT_MILLISECONDS) >= wait_for)
+        if not await self._has_replica(wire, _REPLICAS_SECONDS):
+            return True
+        return await self._replicated(wire, 1) or not await self._has_replica(wire, 0)
+
+    async def _has_replica(self, wire: Wire, max_age: float) -> bool:
+        """Return whether the server has a replica that is up to date, as of at most `max_age` seconds ago."""
+        asked_at, found = self._replicas.get(wire.home, (-math.inf, False))
+        if (now := time.monotonic()) - asked_at >= max_age:
+            found = b"state=online" in await wire.exchange("INFO", "replication")
+            self._replicas[wire.home] = now, found
+        return found
 
     def _explained(self, error: Exception, address: Address) -> Exception:
         match error:
@@ -141,7 +209,7 @@ class Server:
             case exceptions.OutOfMemoryError():
                 return Refused(FULL, 507)
             case exceptions.ResponseError():
-                return Away(str(error)[:120])
+                return Rejected(str(error)[:120])
         # The server itself is in trouble, so ask the others first.
         self._homes = {slot: home for slot, home in self._homes.items() if home != address}
         self.addresses.sort(key=lambda known: known == address)

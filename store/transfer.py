@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -13,22 +13,23 @@ from xxhash import xxh3_128_hexdigest
 
 from ocgl.schema import archive
 from ocgl.schema.errors import Refused
+from ocgl.schema.event import Event
 from ocgl.schema.features import Features, check_features
 from ocgl.schema.shape import Shape
 from ocgl.store import leases
-from ocgl.store.checkpoints import Checkpoints, Manifest
-from ocgl.store.log import Log, StoredShape
-from ocgl.store.server import FULL, pairs
+from ocgl.store.checkpoints import INCARNATION, Checkpoints, Manifest
+from ocgl.store.log import Holders, Log, StoredShape, holders, weight
+from ocgl.store.server import Server, pairs
 
 _STAGED = 300  # seconds that the keys of an abandoned import stay
 _STALLED = 60  # seconds after which an export that no one reads lets the store be swept again
 _HEAD_BYTES = 16 * 2**20  # of the shape and of the state, which are read whole
+_OFFSETS = 10**14  # Redis's scripts write larger numbers inexactly
 DAMAGED = "The file doesn't hold a graph; export it again."
-EXISTS = "A graph of this name exists; delete it first, or import under another name."
+EXISTS = "A graph of this name exists; import with replace, or under another name."
 _NOT_STORED = {
     b"exists": (EXISTS, 409),
     b"expired": ("The import stalled; try again.", 408),
-    b"full": (FULL, 507),
 }
 
 
@@ -72,7 +73,7 @@ async def export(log: Log) -> AsyncGenerator[bytes, None]:
 
 async def _frames(store: Checkpoints, writer: archive.Writer) -> AsyncGenerator[bytes, None]:
     manifest, key = await store.manifest(), store.log.records
-    obsolete = set(chain.from_iterable((await store.garbage(manifest.offset)).values()))
+    left_out = {INCARNATION, *chain.from_iterable((await store.garbage(manifest.offset)).values())}
     for part in sorted(manifest.parts, key=lambda part: part != "shape"):
         for name in manifest.parts[part]:
             if (piece := await store.piece(name)) is None:
@@ -84,7 +85,7 @@ async def _frames(store: Checkpoints, writer: archive.Writer) -> AsyncGenerator[
         live = {
             name: record
             for name, record in pairs(flat)
-            if archive.written_at(name) <= manifest.offset and name not in obsolete
+            if archive.written_at(name) <= manifest.offset and name not in left_out
         }
         for batch in archive.batches(live):
             yield writer.records(batch)
@@ -100,46 +101,72 @@ def _check_records(shape: Shape, records: list[bytes | None]) -> None:
     check_features(features, ["in the file"] * len(records))
 
 
-async def restore(
-    log: Log, chunks: AsyncIterable[bytes], accept: Callable[[Shape], Awaitable[None]], wait_for: int = 0
-) -> int:
-    """Make the graph from an export file, all of it or nothing. Returns its offset."""
-    server, token = log.server, secrets.token_hex(8)
-    staged = pieces, records = [log.key(f"import:{token}:{kind}") for kind in ("pieces", "records")]
+class Upload:
+    """An export file on its way to becoming a graph. Until `adopt`, it has keys of its own, which expire."""
 
-    async def stage(key: str, *fields: Any) -> None:
-        begun = int(bool(parts))
-        _check(await server.script("stage", [key, *staged], _STAGED, begun, *fields, oom=False))
+    shape: Shape  # these two are known once it is received
+    manifest: Manifest
 
-    reader, heads = archive.Reader(), {"shape": b"", "state": b""}
-    parts: dict[str, list[str]] = {}
-    shape = None
-    try:
-        async for chunk in chunks:
-            for item in reader.feed(chunk):
-                if isinstance(item, dict):
-                    shape = shape or Shape.from_bytes(heads["shape"])
-                    _check_records(shape, list(item.values()))
-                    for batch in archive.batches(item):
-                        await stage(records, *chain.from_iterable(batch.items()))
-                else:
-                    part, piece = item
-                    await stage(pieces, name := xxh3_128_hexdigest(piece), piece)
-                    parts.setdefault(part, []).append(name)
-                    if part in heads and len(heads[part]) < _HEAD_BYTES:
-                        heads[part] += piece
-        reader.close()
-        stored = StoredShape(Shape.from_bytes(heads["shape"]))
-        offset = int(orjson.loads(heads["state"])["offset"])
-        await accept(stored.shape)
-        meta = {"format": archive.FORMAT, "born": token, "tag": token, "head": offset, "weight": 0}
-        meta |= {"shape": stored.data, "digest": stored.digest, "replicas": stored.shape.settings.replicas}
-        meta |= {"manifest": Manifest(offset, token, 0, parts).to_bytes(), "saved": offset}
-        keys = [*log.keys, log.pieces, log.records, *staged]
-        _check(await server.script("adopt", keys, *chain.from_iterable(meta.items()), wait_for=wait_for))
-        return offset
-    except (ValueError, KeyError, TypeError):
-        raise Refused(DAMAGED) from None
-    finally:
+    def __init__(self, server: Server, graph: str) -> None:
+        self.server, self.token = server, secrets.token_hex(8)
+        self.log, staged = Log(server, graph), Log(server, graph, self.token)
+        self._keys = [staged.pieces, staged.records]
+        self._begun = False
+
+    async def receive(self, chunks: AsyncIterable[bytes]) -> None:
+        """Check the file's frames and store them."""
+        reader, heads = archive.Reader(), {"shape": b"", "state": b""}
+        parts: dict[str, list[str]] = {}
+        (pieces, records), shape = self._keys, None
+        try:
+            async for chunk in chunks:
+                for item in reader.feed(chunk):
+                    if isinstance(item, dict):
+                        shape = shape or Shape.from_bytes(heads["shape"])
+                        _check_records(shape, list(item.values()))
+                        for batch in archive.batches(item):
+                            await self._stage(records, *chain.from_iterable(batch.items()))
+                    else:
+                        part, piece = item
+                        await self._stage(pieces, name := xxh3_128_hexdigest(piece), piece)
+                        parts.setdefault(part, []).append(name)
+                        if part in heads and len(heads[part]) < _HEAD_BYTES:
+                            heads[part] += piece
+            reader.close()
+            self.shape = Shape.from_bytes(heads["shape"])
+            offset = int(orjson.loads(heads["state"])["offset"])
+        except (ValueError, KeyError, TypeError):
+            raise Refused(DAMAGED) from None
+        if not 0 <= offset < _OFFSETS:
+            raise Refused(DAMAGED)
+        self.manifest = Manifest(offset, self.token, 0, parts)
+
+    async def _stage(self, key: str, *fields: Any) -> None:
+        _check(await self.server.add("stage", [key, *self._keys], _STAGED, int(self._begun), *fields))
+        self._begun = True
+
+    async def keep(self) -> None:
+        """Put off the expiry of what was received."""
+        _check(await self.server.script("stage", [self._keys[0], *self._keys], _STAGED, 1))
+
+    async def adopt(self, tag: bytes, replace: bool, wait_for: int = 0) -> tuple[int, Holders]:
+        """Make it the graph in one step, with `imported` as the first entry of its log, under `tag`.
+
+        Returns that entry's offset, and the workers of the graph that it replaced.
+        """
+        log, stored, event = self.log, StoredShape(self.shape), Event("imported")
+        data = event.to_bytes()
+        meta = {"format": archive.FORMAT, "shape": stored.data, "digest": stored.digest}
+        meta["replicas"] = self.shape.settings.replicas
+        keys = [*log.keys, log.pieces, log.records, log.garbage, *self._keys]
+        args = int(replace), self.manifest.to_bytes(), INCARNATION, data, tag, weight(event, data)
+        outcome, *made = await self.server.script(
+            "adopt", keys, *args, *chain.from_iterable(meta.items()), wait_for=wait_for
+        )
+        _check(outcome)
+        return made[0], holders(made[1])
+
+    async def discard(self) -> None:
+        """Delete what was received and not adopted."""
         with suppress(Refused):
-            await asyncio.shield(server.call(pieces, "UNLINK", *staged))
+            await asyncio.shield(self.server.call(self._keys[0], "UNLINK", *self._keys))

@@ -1,25 +1,36 @@
-"""Refuses a Redis that could lose data, and data from a newer ocgl."""
+"""Refuses a Redis that could lose data or can't take writes, and data from a newer ocgl."""
 
 import asyncio
+import logging
 import time
+from collections.abc import Awaitable, Callable
 
 from ocgl.schema.errors import Refused
 from ocgl.store import survey
 from ocgl.store.catalog import Catalog
 from ocgl.store.log import Log
-from ocgl.store.server import Away, Loading, Server, pairs
+from ocgl.store.server import Away, Loading, Rejected, Server, pairs
 from ocgl.store.wire import Address
 
+log = logging.getLogger(__name__)
+Vet = Callable[[Server], Awaitable[None]]  # `vet`, with the user's options filled in
 _PATIENCE = 10  # seconds for Redis to come up; loading its data doesn't count
-_CURE = "set appendonly yes and appendfsync always, or pass --accept-data-loss."
 
 
-async def vet(server: Server, accept_data_loss: bool) -> None:
+async def vet(server: Server, accept_data_loss: bool, provider_syncs: bool = False) -> None:
+    """Check every server behind the URL, and the format of every graph.
+
+    `provider_syncs` is the user's word that writes are durable. It counts only where Redis doesn't tell.
+    """
     deadline = time.monotonic() + _PATIENCE
     while True:
         try:
             for address in await survey.discover(server):
-                await _vet_one(server, address, accept_data_loss)
+                info = await server.info(address)
+                _check_kind(info)
+                _check_memory(info)
+                if not accept_data_loss:
+                    await _check_syncing(server, address, info, provider_syncs)
             for name in await Catalog(server).names():
                 await Log(server, name).read_shape()
             return
@@ -29,32 +40,64 @@ async def vet(server: Server, accept_data_loss: bool) -> None:
             await asyncio.sleep(0.05)
 
 
-async def _vet_one(server: Server, address: Address, accept_data_loss: bool) -> None:
-    info = await survey.info(server, address)
-    if int(info["redis_version"].split(".")[0]) < 7:
-        raise Refused(f"Redis {info['redis_version']} is too old; use 7.0 or later.")
-    if (policy := info["maxmemory_policy"]) != "noeviction":
+def _check_kind(info: dict[str, str]) -> None:
+    if "sentinel_masters" in info:
+        raise Refused(
+            "--redis-url names a Sentinel, which holds no data; give it an address that leads to the primary. "
+            "`SENTINEL GET-MASTER-ADDR-BY-NAME` shows the present one."
+        )
+    # A cluster's replica sends each write on to its primary.
+    if info.get("role") == "slave" and info.get("cluster_enabled") != "1":
+        raise Refused("--redis-url names a replica, which takes no writes; give it the primary's address.")
+    if (version := info.get("redis_version")) and int(version.split(".")[0]) < 7:
+        raise Refused(f"Redis {version} is too old; use 7.0 or later.")
+
+
+def _check_memory(info: dict[str, str]) -> None:
+    if (policy := info.get("maxmemory_policy")) is None:
+        log.warning(
+            "Redis doesn't tell whether it evicts keys. Make sure that its eviction policy is noeviction"
+        )
+    elif policy != "noeviction":
         raise Refused(f"This Redis may evict keys ({policy}); set maxmemory-policy to noeviction.")
-    if accept_data_loss:
-        return
-    if info["loading"] == "1":  # until it is done, Redis reports its append-only file as off
+    if "maxmemory" not in info:
+        log.warning(
+            "Redis doesn't tell its memory limit, so writes stop only when it is full, and not at 80%"
+        )
+
+
+async def _check_syncing(
+    server: Server, address: Address, info: dict[str, str], provider_syncs: bool
+) -> None:
+    if info.get("loading") == "1":  # until it is done, Redis reports its append-only file as off
         raise Loading
-    command = "CONFIG", "GET", "appendfsync", "no-appendfsync-on-rewrite"
     try:
-        config = dict(pairs(await survey.ask(server, address, *command)))
-    except Away:
-        unknown = "This Redis doesn't tell whether it syncs every write"
-        raise Refused(f"{unknown}; allow CONFIG GET and {_CURE}") from None
-    paused = config.get(b"no-appendfsync-on-rewrite") == b"yes"
-    if info["aof_enabled"] != "1" or config.get(b"appendfsync") != b"always" or paused:
-        raise Refused(f"This Redis doesn't sync every write to disk, so a crash could lose some; {_CURE}")
+        config = dict(
+            pairs(await server.ask(address, "CONFIG", "GET", "appendfsync", "no-appendfsync-on-rewrite"))
+        )
+    except Rejected:
+        config = {}
+    if b"appendfsync" in config:
+        paused = config.get(b"no-appendfsync-on-rewrite") == b"yes"
+        if info.get("aof_enabled") == "0" or config[b"appendfsync"] != b"always" or paused:
+            raise Refused(
+                "This Redis doesn't sync every write to disk, so a crash could lose some; "
+                "set appendonly yes and appendfsync always, or pass --accept-data-loss."
+            )
+    elif provider_syncs:
+        log.info("Redis doesn't tell whether it syncs every write; relying on --provider-syncs")
+    else:
+        raise Refused(
+            "This Redis doesn't tell whether it syncs every write. Pass --provider-syncs if its provider promises "
+            "that, and --accept-data-loss if not; on a server of your own, allow CONFIG GET."
+        )
 
 
-def vet_url(url: str, accept_data_loss: bool) -> None:
+def vet_url(url: str, accept_data_loss: bool, provider_syncs: bool = False) -> None:
     async def run() -> None:
         server = Server(url)
         try:
-            await vet(server, accept_data_loss)
+            await vet(server, accept_data_loss, provider_syncs)
         finally:
             await server.close()
 

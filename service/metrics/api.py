@@ -38,7 +38,7 @@ async def _store(exchange: Exchange, families: Families) -> None:
             families.add("graph_workers", len(found.holders), labels)
             families.add("backlog_bytes", max(int(weight) - int(applied or 0), 0), labels)
     for server, (used, limit) in (await memory_use(exchange.server)).items():
-        families.add("redis_memory_bytes", used, {"server": server})
+        families.add("redis_memory_bytes", used or None, {"server": server})
         families.add("redis_memory_limit_bytes", limit or None, {"server": server})
 
 

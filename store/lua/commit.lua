@@ -1,7 +1,9 @@
 -- Makes a checkpoint the graph's. The last of KEYS lists the records that each checkpoint made obsolete.
-local tenure, offset, tag, manifest, obsolete = unpack(ARGV)
+local tenure, before, step, offset, tag, manifest, obsolete, format = unpack(ARGV)
 local entry = redis.call('XRANGE', log, offset, offset)[1]
-if not (owns(tenure) and entry and entry[2][6] == tag) then return false end
+if not (entry and entry[2][6] == tag) or newer_than(format) or not take_step(tenure, before, step) then
+  return false
+end
 if obsolete ~= '' then redis.call('HSET', KEYS[#KEYS], offset, obsolete) end
-redis.call('HSET', meta, 'manifest', manifest, 'saved', offset)
+redis.call('HSET', meta, 'manifest', manifest, 'saved', offset, 'format', format)
 return true

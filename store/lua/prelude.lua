@@ -1,5 +1,5 @@
 -- Comes before every script. For a graph's scripts, KEYS are those of `Log.keys`.
--- Lua has no rollback, so each script checks first and writes last.
+-- Lua has no rollback, so each script checks first and writes last. Managed servers refuse INFO in a script.
 local meta, readers, log = KEYS[1], KEYS[2], KEYS[3]
 
 local function whole(number) return string.format('%d', number) end
@@ -47,24 +47,25 @@ local function settled(live)
   return offset
 end
 
-local function run_id() return string.match(redis.call('INFO', 'server'), 'run_id:(%x+)') end
-
--- A tenure is "<worker> <time that it began> <Redis's run id>". It ends with a restart or a failover of
--- Redis, which may have lost the first half of a checkpoint.
-local function in_office(tenure, live)
-  local worker, run = string.match(tenure or '', '(%S+) %S+ (%S+)')
-  return worker and live[worker] and run == run_id()
-end
+-- A tenure is "<worker> <time that it began>". It lasts as long as that worker's lease.
+local function in_office(tenure, live) return live[string.match(tenure or '', '%S+')] end
 
 local function owns(tenure) return redis.call('HGET', meta, 'owner') == tenure and in_office(tenure, leases()) end
 
--- Keeps a fifth of the memory for checkpoints and deletions.
-local function full()
-  local info = redis.call('INFO', 'memory')
-  local function field(name)
-    local _, last = string.find(info, '\n' .. name .. ':', 1, true)
-    return tonumber(string.match(info, '^%d+', last + 1))
-  end
-  local limit = field('maxmemory')
-  return limit > 0 and field('used_memory') > 0.8 * limit
+-- Lets the owner take the next step of a checkpoint or a sweep, unless the step before is no longer the latest.
+-- See `Steps` in checkpoints.py. The first step has none before it.
+local function take_step(tenure, before, step)
+  if not owns(tenure) or (before ~= '' and redis.call('HGET', meta, 'step') ~= before) then return false end
+  redis.call('HSET', meta, 'step', step)
+  return true
+end
+
+-- Whether a later version of ocgl has written to the graph. Then this one must not.
+local function newer_than(format) return tonumber(redis.call('HGET', meta, 'format') or 0) > tonumber(format) end
+
+-- Adds an entry to the log, with its fields in the order that `Log.read` expects.
+local function add_entry(offset, event, tag, after, weight)
+  redis.call('XADD', log, offset .. '-0', 'event', event, 'at', whole(now()), 'tag', tag, 'after', after,
+    'weight', weight)
+  redis.call('HSET', meta, 'head', offset, 'tag', tag, 'weight', weight)
 end

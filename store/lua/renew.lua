@@ -19,7 +19,7 @@ end
 redis.call('HSET', readers, reader, string.format('[%d,%d,%d,%d]', unpack(live[reader])))
 
 if vacant then
-  owner = first >= 0 and table.concat({reader, whole(time), run_id()}, ' ') or ''
+  owner = first >= 0 and reader .. ' ' .. whole(time) or ''
   redis.call('HSET', meta, 'owner', owner)
 end
 if first >= 0 then redis.call('HSET', meta, 'applied_weight', whole(least(live, 4))) end
@@ -30,4 +30,4 @@ for name, lease in pairs(live) do
 end
 if #answering > 0 then redis.call('HDEL', meta, 'failure') end
 local tenure = string.match(owner, '%S+') == reader and owner or ''
-return {head, state[3], tonumber(state[4] or 0), first, tenure, settled(live), full() and 1 or 0, answering}
+return {head, state[3], tonumber(state[4] or 0), first, tenure, settled(live), answering}

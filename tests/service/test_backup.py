@@ -64,7 +64,7 @@ def test_an_import_into_another_service_predicts_and_goes_on_learning_alike(serv
     copy.expect(201, "PUT", "/import", content=file)
     assert_same(copy.predictions(), source.predictions())
     assert_same(*(one.post("/nodes", nodes=orders(20, 200))["predictions"] for one in (copy, source)))
-    assert "delete it first" in copy.expect(409, "PUT", "/import", content=file)["detail"]
+    assert "replace" in copy.expect(409, "PUT", "/import", content=file)["detail"]
     assert copy.status()["labelled"] == 218
     copy.expect(204, "DELETE")
 
@@ -84,7 +84,7 @@ def without_nodes(file):
         (lambda file: b"", "cut off"),
         (lambda file: file[:-100] + bytes([file[-100] ^ 1]) + file[-99:], "damaged"),
         (lambda file: b"id,label\n1,ok\n", "not a file that ocgl export wrote"),
-        (lambda file: archive.MAGIC + b"\2\0\0\0" + file[len(archive.HEADER) :], "upgrade ocgl"),
+        (lambda file: archive.MAGIC + b"\xff\0\0\0" + file[len(archive.HEADER) :], "upgrade ocgl"),
         (lambda file: archive.HEADER + archive.Writer().end(), "doesn't hold a graph"),
         (without_nodes, "doesn't hold a graph"),
     ],

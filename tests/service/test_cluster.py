@@ -70,6 +70,19 @@ def test_an_answered_write_is_seen_by_every_replica_through_any_api(fleet):
             assert reply.json()["offset"] >= offset
 
 
+def test_an_import_replaces_a_graph_on_every_shard(fleet, cluster):
+    source = replicated(fleet, 1)
+    file, expected = source.send("GET", "/export").content, source.predictions()
+    for name in ("a", "b", "c"):
+        graph, reader = Graph(fleet.apis[0], name), Graph(fleet.apis[1], name)
+        reader.post("/nodes", nodes=orders(60, width=5))
+        graph.expect(201, "PUT", "/import?replace=true", content=file)
+        assert_same(reader.predictions(), expected)
+        reader.post("/nodes", nodes=orders(1, 40))
+    assert len({cluster.shard(name)[0] for name in "abc"}) == 3
+    assert fleet.apis[0].http.post("/v1/purge").json() == {"files": False}
+
+
 def test_a_paused_owner_is_replaced_and_fenced_off(fleet):
     graph = replicated(fleet, 1)
     owner, tenure = fleet.owner("g"), fleet.tenure("g")

@@ -57,6 +57,63 @@ def test_serve_restarts_its_children_keeps_its_folder_and_leaves_no_orphan(tmp_p
     assert "Traceback" not in service.log.read_text()
 
 
+def started(folder, *options):
+    """`ocgl serve` as soon as its port takes connections."""
+    service = processes.Listener("serve", folder, "--data-dir", folder / "data", *options)
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", service.port)) == 0
+
+    wait_until(listening)
+    return service
+
+
+def sentences(service):
+    return [line for line in service.log.read_text().splitlines() if not line.startswith('{"time"')]
+
+
+def test_the_first_request_gets_predictions_and_a_restarted_api_waits_for_no_worker(tmp_path):
+    with started(tmp_path) as service:
+        graph = Graph(service, "g")
+        assert not sentences(service)
+        assert len(graph.post("/nodes", nodes=orders())["predictions"]) == 40
+        assert sentences(service) == [f"ocgl is ready, and its console is at {service.url}/"]
+
+        worker = service.child("worker")
+        worker.suspend()
+        service.child("api").kill()
+        service.ready("/healthz")
+        graph.post("/nodes", 202, nodes=orders(1, 40))
+        worker.resume()
+        assert len(sentences(service)) == 1
+
+
+def test_graphs_that_cannot_be_loaded_do_not_keep_the_service_closed(tmp_path):
+    with processes.Redis(tmp_path) as store:
+        with processes.api(tmp_path, store.url) as api:
+            for name in ("sound", "rotten", "gapped"):
+                for start in (0, 40):
+                    Graph(api, name).post("/nodes?wait=false", 202, nodes=orders(40, start))
+        store.client.hset("ocgl:{rotten}:meta", "manifest", "rotten")
+        store.client.xdel("ocgl:{gapped}:log", "1-0")
+        with started(tmp_path, "--redis-url", store.url) as service:
+            assert Graph(service, "sound").expect(200, "GET")["labelled"] == 80
+            for name in ("rotten", "gapped"):
+                Graph(service, name).expect(503, "GET")
+                Graph(service, name).expect(204, "DELETE")
+
+
+def test_a_worker_that_dies_while_it_starts_does_not_keep_the_service_closed(tmp_path):
+    with started(tmp_path) as service:
+        wait_until(lambda: service.child("worker")).kill()
+        wait_until(lambda: "opens without it" in service.log.read_text())
+        wait_until(lambda: service.child("worker")).suspend()
+        Graph(service, "g").post("/edges", 202, edges=[])
+        assert not sentences(service)
+        service.child("worker").resume()
+
+
 def _running(process):
     try:
         return process.status() != psutil.STATUS_ZOMBIE

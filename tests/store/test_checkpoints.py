@@ -63,11 +63,9 @@ def crash_after(server, commands):
 
 async def test_a_crash_after_any_command_leaves_a_whole_checkpoint_and_in_the_end_no_litter(log, redis):
     await save(log, 2)
-    before, reached = {key: redis.client.dump(key) for key in redis.client.keys("*")}, set()
+    before, reached = dump(redis), set()
     for commands in itertools.count():
-        redis.client.flushall()
-        for key, value in before.items():
-            redis.client.restore(key, 0, value)
+        roll_back(redis, before)
         finished = False
         with crash_after(log.server, commands):
             await save(log, 4)
@@ -82,6 +80,56 @@ async def test_a_crash_after_any_command_leaves_a_whole_checkpoint_and_in_the_en
         if finished:
             break
     assert reached == {2, 4}
+
+
+def dump(redis):
+    return {key: redis.client.dump(key) for key in redis.client.keys("*")}
+
+
+def roll_back(redis, keys):
+    redis.client.flushall()
+    for key, value in keys.items():
+        redis.client.restore(key, 0, value)
+
+
+@pytest.mark.parametrize("lost", [1, 2, 4, 8])
+async def test_a_failover_that_loses_the_latest_commands_never_leaves_a_hole(log, redis, monkeypatch, lost):
+    """The owner keeps its lease and its connection, as behind a managed server's proxy."""
+    monkeypatch.setattr(leases, "LIFETIME", 600)
+    await save(log, 1)
+    start, call, fenced = dump(redis), log.server.call, 0
+    for failover in itertools.count(lost):
+        roll_back(redis, start)
+        states = []
+
+        async def failing_over(*args, states=states, failover=failover, **more):
+            states.append(dump(redis) if len(states) == failover - lost else None)
+            if len(states) == failover + 1:
+                roll_back(redis, states[failover - lost])
+            return await call(*args, **more)
+
+        log.server.call = failing_over
+        try:
+            await save(log, 3)
+            await Checkpoints(log).sweep(await own(log))
+        except Fenced:
+            fenced += 1
+        log.server.call = call
+        await assert_whole(log)
+        if len(states) <= failover:
+            break
+    assert fenced
+
+
+async def test_a_checkpoint_that_adds_to_one_that_a_failover_lost_is_refused(log, redis):
+    await save(log, 1)
+    store, before = Checkpoints(log), dump(redis)
+    await save(log, 2)
+    manifest = replace(await store.manifest(), offset=4, tag="t4")
+    roll_back(redis, before)
+    with pytest.raises(Fenced):
+        await store.save(await own(log), manifest, {"state": b"s4"}, {}, b"")
+    assert await assert_whole(log) == 1
 
 
 async def test_a_checkpoint_of_an_entry_that_a_failover_lost_is_refused(log):

@@ -1,10 +1,14 @@
+import asyncio
+
 import pytest
 
+from ocgl.schema import archive
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.shape import Shape
 from ocgl.store import leases
-from ocgl.store.log import Fenced, StoredShape
+from ocgl.store.checkpoints import Checkpoints, Manifest
+from ocgl.store.log import Fenced, Log, StoredShape
 from tests.processes import wait_until
 
 pytestmark = pytest.mark.anyio
@@ -49,6 +53,7 @@ async def test_the_slowest_worker_that_serves_sets_the_backlog(log):
 @pytest.mark.parametrize("share", [1.1, 0.5])
 async def test_a_full_store_takes_deletions_and_leases_only(log, redis, share):
     redis.client.config_set("maxmemory", int(share * redis.client.info("memory")["used_memory"]))
+    log = Log(log.server.twin(2), log.name)  # one that has no reading from before the limit was lowered
     with pytest.raises(Refused) as refusal:
         await append(log)
     assert refusal.value.status == 507
@@ -83,16 +88,47 @@ async def test_an_owner_is_fenced_once_its_lease_has_lapsed(log, redis, monkeypa
     assert await append(log, "tick", tenure=tenure)
 
 
-async def test_a_tenure_ends_with_a_restart_of_redis(log, redis, monkeypatch):
-    monkeypatch.setattr(leases, "LIFETIME", 60)
-    before = (await serve(log, "a", 5)).tenure
-    redis.kill()
-    redis.start()
-    wait_until(redis.loaded)
-    await log.server.close()
+@pytest.mark.parametrize("at_once", [1, 16])
+async def test_writes_stop_at_four_fifths_of_the_memory_and_seldom_ask_for_it(log, redis, at_once):
+    redis.client.config_set("maxmemory", limit := 40 * 2**20)
+    log, large = Log(log.server.twin(10), log.name), Event("edges", others=["x" * 50_000])
+
+    async def fill():
+        with pytest.raises(Refused, match="store is full"):
+            for _ in range(1_000):
+                await log.append(large, b"new", expected=DIGEST, backlog=2**40)
+
+    await asyncio.gather(*(fill() for _ in range(at_once)))
+    assert 0.72 < redis.client.info("memory")["used_memory"] / limit < 0.83
+    assert redis.client.info("commandstats")["cmdstat_info"]["calls"] < redis.client.xlen(log.stream) / 2
+
+
+async def test_a_limit_that_is_lowered_is_noticed(log, redis):
+    redis.client.config_set("maxmemory", int(1.1 * redis.client.info("memory")["used_memory"]))
+    async with asyncio.timeout(10):
+        while not (await serve(log, "a", 5)).store_full:
+            await asyncio.sleep(0.02)
+
+
+async def test_the_first_entry_or_checkpoint_in_the_present_format_marks_the_graph(log, redis):
+    redis.client.hset(log.meta, "format", 1)
+    tenure = (await serve(log, "a", 5)).tenure
+    assert await append(log, expected="other") is None
+    assert int(redis.client.hget(log.meta, "format")) == 1
+    await Checkpoints(log).save(tenure, Manifest(5, "t5"), {"state": b"{}"}, {}, b"")
+    assert int(redis.client.hget(log.meta, "format")) == archive.FORMAT
+    redis.client.hset(log.meta, "format", 1)
+    assert await append(log)
+    assert int(redis.client.hget(log.meta, "format")) == archive.FORMAT
+
+
+async def test_nothing_is_written_to_a_graph_that_a_later_version_has_marked(log, redis):
+    tenure = (await serve(log, "a", 5)).tenure
+    redis.client.hset(log.meta, "format", archive.FORMAT + 1)
+    assert await append(log) is None and await append(log, "tick", tenure=tenure) is None
     with pytest.raises(Fenced):
-        await append(log, "tick", tenure=before)
-    assert await append(log, "tick", tenure=(await serve(log, "a", 5)).tenure)
+        await Checkpoints(log).save(tenure, Manifest(5, "t5"), {}, {}, b"")
+    assert await log.fields("head", "format") == [b"5", b"%d" % (archive.FORMAT + 1)]
 
 
 async def test_nothing_brings_a_deleted_graph_back(log, redis):

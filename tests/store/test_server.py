@@ -7,7 +7,7 @@ from ocgl.schema import archive
 from ocgl.schema.errors import Refused
 from ocgl.store import mail, vetting
 from ocgl.store.catalog import Catalog
-from ocgl.store.server import Away, Server
+from ocgl.store.server import ONE_IF_ANY, Away, Server
 from ocgl.store.vetting import vet_url
 from tests import processes
 
@@ -41,6 +41,23 @@ async def test_a_write_that_no_replica_confirms_is_not_acknowledged(redis):
     server = Server(redis.url)
     with pytest.raises(Away, match="too few replicas"):
         await server.call("n", "INCR", "n", wait_for=1)
+    await server.close()
+
+
+async def test_by_default_a_write_waits_for_a_replica_only_while_there_is_one(redis, tmp_path):
+    def write():
+        return server.call("n", "INCR", "n", wait_for=ONE_IF_ANY)
+
+    redis.client.config_set("repl-diskless-sync-delay", 0)
+    with processes.Redis(tmp_path, "--replicaof", "127.0.0.1", redis.port) as replica:
+        processes.wait_until(lambda: redis.client.info().get("slave0", {}).get("state") == "online")
+        server = Server(redis.url)
+        assert await write() == int(replica.client.get("n")) == 1
+        replica.pause()
+        with pytest.raises(Away, match="too few replicas"):
+            await write()
+        replica.kill()
+        assert await write() == 3
     await server.close()
 
 
@@ -96,13 +113,6 @@ async def test_a_redis_that_could_lose_data_is_refused(server, redis, setting, v
     else:
         with pytest.raises(Refused, match=cause):
             await vetting.vet(server, accept_data_loss=True)
-
-
-async def test_a_redis_that_hides_its_settings_is_refused_unless_the_user_accepts_it(server, redis):
-    redis.run("ACL SETUSER default -config")
-    with pytest.raises(Refused, match="allow CONFIG GET"):
-        await vetting.vet(server, accept_data_loss=False)
-    await vetting.vet(server, accept_data_loss=True)
 
 
 async def test_a_store_of_a_newer_format_is_refused_untouched(log, redis):

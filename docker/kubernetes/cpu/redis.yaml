@@ -25,7 +25,7 @@ spec:
           args: [
             redis-server, --dir, /data, --requirepass, $(REDISCLI_AUTH),
             --appendonly, "yes", --appendfsync, always, --save, "", --rdbcompression, "no",
-            --stream-node-max-entries, "16", --maxmemory, 4096mb, --maxmemory-policy, noeviction
+            --stream-node-max-entries, "1", --maxmemory, 4096mb, --maxmemory-policy, noeviction
           ]
           env:
             - name: REDISCLI_AUTH

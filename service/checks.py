@@ -1,0 +1,43 @@
+"""What only a worker can check for the API, before anything is stored: a learner's options, and an import."""
+
+import logging
+from typing import Any
+
+import torch
+
+from ocgl.model.engine import Engine
+from ocgl.model.learners import learner_class, learner_options
+from ocgl.schema.errors import Refused
+from ocgl.schema.settings import Settings
+from ocgl.service.follower import load_checkpoint
+from ocgl.store.checkpoints import Checkpoints, Manifest
+from ocgl.store.log import Log
+from ocgl.store.transfer import DAMAGED
+
+log = logging.getLogger(__name__)
+
+
+def checked_options(settings: Settings) -> dict[str, Any] | Refused:
+    """Return the options that differ from the learner's defaults. The first use of a learner imports it."""
+    try:
+        options = learner_options(learner_class(settings.learner), settings)
+    except Refused as refusal:
+        return refusal
+    return {"options": options.model_dump(mode="json", exclude_defaults=True)}
+
+
+async def try_loading(upload: Log, manifest: Manifest, device: torch.device) -> dict[str, Any] | Refused:
+    """Load an upload into an engine that is then thrown away, to find out whether it can become a graph."""
+    engine = Engine(device=device, cache_bytes=0)
+    try:
+        await load_checkpoint(engine, Checkpoints(upload), manifest)
+        if await upload.server.call(upload.records, "HLEN", upload.records) < engine.graph.featured:
+            raise ValueError("some nodes' features are missing")
+    except ConnectionError:
+        return Refused("The store didn't return the uploaded file; try again shortly.", 503)
+    except MemoryError:
+        return Refused("The worker lacks the memory to load this file; delete a graph, or give it more.", 507)
+    except Exception as error:
+        log.warning("A file for the graph %r can't be loaded: %r", upload.name, error)
+        return Refused(DAMAGED)
+    return {"nodes": len(engine.graph.numbers)}
