@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,13 @@ from ocgl.schema.requests import BODIES, validator
 from ocgl.schema.validation import validated
 
 _FIELDS = ("id", "features", "neighbors", "label", "time")
+_PREDICTION_FIELDS = {
+    "confidence",
+    "top",
+    "error",
+    "explanation",
+    "correction",
+}  # beside the id and the label
 _VALUES_AT_ONCE = 2**20
 
 
@@ -100,6 +107,24 @@ def label_column(labels: Any, count: int) -> Sequence[Label | None]:
     return [_scalar(value, "A label") for value in values]
 
 
+def label_event(ids: Any, labels: Any) -> Event:
+    """Only a `None` that the caller wrote withdraws a label. A gap in the data is left out."""
+    ids, given = id_column(ids), _listed(labels)
+    column, is_array = label_column(given, len(ids)), hasattr(labels, "tolist")
+    if None in column:
+        sent = [
+            label is not None or (original is None and not is_array)
+            for label, original in zip(column, given, strict=True)
+        ]
+        ids, column = list(compress(ids, sent)), list(compress(column, sent))
+    return Event("labels", ids, labels=column)
+
+
+def _kind_column(kinds: Any, count: int) -> Sequence[str | None]:
+    values = [kinds] * count if isinstance(kinds, str) else _one_each(_listed(kinds), count, "kinds")
+    return [None if (kind := _scalar(value, "A kind")) is None else str(kind) for value in values]
+
+
 def _one_each(values: Sequence[Any], count: int, what: str) -> Sequence[Any]:
     if len(values) != count:
         raise Refused(f"There are {count:,} ids and {len(values):,} {what}; give one for each id.")
@@ -159,12 +184,21 @@ def _frame_ids(frame: Any) -> Any:
     return frame.index
 
 
+def _is_prediction_field(name: Any) -> bool:
+    return name in _PREDICTION_FIELDS or str(name).startswith("probability_of_")
+
+
 def _frame_nodes(frame: Any) -> Iterator[dict[str, Any]]:
     if len(twice := frame.columns[frame.columns.duplicated()]):
         raise Refused(f"The data frame has two columns {quoted(twice[0])}.")
     names = [name for name in frame.columns if name not in _FIELDS]
     if names and "features" in frame.columns:
         raise Refused(f"A data frame with a features column can't have others, such as {quoted(names[0])}.")
+    if "label" in frame.columns and "confidence" in names and all(map(_is_prediction_field, names)):
+        raise Refused(
+            "This frame holds predictions, which would replace the nodes' features and labels; "
+            "send the labels that you have checked with label(ids, labels)."
+        )
     for start in range(0, len(frame), limits.NODES):
         part = frame.iloc[start : start + limits.NODES]
         fields: dict[str, Any] = {name: part[name].tolist() for name in _FIELDS if name in part.columns}
@@ -188,19 +222,37 @@ def _graph_event(data: Any, features: Any, labels: Any, times: Any, edges: Any) 
 
 
 def node_event(
-    nodes: Any, features: Any = None, labels: Any = None, times: Any = None, edges: Any = None
+    nodes: Any,
+    features: Any = None,
+    labels: Any = None,
+    times: Any = None,
+    edges: Any = None,
+    kinds: Any = None,
+    merge: bool = False,
 ) -> Event:
+    """The event for the arguments of `add`."""
     if type(nodes).__module__.startswith("torch_geometric"):
-        return _graph_event(nodes, features, labels, times, edges)
-    if hasattr(nodes, "columns"):
-        nodes = _frame_nodes(nodes)
-    nodes = [nodes] if isinstance(nodes, Mapping) else _listed(nodes)
-    if nodes and isinstance(nodes[0], Mapping):
-        parts = (nodes[start : start + limits.NODES] for start in range(0, len(nodes), limits.NODES))
-        valid = [node for part in parts for node in _validated("nodes", {"nodes": part})["nodes"]]
-        event = BODIES["nodes"][1]({"nodes": valid})
+        event = _graph_event(nodes, features, labels, times, edges)
+    elif hasattr(nodes, "columns"):  # its gaps are left out, so in a merge they remove nothing
+        event = _with_columns(_listed_nodes(_frame_nodes(nodes)), features, labels, times, edges)
     else:
-        event = Event("nodes", id_column(nodes))
+        event = _with_columns(_listed_nodes(nodes, keep_nulls=merge), features, labels, times, edges)
+    if kinds is not None:
+        event = replace(event, kinds=_kind_column(kinds, len(event.ids)))
+    return replace(event, args={"merge": True}) if merge else event
+
+
+def _listed_nodes(nodes: Any, keep_nulls: bool = False) -> Event:
+    """The event for one dict, several dicts, or ids."""
+    nodes = [nodes] if isinstance(nodes, Mapping) else _listed(nodes)
+    if not (nodes and isinstance(nodes[0], Mapping)):
+        return Event("nodes", id_column(nodes))
+    parts = (nodes[start : start + limits.NODES] for start in range(0, len(nodes), limits.NODES))
+    valid = [node for part in parts for node in _validated("nodes", {"nodes": part})["nodes"]]
+    return BODIES["nodes"][1]({"nodes": valid, "merge": keep_nulls})
+
+
+def _with_columns(event: Event, features: Any, labels: Any, times: Any, edges: Any) -> Event:
     count = len(event.ids)
     if features is not None:
         given = _features(features)

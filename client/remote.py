@@ -16,15 +16,15 @@ from ocgl.schema.event import MEDIA_TYPE
 DEFAULT_URL = "http://127.0.0.1:8000"
 CONNECT_SECONDS = 10
 IDLE_SECONDS = 2  # a server closes an idle connection after 5
-BINARY_OPS = ("nodes", "labels", "edges", "delete", "predict", "what-if", "flush")
+BINARY_OPS = ("nodes", "labels", "edges", "delete", "predict", "what-if", "flush", "resume")
 _ROUTES = {  # of the other ops, below the graph's path
     "create": ("PUT", ""),
     "settings": ("PATCH", ""),
+    "preview": ("PATCH", "?dry_run=true"),
     "classes": ("POST", "/classes"),
     "status": ("GET", ""),
     "drop": ("DELETE", ""),
     "export": ("GET", "/export"),
-    "import": ("PUT", "/import"),
 }
 _UNTIMED = ("flush", "export", "import")
 
@@ -50,7 +50,7 @@ def lost(error: Exception) -> Response:
 
 
 def _repeatable(op: str, status: int) -> bool:
-    """Done twice, a renaming could undo a swap, and an import would meet the graph that it made."""
+    """Done twice, a renaming could undo a swap, and an import would meet or replace the graph that it made."""
     return op != "import" and (status == 429 or (status in (0, 502, 503, 504) and op != "classes"))
 
 
@@ -92,6 +92,8 @@ class Remote(Verbs):
         if op in BINARY_OPS:
             method, body, headers = "POST", event.to_bytes(), headers | {"Content-Type": MEDIA_TYPE}
             path += f"/{'predict' if op == 'what-if' else op}{'' if call.wait else '?wait=false'}"
+        elif op == "import":
+            method, path = "PUT", f"{path}/import{'?replace=true' if event.args.get('replace') else ''}"
         elif op in _ROUTES:
             method, route = _ROUTES[op]
             path, body = path + route, orjson.dumps(event.args) if event.args else b""

@@ -21,7 +21,9 @@ def _edge_load(event: Event) -> float:
 def _node_load(event: Event) -> float:
     most = limits.EXPLAINED if event.args.get("explain") else limits.NODES
     most = max(1, min(most, limits.TOP_ENTRIES // event.args.get("top_k", 1)))
-    size = len(orjson.dumps((event.ids, event.labels, event.times))) + 16 * len(event.ids) + 1_024
+    size = (
+        len(orjson.dumps((event.ids, event.labels, event.times, event.kinds))) + 16 * len(event.ids) + 1_024
+    )
     if event.features:
         size += sum(map(len, filter(None, event.features.records)))
     return max(len(event.ids) / most, size / (limits.BODY_BYTES / 2))
@@ -60,6 +62,7 @@ def _part(event: Event, start: int, end: int, names: np.ndarray, edges: np.ndarr
         features=features,
         labels=event.labels[start:end],
         times=event.times[start:end],
+        kinds=event.kinds[start:end],
         others=names[used].tolist(),
         edges=(ends.reshape(-1, 2) + (end - start)).astype(np.int32),
     )

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Concatenate, ParamSpec, Protoco
 
 import orjson
 
-from ocgl.client.inputs import as_json, id_column, label_column, node_event, parsed, with_edges
+from ocgl.client.inputs import as_json, id_column, label_event, node_event, parsed, with_edges
 from ocgl.client.splitting import split
 from ocgl.schema import archive, limits
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.labels import Label, class_name
-from ocgl.schema.replies import Labelled, Page, Predicted, Renamed, Status, StoredNode, Written
+from ocgl.schema.replies import Labelled, Page, Predicted, Preview, Renamed, Status, StoredNode, Written
 
 if TYPE_CHECKING:
     from ocgl.client.asynchronous import AsyncClient
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R", covariant=True)
+
+# An export this many times smaller than the file that it would replace is likely of the wrong graph.
+_SUSPICIOUS_SHRINKAGE = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,23 +61,33 @@ def verb(plan: Callable[Concatenate[Any, P], Plan[T]]) -> _Verb[P, T]:
 
 
 def _sent(event: Event, wait: bool = True) -> Plan[Any]:
-    """One reply for all the parts of an event: the last, with the lists of all."""
+    """Sends an event in as many parts as the limits demand, and returns one reply for all."""
     replies = []
     for part in split(event):
         reply = yield Call(part, wait)
         if part.op == event.op:
             replies.append(reply)
-    if len(replies) > 1:
-        for name in reply.keys() & {"predictions", "unknown"}:
-            lists = [each.get(name) for each in replies]
-            reply[name] = None if None in lists else list(chain.from_iterable(lists))
+    return _joined(replies) if len(replies) > 1 else reply
+
+
+def _joined(replies: list[dict[str, Any]]) -> dict[str, Any]:
+    """The last reply, with the lists and the warnings of all."""
+    reply = dict(replies[-1])
+    for name in reply.keys() & {"predictions", "unknown"}:
+        lists: list[Any] = [each.get(name) for each in replies]  # a part that wasn't waited for has none
+        reply[name] = None if None in lists else list(chain.from_iterable(lists))
+    if expired := [node for each in replies for node in each.get("expired", ())]:
+        reply["expired"] = expired
+    if warnings := dict.fromkeys(each["warning"] for each in replies if "warning" in each):
+        reply["warning"] = " ".join(warnings)
     return reply
 
 
 def _asking(event: Event, op: str, top_k: int | None, explain: bool = False) -> Event:
     if top_k is None and not explain:
         return event if op == event.op else replace(event, op=op)
-    return replace(event, op=op, args=parsed("predict", {"ids": [], "top_k": top_k, "explain": explain}).args)
+    asked = parsed("predict", {"ids": [], "top_k": top_k, "explain": explain}).args
+    return replace(event, op=op, args=event.args | asked)
 
 
 def _page(label: Label | None, cursor: str, limit: int, ids_only: bool) -> Plan[Any]:
@@ -96,6 +109,16 @@ def _verify(export: BinaryIO) -> None:
     while chunk := export.read(archive.PIECE):
         list(reader.feed(chunk))
     reader.close()
+
+
+def _check_not_much_smaller(export: Path, earlier: Path) -> None:
+    new, old = export.stat().st_size, earlier.stat().st_size if earlier.exists() else 0
+    if new * _SUSPICIOUS_SHRINKAGE < old:
+        raise Refused(
+            f"{earlier} holds {old:,} bytes and this graph only {new:,}, so the file was kept. Check the "
+            "graph's name, choose another file, or pass --replace (replace=True in Python).",
+            409,
+        )
 
 
 class Verbs:
@@ -121,6 +144,8 @@ class Verbs:
         labels: Any = None,
         times: Any = None,
         edges: Any = None,
+        kinds: Any = None,
+        merge: bool = False,
         top_k: int | None = None,
         wait: bool = True,
     ) -> Plan[Predicted]:
@@ -129,19 +154,28 @@ class Verbs:
 
         `nodes` is a node as a dict, several of them, a pandas frame, a PyG `Data`, or ids. `features`
         (a NumPy, SciPy or torch matrix), `labels` and `times` have one row for each node, and `edges`
-        is pairs of ids. With `wait=False` it returns once they are stored, without predictions.
+        is pairs of ids. `kinds` marks the nodes as entities: one kind for all, such as "card", or one
+        for each. With `wait=False` it returns once they are stored, without predictions.
+
+        The given features replace a stored node's. With `merge=True` its other named features are
+        kept: `None` in a dict then removes one, and a gap in a frame leaves it as it is.
         """
-        return _sent(_asking(node_event(nodes, features, labels, times, edges), "nodes", top_k), wait)
+        event = node_event(nodes, features, labels, times, edges, kinds, merge)
+        return _sent(_asking(event, "nodes", top_k), wait)
 
     @verb
     def label(self, ids: Any, labels: Any = ..., *, wait: bool = True) -> Plan[Labelled]:
-        """Takes `{id: label}`, a pandas series, or ids and their labels. `None` withdraws a label."""
+        """
+        Takes `{id: label}`, a pandas series, or ids and their labels.
+
+        `None` in a dict or a list withdraws a label. NaN, and any gap in a series or an array, means
+        that the label is not known, so that node is left as it is.
+        """
         if labels is ...:
             if not hasattr(ids, "items") or hasattr(ids, "columns"):
                 raise Refused("label takes {id: label}, or ids and their labels.")
-            ids, labels = ids.keys(), [label for _, label in ids.items()]
-        ids = id_column(ids)
-        return _sent(Event("labels", ids, labels=label_column(labels, len(ids))), wait)
+            ids, labels = ids.keys(), ids.values() if isinstance(ids, Mapping) else ids
+        return _sent(label_event(ids, labels), wait)
 
     @verb
     def link(self, edges: Any, *, wait: bool = True) -> Plan[Written]:
@@ -224,6 +258,20 @@ class Verbs:
         yield Call(Event("settings", args=orjson.loads(as_json(changes))))
 
     @verb
+    def preview(self, **changes: Any) -> Plan[Preview]:
+        """Count the nodes that `configure(**changes)` would delete or label now, without changing anything."""
+        if "held" not in (
+            yield Call(Event("status"))
+        ):  # such a service ignores dry_run, and makes the change
+            raise Refused("The service is too old to preview a change of settings; upgrade it.")
+        return (yield Call(Event("preview", args=orjson.loads(as_json(changes)))))
+
+    @verb
+    def resume(self) -> Plan[Written]:
+        """Let the held nodes expire. A graph holds nodes when a large part of it would expire at once."""
+        return (yield Call(Event("resume")))
+
+    @verb
     def rename(self, classes: Mapping[Any, Label]) -> Plan[Renamed]:
         """Rename classes, as `{old: new}`. A class is merged into `new` if that exists."""
         return (yield Call(parsed("classes", {"rename": {str(old): new for old, new in classes.items()}})))
@@ -234,8 +282,12 @@ class Verbs:
         yield Call(Event("drop"))
 
     @verb
-    def save(self, path: str | os.PathLike[str]) -> Plan[None]:
-        """Write the graph and its model to an export file, which appears only once it is complete."""
+    def save(self, path: str | os.PathLike[str], *, replace: bool = False) -> Plan[None]:
+        """
+        Write the graph and its model to an export file, which appears only once it is complete.
+
+        It replaces an earlier export, but one that is over four times as large only with `replace=True`.
+        """
         path = Path(path)
         if path.exists() and not _replaceable(path):
             raise Refused(f"{path} exists and is not an export; choose another name.", 409)
@@ -245,6 +297,8 @@ class Verbs:
                 yield Call(Event("export"), file=file)
                 _verify(file)
                 os.fsync(file.fileno())
+            if not replace:
+                _check_not_much_smaller(partial, path)
             partial.replace(path)
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(path)) from None
@@ -252,7 +306,7 @@ class Verbs:
             partial.unlink(missing_ok=True)
 
     @verb
-    def restore(self, path: str | os.PathLike[str]) -> Plan[None]:
-        """Make the graph, which must not exist yet, from an export file."""
+    def restore(self, path: str | os.PathLike[str], *, replace: bool = False) -> Plan[None]:
+        """Make the graph from an export file. If it exists, `replace=True` swaps it for the file's in one step."""
         with open(path, "rb") as file:
-            yield Call(Event("import"), file=file)
+            yield Call(Event("import", args={"replace": True} if replace else {}), file=file)

@@ -1,6 +1,7 @@
 """One suite for the blocking, WebSocket, asynchronous and in-process clients."""
 
 import asyncio
+import time
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -11,6 +12,7 @@ from ocgl.client import AsyncClient, Client, Refused
 from ocgl.client.websocket import SocketClient
 from ocgl.local import LocalGraph
 
+DAY = 86_400
 NODES = [
     {"id": 1, "features": [0.0, 1.0], "neighbors": ["hub"], "label": "a", "time": datetime(2024, 1, 1)},
     {"id": 2, "features": [0.1, 1.1], "neighbors": ["hub"], "label": "a"},
@@ -124,3 +126,87 @@ def test_input_past_the_limits_gets_one_reply(service, graph):
     assert [each["id"] for each in reply["predictions"]] == list(map(str, range(count)))
     assert len(client.predict(range(count), top_k=30)["predictions"]) == len(client.ids()) == count
     assert client.status()["edges"] == count - 1
+
+
+def test_a_merge_keeps_the_features_that_are_not_given(client):
+    client.add({"id": "a", "features": {"x": 1, "y": 2, "z": 3}})
+    client.add({"id": "a", "features": {"x": 5, "z": None}}, merge=True, top_k=2)
+    assert client.node("a")["features"] == {"x": 5, "y": 2}
+    client.add(pd.DataFrame({"id": ["a"], "x": [None], "y": [np.nan], "w": [7]}), merge=True)
+    assert client.node("a")["features"] == {"x": 5, "y": 2, "w": 7}
+    client.add({"id": "a", "features": {"x": 6}})
+    assert client.node("a")["features"] == {"x": 6}
+
+
+def test_a_frames_column_named_kind_is_a_feature_unless_it_is_passed_as_kinds(client):
+    client.add({"id": "a", "kind": "seller"})
+    client.add(pd.DataFrame({"id": ["b"], "kind": ["debit"]}))
+    client.add(pd.DataFrame({"id": ["c"], "kind": ["debit"]}), kinds="card")
+    client.add(["d", "e"], kinds=pd.Series(["device", None]))
+    assert [client.node(node)["kind"] for node in "abcde"] == ["seller", None, "card", "device", None]
+    assert client.node("b")["features"] == client.node("c")["features"] == {"kind": "debit"}
+
+
+def test_a_restore_replaces_a_graph_only_when_told(client, tmp_path):
+    client.add(NODES)
+    client.save(tmp_path / "backup")
+    client.add(["later"])
+    with pytest.raises(Refused, match="replace"):
+        client.restore(tmp_path / "backup")
+    client.restore(tmp_path / "backup", replace=True)
+    assert sorted(client.ids()) == ["1", "2", "3", "4", "hub"]
+
+
+def test_a_preview_changes_nothing_and_held_nodes_go_when_resumed(client):
+    client.add(range(200), times=[time.time() - 100 * DAY] * 200)
+    preview = client.preview(retention="30d", default_label={"label": "ok", "after": "1d"})
+    assert (preview["nodes"], preview["expiring"]) == (200, 0)  # the clock is that of the history
+    assert client.status()["settings"]["retention"] is None
+    client.configure(retention="30d")
+    client.add([f"live-{number}" for number in range(20)])
+    assert client.status()["held"] == 200
+    client.resume()
+    client.flush()
+    status = client.status()
+    assert (status["held"], status["nodes"]) == (0, 20)
+
+
+def test_a_split_request_keeps_its_kinds_and_the_remarks_on_each_part():
+    graph, count = LocalGraph(device="cpu", retention="30d"), 10_001
+    graph.add([f"live-{number}" for number in range(20)], labels=["ok", "fraud"] * 10)
+    times, gaps = [time.time() - 100 * DAY, *[None] * (count - 1)], [None] * (count - 2)
+    reply = graph.add(range(count), times=times, labels=[None, "Fraud", *gaps], kinds=[*gaps, "card", "shop"])
+    assert reply["expired"] == ["0"]
+    assert "'Fraud'" in reply["warning"]
+    assert [graph.node(node)["kind"] for node in range(count - 3, count)] == [None, "card", "shop"]
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_a_gap_in_a_series_withdraws_no_label(dtype):
+    graph = LocalGraph(device="cpu")
+    graph.label({"a": "ok", "b": "ok", "c": "ok"})
+    labels = pd.Series({"a": "fraud", "b": None}, dtype=dtype)
+    graph.label(labels)
+    graph.label(labels.index, labels)
+    graph.label({"b": np.nan, "c": None})
+    assert [graph.node(node)["label"] for node in "abc"] == ["fraud", "ok", None]
+
+
+def test_a_frame_of_predictions_is_not_stored_as_nodes():
+    graph = LocalGraph(device="cpu")
+    graph.add([{"id": number, "features": {"x": number}, "label": number % 2} for number in range(4)])
+    with pytest.raises(Refused, match="holds predictions"):
+        graph.add(pd.DataFrame(graph.predict(range(4), top_k=2)["predictions"]))
+    assert graph.node(3)["features"] == {"x": 3}
+
+
+def test_an_empty_graph_is_not_saved_over_a_backup_unless_told(tmp_path):
+    full, backup = LocalGraph(device="cpu"), tmp_path / "backup"
+    full.add(range(2_000), np.random.default_rng(0).random((2_000, 100)))
+    full.save(backup)
+    saved = backup.read_bytes()
+    with pytest.raises(Refused, match="the file was kept"):
+        LocalGraph(device="cpu").save(backup)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [saved]
+    LocalGraph(device="cpu").save(backup, replace=True)
+    assert backup.stat().st_size < len(saved)
