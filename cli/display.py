@@ -57,3 +57,11 @@ def progress(title: str, total: int | None = None, shown: bool = True) -> Iterat
                 note(f"{title}: {bar.tasks[0].completed:,.0f}{of_total}  {remark}".rstrip())
 
         yield advance
+
+
+def held_nodes(count: int, graph: str) -> str:
+    """Says that a graph holds nodes, and how to let them go."""
+    return (
+        f"{count:,} nodes are kept from expiring, since a large part of the graph would have gone at once; "
+        f"`ocgl graphs resume {graph}` lets them go"
+    )

@@ -88,8 +88,11 @@ def evaluate(
         raise Refused("Give a data set or a --preset, as in: ocgl evaluate synthetic")
     if report and (report.is_dir() or not report.parent.is_dir()):
         raise Refused(f"--report needs a file in a folder that exists, not {quoted(report)}.")
-    if report and report.exists() and report.suffix.lower() not in (".html", ".htm"):
-        raise Refused(f"{report} exists and is not an HTML page; give --report another name.")
+    if report and report.exists():
+        from ocgl.evaluation.report import is_replaceable
+
+        if not is_replaceable(report):
+            raise Refused(f"{report} exists and is not an earlier report; give --report another name.")
 
     from ocgl.streams.datasets import is_table
 

@@ -1,26 +1,25 @@
 """`ocgl graphs`: list, show, create, change and delete graphs."""
 
 import json
-import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option, Typer
 
-from ocgl.cli.display import note, print_table, progress, some
+from ocgl.cli.consent import Yes, confirm, confirm_on_terminal, is_large_part, typed_option
+from ocgl.cli.display import held_nodes, note, print_table, some
 from ocgl.cli.options import URL, Graph, Json, Url, connect, key_and_value
 from ocgl.schema.errors import Refused, quoted
 
 if TYPE_CHECKING:
-    from ocgl.client import Client, Status
+    from ocgl.client import Client
 
 app = Typer(help="List, show, create, change and delete graphs.", rich_markup_mode=None)
 
 Name = Annotated[str | None, Argument(help="The graph's name, in place of --graph.", show_default=False)]
 _OFF = "off"
 _FIGURES = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "roc_auc": "ROC AUC"}
-_STILL_SECONDS, _WATCH_SECONDS = 3, 30
 
 
 @app.command("list")
@@ -49,12 +48,14 @@ def show(name: Name = None, url: Url = URL, graph: Graph = "default", as_json: J
     if as_json:
         print(json.dumps(status))
     else:
-        print_table(_summary(status))
+        print_table(_summary(status, client.graph))
 
 
-def _summary(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _summary(status: Mapping[str, Any], graph: str) -> Iterator[tuple[str, str]]:
     kinds = f"{status['labelled']:,} labelled, {status['featureless']:,} without features"
     yield "nodes", f"{status['nodes']:,} ({kinds})"
+    if status["held"]:
+        yield "held", held_nodes(status["held"], graph)
     yield "edges", f"{status['edges']:,}"
     sizes = sorted(zip(status["classes"], status["class_sizes"], strict=True), key=lambda each: -each[1])
     yield "classes", some(f"{quoted(label)} ({size:,})" for label, size in sizes)
@@ -103,10 +104,15 @@ def configure(
     ] = None,
     fanout: Annotated[int | None, Option(help="The most neighbours that are read at each hop.")] = None,
     seed: int | None = None,
-    retention: Annotated[str | None, Option(help="Delete nodes at this age, such as 180d, or off.")] = None,
-    default_label: Annotated[str | None, Option(help="For nodes that get no label in time, or off.")] = None,
-    after: Annotated[str | None, Option(help="The age at which they get it, such as 60d.")] = None,
+    retention: Annotated[
+        str | None, typed_option(help="Delete nodes at this age, such as 180d, or off.")
+    ] = None,
+    default_label: Annotated[
+        str | None, typed_option(help="For nodes that get no label in time, or off.")
+    ] = None,
+    after: Annotated[str | None, typed_option(help="The age at which they get it, such as 60d.")] = None,
     replicas: Annotated[int | None, Option(help="Further workers that share the graph's queries.")] = None,
+    yes: Yes = False,
 ) -> None:
     from ocgl.streams.cells import label
 
@@ -123,34 +129,50 @@ def configure(
     if option:
         settings["options"] = dict(map(key_and_value, option))
     with connect(url, name or graph) as client:
-        before = None
+        effects = None
         if context.info_name == "create":
             client.create(**settings)
         elif settings:
-            before = client.status()
+            effects = _confirmed_effects(client, settings, yes)
             client.configure(**settings)
         else:
             raise Refused("Give a setting to change; `ocgl graphs set --help` lists them.")
         print_table(_settings(client.status()["settings"]))  # type: ignore[arg-type]
-        if before and before["nodes"] and (settings.get("retention") or settings.get("default_label")):
-            _print_aging(client, before)
+    if effects:
+        print(effects)
 
 
-def _print_aging(client: "Client", before: "Status") -> None:
-    """The worker ages a graph a part at a time, so this watches until the counts stand still."""
-    now = before
-    start = changed = time.monotonic()
-    with progress("Applying"):
-        while (moving := time.monotonic() < changed + _STILL_SECONDS) and changed < start + _WATCH_SECONDS:
-            time.sleep(0.1)
-            last, now = now, client.status()
-            if (last["nodes"], last["labelled"]) != (now["nodes"], now["labelled"]):
-                changed = time.monotonic()
-    print(
-        f"The graph had {before['nodes']:,} nodes and {before['labelled']:,} labels, and now has "
-        f"{now['nodes']:,} and {now['labelled']:,}{', still changing' if moving else ''}. "
-        f"Ages count back from its clock, {_clock(now['clock'])}."
+def _confirmed_effects(client: "Client", settings: dict[str, Any], yes: bool) -> str | None:
+    """Says what a new retention or default label does to the stored nodes, and asks if that is drastic."""
+    status = client.status()
+    old: Any = status["settings"]
+    changed = [name for name in ("retention", "default_label") if settings.get(name) not in (None, old[name])]
+    if not (changed and status["nodes"]):
+        return None
+    preview = client.preview(**settings)
+    expiring = preview["expiring"] if "retention" in changed else 0
+    effects = (
+        f"Of the graph's {preview['nodes']:,} nodes, this deletes {preview['expiring']:,} and gives "
+        f"{preview['defaulting']:,} the default label. Ages count back from its clock, {_clock(status['clock'])}."
     )
+    if expiring or is_large_part(preview["defaulting"], status["labelled"]):
+        confirm(effects, yes)
+    return effects
+
+
+@app.command()
+def resume(name: Name = None, url: Url = URL, graph: Graph = "default", yes: Yes = False) -> None:
+    """Let a graph's held nodes expire."""
+    with connect(url, graph := name or graph) as client:
+        if not (held := client.status()["held"]):
+            note(f"The graph {quoted(graph)} holds no nodes.")
+            return
+        confirm_on_terminal(
+            f"Those of the {held:,} held nodes of {quoted(graph)} that are past the retention will be deleted.",
+            yes,
+        )
+        client.resume()
+    note(f"The {held:,} held nodes of the graph {quoted(graph)} now expire like any other.")
 
 
 @app.command()
@@ -158,6 +180,7 @@ def rename_class(
     names: Annotated[list[str], Argument(metavar="[GRAPH] OLD NEW", show_default=False)],
     url: Url = URL,
     graph: Graph = "default",
+    yes: Yes = False,
 ) -> None:
     """Rename the class OLD, or merge it into NEW if that exists."""
     from ocgl.schema.labels import class_name
@@ -167,19 +190,34 @@ def rename_class(
         raise Refused("Give the graph and two classes, as in: ocgl graphs rename-class shop chargeback fraud")
     graph, old, new = [graph, *names][-3:]
     with connect(url, graph) as client:
-        if class_name(old) not in map(class_name, client.status()["classes"]):
+        status = client.status()
+        sizes = dict(zip(map(class_name, status["classes"]), status["class_sizes"], strict=True))
+        source, target = class_name(old), class_name(label(new))
+        if source not in sizes:
             raise Refused(f"The graph {quoted(graph)} has no class {quoted(old)}.")
+        if target in sizes and target != source:
+            confirm(
+                f"This merges the {sizes[source]:,} labels of {quoted(source)} into the {sizes[target]:,} of "
+                f"{quoted(target)}, which can't be undone.",
+                yes,
+            )
         client.rename({old: label(new)})
     note(f"The class {quoted(old)} of the graph {quoted(graph)} is now {quoted(new)}.")
 
 
 @app.command()
 def delete(
-    name: Name = None, url: Url = URL, graph: Annotated[str | None, Option(help="The graph's name.")] = None
+    name: Name = None,
+    url: Url = URL,
+    graph: Annotated[str | None, typed_option(help="The graph's name.")] = None,
+    yes: Yes = False,
 ) -> None:
     """Delete a graph with its model."""
     if not (name := name or graph):
         raise Refused("Name the graph to delete.")
     with connect(url, name) as client:
+        confirm_on_terminal(
+            f"The graph {quoted(name)} at {client.url} will be deleted, with all that it holds.", yes
+        )
         client.drop()
     note(f"Deleted the graph {quoted(name)}.")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ocgl.cli import demo, evaluate, export, graphs, load, predict, purge, replay, sample, serve
+from ocgl.cli import demo, evaluate, export, graphs, label, load, predict, purge, replay, sample, serve
 from ocgl.cli.display import note
 from ocgl.schema.errors import Refused
 
@@ -36,8 +36,9 @@ def _start(
     _help_alone(context)
 
 
-for command in (demo.demo, serve.serve, serve.api, serve.worker, load.load, predict.predict, replay.replay):
+for command in (demo.demo, serve.serve, serve.api, serve.worker, load.load, label.label, predict.predict):
     app.command()(command)
+app.command()(replay.replay)
 app.command()(evaluate.evaluate)
 app.command()(sample.sample)
 app.add_typer(graphs.app, name="graphs", callback=_help_alone, invoke_without_command=True)
@@ -47,9 +48,9 @@ app.command()(purge.purge)
 
 
 def _read_environment(command: object) -> None:
-    """Every option can also be set as OCGL_<OPTION>, under the same name in every command."""
+    """Lets each option be set as OCGL_<OPTION>, except those that `consent.typed_option` made."""
     for parameter in getattr(command, "params", ()):
-        if parameter.opts[0].startswith("--") and not parameter.is_eager:
+        if parameter.opts[0].startswith("--") and parameter.allow_from_autoenv and not parameter.is_eager:
             parameter.envvar = "OCGL_" + parameter.opts[0][2:].upper().replace("-", "_")
     for child in getattr(command, "commands", {}).values():
         _read_environment(child)

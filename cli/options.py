@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
-from typer import Option
+from typer import Argument, Option
 
+from ocgl.cli.consent import typed_option
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.reading import Reading
 
@@ -19,6 +20,10 @@ URL = "http://127.0.0.1:8000"
 Url = Annotated[str, Option(help="The service. Its key, if it has one, is read from OCGL_API_KEY.")]
 Graph = Annotated[str, Option(help="The graph's name.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+TableFile = Annotated[str, Argument(help="CSV, TSV, Parquet or JSON Lines, also gzipped; - for stdin.")]
+NotPredictions = Annotated[
+    bool, typed_option("--not-predictions", help="The file only looks like a sheet that `predict` printed.")
+]
 
 
 def connect(url: str, graph: str = "default") -> "Client":

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from ocgl.cli.display import note, progress
+from ocgl.cli.consent import Yes, confirm
+from ocgl.cli.display import progress
 from ocgl.cli.options import URL, Graph, Json, Url, connect, reads_tables, status_if_there
 from ocgl.cli.scores import print_scores
 from ocgl.cli.tables import checked_table, warn
@@ -40,6 +41,7 @@ def replay(
     seed: Annotated[int, Option(min=0, help="For the order and the split.")] = 0,
     default_label: DefaultLabel = None,
     as_json: Json = False,
+    yes: Yes = False,
 ) -> None:
     """Send a graph to a service node by node, and score the answers."""
     from ocgl.client.websocket import SocketClient
@@ -47,11 +49,17 @@ def replay(
     with SocketClient(url, graph) if transport == "ws" else connect(url, graph) as client:
         status = status_if_there(client)
         stream = open_stream(dataset, reading, order, seed, default_label)
-        if status and status["labelled"]:
-            used = f"The graph {quoted(graph)} has labels already"
-            if stream.dataset.from_table:
-                raise Refused(f"{used}, which could give the answers away; give --graph a new name.")
-            note(f"{used}, so the scores are not those of a first pass.")
+        if status and status["labelled"] and stream.dataset.from_table:
+            raise Refused(
+                f"The graph {quoted(graph)} has labels already, which could give the answers away; "
+                "give --graph a new name."
+            )
+        if status and status["nodes"]:
+            confirm(
+                f"The graph {quoted(graph)} has {status['nodes']:,} nodes already. A replay overwrites those "
+                "with the same ids and teaches the model its own classes, so it is best given a new --graph.",
+                yes,
+            )
         print_scores(scored(stream, client, batch_size, label_delay, rate), as_json)
 
 

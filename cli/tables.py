@@ -12,17 +12,32 @@ from ocgl.schema.errors import quoted
 from ocgl.streams.reading import Reading
 
 if TYPE_CHECKING:
+    from ocgl.schema.labels import Label
     from ocgl.streams.table import Table
 
 _FEATURES_SHOWN, _TWINS_SHOWN = 40, 5
 _STYLES = {",": " with a decimal comma", "day": ", day first", "month": ", month first"}
 
 
-def checked_table(path: str, reading: Reading, types: Mapping[str, str] | None = None) -> "Table":
+def checked_table(
+    path: str,
+    reading: Reading,
+    types: Mapping[str, str] | None = None,
+    classes: Iterable["Label"] | None = None,
+) -> "Table":
+    """
+    Opens a table and checks every row. `types` and `classes` are those of the graph that it is for.
+    If `classes` are given, even none, a sheet of predictions is refused.
+    """
+    from ocgl.streams.sheets import prediction_column
     from ocgl.streams.table import Table
 
     gc.set_threshold(100_000)  # rows hold no cycles, and looking for them takes a quarter of the time
     table = Table(path, reading, types)
+    if classes is not None and (
+        sign := prediction_column(table.column_names(), classes, reading.label_column)
+    ):
+        raise table.sheet_refusal(sign)
     with progress("Checking") as advance:
         table.check(advance)
     return table
@@ -36,6 +51,8 @@ def described(table: "Table") -> Iterator[tuple[str, str]]:
     if rest:
         kinds = Counter(table.columns[name].kind if name in table.columns else "empty" for name in rest)
         yield f"{len(rest):,} more", ", ".join(f"{kind}: {count:,}" for kind, count in kinds.items())
+    if table.reading.kind:
+        yield "(every row)", f"an entity of the kind {quoted(table.reading.kind)}"
     if table.edge_file:
         yield " - ".join(table.edge_file.ends), f"the ends of {table.edge_file.count:,} edges"
 

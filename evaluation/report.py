@@ -4,6 +4,7 @@ import io
 from base64 import b64encode
 from collections.abc import Sequence
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -13,6 +14,9 @@ from ocgl.evaluation import plots
 from ocgl.evaluation.experiment import Row
 from ocgl.evaluation.table import caption, table
 
+_OPENING = (
+    '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+)
 _PLOTS: Any = {
     "text.parse_math": False,  # a learner's name is text
     "axes.spines.top": False,
@@ -42,7 +46,7 @@ def page(rows: Sequence[Row], studies: dict[str, Any]) -> str:
     headings, *lines = table(rows)
     body = "".join(f"<tr>{''.join(_tag('td', text) for text in line)}</tr>" for line in lines)
     parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
+        _OPENING,
         f"{_tag('title', title)}<style>{_STYLE}</style>{_tag('h1', title)}{_tag('p', caption(rows))}",
         f"<div><table><tr>{''.join(_tag('th', text) for text in headings)}</tr>{body}</table></div>",
     ]
@@ -72,3 +76,11 @@ def _image(figure: Figure, description: str) -> str:
     file = io.BytesIO()
     figure.savefig(file, format="svg", metadata={"Date": None})
     return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{b64encode(file.getvalue()).decode()}">'
+
+
+def is_replaceable(path: Path) -> bool:
+    """Whether an existing file is an earlier report, or empty, so that writing over it loses nothing else."""
+    if not path.is_file():  # a device or a pipe, which reading could block on
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_OPENING)) in (_OPENING.encode(), b"")

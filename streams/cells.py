@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
@@ -35,6 +35,7 @@ _OTHER_DATE = re.compile(
     rf"|\d\d?[ -]{_MONTH}[ ,-]+\d\d(?:\d\d)?|{_MONTH} \d\d?,? \d{{4}})(?:[ ,T]|$)",
     re.IGNORECASE,
 )
+_COMPACT_DATE = re.compile(r"((?:19|20)\d{6})(?:[T ]?(\d{4}(?:\d\d)?(?:Z|[-+]\d\d:?\d\d)?))?(?:[.,]0+)?")
 
 
 def whole(text: str) -> str:
@@ -43,6 +44,8 @@ def whole(text: str) -> str:
 
 
 def label(text: str) -> Label:
+    """The label that a cell spells. Spaces around it are dropped, as the service would drop them."""
+    text = text.strip()
     if text in BOOLEANS:
         return BOOLEANS[text]
     match = _WHOLE.fullmatch(text)
@@ -79,6 +82,14 @@ def date(text: str, day_first: bool) -> float:
     except ValueError:
         time = _spelled_date(text, day_first)
     return time.timestamp() if time.tzinfo else (time - _EPOCH).total_seconds()
+
+
+def compact_date(text: str) -> float:
+    """Unix seconds for a date without separators, such as `20270104`, `202701041230` or `20270104T123000Z`."""
+    if not (match := _COMPACT_DATE.fullmatch(text)):
+        raise ValueError
+    time = datetime.fromisoformat(f"{match[1]}T{match[2] or '0000'}")
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 
 @lru_cache(4_096)

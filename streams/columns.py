@@ -62,3 +62,4 @@ CODE = Column("category", missing=MISSING - {"NA"})  # Namibia, North America
 BOOLEAN = Column("boolean", cells.boolean)
 NUMBERS = [Column("number", partial(cells.number, decimal=mark), mark) for mark in ".,"]
 DATES = [Column("date", partial(cells.date, day_first=first == "day"), first) for first in ("day", "month")]
+COMPACT_DATE = Column("date", cells.compact_date)  # only for times; as a feature, 20270104 may be a number

@@ -26,6 +26,7 @@ class Dataset:
     times: NDArray[np.float64] | None = None  # [nodes], the order of arrival
     label_times: NDArray[np.float64] | None = None  # [nodes], when each label became known
     names: NDArray[np.object_] | None = None  # the ids, where they aren't the nodes' numbers
+    kinds: NDArray[np.object_] | None = None  # [nodes], the kind of each entity, and None for the others
     hubs: int = 0  # featureless nodes that only edges mention, numbered from len(self)
     history: bool = False  # a user's own past: the times are real, and every label is sent once it was known
 

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 from math import ceil
 from typing import Any
 
 import numpy as np
 
 from ocgl.schema.errors import Refused, quoted
-from ocgl.schema.event import TIMES
+from ocgl.schema.times import TIMES, Timescale, check_range, timescale
 from ocgl.streams import cells
 from ocgl.streams.cells import NO_VALUE, attempted
 from ocgl.streams.chunks import Chunk
-from ocgl.streams.columns import BOOLEAN, CATEGORY, CODE, DATES, NUMBERS, BadCell, Column
+from ocgl.streams.columns import BOOLEAN, CATEGORY, CODE, COMPACT_DATE, DATES, NUMBERS, BadCell, Column
 from ocgl.streams.files import File
 from ocgl.streams.reading import Reading
 from ocgl.streams.roles import TIMED, Roles
@@ -20,6 +21,11 @@ from ocgl.streams.roles import TIMED, Roles
 _SAMPLE = 200  # values
 _PADDED = re.compile(r"\n0[0-9]+\n")
 _DAY_NUMBERS = (32_874, 54_789)  # the years 1990 to 2050, as a spreadsheet counts days
+_YEAR, _MONTH, _DAY = r"(19|20)\d\d", r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
+# Dates without separators that have no sure reading, and that would pass for Unix seconds.
+_UNSURE_DATE = re.compile(
+    rf"({_DAY}{_MONTH}|{_MONTH}{_DAY})({_YEAR}|\d\d)|\d\d{_MONTH}{_DAY}|{_YEAR}{_MONTH}{_DAY}([01]\d|2[0-3])"
+)
 
 
 class Guess:
@@ -76,15 +82,30 @@ class Guess:
         return "." in joined or "," in joined
 
 
+def _sample(texts: Sequence[str]) -> list[str]:
+    """Some of the cells that have a value, evenly spread."""
+    given = [text for text in texts if text not in NO_VALUE]
+    return given[:: ceil(len(given) / _SAMPLE) or 1]
+
+
+def _mostly_reads(column: Column, sample: Sequence[str]) -> bool:
+    return 2 * attempted(column.read, sample).count(None) < len(sample)
+
+
+def _is_unsure_date(text: str) -> bool:
+    """A spreadsheet drops the leading zero of 04012027."""
+    digits = cells.whole(text)
+    return bool(_UNSURE_DATE.fullmatch(digits.zfill(8) if len(digits) == 7 else digits))
+
+
 def _likely(texts: Sequence[str], declared_text: bool) -> list[Column]:
     """What is mostly numbers or dates is taken for that, so that a stray cell is reported."""
-    given = [text for text in texts if text not in NO_VALUE]
-    sample = given[:: ceil(len(given) / _SAMPLE)]
-    if not declared_text and cells.BOOLEANS.keys() >= set(given):
+    sample = _sample(texts)
+    if not declared_text and cells.BOOLEANS.keys() >= set(texts) - NO_VALUE:
         return [BOOLEAN]
     codes = declared_text and not any("." in text for text in sample)
     for columns in (DATES,) if codes else (NUMBERS, DATES):
-        if any(2 * attempted(column.read, sample).count(None) < len(sample) for column in columns):
+        if any(_mostly_reads(column, sample) for column in columns):
             return columns
     return [CATEGORY]
 
@@ -94,6 +115,7 @@ class Guesses(dict[str, Guess]):
 
     def __init__(self, file: File, roles: Roles, reading: Reading) -> None:
         self._file, self._roles, self._styles = file, roles, (reading.decimal, reading.date_order)
+        self._timescale: Timescale | None = None  # of the nodes' times so far
 
     def adopt(self, name: str, known_type: str | None) -> None:
         """`known_type` is that of the graph's feature of this name."""
@@ -109,9 +131,12 @@ class Guesses(dict[str, Guess]):
         else:
             self[name] = Guess(styles=self._styles, may_be_codes=not known_type)
 
-    def see(self, chunk: Chunk, name: str) -> None:
+    def see(self, chunk: Chunk, name: str, ids: Sequence[str]) -> None:
+        """Checks one column of a chunk, whose rows have these ids."""
         guess, is_feature = self[name], self._roles[name] == "feature"
         first = not guess.example
+        if first and not is_feature:
+            self._notice_compact_dates(name, _sample(chunk.columns[name]))
         try:
             values = guess.see(chunk.columns[name], chunk.lines, is_feature and name in chunk.strings)
         except BadCell as bad:
@@ -121,11 +146,33 @@ class Guesses(dict[str, Guess]):
             return
         times = np.array(values, float)
         if len(outside := np.flatnonzero((times < TIMES[0]) | (times >= TIMES[1]))):
-            cause = f"{quoted(name)} is past the year 9999; use seconds or dates."
+            cause = f"{quoted(name)} is past the year 9999; use seconds or dates, not milliseconds."
             raise self._file.fault(chunk.lines[outside[0]], cause)
-        times = times[~np.isnan(times)]
-        if first and len(times) and _DAY_NUMBERS[0] < times.min() <= times.max() < _DAY_NUMBERS[1]:
+        given = ~np.isnan(times)
+        if not len(times := times[given]):
+            return
+        if first and _DAY_NUMBERS[0] < times.min() <= times.max() < _DAY_NUMBERS[1]:
             raise Refused(f"{quoted(name)} seems to hold a spreadsheet's day numbers; save them as dates.")
+        if self._roles[name] == "time":
+            self._check_as_the_service_will(list(compress(ids, given)), times.tolist())
+
+    def _notice_compact_dates(self, name: str, sample: Sequence[str]) -> None:
+        """Dates without separators would otherwise be taken for Unix seconds, and mostly land in 1970."""
+        if _mostly_reads(COMPACT_DATE, sample):
+            self[name].fitting = [COMPACT_DATE]
+        elif sample and all(map(_is_unsure_date, sample)):
+            raise Refused(
+                f"{quoted(name)} seems to hold dates without separators, such as {quoted(sample[0])}; "
+                "write them as 2027-01-04, or 2027-01-04 12:00."
+            )
+
+    def _check_as_the_service_will(self, ids: Sequence[str], times: Sequence[float]) -> None:
+        """So an ambiguous time far down the file is refused before the rows above it are stored."""
+        try:
+            check_range(ids, times)
+            self._timescale = timescale(self._timescale, ids, times, aging=False)
+        except Refused as refusal:
+            raise Refused(f"{self._file.name}: {refusal.detail}") from None
 
     def settled(self, delimiter: str) -> dict[str, Column]:
         """The kind of each column that has values. One that fits two follows the file's other columns."""

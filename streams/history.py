@@ -24,6 +24,7 @@ def table_dataset(table: Table, default_label: str | None = None) -> Dataset:
     numbers: dict[str, int] = {}  # first the rows' ids, then those that only edges mention
     records: list[bytes | None] = []
     labels: list[Label | None] = []
+    kinds: list[str | None] = []
     times, label_times, ends = [], [], []
     for chunk in table.chunks():
         event = table.event(chunk)
@@ -37,6 +38,7 @@ def table_dataset(table: Table, default_label: str | None = None) -> Dataset:
             raise table.file.fault(line, "the time is missing; a replay needs one in every row.")
         records += event.features.records if event.features else [None] * len(event.ids)
         labels += event.labels
+        kinds += event.kinds or [None] * len(event.ids)
         times.append(np.array(event.times, float))
         label_times.append(table.times(chunk, "label time"))
         ends.append(_ends(event))
@@ -48,14 +50,21 @@ def table_dataset(table: Table, default_label: str | None = None) -> Dataset:
     arrived = np.concatenate(times) if timed else np.arange(count, dtype=float)
     known = np.concatenate(label_times)
     known[np.isnan(known)] = arrived[np.isnan(known)] + np.nanmax(known - arrived, initial=0)
+    if default_label:  # as in a service, an entity gets none
+        default = cells.label(default_label)
+        labels = [
+            default if label is None and not kind else label
+            for label, kind in zip(labels, kinds, strict=True)
+        ]
     return Dataset(
         Path(table.file.name).name,
         Features(table.layout.spelling or "named", table.layout.size, records),
-        *_indexed(labels, cells.label(default_label) if default_label else None),
+        *_indexed(labels),
         simple_edges(pairs[pairs.min(axis=1) < count], len(numbers)),
         times=arrived,
         label_times=known if labels_timed else None,
         names=np.array(list(numbers), object),
+        kinds=np.array(kinds, object) if any(kinds) else None,
         hubs=len(numbers) - count,
         history=timed,
     )
@@ -66,9 +75,8 @@ def _ends(event: Event) -> np.ndarray:
     return np.array([*event.ids, *event.others], object)[event.edges]
 
 
-def _indexed(labels: list[Label | None], default: Label | None) -> tuple[Nodes, list[Label]]:
+def _indexed(labels: list[Label | None]) -> tuple[Nodes, list[Label]]:
     """Each row's index into the classes, and the classes."""
-    labels = [default if label is None else label for label in labels]
     classes = {class_name(label): label for label in labels if label is not None}
     if len(classes) < 2:
         raise Refused(

@@ -15,6 +15,8 @@ class Reading:
     time_column: str | None = _option("The column of the nodes' times: dates, or Unix seconds.")
     label_time_column: str | None = _option("The column of the times at which the labels became known.")
     vector_column: str | None = _option("A column of lists, to send as vectors in place of named features.")
+    kind: str | None = _option("Mark every row as an entity of this kind, such as card.")
+    kind_column: str | None = _option("The column of the rows' kinds, where only some are entities.")
     link: list[str] | None = _option("A column whose values link the rows that share them. Repeatable.")  # noqa: RUF009
     category: list[str] | None = _option("A column of codes that look like numbers. Repeatable.")  # noqa: RUF009
     ignore: list[str] | None = _option("A column to leave out. Repeatable.")  # noqa: RUF009

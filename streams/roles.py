@@ -8,11 +8,14 @@ from ocgl.streams.headers import find_column, loose, meant
 from ocgl.streams.reading import Reading
 
 TIMED = ("time", "label time")
-_SINGLE = ("id", "label", "vector", *TIMED)
+_SINGLE = ("id", "label", "kind", "vector", *TIMED)
 
 
 class Roles(dict[str, str]):
-    """For each column met so far: id, label, time, label time, vector, neighbors, link, left out or feature."""
+    """
+    The role of each column met so far: id, label, time, label time, kind, vector, neighbors, link, left out
+    or feature.
+    """
 
     def __init__(self, reading: Reading, file: str) -> None:
         self._file, self._reading = file, reading
@@ -21,6 +24,7 @@ class Roles(dict[str, str]):
             ("label", "--label-column", reading.label_column),
             ("time", "--time-column", reading.time_column),
             ("label time", "--label-time-column", reading.label_time_column),
+            ("kind", "--kind-column", reading.kind_column),
             ("vector", "--vector-column", reading.vector_column),
             *(("left out", "--ignore", name) for name in reading.ignore or ()),
             *(("link", "--link", name) for name in reading.link or ()),

@@ -126,6 +126,7 @@ class Stream:
             dataset.times[nodes].tolist() if self.history and dataset.times is not None else (),
             dataset.ids(others),
             edges,
+            kinds=() if dataset.kinds is None else dataset.kinds[nodes].tolist(),
         )
 
 

@@ -26,6 +26,7 @@ from ocgl.streams.guesses import Guesses
 from ocgl.streams.headers import NO_HEADER, find_column, loose, meant, possible_headers
 from ocgl.streams.reading import Reading
 from ocgl.streams.roles import Roles
+from ocgl.streams.sheets import HOW_TO_CORRECT
 
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 
@@ -36,6 +37,8 @@ class Table:
     def __init__(self, path: str, reading: Reading, types: Mapping[str, str] | None = None) -> None:
         if path == reading.edges == "-":
             raise Refused("Only one of the two files can come from standard input.")
+        if reading.kind and reading.kind_column:
+            raise Refused("Give --kind or --kind-column, not both.")
         self.file, self.reading, self._types = File(path, reading.encoding), reading, types or {}
         self.edge_file = EdgeFile(reading.edges, reading) if reading.edges else None
         self.roles = Roles(reading, self.file.name)
@@ -68,6 +71,19 @@ class Table:
                 if not self.roles.adopt_nested(name, values):
                     chunk.flatten(name)
             yield chunk
+
+    def column_names(self) -> list[str]:
+        """Needs no `check`. JSON Lines has no header, so there the names are those in the first chunk."""
+        if self.file.format == "CSV":
+            return [name for name in self._header.cells if name]
+        return next((list(chunk.columns) for chunk in self.chunks()), [])
+
+    def sheet_refusal(self, column: str) -> Refused:
+        """The error for a sheet of predictions, which this column gave away."""
+        return Refused(
+            f"{self.file.name} has a column {quoted(column)}, so it seems to hold predictions, which would "
+            f"overwrite true labels. {HOW_TO_CORRECT} If it holds none, pass --not-predictions."
+        )
 
     def ids(self, chunk: Chunk) -> list[str]:
         """Needs no `check`, so the other columns may hold anything."""
@@ -107,13 +123,13 @@ class Table:
         if self.edge_file:
             self.edge_file.notice(ids)
         for name in chunk.columns:
-            if self.roles[name] == "label":
+            if self.roles[name] in ("label", "kind"):
                 self.file.check_lengths(chunk, name)
             elif self.roles[name] == "link":
                 self.file.check_lengths(chunk, name, self.roles.link_prefix(name))
             elif name in self.guesses:
-                self.guesses.see(chunk, name)
-        self.labels.update(self._labels(chunk))
+                self.guesses.see(chunk, name, ids)
+        self.labels.update(self.labels_of(chunk))
         if len(self.labels.keys() - {None}) > limits.CLASSES:
             column = quoted(self.roles.column("label"))
             raise Refused(f"{column} has over {limits.CLASSES:,} labels; a graph takes no more.")
@@ -136,13 +152,19 @@ class Table:
             raise Refused(f"{self.file.name} has a list that can't be sent: {error}.") from None
         return event
 
-    def _labels(self, chunk: Chunk) -> Sequence[Label | None]:
+    def labels_of(self, chunk: Chunk) -> Sequence[Label | None]:
+        """Each row's label, or None where it has none."""
         name = self.roles.column("label")
         if name is None or name not in chunk.columns:
             return [None] * len(chunk.lines)
         missing = (CODE if self.roles.asked("code", name) else CATEGORY).missing
-        labels = {text: cells.label(text) for text in set(chunk.columns[name]) - missing}
+        labels = {text: cells.label(text) for text in set(chunk.columns[name]) if text.strip() not in missing}
         return list(map(labels.get, chunk.columns[name]))
+
+    def _kinds(self, chunk: Chunk) -> Sequence[str | None]:
+        if self.reading.kind:
+            return [self.reading.kind] * len(chunk.lines)
+        return CATEGORY.values(chunk.columns.get(self.roles.column("kind") or "", ()))
 
     def times(self, chunk: Chunk, role: str) -> np.ndarray:
         """Unix seconds, and NaN where there is none."""
@@ -163,7 +185,8 @@ class Table:
         return replace(
             event,
             features=named_features(_rows(features)) if features else event.features,
-            labels=self._labels(chunk),
+            labels=self.labels_of(chunk),
+            kinds=self._kinds(chunk),
             times=[None if isnan(time) else time for time in times],
         )
 

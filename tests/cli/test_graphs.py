@@ -45,11 +45,95 @@ def test_graphs_are_created_changed_listed_and_deleted(ocgl, client):
     assert client.graph not in client.graphs()
 
 
-def test_setting_ages_says_what_they_did(ocgl, client):
-    ages = [300] * 1_500 + [100] * 30 + [1] * 20  # days; more than one entry expires
-    client.add(range(1_550), [[1]] * 1_550, times=[time.time() - 86_400 * age for age in ages])
-    printed = ocgl("graphs", "set", "--retention", "180d", "--default-label", "ok", "--after", "60d")
-    assert "had 1,550 nodes and 0 labels, and now has 50 and 30. " in printed
+def add_aged(client, ages):
+    """Adds a node for each age in days, all in one request, so that the clock starts at the last ones' time."""
+    client.add(range(len(ages)), [[1]] * len(ages), times=[time.time() - 86_400 * age for age in ages])
+
+
+def counts(client):
+    client.flush()
+    status = client.status()
+    return status["nodes"], status["labelled"]
+
+
+def test_a_retention_that_deletes_nodes_says_how_many_and_needs_a_yes(ocgl, client):
+    add_aged(client, [300] * 3 + [100] * 30 + [1] * 20)
+    assert "this deletes 0 and" in ocgl("graphs", "set", "--retention", "400d")
+    command = ("graphs", "set", "--retention", "180d")
+    assert "Of the graph's 53 nodes, this deletes 3 and" in ocgl(*command, status=1)
+    assert "this deletes 3 and" in ocgl(*command, typed="", status=1)
+    assert client.status()["settings"]["retention"] == "400d"
+    ocgl(*command, typed="y")
+    assert counts(client) == (50, 0)
+    ocgl("graphs", "set", "--retention", "50d", "--yes")
+    assert counts(client) == (20, 0)
+
+
+def test_a_default_label_for_many_nodes_needs_a_yes(ocgl, client):
+    add_aged(client, [300] * 3 + [100] * 30 + [1] * 20)
+    command = ("graphs", "set", "--default-label", "ok", "--after")
+    assert "gives 33 the default label" in ocgl(*command, "60d", status=1)
+    assert "gives 3 the default label" in ocgl(*command, "200d")
+    assert counts(client) == (53, 3)
+    ocgl(*command, "60d", "--yes")
+    assert counts(client) == (53, 33)
+
+
+def test_merging_two_classes_needs_a_yes(ocgl, client):
+    client.label({"a": "ok", "b": "ok", "c": 1})
+    assert "merges the 2 labels of 'ok' into the 1 of '1'" in ocgl(
+        "graphs", "rename-class", "ok", "1.0", status=1
+    )
+    assert client.ids("ok") == ["a", "b"]
+    ocgl("graphs", "rename-class", "ok", "1.0", "--yes")
+    assert client.status()["classes"] == [1]
+
+
+def test_delete_asks_on_a_terminal(ocgl, client):
+    client.create()
+    assert "Nothing was changed" in ocgl("graphs", "delete", client.graph, typed="n", status=1)
+    assert client.graph in client.graphs()
+    ocgl("graphs", "delete", client.graph, typed="yes")
+    assert client.graph not in client.graphs()
+
+
+def test_no_variable_makes_a_command_destructive(ocgl, client, monkeypatch):
+    client.add([{"id": node, "features": {"x": 1, "y": 2}, "label": node} for node in "ab"])
+    ocgl("export", "backup")
+    for name in ("YES", "REPLACE", "REPLACE_FEATURES", "WITHDRAW_EMPTY", "CREATE", "NOT_PREDICTIONS"):
+        monkeypatch.setenv(f"OCGL_{name}", "1")
+    for name, value in {"RETENTION": "1s", "DEFAULT_LABEL": "ok", "AFTER": "1s"}.items():
+        monkeypatch.setenv(f"OCGL_{name}", value)
+    ocgl("graphs", "set", "--fanout", 5, "--yes")
+    ocgl("graphs", "rename-class", "a", "b", status=1)
+    ocgl("graphs", "delete", status=1)
+    ocgl("import", "backup", status=1)
+    ocgl("load", "-", stdin=b"id,x\na,5\n")
+    ocgl("load", "-", stdin=b"id,label,confidence\na,b,1\n", status=1)
+    ocgl("label", "-", stdin=b"id,label\na,\nc,b\n", status=1)
+    settings, node = client.status()["settings"], client.node("a")
+    assert (settings["fanout"], settings["retention"], settings["default_label"]) == (5, None, None)
+    assert (node["features"], node["label"], client.ids()) == ({"x": 5, "y": 2}, "a", ["a", "b"])
+
+
+def test_held_nodes_are_shown_survive_an_import_and_go_when_resumed(ocgl, client):
+    client.create(retention="30d")
+    add_aged(client, [100] * 200)
+    cure = f"200 nodes are kept from expiring.*`ocgl graphs resume {client.graph}`"
+    ocgl("load", "-", stdin=("id\n" + "".join(f"live-{number}\n" for number in range(20))).encode())
+    assert re.search(cure, ocgl.notes)
+    assert re.search(cure, ocgl("graphs", "show"))
+    ocgl("export", "backup")
+    ocgl("graphs", "resume", typed="n", status=1)
+    assert counts(client) == (220, 0)
+    ocgl("graphs", "resume")
+    assert counts(client) == (20, 0)
+    assert "held" not in ocgl("graphs", "show")
+    ocgl("import", "backup", "--replace", typed="n", status=1)
+    assert counts(client) == (20, 0)
+    ocgl("import", "backup", "--replace")
+    assert "are kept from expiring" in ocgl.notes
+    assert counts(client) == (220, 0)
 
 
 @pytest.mark.parametrize(
@@ -90,8 +174,10 @@ def test_no_output_replaces_a_file_of_another_kind(ocgl, client, tmp_path):
     client.create()
     (mine := tmp_path / "mine.csv").write_text("id\n")
     assert "is not an export" in ocgl("export", mine, status=1)
-    assert "is not an HTML page" in ocgl("evaluate", "synthetic", "--report", mine, status=1)
+    assert "is not an earlier report" in ocgl("evaluate", "synthetic", "--report", mine, status=1)
     assert mine.read_text() == "id\n"
+    (page := tmp_path / "index.html").write_text("<!doctype html><title>Mine</title>")
+    assert "is not an earlier report" in ocgl("evaluate", "synthetic", "--report", page, status=1)
 
 
 def test_an_export_imports_and_a_failed_one_keeps_the_old_file(ocgl, client, service, tmp_path):

@@ -97,3 +97,50 @@ def test_predict_writes_csv_in_which_formulas_stay_text(ocgl, client):
     printed = ocgl("predict", "--ids-from", "-", stdin=b"ID,id\n007,nobody\n", status=1)
     assert printed == "id,label,confidence\nnobody,,\n"
     assert "no class 'fraud'" in ocgl("predict", "007", "--probability-of", "fraud", status=1)
+
+
+def test_load_merges_features_unless_told_to_replace_them(ocgl, client):
+    ocgl("load", "-", "--time-column", "t", stdin=b"id,x,y,t,label\na,1,2,2026-01-01,ok\n")
+    for rows in (b"id,x,y,z,t\na,5,,new,\n", b"id,label,t\na,fraud,\n", b"id,x,y,label,t\na,N/A,,,\n"):
+        ocgl("load", "-", "--time-column", "t", stdin=rows)
+        node = client.node("a")
+        assert (node["features"], node["time"]) == ({"x": 5, "y": 2, "z": "new"}, 1_767_225_600)
+    assert node["label"] == "fraud"
+    ocgl("load", "-", "--replace-features", stdin=b"id,x,y,label\na,6,,ok\n")
+    assert "Overwrote 1 stored label (1 from 'fraud' to 'ok')" in ocgl.notes
+    assert client.node("a")["features"] == {"x": 6}
+
+
+@pytest.mark.parametrize("gapped", ["[null, 4]", '{"size": 2, "indices": [0, 1], "values": [null, 4]}'])
+def test_a_gap_in_a_vector_erases_no_stored_value(ocgl, client, gapped):
+    client.add(["a"], [[1, 2]])
+    ocgl("load", "-", stdin=b'{"id": "a", "features": null}\n{"id": "b", "features": [3, null]}')
+    rows = f'{{"id": "a", "features": {gapped}}}'.encode()
+    ocgl("load", "-", stdin=rows, status=1)
+    assert "pass --replace-features" in ocgl.notes
+    assert client.node("a")["features"] == [1, 2]
+    ocgl("load", "-", "--replace-features", stdin=rows)
+    ocgl("load", "-", stdin=rows)
+    assert client.node("a")["features"] == [None, 4]
+
+
+def test_load_names_rows_past_the_retention_and_asks_before_it_ages_stored_nodes(ocgl, client):
+    client.create(retention="30d")
+    client.add(range(50))
+    ocgl("load", "-", "--time-column", "t", stdin=b"id,t\nold,2020-01-01\n")
+    assert "1 rows were already past the retention, such as 'old'" in ocgl.notes
+    ocgl("load", "-", "--time-column", "born", stdin=b"id,born\n7,1985-03-04\n", status=1)
+    assert "move the time of 1 stored nodes past the retention" in ocgl.notes
+    assert client.node(7)["time"] > 1_700_000_000
+
+
+def test_rows_are_entities_only_where_an_option_says_so(ocgl, client):
+    ocgl("load", "-", stdin=b"id,kind\na,debit\n")
+    assert "an entity of the kind 'card'" in ocgl("load", "-", "--kind", "card", stdin=b"id,kind\nb,debit\n")
+    ocgl("load", "-", "--kind-column", "kind", stdin=b"id,kind\nc,seller\nd,\n")
+    assert [(node["kind"], node["features"]) for node in client.page()["nodes"]] == [
+        (None, {"kind": "debit"}),
+        ("card", {"kind": "debit"}),
+        ("seller", None),
+        (None, None),
+    ]

@@ -29,6 +29,15 @@ def test_a_history_is_not_replayed_into_a_graph_that_knows_its_labels(ocgl, clie
     assert "give --graph a new name" in message
 
 
+def test_a_replay_into_a_graph_with_nodes_needs_a_yes(ocgl, client):
+    client.add([7], [[1, 2]])
+    command = ("replay", "synthetic:nodes=50,features=2")
+    assert "has 1 nodes already" in ocgl(*command, status=1)
+    assert (client.ids(), client.node(7)["features"]) == (["7"], [1, 2])
+    ocgl(*command, "--yes")
+    assert client.status()["nodes"] == 50
+
+
 def test_both_passes_over_a_table_run_on_the_device_that_was_given(ocgl, monkeypatch):
     asked = []
     monkeypatch.setattr(

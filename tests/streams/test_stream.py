@@ -93,3 +93,12 @@ def test_an_npz_file_loses_its_loops_and_repeats(tmp_path):
 def test_a_wrong_name_is_refused(name):
     with pytest.raises(Refused):
         load(name)
+
+
+def test_the_entities_of_a_history_keep_their_kind_and_get_no_default_label(tmp_path):
+    (path := tmp_path / "history.csv").write_text("id,t,is,label\na,1,card,\nb,2,,\nc,3,,fraud\n")
+    table = Table(str(path), Reading(time_column="t", kind_column="is"))
+    table.check()
+    events = [batch.event for batch in Stream(table_dataset(table, "ok"), "time").batches(1)]
+    assert [event.kinds for event in events] == [["card"], [None], [None]]
+    assert [list(event.labels) for event in events] == [[], ["ok"], ["fraud"]]

@@ -162,6 +162,11 @@ def test_a_cell_has_its_right_value(read, content, options, value):
         ("id,x\na,1\n", {"link": ["card"]}, "no column 'card'"),
         ("id,t\na,45306.4\n", {"time_column": "t"}, "spreadsheet's day numbers"),
         ("id,t\na,1700000000000\n", {"time_column": "t"}, "line 2: 't' is past the year 9999"),
+        ("id,t\na,31122026\nb,4012027\n", {"time_column": "t"}, "dates without separators"),
+        ("id,t\na,261231\nb,270104\n", {"time_column": "t"}, "dates without separators"),
+        ("id,t\na,2026123123\nb,2027010400\n", {"time_column": "t"}, "dates without separators"),
+        ("id,t\na,20270104\nb,20270105\nc,20270230\n", {"time_column": "t"}, "line 4: 't' holds dates"),
+        ("id,t\na,1799020800\nb,1799020801\nc,20270104\n", {"time_column": "t"}, "'c'.*is ambiguous"),
         ("id,t\na,soon\n", {"time_column": "t"}, "must hold dates"),
         ("id,x\na,Köln\n".encode("cp1252"), {}, "--encoding"),
         (gzip.compress(CLEAN.encode())[:-12], {}, "Can't read"),
@@ -237,3 +242,22 @@ def test_rows_may_be_nodes_as_the_api_takes_them(tmp_path):
         event('{"id": 1, "e": [1, 2], "price": 3}', vector_column="e")
     with pytest.raises(Refused, match="Node '2': features has 1 values"):
         event('{"id": 1, "features": [1, 2]}\n{"id": 2, "features": [1]}')
+
+
+@pytest.mark.parametrize(
+    ("cell", "seconds"),
+    [
+        ("20270104", 1_799_020_800),
+        ("20270104.0", 1_799_020_800),
+        ("202701040130", 1_799_026_200),
+        ("20270104013005", 1_799_026_205),
+        ("20270104T023005+01:00", 1_799_026_205),
+        ("1799020800", 1_799_020_800),
+        ("743", 743),
+    ],
+)
+def test_a_time_without_separators_is_read_as_its_date(tmp_path, cell, seconds):
+    (path := tmp_path / "times.csv").write_text(f"id,t\na,{cell}\nb,\n")
+    table = Table(str(path), Reading(time_column="t"))
+    table.check()
+    assert [table.event(chunk).times for chunk in table.chunks()] == [[seconds, None]]

@@ -1,0 +1,100 @@
+"""`ocgl label`: sends the labels of a file, and nothing else."""
+
+from itertools import compress
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from ocgl.cli.consent import Yes, confirm, typed_option
+from ocgl.cli.display import note, printable, progress, some
+from ocgl.cli.options import URL, Graph, NotPredictions, TableFile, Url, connect
+from ocgl.schema.errors import Refused, quoted
+from ocgl.streams.reading import Reading
+
+if TYPE_CHECKING:
+    from ocgl.cli.stored import LabelChanges
+    from ocgl.schema.labels import Label
+
+
+def label(
+    file: TableFile,
+    id_column: Annotated[str, Option(help="The column of the nodes' ids.")] = Reading.id_column,
+    label_column: Annotated[
+        str | None,
+        Option(help="The column of the labels.  [default: label; correction on a sheet of predictions]"),
+    ] = None,
+    encoding: Annotated[
+        str, Option(help="The file's text encoding.  [default: utf-8]", show_default=False)
+    ] = Reading.encoding,
+    create: Annotated[bool, typed_option("--create", help="Make a node for each unknown id.")] = False,
+    withdraw_empty: Annotated[
+        bool, typed_option("--withdraw-empty", help="Withdraw the label of each row that has none.")
+    ] = False,
+    not_predictions: NotPredictions = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would change, and send nothing.")] = False,
+    yes: Yes = False,
+    url: Url = URL,
+    graph: Graph = "default",
+) -> None:
+    """Send a file's labels, or the corrections on a sheet of `predict --for-review`."""
+    from ocgl.cli.stored import LabelChanges, StoredNodes
+    from ocgl.schema.labels import class_name
+    from ocgl.streams.label_file import read_labels
+    from ocgl.streams.table import Table
+
+    with connect(url, graph) as client:
+        status = client.status()
+        table = Table(file, Reading(id_column, label_column, encoding=encoding))
+        found = read_labels(table, status["classes"], may_be_sheet=not not_predictions)
+        if found.is_sheet and withdraw_empty:
+            raise Refused(
+                "On a sheet of predictions, an empty cell means no correction; drop --withdraw-empty."
+            )
+        labels: dict[str, Label | None] = dict.fromkeys(found.empty if withdraw_empty else ()) | found.labels
+        if not labels:
+            raise Refused(f"{table.file.name} has no labels in its column {quoted(found.column)}.")
+        changes = LabelChanges(stored := StoredNodes(client, status))
+        with progress("Comparing"):
+            unknown = list(compress(labels, [not there for there in stored.has(list(labels))]))
+            skipped = [node for node in unknown if not create or labels[node] is None]
+            for node in skipped:
+                del labels[node]
+            changes.count(list(labels), list(labels.values()))
+        given = dict.fromkeys(class_name(label) for label in labels.values() if label is not None)
+        new_classes = [name for name in given if name not in stored.class_sizes]
+        if labels and not dry_run:
+            # A graph that is still getting its first two classes has none that a label could misspell.
+            _confirm(table.file.name, changes, new_classes if len(stored.class_sizes) > 1 else [], yes)
+            with progress("Sending"):
+                client.label(labels)
+    print(f"{'Would send' if dry_run else 'Sent'} {len(labels):,} labels from {quoted(found.column)}:")
+    created, left_empty = len(unknown) - len(skipped), 0 if withdraw_empty else len(found.empty)
+    for line in _summary(changes, new_classes, created, left_empty):
+        print(f"  {printable(line)}")
+    if skipped:
+        note(
+            f"ocgl: the graph doesn't have {len(skipped):,} of these ids ({some(map(quoted, skipped), 3)}), "
+            "so their labels were left out; --create makes nodes for them."
+        )
+        raise Exit(1)
+
+
+def _confirm(file: str, changes: "LabelChanges", new_classes: list[str], yes: bool) -> None:
+    consequences = [f"overwrite {changes.describe_overwritten()}"] if changes.is_drastic else []
+    if new_classes:
+        consequences.append(f"add classes that the graph doesn't have ({some(map(quoted, new_classes))})")
+    if consequences:
+        confirm(f"{file} would {' and '.join(consequences)}.", yes)
+
+
+def _summary(changes: "LabelChanges", new_classes: list[str], created: int, empty: int) -> list[str]:
+    lines = [f"{changes.added:,} for nodes that had none", f"{changes.kept:,} the same as before"]
+    if changes.overwritten:
+        lines.append(f"in place of {changes.describe_overwritten()}")
+    if new_classes:
+        lines.append(f"new classes: {some(map(quoted, new_classes))}")
+    if created:
+        lines.append(f"new nodes: {created:,}")
+    if empty:
+        lines.append(f"left as they are, for an empty cell: {empty:,}")
+    return lines

@@ -1,0 +1,135 @@
+"""`ocgl label`, and sheets of predictions that come back."""
+
+import csv
+import io
+
+import pytest
+
+LABELS = {f"n{number}": "fraud" if number < 20 else "ok" for number in range(300)}
+
+
+@pytest.fixture
+def shop(client):
+    """300 labelled nodes, of which 20 are fraud, and the unlabelled node `new`."""
+    labels = LABELS | {"new": None}
+    client.add([{"id": node, "features": {"x": len(node)}, "label": label} for node, label in labels.items()])
+    return client
+
+
+def stored(client):
+    return {node["id"]: (node["features"], node["label"]) for node in client.page(limit=1_000)["nodes"]}
+
+
+def as_csv(rows, columns=None, **dialect):
+    writer = csv.DictWriter(text := io.StringIO(), columns or rows[0], extrasaction="ignore", **dialect)
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().encode()
+
+
+def sheet(ocgl, *options):
+    return list(csv.DictReader(io.StringIO(ocgl("predict", "--all", *options))))
+
+
+def test_label_sends_only_labels_and_says_what_changed(ocgl, shop):
+    before = stored(shop)
+    rows = b"Note;ID;x;Label\nlate;n20;9; fraud \n;n21;12x;\n;new;9;ok\n;n0;9;fraud\n"
+    assert ocgl("label", "-", "--dry-run", stdin=rows).startswith("Would send 3 labels")
+    assert stored(shop) == before
+    assert ocgl("label", "-", stdin=rows).splitlines() == [
+        "Sent 3 labels from 'Label':",
+        "  1 for nodes that had none",
+        "  1 the same as before",
+        "  in place of 1 stored label (1 from 'ok' to 'fraud')",
+        "  left as they are, for an empty cell: 1",
+    ]
+    assert stored(shop) == before | {"n20": ({"x": 3}, "fraud"), "new": ({"x": 3}, "ok")}
+    ocgl("label", "-", "--withdraw-empty", stdin=rows)
+    assert shop.node("n21")["label"] is None
+
+
+def test_an_unknown_id_is_named_and_gets_a_node_only_when_asked(ocgl, shop):
+    rows = b'{"id": "nobody", "label": "ok"}\n{"id": "new", "label": "ok"}\n'
+    ocgl("label", "-", stdin=rows, status=1)
+    assert "1 of these ids ('nobody')" in ocgl.notes
+    assert (shop.node("new")["label"], shop.status()["nodes"]) == ("ok", 301)
+    assert "new nodes: 1" in ocgl("label", "-", "--create", stdin=rows)
+    assert shop.node("nobody")["label"] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        (b"id,label\nnew,ok\nnew,fraud\n", "line 3: 'new' is 'fraud' here and 'ok' above"),
+        (b"id,status\nnew,ok\n", "give --label-column one of 'id', 'status'"),
+        (b"id,label\nnew,\n", "has no labels"),
+        (b"id,label\nnew,Fraud\n", "add classes that the graph doesn't have ('Fraud')"),
+        (b'{"id": "new", "label": ["ok"]}', "a node has one label"),
+    ],
+)
+def test_a_doubtful_file_changes_nothing(ocgl, shop, rows, cause):
+    assert cause in ocgl("label", "-", stdin=rows, status=1)
+    assert shop.node("new")["label"] is None
+
+
+@pytest.mark.parametrize("command", ["load", "label"])
+def test_wiping_out_a_rare_class_needs_a_yes(ocgl, shop, command):
+    stale = as_csv([{"id": node, "label": "ok"} for node in LABELS])
+    ocgl(command, "-", stdin=stale, status=1)
+    assert "would overwrite 20 stored labels (20 from 'fraud' to 'ok')" in ocgl.notes
+    assert len(shop.ids("fraud")) == 20
+    ocgl(command, "-", "--yes", stdin=stale)
+    assert len(shop.ids("ok")) == 300
+
+
+@pytest.mark.parametrize("command", ["load", "label"])
+def test_a_sheet_of_predictions_is_refused_however_it_was_edited(ocgl, shop, command):
+    before, rows = stored(shop), sheet(ocgl, "--probability-of", "fraud")
+    retyped = [
+        {"Confidence ": "99,5%", "Seen by": "Ann", "LABEL": row["label"], "ID": row["id"]} for row in rows
+    ]
+    for content in (
+        as_csv(rows),
+        as_csv(rows, ["label", "id", "probability_of_fraud"]),
+        as_csv(rows, ["id", "confidence"]),
+        b"\xef\xbb\xbfScores;;;\r\n" + as_csv(retyped, delimiter=";"),
+        b'{"id": "n0", "label": "ok", "confidence": 0.9}',
+    ):
+        assert "ocgl predict --for-review" in ocgl(command, "-", "--yes", stdin=content, status=1)
+    ocgl(command, "-", "--yes", "--label-column", "label", stdin=as_csv(rows), status=1)
+    ocgl(command, "-", "--yes", stdin=as_csv(sheet(ocgl, "--for-review")), status=1)
+    assert stored(shop) == before
+
+
+def test_a_table_that_only_looks_like_a_sheet_can_be_loaded(ocgl, client):
+    ocgl("load", "-", stdin=b"id,label,probability_of_rain\na,dry,0.1\n")
+    rows = b"id,label,confidence\na,wet,4\n"
+    ocgl("load", "-", "--dry-run", stdin=rows, status=1)
+    ocgl("load", "-", "--not-predictions", stdin=rows)
+    assert stored(client) == {"a": ({"probability_of_rain": 0.1, "confidence": 4}, "wet")}
+
+
+def test_only_the_corrections_of_a_reviewed_sheet_are_sent(ocgl, shop, monkeypatch):
+    before, rows = stored(shop), sheet(ocgl, "--for-review")
+    assert list(rows[0]) == ["id", "label", "confidence", "correction"]
+    rows = [row | {"label": "ok", "correction": "fraud" * (row["id"] == "new")} for row in rows]
+    monkeypatch.setenv("OCGL_LABEL_COLUMN", "label")
+    assert "Sent 1 labels from 'correction'" in ocgl("label", "-", stdin=as_csv(rows))
+    ocgl("label", "-", "--withdraw-empty", stdin=as_csv(rows), status=1)
+    ocgl("load", "-", stdin=as_csv(rows), status=1)
+    assert stored(shop) == before | {"new": ({"x": 3}, "fraud")}
+
+
+def test_ids_and_labels_come_back_from_a_sheet_as_they_were(ocgl, client):
+    ids = ["=1+1", "'=1+1", "''@a", "'plain", "plain", " plain", "\tx", "-5", "-a", "+46 70", "007"]
+    classes = ["@home", "'@home", "NA", "1.0", True, 7]
+    client.add(ids, [[1]] * len(ids))
+    client.label({f"example-{place}": label for place, label in enumerate(classes)})
+    rows = [row for row in sheet(ocgl, "--for-review") if not row["id"].startswith("example")]
+    assert not any(row["id"][0] in "=@+\t " for row in rows)
+    cells = ["'@home", "''@home", "NA", "1.0", "TRUE", "7.0"] * 2
+    rows = [row | {"correction": cell} for row, cell in zip(rows, cells, strict=False)]
+    ocgl("label", "-", stdin=as_csv(rows))
+    assert [client.node(node)["label"] for node in ids] == (classes * 2)[: len(ids)]
+    again = csv.DictReader(io.StringIO(ocgl("predict", "--ids-from", "-", stdin=as_csv(rows))))
+    assert [row["id"] for row in again] == [row["id"] for row in rows]
