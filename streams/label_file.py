@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from unicodedata import normalize
 
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.labels import Label, class_name
@@ -33,7 +34,7 @@ def read_labels(table: Table, classes: Sequence[Label], may_be_sheet: bool = Tru
         if not meant(sheets.CORRECTION, columns):
             raise table.sheet_refusal(sign)
         asked = sheets.CORRECTION
-    name, known = asked or "label", {class_name(label): label for label in classes}
+    name, known = asked or "label", {normalize("NFC", class_name(label)): label for label in classes}
     labels: dict[str, Label] = {}
     mentioned: dict[str, None] = {}  # an ordered set
     column = None
@@ -48,8 +49,9 @@ def read_labels(table: Table, classes: Sequence[Label], may_be_sheet: bool = Tru
         file.check_lengths(chunk, column := found[0])
         for line, node, cell in zip(chunk.lines, ids, chunk.columns[column], strict=True):
             text = (sheets.unescaped(cell) if sign else cell).strip()
-            if text in known or text not in cells.MISSING:
-                label = known[text] if text in known else cells.label(text)
+            composed = normalize("NFC", text)  # some systems write ö as o and a diaeresis
+            if composed in known or text not in cells.MISSING:
+                label = known[composed] if composed in known else cells.label(text)
                 if class_name(earlier := labels.setdefault(node, label)) != class_name(label):
                     cause = f"{quoted(node)} is {quoted(label)} here and {quoted(earlier)} above; keep one."
                     raise file.fault(line, cause)

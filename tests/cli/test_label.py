@@ -122,12 +122,12 @@ def test_only_the_corrections_of_a_reviewed_sheet_are_sent(ocgl, shop, monkeypat
 
 def test_ids_and_labels_come_back_from_a_sheet_as_they_were(ocgl, client):
     ids = ["=1+1", "'=1+1", "''@a", "'plain", "plain", " plain", "\tx", "-5", "-a", "+46 70", "007"]
-    classes = ["@home", "'@home", "NA", "1.0", True, 7]
+    classes = ["@home", "'@home", "NA", "1.0", True, 7, "Köln"]
     client.add(ids, [[1]] * len(ids))
     client.label({f"example-{place}": label for place, label in enumerate(classes)})
     rows = [row for row in sheet(ocgl, "--for-review") if not row["id"].startswith("example")]
     assert not any(row["id"][0] in "=@+\t " for row in rows)
-    cells = ["'@home", "''@home", "NA", "1.0", "TRUE", "7.0"] * 2
+    cells = ["'@home", "''@home", "NA", "1.0", "TRUE", "7.0", "Ko\u0308ln"] * 2
     rows = [row | {"correction": cell} for row, cell in zip(rows, cells, strict=False)]
     ocgl("label", "-", stdin=as_csv(rows))
     assert [client.node(node)["label"] for node in ids] == (classes * 2)[: len(ids)]

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from ocgl.client import AsyncClient, Client, Refused
+from ocgl.client.verbs import Verbs
 from ocgl.client.websocket import SocketClient
 from ocgl.local import LocalGraph
 
@@ -210,3 +211,15 @@ def test_an_empty_graph_is_not_saved_over_a_backup_unless_told(tmp_path):
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [saved]
     LocalGraph(device="cpu").save(backup, replace=True)
     assert backup.stat().st_size < len(saved)
+
+
+def test_a_service_that_would_apply_a_preview_is_not_sent_one():
+    class Released(Verbs):
+        """Its status has no `held`, and it takes every PATCH for a real change."""
+
+        def _call(self, call):
+            assert call.event.op == "status"
+            return {"nodes": 5}
+
+    with pytest.raises(Refused, match="too old"):
+        Released().preview(retention="1d")
