@@ -19,7 +19,6 @@ from ocgl.schema.archive import FORMAT, check_format
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.features import Features, Spelling, check_features
 from ocgl.schema.labels import Label, check_labels, check_texts, trimmed
-from ocgl.schema.times import TIMES as TIMES
 from ocgl.schema.times import check_range
 from ocgl.schema.validation import validated
 

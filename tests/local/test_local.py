@@ -5,9 +5,7 @@ import pytest
 
 from benchmarks import named
 from ocgl.client import Refused
-from ocgl.client.verbs import Call
 from ocgl.local import LocalGraph
-from ocgl.schema.event import Event
 from ocgl.streams.datasets import load
 from ocgl.streams.synthetic import synthetic
 
@@ -50,13 +48,12 @@ def test_named_features_score_as_their_vectors_do(data):
 def test_a_preview_tells_what_configure_then_deletes_and_a_late_import_is_held(tmp_path, monkeypatch):
     graph, now = LocalGraph(device="cpu"), time.time()
     graph.add([{"id": day, "time": now - (2_999.5 - day) * 86_400} for day in range(3_000)])
-    preview = graph._call(Call(Event("preview", args={"retention": "1000d"})))
+    preview = graph.preview(retention="1000d")
     graph.configure(retention="1000d")
     assert graph.status()["nodes"] == preview["nodes"] - preview["expiring"] < 1_010
     graph.save(tmp_path / "graph.ocgl")
     monkeypatch.setattr(time, "time", lambda: now + 2_000 * 86_400)
-    with (tmp_path / "graph.ocgl").open("rb") as file:
-        graph._call(Call(Event("import", args={"replace": True}), file=file))
+    graph.restore(tmp_path / "graph.ocgl", replace=True)
     assert graph.status()["held"] == graph.status()["nodes"] > 1_000
-    graph._call(Call(Event("resume")))
+    graph.resume()
     assert graph.status()["nodes"] == 0
