@@ -3,8 +3,6 @@
 import logging
 from typing import Any
 
-import torch
-
 from ocgl.model.engine import Engine
 from ocgl.model.learners import learner_class, learner_options
 from ocgl.schema.errors import Refused
@@ -12,6 +10,7 @@ from ocgl.schema.settings import Settings
 from ocgl.service.follower import load_checkpoint
 from ocgl.store.checkpoints import Checkpoints, Manifest
 from ocgl.store.log import Log
+from ocgl.store.server import Away
 from ocgl.store.transfer import DAMAGED
 
 log = logging.getLogger(__name__)
@@ -26,14 +25,13 @@ def checked_options(settings: Settings) -> dict[str, Any] | Refused:
     return {"options": options.model_dump(mode="json", exclude_defaults=True)}
 
 
-async def try_loading(upload: Log, manifest: Manifest, device: torch.device) -> dict[str, Any] | Refused:
-    """Load an upload into an engine that is then thrown away, to find out whether it can become a graph."""
-    engine = Engine(device=device, cache_bytes=0)
+async def try_loading(engine: Engine, upload: Log, manifest: Manifest) -> dict[str, Any] | Refused:
+    """Load an upload into a new engine, which is then thrown away, to find out whether it can become a graph."""
     try:
         await load_checkpoint(engine, Checkpoints(upload), manifest)
         if await upload.server.call(upload.records, "HLEN", upload.records) < engine.graph.featured:
             raise ValueError("some nodes' features are missing")
-    except ConnectionError:
+    except Away:
         return Refused("The store didn't return the uploaded file; try again shortly.", 503)
     except MemoryError:
         return Refused("The worker lacks the memory to load this file; delete a graph, or give it more.", 507)

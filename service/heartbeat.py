@@ -45,9 +45,9 @@ class Heartbeat:
     def submit(self, work: Coroutine[Any, Any, T]) -> "asyncio.Future[T]":
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.loop))
 
-    def pull(self, graph: str, born: bytes, names: list[bytes]) -> list[bytes]:
+    def pull(self, graph: str, born: bytes, names: list[bytes], upload: str = "") -> list[bytes]:
         """Blocks the worker's own thread, which is in the middle of a forward pass."""
-        store = Checkpoints(Log(self.puller, graph))
+        store = Checkpoints(Log(self.puller, graph, upload))
         return asyncio.run_coroutine_threadsafe(store.pull(names, born), self.loop).result()
 
     def wake(self) -> None:

@@ -197,6 +197,16 @@ class Worker:
         status, body = reply.answer if isinstance(reply, Refused) else (200, orjson.dumps(reply))
         self.mail.send(to, Letter(letter.number, status, "", body))
 
+    async def _try_import(
+        self, graph: str, upload: str, manifest: dict[str, Any]
+    ) -> dict[str, Any] | Refused:
+        fetch = partial(self.heartbeat.pull, graph, b"", upload=upload)
+        engine = Engine(device=self.device, fetch=fetch, cache_bytes=0)
+        try:
+            return await try_loading(engine, Log(self.server, graph, upload), Manifest(**manifest))
+        finally:
+            self._collect_soon()
+
     async def _errand(self, sender: str, letter: Letter) -> None:
         """A request that is for the worker itself, not for one of its graphs."""
         request = Event.from_bytes(letter.body)
@@ -213,9 +223,7 @@ class Worker:
                 if follower and follower.born.decode() != request.args.get("unless_born"):
                     self._drop(request.args["graph"])
             case "try-import":
-                upload = Log(self.server, request.args["graph"], request.args["upload"])
-                reply = await try_loading(upload, Manifest(**request.args["manifest"]), self.device)
-                self._collect_soon()
+                reply = await self._try_import(**request.args)
             case "check":
                 reply = await asyncio.to_thread(checked_options, Settings(**request.args["settings"]))
         self._reply(sender, letter, reply)

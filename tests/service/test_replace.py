@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import orjson
 import pytest
 
 from ocgl.schema import archive
@@ -134,6 +135,36 @@ def test_a_file_that_is_refused_leaves_the_old_graph_whole(fleet, backup, old):
     old.expect(409, "PUT", "/import?replace=false", content=file)
     assert_same(old.predictions(), before)
     assert old.status()["offset"] == offset and not fleet.redis.client.keys("ocgl:{g}:import*")
+
+
+def test_a_file_whose_load_reads_its_records_is_taken(fleet, old):
+    """A file of format 1 doesn't say which feature names are in use, so they are counted from the records."""
+    source, writer, frames = Graph(fleet.apis[0], "named"), archive.Writer(), [archive.HEADER]
+    source.post("/nodes", nodes=[node | {"features": {"amount": node["features"][0]}} for node in orders()])
+    for item in archive.Reader().feed(source.send("GET", "/export").content):
+        if isinstance(item, dict):
+            frames.append(writer.records(item))
+        elif item[0] == "state":
+            state = orjson.loads(item[1])
+            del state["feature_counts"]
+            frames.append(writer.piece("state", orjson.dumps(state)))
+        else:
+            frames.append(writer.piece(*item))
+    old.expect(201, "PUT", REPLACE, content=b"".join([*frames, writer.end()]))
+    assert_same(old.predictions(), source.predictions())
+    source.expect(204, "DELETE")
+
+
+def test_an_import_holds_the_nodes_that_aged_in_the_file(fleet, old):
+    source = Graph(fleet.apis[0], "aging")
+    source.expect(201, "PUT", json={"retention": "4s"})
+    source.post("/nodes", nodes=orders(200))
+    file = source.send("GET", "/export").content
+    wait_until(lambda: source.status()["nodes"] == 0 or source.status()["held"])
+    old.expect(201, "PUT", REPLACE, content=file)
+    old.post("/flush")
+    assert old.status()["labelled"] == 200 <= old.status()["held"]
+    source.expect(204, "DELETE")
 
 
 def test_a_reader_of_the_old_graph_never_gets_the_new_ones_records(fleet, backup, old):
