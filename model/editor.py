@@ -91,6 +91,7 @@ class Editor:
         nodes, new = nodes[differs], new[differs]
         if len(nodes):
             self.engine.quality.relabel(graph, nodes, new, self.engine.aging.clock(self.at))
+            self.engine.calibration.judge(graph, nodes, new)
             graph.set_labels(nodes, new)
             self.touch(nodes, relabelled=True)
 
@@ -136,9 +137,10 @@ class Editor:
             self._merge(old, new)
 
     def _merge(self, old: int, new: int | None) -> None:
-        nodes = np.flatnonzero(self.graph.served == old)
-        self.graph.served[nodes] = -1 if new is None else new
-        self.graph.changed(nodes, self.offset)
+        for column in (self.graph.served, self.graph.runner_up):
+            nodes = np.flatnonzero(column == old)
+            column[nodes] = -1 if new is None else new
+            self.graph.changed(nodes, self.offset)
         self.graph.classes.merge(old, new)
         self.models.merge(old, new)
 

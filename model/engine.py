@@ -8,6 +8,7 @@ import torch
 
 from ocgl.model.adjacency import Ints
 from ocgl.model.aging import Aging, due
+from ocgl.model.calibration import LiveCalibration
 from ocgl.model.device.choice import affordable
 from ocgl.model.graph import Graph
 from ocgl.model.holding import WATCHED
@@ -58,7 +59,7 @@ class Engine:
         self.settings, self.layout = settings or Settings(), Layout()
         self.aging = Aging()
         self.quality: Quality = Quality()
-        self.trend = Trend()
+        self.trend, self.calibration = Trend(), LiveCalibration()
         self.offset, self.at = 0, 0.0  # of the last entry applied
         self.chunk = 256 if device.type == "cpu" else 4_096  # nodes in one forward pass
         if settings:
@@ -111,7 +112,11 @@ class Engine:
 
     def probabilities(self, nodes: Ints) -> Floats:
         """[nodes, classes], for the nodes' numbers (`graph.find`) and the classes' (`graph.classes`)."""
-        return finish(self.models.serving().probabilities(nodes, self.chunk))
+        model = self.models.serving()
+        probabilities = finish(model.probabilities(nodes, self.chunk))
+        if self.calibration.sharpness < 1 and model.learner.prior() is not None:
+            self.calibration.adjust(probabilities, self.graph.classes.taught)
+        return probabilities
 
     def answer(self, queries: Sequence[Event]) -> list[Reply | Refused]:
         """The predictions of stored nodes share one pass."""

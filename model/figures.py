@@ -1,6 +1,8 @@
 """Quality figures from counted verdicts.
 
 `counts` is [served class, bin of confidence, (wrong, right)], and `support` counts by true class.
+`runners_up` is the same as `counts` for the class in second place, binned by 1 minus its probability. Its last bin
+has the nodes of each class for which that class was not among the first two.
 """
 
 import math
@@ -26,15 +28,15 @@ def _share(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
 
 
-def figures(counts: Ints, support: Ints, rows: Ints) -> dict[str, Any]:
-    """`rows` are the classes that have labels. Of two, the first is the positive one."""
+def figures(counts: Ints, runners_up: Ints, support: Ints, rows: Ints) -> dict[str, Any]:
+    """`rows` are the classes that have labels. The first is the positive one."""
     right, scored = counts[:, :, 1].sum(axis=1), int(support.sum())
     seen = rows[support[rows] > 0]
     return {
         "scored": scored,
         "accuracy": _share(right.sum(), scored),
         "balanced_accuracy": _share((right[seen] / support[seen]).sum(), len(seen)),
-        **_ranking(counts[rows, :-1]),
+        **_ranking(counts[:, :-1], runners_up, rows),
         **_calibration(counts[:, :-1].sum(axis=0)),
     }
 
@@ -47,10 +49,15 @@ def shares(counts: Ints, support: Ints, rows: Ints) -> list[dict[str, Any]]:
     ]
 
 
-def _ranking(counts: Ints) -> dict[str, float | None]:
-    """From the surest positive prediction to the surest negative one. Those in one bin are ties."""
-    if len(counts) == 2:
-        negatives, positives = np.concatenate([counts[0, ::-1], counts[1, :, ::-1]]).T.astype(np.float64)
+def _ranking(counts: Ints, runners_up: Ints, rows: Ints) -> dict[str, float | None]:
+    """From the highest probability of the positive class to the lowest. Those in one bin are ties."""
+    if len(rows) == 2:  # then one class is the runner-up wherever the other was predicted
+        ranked = np.concatenate([counts[rows[0], ::-1], counts[rows[1], :, ::-1]])
+    elif len(rows) > 2:
+        ranked = np.concatenate([counts[rows[0], ::-1], runners_up[rows[0]]]).clip(min=0)
+        ranked[-1, 0] = max(counts.sum() - ranked.sum(), 0)
+    if len(rows) > 1:
+        negatives, positives = ranked.T.astype(np.float64)
         if positives.any() and negatives.any():
             found, alarms = positives.cumsum(), negatives.cumsum()
             return {

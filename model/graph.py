@@ -1,8 +1,10 @@
 """The graph in arrays. A node is a small number, which is used again after the node is deleted."""
 
 import heapq
+import re
 from collections.abc import Sequence
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +18,8 @@ from ocgl.model.meter import Meter
 
 NO_NODES: Ints = np.empty(0, np.int64)
 BLOCK = 1_024  # nodes that are stored together
+# What comes before an id's first colon (`card:x7`), or the word before its last part (`card-7`, `card_x7`).
+_PREFIX = re.compile(rb"[^:]{1,64}(?=:)|[A-Za-z_]{1,64}(?=[-_][^-_]*$)")
 
 # Where a node's label, or its lack of one, comes from. WITHDRAWN keeps the default label away.
 SENT, DEFAULTED, WITHDRAWN = range(3)
@@ -31,6 +35,9 @@ COLUMNS: dict[str, tuple[Any, float]] = {
     "time": (np.float64, np.nan),
     "served": (np.int16, -1),
     "confidence": (np.float32, np.nan),
+    "raw_confidence": (np.float32, np.nan),
+    "runner_up": (np.int16, -1),
+    "runner_up_share": (np.float32, np.nan),
     "kind": (np.int16, 0),
     "held": (np.bool_, False),
     "untimed": (np.bool_, False),
@@ -73,6 +80,9 @@ class Graph:
     time: NDArray[np.float64]  # its own time or, if only mentioned, that of its latest edge or label
     served: NDArray[np.int16]  # the class predicted on arrival
     confidence: NDArray[np.float32]  # of that prediction
+    raw_confidence: NDArray[np.float32]  # the same before the live calibration lowered it
+    runner_up: NDArray[np.int16]  # the class in second place
+    runner_up_share: NDArray[np.float32]  # its probability
     kind: NDArray[np.int16]  # an entity's kind, by its number in `kinds`; 0 for an ordinary node
     held: NDArray[np.bool_]  # it is kept from expiring until the user resumes
     untimed: NDArray[np.bool_]  # it was never sent a time, so `time` is when its features last changed
@@ -89,6 +99,7 @@ class Graph:
         self.labels_taught = 0
         self.featured = 0
         self.key = NO_NODES  # a hash of each id
+        self.prefix = np.empty(0, np.int32)  # a hash of each id's prefix; 0 without one
         self.changed_at = NO_NODES  # the offset that last changed each block
         for name, (dtype, _) in COLUMNS.items():
             setattr(self, name, np.empty(0, dtype))
@@ -100,6 +111,7 @@ class Graph:
             for name, (_, blank) in COLUMNS.items():
                 setattr(self, name, grown(getattr(self, name), size, blank))
             self.key, self.changed_at = grown(self.key, size, 0), grown(self.changed_at, size // BLOCK, 0)
+            self.prefix = grown(self.prefix, size, 0)
             for lists in (self.edges.neighbors, self.edges.tallies):
                 lists.heads = grown(lists.heads, size, 0)
 
@@ -125,8 +137,14 @@ class Graph:
                     created.append(node)
                 nodes[place] = numbers[name]
             self.reserve(len(self.ids))
-            self.key[created] = hashes([str(self.ids[node]).encode() for node in created])
+            self.hash_ids(created, [str(self.ids[node]) for node in created])
         return np.array(nodes, np.int64), created
+
+    def hash_ids(self, nodes: Ints | list[int], ids: Sequence[str]) -> None:
+        """Fill in `key` and `prefix` for new nodes."""
+        encoded = [name.encode() for name in ids]
+        self.key[nodes] = hashes(encoded)
+        self.prefix[nodes] = [crc32(found[0]) >> 1 if found else 0 for found in map(_PREFIX.match, encoded)]
 
     def release(self, nodes: Ints) -> None:
         """Free nodes that have no edges, features or label."""
@@ -141,6 +159,7 @@ class Graph:
     def set_kinds(self, nodes: Ints, names: Sequence[str]) -> None:
         self.kinds.remove(self.kind[nodes])
         self.kind[nodes] = self.kinds.add(names)
+        self.edges.changed.note(nodes)
 
     def linked_entities(self, nodes: Ints) -> NDArray[np.bool_]:
         """Which nodes have edges, and either a kind or were only mentioned. They don't expire."""

@@ -49,6 +49,8 @@ class Learner(ABC):
     """
 
     Options: ClassVar[type[LearnerOptions]] = LearnerOptions
+    # Whether it claims that a useless new feature, category or kind of neighbour does it no harm.
+    tolerates_new_inputs: ClassVar[bool] = False
 
     def __init__(self, spec: Spec, options: Any) -> None:
         self.spec = spec

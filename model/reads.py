@@ -1,5 +1,6 @@
 """Answers to queries. None of them changes the engine."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -47,12 +48,26 @@ def predict(engine: "Engine", queries: Sequence[Event]) -> list[Reply]:
         for place in () if complete else np.flatnonzero(nodes[part] < 0).tolist():
             predictions[place] = {"id": query.ids[place], **_UNKNOWN}
         if query.args.get("explain") and "warning" not in reply:
-            model, labels = engine.models.serving(), probabilities[part].argmax(1).tolist()
-            for prediction, node, label in zip(predictions, nodes[part].tolist(), labels, strict=True):
+            for prediction, node, row in zip(
+                predictions, nodes[part].tolist(), probabilities[part], strict=True
+            ):
                 if node >= 0:
-                    prediction["explanation"] = model.learner.explain(model.view, node, label)
+                    prediction["explanation"] = _explanation(engine, node, row)
         replies.append(reply)
     return replies
+
+
+def _explanation(engine: "Engine", node: int, probabilities: np.ndarray) -> dict[str, Any] | None:
+    """The learner's explanation. Where the live calibration has lowered the score, its parts shrink with it."""
+    model = engine.models.serving()
+    why = model.learner.explain(model.view, node, int(probabilities.argmax()))
+    second, first = np.sort(probabilities)[-2:].tolist()
+    if why and engine.calibration.sharpness < 1 and why.get("score") and second:
+        factor = math.log(first / second) / why["score"]
+        why["parts"] = {name: factor * part for name, part in why["parts"].items()}
+        for scored in (why, *why["neighbors"]):
+            scored["score"] *= factor
+    return why
 
 
 def _what_if(engine: "Engine", query: Event) -> Reply:

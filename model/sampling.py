@@ -41,15 +41,34 @@ def _read_ahead(heads: Ints, items: Ints, nodes: Ints) -> Ints:
 
 
 @kernel
-def two_hops(heads: Ints, items: Ints, nodes: Ints, first: int, second: int) -> Ints:
-    """[nodes, 1 + first + first × second]: each node, its neighbours, and theirs but for the node itself."""
+def skippable(node: int, labels: np.ndarray, versions: Ints, kinds: np.ndarray) -> bool:
+    """Whether a node is an unlabelled entity: one that has a kind, or no features."""
+    return labels[node] < 0 and (kinds[node] != 0 or versions[node] == 0)
+
+
+@kernel
+def leave_out(
+    near: Ints, labels: np.ndarray, versions: Ints, kinds: np.ndarray, prefixes: np.ndarray, kept: Ints
+) -> None:
+    """Turn into padding each `skippable` neighbour whose prefix is not one of the `kept`."""
+    for row in range(len(near)):
+        for i, node in enumerate(near[row]):
+            if node >= 0 and prefixes[node] not in kept and skippable(node, labels, versions, kinds):
+                near[row, i] = -1
+
+
+@kernel
+def two_hops(heads: Ints, items: Ints, nodes: Ints, near: Ints, second: int) -> Ints:
+    """[nodes, 1 + first + first × second]: each node, its `near` neighbours, and theirs but for the node itself."""
+    first = near.shape[1]
     sample = np.full((len(nodes), 1 + first + first * second), -1, np.int64)
-    near = one_hop(heads, items, nodes, first)
     _read_ahead(heads, items, near)
     for row, node in enumerate(nodes):
         sample[row, 0] = node
         for i in range(min(heads[node, SIZE], first) if node >= 0 else 0):
             sample[row, 1 + i] = neighbor = near[row, i]
+            if neighbor < 0:
+                continue
             start, size, passed = heads[at(neighbor), START], heads[at(neighbor), SIZE], 0
             for j in range(min(size - 1, second)):  # one of its neighbours is the node
                 passed |= items[at(start + j)] & LOW == node
@@ -65,18 +84,19 @@ def tallies(
     tally_items: Ints,
     labels: NDArray[np.int16],
     nodes: Ints,
-    fanout: int,
+    near: Ints,
     classes: int,
 ) -> NDArray[np.float32]:
     counts = np.zeros((len(nodes), 3, classes), np.float32)
-    near = one_hop(heads, items, nodes, fanout)
     _read_ahead(tally_heads, tally_items, near)
     for row, node in enumerate(nodes):
         if node < 0:
             continue
         add_tally(tally_heads, tally_items, node, counts[row, 0])
         own, summed, weighted = labels[node], counts[row, 1], counts[row, 2]
-        for i in range(min(heads[node, SIZE], fanout)):
+        for i in range(min(heads[node, SIZE], near.shape[1])):
+            if near[row, i] < 0:
+                continue
             neighbor, mine = at(near[row, i]), own if i < VOTES else -1
             start, weight = tally_heads[neighbor, START], np.float32(1) / np.float32(heads[neighbor, SIZE])
             for place in range(start, start + tally_heads[neighbor, SIZE]):
@@ -88,13 +108,17 @@ def tallies(
 
 
 @kernel
-def log_degrees(heads: Ints, items: Ints, nodes: Ints, fanout: int) -> NDArray[np.float32]:
+def log_degrees(heads: Ints, nodes: Ints, near: Ints) -> NDArray[np.float32]:
     logs = np.zeros((len(nodes), 2), np.float32)
     for row, node in enumerate(nodes):
-        degree = heads[node, SIZE] if node >= 0 else 0
-        count, logs[row, 0] = min(degree, fanout), np.log(np.float32(1 + degree))
-        for i in range(count):
-            logs[row, 1] += np.log(np.float32(1 + heads[items[heads[node, START] + i] & LOW, SIZE])) / count
+        degree, count = heads[node, SIZE] if node >= 0 else 0, 0
+        for i in range(min(degree, near.shape[1])):
+            if near[row, i] < 0:
+                degree -= 1
+            else:
+                logs[row, 1] += np.log(np.float32(1 + heads[near[row, i], SIZE]))
+                count += 1
+        logs[row, 0], logs[row, 1] = np.log(np.float32(1 + degree)), logs[row, 1] / max(count, 1)
     return logs
 
 

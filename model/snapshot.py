@@ -12,9 +12,10 @@ import safetensors.torch
 
 from ocgl.model.adjacency import LOW, SIZE, START, Ints, kernel
 from ocgl.model.aging import Aging
+from ocgl.model.calibration import LiveCalibration
 from ocgl.model.classes import Classes
 from ocgl.model.engine import Engine, finish
-from ocgl.model.graph import BLOCK, COLUMNS, Graph, hashes
+from ocgl.model.graph import BLOCK, COLUMNS, Graph
 from ocgl.model.kinds import Kinds
 from ocgl.model.trend import WINDOW, Trend
 from ocgl.schema import archive
@@ -43,6 +44,7 @@ def save(engine: Engine, since: int = -1) -> Generator[None, None, dict[str, byt
         "failure": models.failure,
         "labels_taught": graph.labels_taught,
         "aging": asdict(engine.aging),
+        "calibration": asdict(engine.calibration),
     }
     parts = {
         "shape": engine.shape.to_bytes(),
@@ -91,6 +93,7 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     state, graph = orjson.loads(parts["state"]), engine.graph
     engine.offset, engine.at, engine.aging = state["offset"], state["at"], Aging(**state["aging"])
     engine.settings, engine.layout = Settings(**state["settings"]), Layout(**state["layout"])
+    engine.calibration = LiveCalibration(**state.get("calibration", {}))
     graph.classes = Classes(state["classes"], state.get("former_classes"))
     graph.labels_taught, engine.models.failure = state["labels_taught"], state.get("failure")
     yield from _load_nodes(graph, [parts[f"nodes/{block}"] for block in range(-(-state["size"] // BLOCK))])
@@ -147,8 +150,8 @@ def _load_nodes(graph: Graph, blocks: list[bytes]) -> Iterator[None]:
         nodes = np.arange(len(graph.ids), len(graph.ids) + len(ids))
         graph.ids += ids
         graph.numbers.update(zip(ids, nodes.tolist(), strict=True))
-        graph.key[nodes] = hashes([(name or "").encode() for name in ids])
-        for name in ("label", "taught", "served"):
+        graph.hash_ids(nodes, [name or "" for name in ids])
+        for name in {"label", "taught", "served", "runner_up"} & arrays.keys():
             _check(arrays[name], len(graph.classes), "a node's class")
         labels[nodes], taught[nodes] = arrays.pop("label"), arrays.pop("taught")
         for name in COLUMNS.keys() & arrays.keys():

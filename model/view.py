@@ -1,5 +1,7 @@
 """The graph as a learner may read it. Nodes are NumPy arrays, with -1 as padding."""
 
+from copy import copy
+
 import numpy as np
 from torch import Tensor
 
@@ -8,7 +10,7 @@ from ocgl.model.adjacency import LOW, Ints, kernel
 from ocgl.model.bag import Bag
 from ocgl.model.cache import Cache
 from ocgl.model.device.mirror import Mirror
-from ocgl.model.graph import Graph
+from ocgl.model.graph import NO_NODES, Graph
 from ocgl.model.meter import timed
 from ocgl.model.sampling import Subgraph
 from ocgl.model.sparse import Floats, Sparse
@@ -20,6 +22,20 @@ class GraphView:
         self._graph, self._cache, self.meter = graph, cache, graph.meter
         self._places = np.empty(0, np.int64)
         self._mirrors: dict[tuple[int, int, bool], Mirror] = {}
+        self.read_prefixes = NO_NODES  # see `reading`
+        self._narrowed: GraphView | None = None
+
+    def reading(self, prefixes: Ints) -> "GraphView":
+        """A view whose samples skip the unlabelled entities that have none of these `prefixes`, unless those are empty.
+
+        This holds for the first hop of `sampled`, `two_hops`, `means`, `tallies` and `log_degrees`.
+        """
+        if not len(prefixes):
+            return self
+        if not (self._narrowed and self._narrowed.read_prefixes is prefixes):
+            self._narrowed = narrowed = copy(self)
+            narrowed.read_prefixes, narrowed._narrowed = prefixes, None
+        return self._narrowed
 
     @property
     def size(self) -> int:
@@ -52,6 +68,10 @@ class GraphView:
         """A hash of each id: unlike a node's number, it doesn't depend on the order of arrival."""
         return self._graph.key[nodes]
 
+    def prefixes(self, nodes: Ints) -> Ints:
+        """A hash of the word that each id begins with, as `card` in `card:17` or `card-17`; 0 without one."""
+        return np.where(nodes < 0, 0, self._graph.prefix[nodes]).astype(np.int64)
+
     def labels(self, nodes: Ints) -> Ints:
         """Each node's class, or -1."""
         return np.where(nodes < 0, -1, self._graph.taught[nodes]).astype(np.int64)
@@ -67,33 +87,41 @@ class GraphView:
     def featured(self, nodes: Ints) -> np.ndarray:
         return (nodes >= 0) & (self._graph.version[nodes] != 0)
 
+    def entities(self, nodes: Ints) -> np.ndarray:
+        """Whether each node was posted with a `kind`."""
+        return (nodes >= 0) & (self._graph.kind[nodes] != 0)
+
     def degrees(self, nodes: Ints) -> Ints:
         return np.where(nodes < 0, 0, self._graph.degrees(nodes))
 
     def log_degrees(self, nodes: Ints, fanout: int) -> Floats:
         """[nodes, 2]: log(1 + degree), and its mean over the sampled neighbours."""
-        lists = self._graph.edges.neighbors
-        return sampling.log_degrees(lists.heads, lists.items, nodes, fanout)
+        return sampling.log_degrees(self._graph.edges.neighbors.heads, nodes, self.sampled(nodes, fanout))
 
     def sampled(self, nodes: Ints, fanout: int) -> Ints:
         """[nodes, fanout]: always the same neighbours, and a smaller sample is a prefix of a larger."""
-        lists = self._graph.edges.neighbors
-        return sampling.one_hop(lists.heads, lists.items, nodes, fanout)
+        graph, lists = self._graph, self._graph.edges.neighbors
+        near = sampling.one_hop(lists.heads, lists.items, nodes, fanout)
+        if len(self.read_prefixes):
+            sampling.leave_out(
+                near, graph.taught, graph.version, graph.kind, graph.prefix, self.read_prefixes
+            )
+        return near
 
     @timed("sampling")
     def two_hops(self, nodes: Ints, first: int, second: int) -> tuple[Ints, Ints]:
         """[nodes, first] and [nodes, first × second]. No path leads back to the node itself."""
         lists = self._graph.edges.neighbors
-        sample = sampling.two_hops(lists.heads, lists.items, nodes, first, second)
+        sample = sampling.two_hops(lists.heads, lists.items, nodes, self.sampled(nodes, first), second)
         return sample[:, 1 : 1 + first], sample[:, 1 + first :]
 
     @timed("sampling")
     def tallies(self, nodes: Ints, fanout: int) -> Floats:
         """[nodes, 3, classes]: votes at each node; at its neighbours, less its own; those ÷ their degree."""
-        graph = self._graph
+        graph, near = self._graph, self.sampled(nodes, fanout)
         lists, votes = graph.edges.neighbors, graph.edges.tallies
         return sampling.tallies(
-            lists.heads, lists.items, votes.heads, votes.items, graph.taught, nodes, fanout, self.classes
+            lists.heads, lists.items, votes.heads, votes.items, graph.taught, nodes, near, self.classes
         )  # fmt: skip
 
     @timed("sampling")
@@ -129,7 +157,7 @@ class GraphView:
         Only nodes with features count. A hop without any takes the mean of the nearest that has some.
         """
         lists = self._graph.edges.neighbors
-        sample = sampling.two_hops(lists.heads, lists.items, nodes, first, second)
+        sample = sampling.two_hops(lists.heads, lists.items, nodes, self.sampled(nodes, first), second)
         slots, starts, weights, counts = _bags(self._cache.locate(sample), first)
         means = Bag(*self._cache.send(starts, slots, weights)).times(self._cache.rows)
         return means.view(len(nodes), 3, -1), counts
@@ -138,6 +166,7 @@ class GraphView:
         """The device's own copy of what `means`, `log_degrees` and, with `tallying`, `tallies` read."""
         if (key := (first, second, tallying)) not in self._mirrors:
             self._mirrors[key] = Mirror(self._graph, self._cache, *key)
+        self._mirrors[key].read(self.read_prefixes)
         return self._mirrors[key]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ocgl.model.adjacency import Ints, kernel
 from ocgl.model.aging import Aging, expiring
+from ocgl.model.calibration import LiveCalibration
 from ocgl.model.editor import WARNINGS, Editor
 from ocgl.model.graph import DEFAULTED, NO_NODES, distinct
 from ocgl.model.holding import Passage, held_by_import, held_by_jump
@@ -72,7 +73,8 @@ class Write(Editor):
                 nodes = nodes[: len(event.ids)]
                 yield from self.delete(distinct(nodes[nodes >= 0]))
             case "flush":
-                engine.trend = Trend()  # the order of arrival is to leave no trace
+                # The order of arrival is to leave no trace.
+                engine.trend, engine.calibration = Trend(), LiveCalibration()
             case "resume":
                 self.set_held(np.flatnonzero(self.graph.held), False)
             case "classes":
@@ -200,9 +202,12 @@ class Write(Editor):
         new = arriving & (graph.label[nodes] < 0)
         if (counts := self.models.current.learner.prior()) is not None:
             self.engine.trend.arrive(graph, nodes, new, probabilities, counts)
+            _remember_confidence(graph.raw_confidence, nodes, new, probabilities)
+            self.engine.calibration.adjust(probabilities, graph.classes.taught)
         reply = described(graph.classes, event.ids, probabilities, event.args.get("top_k"))
         if np.count_nonzero(graph.classes.taught):
-            _remember(graph.served, graph.confidence, nodes, new, probabilities, "warning" not in reply)
+            places = graph.served, graph.confidence, graph.runner_up, graph.runner_up_share
+            _remember(*places, nodes, new, probabilities, "warning" not in reply)
         return reply
 
     def _age(self) -> Iterator[None]:
@@ -223,9 +228,22 @@ class Write(Editor):
 
 
 @kernel
-def _remember(
-    served: np.ndarray, confidence: Floats, nodes: Ints, new: np.ndarray, probabilities: Floats, sure: bool
-) -> None:
+def _remember_confidence(confidence: Floats, nodes: Ints, new: np.ndarray, probabilities: Floats) -> None:
     for row in np.flatnonzero(new):
-        served[nodes[row]] = best = probabilities[row].argmax()
-        confidence[nodes[row]] = probabilities[row, best] if sure else np.nan
+        confidence[nodes[row]] = probabilities[row].max()
+
+
+@kernel
+def _remember(
+    served: np.ndarray, confidence: Floats, runner_up: np.ndarray, runner_up_share: Floats,
+    nodes: Ints, new: np.ndarray, probabilities: Floats, sure: bool,
+) -> None:  # fmt: skip
+    """Keep the first two classes of the `new` nodes' predictions. Unless `sure`, there is only one class."""
+    for row in np.flatnonzero(new):
+        node, shares = nodes[row], probabilities[row]
+        served[node] = best = shares.argmax()
+        confidence[node] = shares[best] if sure else np.nan
+        runner_up[node], runner_up_share[node] = -1, 0
+        for c, share in enumerate(shares):
+            if c != best and share > runner_up_share[node]:
+                runner_up[node], runner_up_share[node] = c, share

@@ -18,12 +18,12 @@ from ocgl.model.bag import Bag
 from ocgl.model.cache import Cache, Slots
 from ocgl.model.device.journal import Journal
 from ocgl.model.edges import VOTES, add_tally
-from ocgl.model.graph import Graph
+from ocgl.model.graph import NO_NODES, Graph
 from ocgl.model.sparse import Floats
 
 T = TypeVar("T")
 TALLIED = 64  # classes; with more, a table of all tallies would be mostly zeros, and too large
-_DEGREE, _LABEL, _SLOT, _NEIGHBORS = range(4)  # the table's columns
+_DEGREE, _LABEL, _SLOT, _PREFIX, _NEIGHBORS = range(5)  # the table's columns
 _MISSING = -1  # the slot of a node whose features aren't in the cache
 _SENT_AT_ONCE = 2**24  # values
 
@@ -41,6 +41,7 @@ class Mirror:
     def __init__(self, graph: Graph, cache: Cache, first: int, second: int, tallying: bool) -> None:
         self.graph, self.cache, self.first, self.second = graph, cache, first, second
         self._tallying = tallying
+        self._prefixes = self._wanted_prefixes = NO_NODES
         self._changed, self._voted_at = Journal(), Journal()
         for journals in (graph.edges.changed, cache.changed):
             journals.add(self._changed)
@@ -50,16 +51,23 @@ class Mirror:
             self._voted_at.note(np.arange(len(graph.ids)))
 
         blank = np.full((1, _NEIGHBORS + max(first, second + 1)), -1, np.int32)
-        blank[:, [_DEGREE, _SLOT]] = 0
+        blank[:, [_DEGREE, _SLOT, _PREFIX]] = 0
         hops = np.repeat(np.arange(3), (1, first, first * second))
-        self.table, self.votes, self._hops, self._in_hop, self._starts, self._voted = cache.send(
-            blank,
-            np.zeros((1, 0), np.float32),
-            hops,  # of each place in a sample
-            np.eye(3, dtype=np.float32)[hops],
-            np.array([0, 1, 1 + first]),
-            np.arange(first) < VOTES,
+        self.table, self.votes, self._hops, self._in_hop, self._starts, self._voted, self.prefixes = (
+            cache.send(
+                blank,
+                np.zeros((1, 0), np.float32),
+                hops,  # of each place in a sample
+                np.eye(3, dtype=np.float32)[hops],
+                np.array([0, 1, 1 + first]),
+                np.arange(first) < VOTES,
+                NO_NODES,
+            )
         )
+
+    def read(self, prefixes: Ints) -> None:
+        """From now on skip neighbours as `GraphView.reading` does. A change costs one transfer."""
+        self._wanted_prefixes = prefixes
 
     @property
     def tallied(self) -> bool:
@@ -79,7 +87,8 @@ class Mirror:
         reads, missing = columns[:, :2].sum(0, np.int64).tolist()
         if missing:
             lists = self.graph.edges.neighbors
-            self.cache.locate(sampling.two_hops(lists.heads, lists.items, nodes, self.first, self.second))
+            near = sampling.one_hop(lists.heads, lists.items, nodes, self.first)
+            self.cache.locate(sampling.two_hops(lists.heads, lists.items, nodes, near, self.second))
             kept, result = work(*self._send(nodes, *arrays))
             columns = result.numpy(force=True)
         else:
@@ -88,7 +97,7 @@ class Mirror:
 
     def gather(self, nodes: Tensor) -> Gathered:
         own = self.table[nodes]
-        near = own[:, _NEIGHBORS : _NEIGHBORS + self.first]
+        near = self._near(own)
         around = self.table[:, : _NEIGHBORS + self.second + 1][near]
         passed = (around[..., _NEIGHBORS:-1] == nodes[:, None, None]).cumsum(2) > 0  # the node itself
         far = torch.where(passed, around[..., _NEIGHBORS + 1 :], around[..., _NEIGHBORS:-1]).flatten(1)
@@ -102,22 +111,33 @@ class Mirror:
         means = Bag(starts, slots.clamp(min=0).long().flatten(), weights.flatten()).times(self.cache.rows)
         lookups = torch.stack([featured.sum(1), (slots == _MISSING).sum(1, dtype=torch.float32)], 1)
 
-        degree = own[:, _DEGREE].float()
-        mean_log = around[..., _DEGREE].float().log1p().sum(1) / degree.clamp(1, self.first)
+        kept = (near >= 0).sum(1)
+        degree = ((own[:, _DEGREE] - self.first).clamp(min=0) + kept).float()
+        mean_log = around[..., _DEGREE].float().log1p().sum(1) / kept.clamp(min=1)
         degrees = torch.stack([degree.log1p(), mean_log], 1)
         return Gathered(_filled(means.view(len(nodes), 3, -1), featured > 0), featured, degrees, lookups)
 
     def tallies(self, nodes: Tensor) -> Tensor:
         own = self.table[nodes]
-        near = own[:, _NEIGHBORS : _NEIGHBORS + self.first]
+        near = self._near(own)
         label = own[:, _LABEL, None, None] == torch.arange(self.votes.shape[1], device=own.device)
         others = self.votes[near] - (label & ((near >= 0) & self._voted)[..., None]).float()
         through = others / self.table[:, _DEGREE][near].clamp(min=1)[..., None]
         return torch.stack([self.votes[nodes], others.sum(1), through.sum(1)], 1)
 
+    def _near(self, own: Tensor) -> Tensor:
+        """The sampled neighbours of some rows of the table, with padding for those that are skipped."""
+        near = own[:, _NEIGHBORS : _NEIGHBORS + self.first]
+        if not len(self.prefixes):
+            return near
+        known = (self.table[:, _PREFIX][near][..., None] == self.prefixes).any(2)
+        return torch.where(known, near, -1)
+
     def _send(self, *arrays: np.ndarray | Tensor) -> list[Tensor]:
         """The arrays on the device, and with them whatever it lacks. Only a backlog takes more transfers."""
         self._grow()
+        if not np.array_equal(self._wanted_prefixes, self._prefixes):
+            self._prefixes, (self.prefixes,) = self._wanted_prefixes, self.cache.send(self._wanted_prefixes)
         limit = _SENT_AT_ONCE // (self.table.shape[1] + TALLIED)
         while True:
             changes = self._changes(limit)
@@ -137,6 +157,7 @@ class Mirror:
             rows = _rows(
                 lists.heads, lists.items, graph.taught, graph.version, self.cache.slots, nodes, width
             )
+            _set_prefixes(rows, graph.taught, graph.version, graph.kind, graph.prefix, nodes)
             changes.append((self._changed, self.table, nodes, rows))
         if self.tallied and len(nodes := self._voted_at.last(limit)):
             lists = graph.edges.tallies
@@ -172,6 +193,15 @@ def _rows(
         for i in range(min(heads[node, SIZE], width - _NEIGHBORS)):
             rows[row, _NEIGHBORS + i] = items[heads[node, START] + i] & LOW
     return rows
+
+
+@kernel
+def _set_prefixes(
+    rows: np.ndarray, labels: np.ndarray, version: Ints, kinds: np.ndarray, prefixes: np.ndarray, nodes: Ints
+) -> None:
+    """A node that is never skipped counts as having no prefix."""
+    for row, node in enumerate(nodes):
+        rows[row, _PREFIX] = prefixes[node] if sampling.skippable(node, labels, version, kinds) else 0
 
 
 @kernel

@@ -22,6 +22,7 @@ from ocgl.schema.settings import Settings
 from ocgl.streams.stream import Stream
 from ocgl.streams.synthetic import synthetic
 from tests.model import test_conformance as conformance
+from tests.model import test_harmless_change as harmless_change
 from tests.model.simulated_gpu import AWAY, simulated_gpu
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -115,6 +116,27 @@ def test_the_mirror_reads_what_the_cpu_does_after_any_change(device, monkeypatch
         for got, wanted in zip(found, expected, strict=True):
             np.testing.assert_allclose(got, wanted, atol=1e-5, rtol=1e-5)
     assert engine.graph.degrees(engine.graph.find(list(engine.graph.numbers))).max() > 40
+
+
+def test_the_device_skips_the_same_new_kind_of_neighbour_as_the_cpu(device):
+    nodes, labels = harmless_change.orders("vector", True, None, 0, 600)
+    later, _ = harmless_change.orders("vector", True, "a shared device", 600, 40)
+    history = [Event("nodes", **nodes, labels=labels.tolist()), Event("nodes", **later)]
+    here = fed("cpu", history)
+    assert len(here.models.current.learner.model.kinds)
+    away = moved(here, device)
+    devices = dense_features(np.ones((5, 6))), later["others"][-5:]
+    for event in (
+        None,
+        Event("nodes", devices[1], devices[0]),
+        Event("nodes", devices[1], kinds=["device"] * 5),
+    ):
+        found = []
+        for engine in (here, away):
+            if event:
+                engine.write(event)
+            found.append(engine.probabilities(engine.graph.find(later["ids"])))
+        np.testing.assert_allclose(*found, atol=1e-3)
 
 
 @pytest.mark.parametrize("tallied", [0, 3, 5, 6])

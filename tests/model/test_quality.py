@@ -4,7 +4,7 @@ from sklearn import metrics
 
 from ocgl.model import snapshot
 from ocgl.model.engine import Engine
-from ocgl.model.quality import WINDOW
+from ocgl.model.quality import WINDOW, Quality
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features
 from ocgl.schema.settings import Settings
@@ -192,3 +192,34 @@ def test_a_hubs_neighborhood_is_bounded_and_has_only_real_edges():
     assert hops.count(1) == 30 < hops.count(2) <= 90
     real = set(map(frozenset, edges.astype(str).tolist()))
     assert {frozenset((ids[a], ids[b])) for a, b in found["edges"]} <= real
+
+
+@pytest.mark.parametrize("stray", ["B", "typo"])
+def test_a_mistyped_label_leaves_the_rare_classs_figures_standing(stray):
+    stream = Stream([0.9, 0.1]).run(10)
+    before = stream.quality()["overall"]["average_precision"]
+    ids = stream.arrive(30 if stray == "B" else 3)
+    stream.label(ids, [stray] * len(ids))
+    quality = stream.quality()
+    assert (len(quality["classes"]), quality["positive"]) == (3, "b")
+    assert quality["overall"]["average_precision"] == pytest.approx(before, abs=0.02)
+
+
+def test_the_rarest_of_several_classes_is_ranked_about_as_by_its_exact_probabilities():
+    stream = Stream([0.8, 0.15, 0.05], signal=2).run(2)
+    stream.engine.quality = Quality()
+    scores, truth = [], []
+    for _ in range(10):
+        classes = stream.rng.choice(3, 400, p=stream.shares)
+        ids = [f"later {len(truth) + n}" for n in range(400)]
+        rows = dense_features(stream.rng.normal(size=(400, 4)) + 2 * np.eye(4)[classes])
+        for each in stream.write("nodes", ids, rows, args={"top_k": 3})["predictions"]:
+            scores += [share["probability"] for share in each["top"] if share["label"] == "c"]
+        truth += list(classes == 2)
+        stream.label(ids, ["abc"[c] for c in classes])
+    quality = stream.quality()
+    assert quality["positive"] == "c"
+    for window in ("recent", "overall"):
+        exact = metrics.average_precision_score(truth, scores)
+        assert quality[window]["average_precision"] == pytest.approx(exact, abs=0.05)  # third places are ties
+        assert quality[window]["roc_auc"] == pytest.approx(metrics.roc_auc_score(truth, scores), abs=0.04)

@@ -53,9 +53,6 @@ class DiagonalLda(Lda):
         self.noises, self.solved_at = self.precisions @ (within / count).float()[:, None], count
         self._aim_all()
 
-    def settle(self) -> None:
-        """The variances go on learning: a new class's columns are often those that were nearly constant."""
-
     def follow(self, classes: Tensor) -> None:
         if (self.counts.sum() - self.solved_at) * _SOLVED_FOR_A_LABEL >= self.totals.numel():
             self.solve()

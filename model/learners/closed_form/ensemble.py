@@ -1,7 +1,7 @@
 """The classifier: experts on a node's views, votes of the labels around it, and their mixing."""
 
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,15 +13,15 @@ from ocgl.model.bag import Bag
 from ocgl.model.device.transfer import upload
 from ocgl.model.learners.closed_form.diagonal import DiagonalLda
 from ocgl.model.learners.closed_form.frame import Frame
-from ocgl.model.learners.closed_form.lda import ABSENT, TINY, Lda
+from ocgl.model.learners.closed_form.lda import ABSENT, SHRINKAGES, TINY, Lda
 from ocgl.model.learners.closed_form.mixing import Mixing, rivals, spreads_of
 from ocgl.model.learners.closed_form.on_device import DeviceScorer
 from ocgl.model.learners.closed_form.reader import Inputs, Reader
 from ocgl.model.learners.closed_form.regression import Sample
-from ocgl.model.learners.closed_form.scorer import Scorer, columns_of
+from ocgl.model.learners.closed_form.roles import ROLES, smoothed_shares, strangers, unfamiliar_roles
+from ocgl.model.learners.closed_form.scorer import Scorer, columns_of, head_starts
 from ocgl.model.view import GraphView
 
-SHRINKAGES = (0.05, 1.0, 20.0)
 _NUMPY_PRODUCT = 2**18  # multiplications; for more, its BLAS starts threads that fight with torch's
 _LEAST_LABELS = 2  # a smaller class's left-out scores say little about its next node
 
@@ -30,23 +30,36 @@ _LEAST_LABELS = 2  # a smaller class's left-out scores say little about its next
 class Ensemble:
     reader: Reader
     frame: Frame
+    kinds: Ints  # of the neighbours that it reads, as in `neighbor_kinds.py`
     experts: list[Lda]
     clock: int  # the labels taught when the sums were last faded
     mixing: Mixing | None = None  # once it is solved
+    unfamiliar: np.ndarray = field(
+        default_factory=lambda: np.zeros(ROLES, bool)
+    )  # for each role, as in `roles.py`
 
     def __post_init__(self) -> None:
         self._recount()
 
     @classmethod
-    def untaught(cls, reader: Reader, graph: GraphView, sample: Ints) -> Self:
+    def untaught(cls, reader: Reader, graph: GraphView, sample: Ints, kinds: Ints) -> Self:
+        graph = graph.reading(kinds)
         frame = reader.frame(graph, sample)
         widths = [x.shape[1] for x in reader.inputs(graph, sample[:1], frame)[0].views]
         experts = [Lda.empty(width, reader.device) for width in widths]
         if reader.encoder.bagged:
             experts.append(DiagonalLda.empty(reader.encoder.bagged, reader.device))
-        return cls(reader, frame, experts, graph.labels_taught)
+        return cls(reader, frame, kinds, experts, graph.labels_taught)
 
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
+        """[nodes, classes], on the CPU."""
+        logits = self._scored(graph.reading(self.kinds), nodes)
+        if len(places := strangers(graph, nodes, self.unfamiliar)):
+            shares = smoothed_shares(self.reader.tallies(graph, nodes[places]), graph.class_sizes)
+            logits[places] = torch.from_numpy(shares[:, : logits.shape[1]]).log()
+        return logits
+
+    def _scored(self, graph: GraphView, nodes: Ints) -> Tensor:
         if len(nodes) > self._few:
             return self.scorer.logits(graph, nodes)
         with np.errstate(over="ignore"):  # an absurd number is clipped after it is scaled
@@ -59,7 +72,9 @@ class Ensemble:
                 expert.fade(0.5 ** ((graph.labels_taught - self.clock) / half_life))
             self.clock = graph.labels_taught
         lesson = self.reader.lesson(graph, nodes)
-        inputs, (labels, weights, *bag) = self.reader.inputs(graph, nodes, self.frame, lesson)
+        inputs, (labels, weights, *bag) = self.reader.inputs(
+            graph.reading(self.kinds), nodes, self.frame, lesson
+        )
         for expert, x in self._pairs(inputs, bag):
             expert.grow(graph.classes)
             expert.add(x, labels, weights)
@@ -87,6 +102,8 @@ class Ensemble:
         self, graph: GraphView, nodes: Ints, weights: np.ndarray, last: Mixing | None
     ) -> Iterator[None]:
         """Add a weighted sample of nodes, factorise the sums, and fit the mixing to that sample."""
+        if self.reader.voting:
+            self.unfamiliar = unfamiliar_roles(graph, nodes)
         added = []
         for chunk in self.reader.chunks(graph, nodes):
             added.append((chunk, self.add(graph, chunk)))
@@ -94,7 +111,6 @@ class Ensemble:
         for expert in self.experts:
             expert.grow(graph.classes)
             expert.solve(torch.tensor(SHRINKAGES, device=self.reader.device))
-            expert.settle()
             yield
         self._recount()
         unknown = torch.ones(sum(len(expert.biases) for expert in self.experts), device=self.reader.device)
@@ -129,27 +145,27 @@ class Ensemble:
 
     def state(self) -> dict[str, Tensor]:
         parts = {"frame": self.frame, "mixing": self.mixing} | dict(enumerate(self.experts))
-        return {"clock": torch.tensor(self.clock)} | {
-            f"{name}.{field}": tensor.clone()
+        plain = {"clock": self.clock, "kinds": self.kinds, "unfamiliar": self.unfamiliar}
+        return {name: torch.tensor(value) for name, value in plain.items()} | {
+            f"{name}.{key}": tensor.clone()
             for name, part in parts.items()
-            for field, tensor in (vars(part).items() if part else ())
+            for key, tensor in (vars(part).items() if part else ())
         }
 
     @classmethod
     def restored(cls, reader: Reader, state: dict[str, Tensor]) -> Self:
         def part(kind: Any, name: str | int) -> Any:
-            return kind(
-                *(state[f"{name}.{field.name}"].to(reader.device, copy=True) for field in fields(kind))
-            )
+            return kind(*(state[f"{name}.{key.name}"].to(reader.device, copy=True) for key in fields(kind)))
 
-        kinds: list[type[Lda]] = [Lda for name in state if name.endswith(".totals")]
+        classes: list[type[Lda]] = [Lda for name in state if name.endswith(".totals")]
         if reader.encoder.bagged:
-            kinds[-1] = DiagonalLda
-        experts = [part(kind, place) for place, kind in enumerate(kinds)]
+            classes[-1] = DiagonalLda
+        experts = [part(kind, place) for place, kind in enumerate(classes)]
         mixing = part(Mixing, "mixing") if "mixing.weights" in state else None
         if not all(0 <= c < len(experts[0].counts) for c in state["frame.voters"].tolist()):
             raise ValueError("a voting class is out of range")
-        return cls(reader, part(Frame, "frame"), experts, int(state["clock"]), mixing)
+        kinds, unfamiliar = state["kinds"].long().numpy().ravel(), state["unfamiliar"].numpy().reshape(ROLES)
+        return cls(reader, part(Frame, "frame"), kinds, experts, int(state["clock"]), mixing, unfamiliar)
 
     def _pairs(self, inputs: Inputs, bag: Sequence[Tensor]) -> Iterator[tuple[Lda, Any]]:
         return zip(self.experts, [*inputs.views, Bag(*bag)] if bag else inputs.views, strict=True)
@@ -161,7 +177,9 @@ class Ensemble:
             self.mixing = mixing = self.mixing.resized(len(counts))
             offsets = torch.where(counts > TINY, mixing.offsets, ABSENT)
             kind = Scorer if counts.is_cpu else DeviceScorer
-            self.scorer = kind(self.reader, self.frame, self.experts, mixing.weights, offsets)
+            self.scorer = kind(
+                self.reader, self.frame, self.experts, mixing.weights, offsets, head_starts(counts)
+            )
             matrices = self.frame.lift, *(each.weights for each in self.experts if len(each.axes))
             self._few = _NUMPY_PRODUCT // max(map(Tensor.numel, matrices)) if counts.is_cpu else 0
             self._light = self.scorer.in_numpy() if self._few else self.scorer

@@ -1,6 +1,9 @@
 """The scales and directions that turn a node's three mean rows into the views that experts read.
 
 They are estimated on a few hundred nodes and then frozen, since sums can't be rescaled afterwards.
+
+The nonlinear views read each input as far as it is trusted (see `trust.py`). The linear view of the node's own row
+reads all of them, since there a column without examples simply has no weight.
 """
 
 from dataclasses import dataclass
@@ -11,12 +14,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ocgl.model.learners.closed_form.arrays import Array, asinh, library
+from ocgl.model.learners.closed_form.trust import ROUNDING, trust, trust_in_values
 
 DIRECTIONS = 32  # of each hop, in the joint view
 UNITS = (192, 128)  # random ReLU units over the joint view's inputs; fewer where the other views cost much
 SHAPE_UNITS = 64  # and over the shape alone
 _LIMIT = 8.0  # of a value, in standard deviations
 _BAG_SCALE = 2.0  # a bag counts for about as much as four numbers
+_RARE_LIMIT = 3.0  # of a value in a column that is not trusted at all, whose scale is a guess
 
 
 @dataclass
@@ -26,6 +31,9 @@ class Frame:
     widths: Tensor  # [numbers]: numbers further than this from the median are compressed
     scales: Tensor  # [3, row width]
     shifts: Tensor  # [3, row width]
+    limits: Tensor  # [row width]: the largest size of each value in the view of the own row
+    trusts: Tensor  # [3, row width]
+    hop_blend: Tensor  # [3, 3]: replaces a hop that is not trusted by the one before it
     directions: Tensor  # [row width, directions]: those in which the rows vary most
     lift: Tensor  # [inputs, inputs + units]: standardises the joint view's inputs, and feeds its units
     lift_biases: Tensor
@@ -38,7 +46,7 @@ class Frame:
         """From some nodes' `means` and `log_degrees`, and the single `rows` of those nodes and others."""
         generator, blank = torch.Generator().manual_seed(seed), degrees.new_zeros(0)
         medians, widths = _robust(rows[:, :numbers] / rows[:, numbers : 2 * numbers])
-        frame = cls(voters, medians, widths, *[blank] * 6)
+        frame = cls(voters, medians, widths, *[blank] * 9)
 
         hops = frame._compressed(means.float())
         floors = torch.tensor([0.02, 0.2], device=hops.device).repeat_interleave(numbers)
@@ -46,6 +54,12 @@ class Frame:
         frame.scales[:, : 2 * numbers] = 1 / _deviations(hops[..., : 2 * numbers]).maximum(floors)
         frame.shifts = -hops.mean(0) * frame.scales
         hops = torch.addcmul(frame.shifts, hops, frame.scales)
+        frame.trusts = torch.ones_like(frame.scales)
+        frame.trusts[:, : 2 * numbers] = trust_in_values(hops[..., : 2 * numbers])
+        frame.trusts[:, -1] = trust_in_values(hops[..., -1])  # a bag's mass
+        frame.limits = _RARE_LIMIT / (1 - frame.trusts[0])
+        frame.hop_blend = _hop_blend(hops)
+        hops = frame.hop_blend @ (hops * frame.trusts)
         frame.directions = _directions(hops.sum(1), generator)
 
         inputs, reduced = frame._inputs(hops, degrees), 3 * frame.directions.shape[1]
@@ -56,6 +70,7 @@ class Frame:
 
         shape = torch.arange(len(scales)) >= reduced
         shape[reduced // 3 - 1 : reduced : reduced // 3] = True
+        scales = torch.where(shape.to(scales.device), scales * trust_in_values(inputs), scales)
         reach = torch.where(shape, 0.5 / shape.sum(), 1 / reduced)[:, None]
         reach = reach.expand(-1, UNITS[hops.shape[2] > 256])
         reach = torch.cat([reach, (shape / shape.sum())[:, None].expand(-1, SHAPE_UNITS)], 1)
@@ -74,13 +89,16 @@ class Frame:
         xp, hops = library(means), self._compressed(means)
         hops *= self.scales
         hops += self.shifts
+        own = xp.minimum(xp.maximum(hops[:, 0], -self.limits), self.limits)
+        hops *= self.trusts
+        hops = self.hop_blend @ hops
         joint = self._inputs(hops, degrees) @ self.lift
         joint += self.lift_biases
         mix = 0.5 * hops[:, 0]
         mix += hops[:, 1]
         mix += hops[:, 2]
         mix /= xp.sqrt((mix * mix).sum(1))[:, None] + 1e-6
-        return [mix, hops[:, 0], xp.maximum(joint, self.floors, out=joint).clip(None, _LIMIT)]
+        return [mix, own, xp.maximum(joint, self.floors, out=joint).clip(None, _LIMIT)]
 
     def _compressed(self, means: Array) -> Array:
         """Each number becomes asinh((x − median) / width), whatever its unit; a missing one becomes 0."""
@@ -100,6 +118,14 @@ class Frame:
 
 def _deviations(values: Tensor) -> Tensor:
     return (values - values.mean(0)).square().mean(0).sqrt()
+
+
+def _hop_blend(hops: Tensor) -> Tensor:
+    """A hop without features repeats the one before it. It is trusted as far as the nodes have had others."""
+    near, far = trust(hops.diff(dim=1).abs().amax(2) > ROUNDING)
+    own, neighbors, further = torch.eye(3, device=hops.device)
+    neighbors = own.lerp(neighbors, near)
+    return torch.stack([own, neighbors, neighbors.lerp(further, far)])
 
 
 def _robust(values: Tensor) -> tuple[Tensor, Tensor]:

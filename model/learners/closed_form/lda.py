@@ -5,6 +5,10 @@ scatter, the precision for the shrinkage s is P = n·(S + s·t·I)⁻¹, and cla
 
 A mean of n_c examples is noisy, which makes it look further from every x by tr(P·S/n) / n_c. So that a
 small or new class isn't overlooked for it, its score gets back half of that, with one example more.
+
+Between two solves the means follow new examples under the old P. That is only safe while those examples vary
+as the earlier ones did: along a direction that had no variance, P multiplies the means' noise enormously.
+So `follow` checks the direction in which it has just moved, and solves again if the variance there has grown.
 """
 
 from dataclasses import dataclass, replace
@@ -18,14 +22,21 @@ from ocgl.model.learners.closed_form.arrays import Array
 
 ABSENT = -1e30  # the score of a class without examples
 TINY = 1e-30
+SHRINKAGES = (0.05, 1.0, 20.0)
 _BAND = 128  # rows of the scatter that are added together
+# By how much the variance along a step of `follow` may exceed the one that P assumes. Chance alone makes it up
+# to about 1 + 4 × (effective dimensions ÷ examples), so the bound is this multiple of that.
+_STALE_VARIANCE = 1.5
+_LEAST_EXAMPLES = (
+    2  # for each column; with fewer, every example is new in some way, and a sweep soon ends anyway
+)
 
 
 @dataclass
 class Lda:
     counts: Tensor  # [classes]
     totals: Tensor  # [classes, width]
-    squares: Tensor  # [width, width]: the sum of xxᵀ, in its lower triangle; empty after `settle`
+    squares: Tensor  # [width, width]: the sum of xxᵀ, in its lower triangle
     axes: Tensor  # [width, width]: the scatter's eigenvectors
     precisions: Tensor  # [shrinkages, width], along the axes
     noises: Tensor  # [shrinkages, 1]: tr(P·S/n)
@@ -64,7 +75,7 @@ class Lda:
         if new is not None:
             self.counts[new] += self.counts[old]
             self.totals[new] += self.totals[old]
-        elif len(self.squares):
+        else:
             self.squares -= self._between(slice(old, old + 1))
         self.counts[old], self.totals[old] = 0, 0
         self.aim(torch.tensor([old] if new is None else [old, new], device=self.counts.device))
@@ -83,13 +94,22 @@ class Lda:
         self.noises = (variances / (variances + shrinkages[:, None])).sum(1, keepdim=True)
         self._aim_all()
 
-    def settle(self) -> None:
-        """Keep the factorisation for good: from now on only the means follow new examples."""
-        self.squares = self.squares.new_zeros(0)
-
     def follow(self, classes: Tensor) -> None:
-        """Take account of the examples of some classes that were added after `settle`."""
+        """Take account of the examples of some classes that were added since the last solve."""
+        before = self.weights[0, classes]
         self.aim(classes)
+        settled = float(self.counts.sum()) > _LEAST_EXAMPLES * len(self.squares)
+        if settled and self._outgrown(self.weights[0, classes] - before, self.counts[classes]):
+            self.solve(torch.tensor(SHRINKAGES, device=classes.device))
+
+    def _outgrown(self, steps: Tensor, sizes: Tensor) -> bool:
+        """Whether the scatter along the step of the largest class's weights is far above what P assumes."""
+        step, count = steps.index_select(0, sizes.argmax()[None])[0], self.counts.sum()
+        assumed = ((step @ self.axes).square() / self.precisions[0]).sum()
+        squares = 2 * step @ self.squares.tril() @ step - self.squares.diagonal() @ step.square()
+        between = ((self.totals @ step.double()).square() / self.counts.clamp(min=TINY)).sum()
+        bound = _STALE_VARIANCE * (1 + 4 * self.noises[0, 0] / count)
+        return bool((squares - between) / count > bound * assumed)
 
     def aim(self, classes: Tensor) -> None:
         """Bring some classes' scores up to their present means."""

@@ -17,6 +17,8 @@ from ocgl.model.adjacency import Ints
 from ocgl.model.learner import Changes, Learner, LearnerOptions, Spec
 from ocgl.model.learners.closed_form.ensemble import Ensemble
 from ocgl.model.learners.closed_form.explanation import explanation
+from ocgl.model.learners.closed_form.format_1 import upgraded
+from ocgl.model.learners.closed_form.neighbor_kinds import ALL_KINDS
 from ocgl.model.learners.closed_form.on_device import DeviceReader
 from ocgl.model.learners.closed_form.reader import Reader
 from ocgl.model.learners.closed_form.sweep import Queue, Sweep
@@ -51,13 +53,14 @@ class Progress:
 
 class ClosedForm(Learner):
     Options = Options
+    tolerates_new_inputs = True
 
     def __init__(self, spec: Spec, options: Any) -> None:
         super().__init__(spec, options)
         reader = Reader if spec.device.type == "cpu" else DeviceReader
         self.reader = reader(spec, options.votes, options.half_life)
         self.model: Ensemble | None = None
-        self.sweep = Sweep(self.reader, SAMPLE if options.refresh else BUFFER)
+        self.sweep = self._new_sweep()
         self.recent = Queue()  # labelled nodes that neither has been given yet
         self.progress = Progress()
 
@@ -77,7 +80,7 @@ class ClosedForm(Learner):
         self.recent.put(changes.labelled)
         progress.credit += count * (self.options.refresh or 3)
         if self.model is None and self.options.refresh:
-            yield from self._restart(graph, SAMPLE)
+            yield from self._restart(graph)
         if self._due(graph):
             yield from self._take_over(graph)
         elif self._pressing(graph, changes.labelled):
@@ -95,7 +98,7 @@ class ClosedForm(Learner):
 
     def refresh(self, graph: GraphView, whole: bool) -> Iterator[None]:
         if whole and self.options.refresh:
-            yield from self._restart(graph, FLUSH_SAMPLE)
+            yield from self._restart(graph, flushing=True)
         if whole or len(self.sweep.waiting) < _QUIET_STEP:
             yield from self._take_over(graph, warm=not whole)
         else:
@@ -161,10 +164,17 @@ class ClosedForm(Learner):
         self.model = yield from self.sweep.finish(graph, self.model.mixing if self.model and warm else None)
         progress.credit = 0
         if self.options.refresh:
-            yield from self._restart(graph, SAMPLE)
+            yield from self._restart(graph)
 
-    def _restart(self, graph: GraphView, sample_size: int) -> Iterator[None]:
-        self.sweep, self.progress.offered, start = Sweep(self.reader, sample_size), graph.labels_taught, 0
+    def _new_sweep(self, flushing: bool = False) -> Sweep:
+        if not self.options.refresh:  # its one sweep never ends, so a kind that it left out would stay out
+            return Sweep(self.reader, BUFFER, None)
+        if flushing:  # the result must not depend on the models before it
+            return Sweep(self.reader, FLUSH_SAMPLE, ALL_KINDS)
+        return Sweep(self.reader, SAMPLE, self.model.kinds if self.model else ALL_KINDS)
+
+    def _restart(self, graph: GraphView, flushing: bool = False) -> Iterator[None]:
+        self.sweep, self.progress.offered, start = self._new_sweep(flushing), graph.labels_taught, 0
         while start < graph.size:
             nodes, start = graph.labelled(start, _LISTED)
             self.sweep.offer(graph, nodes)
@@ -175,6 +185,7 @@ class ClosedForm(Learner):
 
     def state_dict(self) -> dict[str, Tensor]:
         state = {name: torch.tensor(count) for name, count in asdict(self.progress).items()}
+        state["outlier"] = torch.tensor(self.reader.encoder.outlier)
         state |= {name: torch.from_numpy(queue.peek()).int() for name, queue in self._queues().items()}
         for role, ensemble in (("model/", self.model), ("sums/", self.sweep.sums)):
             state |= {role + name: tensor for name, tensor in (ensemble.state() if ensemble else {}).items()}
@@ -185,8 +196,11 @@ class ClosedForm(Learner):
             own = {name.removeprefix(role): tensor for name, tensor in state.items() if name.startswith(role)}
             return Ensemble.restored(self.reader, own) if own else None
 
+        state = state if "outlier" in state else upgraded(state)
+        self.reader.encoder.outlier = float(state["outlier"])
         self.progress = Progress(**{field.name: int(state[field.name]) for field in fields(Progress)})
-        self.model, self.sweep.sums = ensemble("model/"), ensemble("sums/")
+        self.model = ensemble("model/")
+        self.recent, self.sweep = Queue(), self._new_sweep()
+        self.sweep.sums = ensemble("sums/")
         for name, queue in self._queues().items():
-            queue.take()
             queue.put(state[name].numpy())

@@ -15,9 +15,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ocgl.model.learners.closed_form.regression import Sample, fit_factor, fit_offsets, fit_weights
+from ocgl.model.learners.closed_form.trust import ROUNDING, trust_in_values
 from ocgl.model.learners.closed_form.votes import GATES, VOTES
 
 _NEAREST, _FURTHER = 9, 7  # rivals that are kept as they are, and those that stand for all the rest
+_ENOUGH = 4  # nodes that have had a column, for the fit to weigh it
+_SMALL_SAMPLE = 50  # nodes; so few may lack a column by chance, and the guess for it stands
 
 
 @dataclass
@@ -39,7 +42,9 @@ class Mixing:
 
     def fitted(self, sample: Sample, last: "Mixing | None") -> Generator[None, None, Self]:
         """With these weights as the guess. The `last` ones only save steps."""
-        sample, guess = replace(sample, gaps=sample.gaps / self.spreads), self.weights * self.spreads
+        trusted, guess = _trusted(sample.gates), self.weights * self.spreads
+        scales = _seen(sample.gaps) / self.spreads
+        sample = replace(sample, gaps=sample.gaps * scales, gates=sample.gates @ trusted)
         start = last.weights * last.spreads if last else guess
         nodes = len(sample.gaps)
         pull = 3 + 250 / (1 + (nodes / 50) ** 2)  # towards the guess: strong while labels are few
@@ -51,9 +56,8 @@ class Mixing:
         factor = fit_factor(sample, logits) * nodes / (nodes + 3)
         own, right = sample.classes[:, 0], logits.argmax(1) == 0
         hits, all_of = (own.bincount(sample.weights * chosen, len(offsets)) for chosen in (right, 1))
-        return replace(
-            self, weights=factor * weights / self.spreads, offsets=factor * offsets, recalls=hits / all_of
-        )
+        weights = factor * trusted @ weights * scales
+        return replace(self, weights=weights, offsets=factor * offsets, recalls=hits / all_of)
 
     def resized(self, classes: int) -> Self:
         more = 0, classes - len(self.offsets)
@@ -76,6 +80,24 @@ def rivals(columns: Tensor, labels: Tensor, live: Tensor) -> tuple[Tensor, Tenso
 def spreads_of(gaps: Tensor) -> Tensor:
     """How far each expert's scores for a node lie apart."""
     return (gaps - gaps.mean(1, keepdim=True)).square().mean((0, 1))[: -VOTES - 1].sqrt().clamp(min=0.1)
+
+
+def _seen(gaps: Tensor) -> Tensor:
+    """For each column, from 0 to 1, whether the sample has nodes for which it tells two classes apart.
+
+    The guess gives every column a weight, which is right while labels are few. But if none of thousands of labelled
+    nodes has had a labelled neighbour, nothing speaks for it, and such a vote must say nothing.
+    """
+    telling = (gaps.abs().amax(1) > ROUNDING).sum(0)
+    return ((telling + _SMALL_SAMPLE * _ENOUGH / len(gaps)) / _ENOUGH).clamp(max=1)
+
+
+def _trusted(gates: Tensor) -> Tensor:
+    """The matrix that pulls each gate towards its mean, as far as it isn't trusted. The first gate is always 1."""
+    trusts = trust_in_values(gates)
+    matrix = trusts.diag()
+    matrix[0] += (1 - trusts) * gates.mean(0)
+    return matrix
 
 
 def _prior(guess: Tensor) -> Tensor:

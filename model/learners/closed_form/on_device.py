@@ -47,7 +47,7 @@ class DeviceReader(Reader):
     def prepared(self, graph: GraphView, nodes: Ints) -> tuple[Mirror, list[Floats]]:
         """The mirror, and the nodes' tallies if it doesn't have them."""
         mirror = graph.mirror(self.first, self.second, self.voting and not self.half_life)
-        return mirror, [] if mirror.tallied else [self._tallies(graph, nodes)]
+        return mirror, [] if mirror.tallied else [self.tallies(graph, nodes)]
 
     def gathered(
         self, mirror: Mirror, frame: Frame, nodes: Tensor, *counted: Tensor
@@ -75,21 +75,21 @@ class DeviceScorer(Scorer):
         bag = self.reader.bag(graph, nodes)
         mirror, counted = self.reader.prepared(graph, nodes)
 
-        def calculation(nodes: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
+        def calculation(nodes: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             inputs, lookups = self.reader.gathered(mirror, self.frame, nodes, *rest[: len(counted)])
-            return lookups, self.mixed(*self.terms(inputs, rest[len(counted) :]))
+            return lookups, *self.mixed(*self.terms(inputs, rest[len(counted) :]))
 
         def work(nodes: Tensor, *sent: Tensor) -> tuple[None, Tensor]:
             # A bag's length varies, which a recording's inputs can't; its scores have a fixed shape.
             rows = nodes, *sent[len(bag) :], *self.bag_scores(sent[: len(bag)])
             largest = _RECORDED // self.reader.cost(graph)
-            lookups, logits = self.reader.replays.run(calculation, self._read(mirror), largest, *rows)
-            return None, torch.cat([lookups, logits + self.offsets], 1)
+            lookups, *mixed = self.reader.replays.run(calculation, self._read(mirror), largest, *rows)
+            return None, torch.cat([lookups, self.finished(*mixed)], 1)
 
         return mirror.batch(nodes, [*bag, *counted], work)[1]
 
     def _read(self, mirror: Mirror) -> list[Tensor]:
         dense = self.experts[: len(self.experts) - bool(self.reader.encoder.bagged)]
         solutions = [tensor for each in dense for tensor in (each.counts, each.weights, each.biases)]
-        tables = mirror.table, mirror.votes, mirror.cache.rows
+        tables = mirror.table, mirror.votes, mirror.prefixes, mirror.cache.rows
         return [*tables, *vars(self.frame).values(), *solutions, self.weights]

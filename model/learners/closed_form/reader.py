@@ -63,7 +63,7 @@ class Reader:
     ) -> tuple[Inputs, Sequence[Tensor]]:
         """In the library that the frame is in; and the other tensors, on its device."""
         means, featured = graph.means(nodes, self.first, self.second)
-        degrees, tallies = graph.log_degrees(nodes, self.first), self._tallies(graph, nodes)
+        degrees, tallies = graph.log_degrees(nodes, self.first), self.tallies(graph, nodes)
         means = like(frame.scales, means.float())
         views = frame.views(means, like(means, degrees))
         if self.voting:
@@ -91,7 +91,7 @@ class Reader:
             return np.ones(len(nodes), np.float32)
         return (0.5 ** (graph.label_ages(nodes) / self.half_life)).astype(np.float32)
 
-    def _tallies(self, graph: GraphView, nodes: Ints) -> Floats:
+    def tallies(self, graph: GraphView, nodes: Ints) -> Floats:
         if not self.voting:
             return np.zeros((len(nodes), 3, 0), np.float32)
         if self.half_life:

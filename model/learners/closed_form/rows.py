@@ -3,6 +3,9 @@
 Narrow features are *numbers*: the row holds each as it was sent, and then whether it was there, so
 that a mean of rows gives each number's mean over the nodes that have it. Wide features and hashed
 categories are a *bag*: sign(x)·log(1 + |x|), scaled to unit length and projected at random.
+
+One entry on a far larger scale, such as a price beside an embedding, would take all of a bag's length and silence the
+others. Such an *outlier* counts for the length as an ordinary large entry does, and keeps its size in compressed form.
 """
 
 import numpy as np
@@ -19,6 +22,11 @@ PROJECTED = 512  # columns of a projected bag; half as many beside numbers
 MASS = 1 / 16  # the scale of a row's last column, the log of the bag's sum: about that of the others
 _LARGEST = 1e30  # of a number, so that sums stay finite
 _ORTHOGONAL = 4_096  # in wider bags, random directions are nearly orthogonal as they are
+OUTLIER = 3.0  # an entry is one if it is this many times the bag's fourth largest, which few word counts are
+_LEAST_ENTRIES = 8  # a bag with fewer has no ordinary size to compare with
+_OUTLIER_SCALE = (
+    1 / 16
+)  # of an outlier's log of its log: then even 1e30 adds only a quarter of the bag's length
 
 
 class Encoder:
@@ -26,6 +34,9 @@ class Encoder:
         plain = spec.width - spec.hashed
         self.numbers = max(plain, 1) if plain <= NARROW else 0  # without features: one, which is always 0
         self.bagged = max(spec.width - self.numbers, 0)
+        self.outlier = (
+            OUTLIER  # stored with the model, whose sums hold only for the rows that they were made of
+        )
         if self.bagged:
             width = min(self.bagged + 1, PROJECTED // 2 if self.numbers else PROJECTED)
             table = torch.randn(self.bagged, width, generator=torch.Generator().manual_seed(spec.seed))
@@ -50,7 +61,7 @@ class Encoder:
     def _bag(self, features: Sparse) -> tuple[Bag, Floats]:
         logs = np.log1p(np.abs(features.values))
         starts, columns, values, masses = _bag(
-            features.starts, features.columns, features.values, logs, self.numbers
+            features.starts, features.columns, features.values, logs, self.numbers, self.outlier
         )
         return Bag(*map(torch.from_numpy, (starts, columns, values))), masses
 
@@ -71,21 +82,45 @@ def _numbers(starts: Ints, columns: Ints, values: Floats, count: int) -> Floats:
 
 @kernel
 def _bag(
-    starts: Ints, columns: Ints, values: Floats, logs: Floats, first: int
+    starts: Ints, columns: Ints, values: Floats, logs: Floats, first: int, outlier: float
 ) -> tuple[Ints, Ints, Floats, Floats]:
     """The entries from the column `first` on, less the missing ones; and each row's mass."""
     ends, places, scaled = np.zeros_like(starts), np.empty_like(columns), np.empty_like(values)
     masses, n = np.empty(len(starts) - 1, np.float32), 0
     for row in range(len(masses)):
-        total = squares = 0.0
         for entry in range(at(starts[row]), at(starts[row + 1])):
-            log = logs[entry]
-            if columns[entry] >= first and log > 1e-30:
-                places[at(n)], scaled[at(n)] = columns[entry] - first, np.copysign(log, values[entry])
-                total += log
-                squares += np.float64(log) ** 2
+            if columns[entry] >= first and logs[entry] > 1e-30:
+                places[at(n)], scaled[at(n)] = columns[entry] - first, np.copysign(logs[entry], values[entry])
                 n += 1
-        kept = scaled[ends[row] : n]
-        kept *= np.float32(1 / np.sqrt(squares))
-        ends[row + 1], masses[row] = n, np.log1p(total) * MASS
+        ends[row + 1], masses[row] = n, np.log1p(_normalise(scaled[ends[row] : n], outlier)) * MASS
     return ends, places[:n], scaled[:n], masses
+
+
+@kernel
+def _normalise(entries: Floats, outlier: float) -> float:
+    """Scale a bag's entries to unit length, in place. Returns the sum of their sizes before that."""
+    ordinary = _fourth_largest(entries) if len(entries) >= _LEAST_ENTRIES else np.inf
+    total = squares = 0.0
+    for entry in entries:
+        size = np.float64(abs(entry) if abs(entry) <= outlier * ordinary else ordinary)
+        total += size
+        squares += size**2
+    scale = np.float32(1 / np.sqrt(squares))
+    for place, entry in enumerate(entries):
+        if abs(entry) <= outlier * ordinary:
+            entries[place] = entry * scale
+        else:
+            entries[place] = np.copysign(ordinary * scale + np.log1p(abs(entry)) * _OUTLIER_SCALE, entry)
+    return total
+
+
+@kernel
+def _fourth_largest(entries: Floats) -> float:
+    """By size. So up to three outliers in one bag are found."""
+    first = second = third = fourth = 0.0
+    for entry in entries:
+        size = np.float64(abs(entry))
+        if size > fourth:
+            fourth, third = min(size, third), max(min(size, second), third)
+            second, first = max(min(size, first), second), max(size, first)
+    return fourth

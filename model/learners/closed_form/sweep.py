@@ -11,6 +11,7 @@ import numpy as np
 from ocgl.model.adjacency import LOW, Ints
 from ocgl.model.learners.closed_form.ensemble import Ensemble
 from ocgl.model.learners.closed_form.mixing import Mixing
+from ocgl.model.learners.closed_form.neighbor_kinds import ALL_KINDS, learned_kinds
 from ocgl.model.learners.closed_form.reader import Reader
 from ocgl.model.view import GraphView
 
@@ -39,7 +40,9 @@ class Queue:
 
 
 class Sweep:
-    def __init__(self, reader: Reader, sample_size: int) -> None:
+    def __init__(self, reader: Reader, sample_size: int, earlier_kinds: Ints | None) -> None:
+        """`earlier_kinds` is the `kinds` of the classifier before; None makes one that always reads every kind."""
+        self.earlier_kinds = earlier_kinds
         self.reader, self.sample_size = reader, sample_size
         self.waiting, self.held = Queue(), Queue()
         self.sums: Ensemble | None = None  # from the first node that it adds
@@ -74,7 +77,10 @@ class Sweep:
 
     def _untaught(self, graph: GraphView, otherwise: Ints) -> Ensemble:
         sample = self._sample(graph)
-        return Ensemble.untaught(self.reader, graph, sample if len(sample) else otherwise)
+        kinds = ALL_KINDS
+        if self.earlier_kinds is not None:
+            kinds = learned_kinds(graph, sample, self.reader.first, self.earlier_kinds)
+        return Ensemble.untaught(self.reader, graph, sample if len(sample) else otherwise, kinds)
 
     def _sample(self, graph: GraphView) -> Ints:
         nodes = self._current(graph, self.held.peek())

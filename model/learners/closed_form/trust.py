@@ -1,0 +1,24 @@
+"""How far an input may count, by how many of the labelled nodes differ in it.
+
+An input in which the labelled nodes hardly differ must say nothing, since nothing is known of what it means. Such
+are a feature that has only just begun to arrive, and the degree where every order has had exactly two links.
+Standardising alone does the opposite: the fewer nodes differ, the more they stand out. So an input's distance from
+its mean is multiplied by its *trust*, from 0 to 1, wherever it meets other inputs in a product or a nonlinearity.
+"""
+
+from torch import Tensor
+
+ROUNDING = 1e-3  # a smaller difference between two scaled values is taken for a rounding error
+# An input is trusted in full once this share of the nodes differ in it, and in proportion below that. A node that
+# differs then lies at most about three standard deviations from the others.
+_COMMON = 0.125
+
+
+def trust(differing: Tensor) -> Tensor:
+    """The trust in each input, from whether each node differs in it: [nodes, ...] to [...]."""
+    return (differing.float().mean(0) / _COMMON).clamp(max=1)
+
+
+def trust_in_values(values: Tensor) -> Tensor:
+    """The trust in each input, where a node differs if its value is not the median: [nodes, ...] to [...]."""
+    return trust((values - values.median(0).values).abs() > ROUNDING)
