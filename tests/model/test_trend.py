@@ -100,3 +100,18 @@ def test_chargebacks_for_recent_nodes_of_a_quiet_graph_are_no_wave(signal):
     charged = [str(first + node) for node in np.flatnonzero(recent == 0)]
     shop.engine.write(Event("labels", charged, labels=[0] * len(charged)))
     assert not changed(*shop.post(shop.mixed(50), taught=lambda label: False)).any()
+
+
+@pytest.mark.parametrize("prompt", [[0], [0, 1, 2], [1, 2, 3, 4, 5]])
+def test_common_classes_whose_labels_come_long_before_the_others_are_no_wave(prompt):
+    shop = Shop(signal=0.2)
+    arrived, asked = shop.post(shop.mixed(1_000), taught=lambda label: label in prompt)
+    np.testing.assert_allclose(arrived.mean(0), asked.mean(0), rtol=0.2)
+
+
+@pytest.mark.parametrize("size", [100, 1_000])
+def test_a_history_sorted_by_label_does_not_pull_the_live_nodes_after_it(size):
+    shop = Shop()
+    shop.post(np.repeat(np.arange(CLASSES), 1_000), size=size)
+    live = np.arange(20) % (CLASSES - 1)
+    assert not changed(*shop.post(live, taught=lambda label: False, size=1)).any()
