@@ -104,7 +104,7 @@ def main(repeats: int = 5) -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         processes.Cluster(folder) as cluster,
-        Fleet(Path(folder), cluster.url, 1, 2) as fleet,
+        Fleet(Path(folder), cluster.url, 1, 2, "--wait-replicas", 0) as fleet,
         processes.api(folder, cluster.url, "--wait-replicas", 1) as waiting,
     ):
         graph = Graph(fleet.apis[0], "g")

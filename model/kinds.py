@@ -27,6 +27,8 @@ class Kinds:
     def remove(self, numbers: np.ndarray) -> None:
         for number in numbers[numbers != 0].tolist():
             self.sizes[number] -= 1
+            if not self.sizes[number]:
+                self.names[number] = None  # or a deleted node's text would stay in the checkpoint
 
     def _number(self, name: str) -> int:
         if name not in self.names:

@@ -96,8 +96,8 @@ class Figures(TypedDict):
     scored: Annotated[int, Field(description="Predictions on arrival whose labels have come.")]
     accuracy: float | None
     balanced_accuracy: Annotated[float | None, Field(description="The mean of the classes' recalls.")]
-    roc_auc: Annotated[float | None, Field(description="With two classes only.")]
-    average_precision: Annotated[float | None, Field(description="Of the positive one of two classes.")]
+    roc_auc: Annotated[float | None, Field(description="Of the positive class against all others.")]
+    average_precision: Annotated[float | None, Field(description="Of the positive class.")]
     calibration_error: float | None
     calibration: Annotated[list[Calibration], Field(description="For each tenth of the confidence.")]
 
@@ -119,7 +119,7 @@ class ClassQuality(TypedDict):
 class Quality(TypedDict):
     recent: Figures
     overall: Figures
-    positive: Annotated[Label | None, Field(description="The rarer of two classes.")]
+    positive: Annotated[Label | None, Field(description="The rarest class, mistyped labels aside.")]
     label_delay: Annotated[dict[str, float] | None, Field(description="Its median and p90, in seconds.")]
     classes: list[ClassQuality]
 

@@ -86,6 +86,7 @@ groups:
           or
           max by (graph) (ocgl_average_precision_ratio{window="recent"})
             < 0.7 * max by (graph) (ocgl_average_precision_ratio{window="overall"})
+            unless max by (graph) (ocgl_classes) > 5
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -52,7 +52,8 @@ function showHeld(graph, held) {
 function showTiles(status, rates) {
   const { recent, overall, positive } = status.quality;
   const lag = Math.max(status.offset - status.applied, 0);
-  const third = positive == null
+  // Among many classes, the rarest is seldom the one that matters.
+  const third = positive == null || status.classes.length > 5
     ? ["Calibration error", percent(recent.calibration_error), "lower is better"]
     : ["Average precision", percent(recent.average_precision), `of ${positive} · AUC ${percent(recent.roc_auc)}`];
   const tiles = [
