@@ -26,10 +26,10 @@ from benchmarks import markdown
 from benchmarks.accuracy_streams import GRAPHS, HARD, Case
 from ocgl.evaluation.metrics import final_scores
 from ocgl.evaluation.offline import offline
-from ocgl.model.engine import Engine
+from ocgl.model.engine.engine import Engine
 from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings
-from ocgl.streams.dataset import Nodes
+from ocgl.streams.datasets.dataset import Nodes
 from ocgl.streams.stream import TEST, TRAIN, VALIDATION, Stream
 
 CASES = GRAPHS | HARD

@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from ocgl.schema.features import Features
-from ocgl.streams.dataset import UNLABELLED, Dataset, Nodes, simple_edges
-from ocgl.streams.datasets import load
+from ocgl.streams.datasets.dataset import UNLABELLED, Dataset, Nodes, simple_edges
+from ocgl.streams.datasets.loading import load
+from ocgl.streams.datasets.synthetic import synthetic
 from ocgl.streams.stream import TRAIN, Order, Stream
-from ocgl.streams.synthetic import synthetic
 
 Random = np.random.Generator
 NO_EDGES = np.empty((0, 2), np.int32)

@@ -10,11 +10,11 @@ from dataclasses import replace
 import numpy as np
 
 from ocgl.model.device.choice import choose_device
-from ocgl.model.engine import Engine, finish
-from ocgl.model.rehearsal import rehearse
+from ocgl.model.engine.engine import Engine, run_to_end
+from ocgl.model.engine.warm_up import warm_up
 from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings
-from ocgl.streams.datasets import load
+from ocgl.streams.datasets.loading import load
 from ocgl.streams.stream import Stream
 
 
@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
     parser.add_argument("--batch", type=int, default=4_096)
     options = parser.parse_args()
-    rehearse(device := choose_device(options.device))
+    warm_up(device := choose_device(options.device))
     engine, dataset = Engine(Settings(), device), load(options.dataset)
     for batch in Stream(dataset, "random").batches(options.batch):
         engine.write(replace(batch.event, labels=()))
@@ -44,7 +44,7 @@ def main() -> None:
 
     def learn(event):
         engine.write(event)
-        finish(engine.work_ahead())
+        run_to_end(engine.work_ahead())
         engine.probabilities(numbers[0][:1])
 
     learning = seconds(learn, labels)

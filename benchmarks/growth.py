@@ -16,8 +16,8 @@ import orjson
 import psutil
 
 from benchmarks.traffic import Connection, json_nodes, request
+from ocgl.streams.datasets.synthetic import synthetic
 from ocgl.streams.stream import Stream
-from ocgl.streams.synthetic import synthetic
 from tests import processes
 
 SINGLES = 2_000

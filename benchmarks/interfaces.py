@@ -16,8 +16,8 @@ from websockets.sync.client import connect
 
 from benchmarks import markdown
 from benchmarks.traffic import Connection, json_nodes, request
+from ocgl.streams.datasets.synthetic import synthetic
 from ocgl.streams.stream import Stream
-from ocgl.streams.synthetic import synthetic
 from tests import processes
 
 SIZES = (10_000, 100_000)

@@ -15,11 +15,11 @@ import psutil
 
 from ocgl.client import Client
 from ocgl.streams.orders import write_orders
-from ocgl.streams.reading import Reading
-from ocgl.streams.table import Table
+from ocgl.streams.tables.options import TableOptions
+from ocgl.streams.tables.table import Table
 from tests import processes
 
-READING = Reading(time_column="time", link=["card", "device"], ignore=["label_time"])
+READING = TableOptions(time_column="time", link=["card", "device"], ignore=["label_time"])
 OPTIONS = ["--time-column", "time", "--link", "card", "--link", "device", "--ignore", "label_time"]
 
 

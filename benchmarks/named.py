@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from ocgl.local import LocalGraph
-from ocgl.streams.datasets import load
+from ocgl.streams.datasets.loading import load
 from ocgl.streams.stream import TEST, TRAIN, Stream
 
 VALUES = 12  # of a category

@@ -14,10 +14,10 @@ from benchmarks import markdown
 from benchmarks.papers_published import PUBLISHED
 from ocgl.cli.evaluate import SAVED_RUNS
 from ocgl.evaluation.presets import PRESETS
+from ocgl.evaluation.runner import TrialRunner
 from ocgl.evaluation.studies import expansion, studies
-from ocgl.evaluation.sweep import Sweep
 from ocgl.evaluation.table import cell
-from ocgl.streams.datasets import load
+from ocgl.streams.datasets.loading import load
 from ocgl.streams.stream import Stream
 
 ABLATIONS = {
@@ -38,7 +38,7 @@ def prepared(preset, arguments, **changes):
         experiment = replace(experiment, anytime_every=arguments.anytime_every)
     if arguments.learner:
         experiment = experiment.with_learners(arguments.learner)
-    return experiment, Sweep(load(experiment.dataset), arguments.device, arguments.runs, arguments.jobs)
+    return experiment, TrialRunner(load(experiment.dataset), arguments.device, arguments.runs, arguments.jobs)
 
 
 def compared(preset, arguments):

@@ -21,7 +21,7 @@ from benchmarks import markdown
 from benchmarks.traffic import Connection, concurrent_rate, json_nodes, paced, request
 from ocgl.client import Client
 from ocgl.schema.event import Event
-from ocgl.streams.datasets import load
+from ocgl.streams.datasets.loading import load
 from ocgl.streams.stream import TEST, Stream
 from tests import processes
 

@@ -18,7 +18,7 @@ from ocgl.cli.replay import DATASET_HELP, BatchSize, DefaultLabel, open_stream, 
 from ocgl.cli.scores import print_scores
 from ocgl.cli.serve import Device
 from ocgl.schema.errors import Refused
-from ocgl.streams.reading import Reading
+from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
     from ocgl.evaluation.replay import Replay
@@ -31,7 +31,7 @@ _LINES, _BAR = 10, 25
 
 @reads_tables
 def demo(
-    reading: Reading,
+    reading: TableOptions,
     dataset: Annotated[str, Argument(help=DATASET_HELP)] = "synthetic",
     port: Annotated[int | None, Option(min=1, max=65_535, help="[default: 8000, or a free one]")] = None,
     batch_size: BatchSize = 50,
@@ -40,7 +40,7 @@ def demo(
     device: Device = "auto",
 ) -> None:
     """Start a service, replay a stream into it, and show the accuracy as it goes."""
-    from ocgl.streams.datasets import is_table
+    from ocgl.streams.datasets.loading import is_table
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # With the classes mixed, the task stays equally hard, so a rise in accuracy is learning.

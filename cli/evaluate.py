@@ -12,7 +12,7 @@ from ocgl.cli.options import key_and_value, reads_tables
 from ocgl.cli.replay import DATASET_HELP, DefaultLabel, check_no_reading, evaluate_table
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
-from ocgl.streams.reading import Reading
+from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
     from ocgl.evaluation.experiment import Experiment, Row
@@ -22,7 +22,7 @@ SAVED_RUNS = Path("~/.cache/ocgl/runs")
 
 @reads_tables
 def evaluate(
-    reading: Reading,
+    reading: TableOptions,
     dataset: Annotated[str | None, Argument(help=DATASET_HELP)] = None,
     learner: Annotated[
         list[str] | None, Option(help="A name or file.py:Class; may be repeated.  [default: closed-form]")
@@ -94,7 +94,7 @@ def evaluate(
         if not is_replaceable(report):
             raise Refused(f"{report} exists and is not an earlier report; give --report another name.")
 
-    from ocgl.streams.datasets import is_table
+    from ocgl.streams.datasets.loading import is_table
 
     if dataset and is_table(dataset):
         others = {"preset": preset, "report": report, "runs": runs, "jobs": jobs > 1}
@@ -128,9 +128,9 @@ def _run(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
-    from ocgl.evaluation.sweep import Sweep
+    from ocgl.evaluation.runner import TrialRunner
     from ocgl.model.device.choice import choose_device
-    from ocgl.streams.datasets import load
+    from ocgl.streams.datasets.loading import load
 
     device, dataset = str(choose_device(device)), load(str(experiment.dataset))
     folder = runs or (SAVED_RUNS.expanduser() if experiment.tune else None)
@@ -144,7 +144,7 @@ def _run(
     def progress(done: int, total: int) -> None:
         bar.update(task, completed=done, total=total)
 
-    sweep = Sweep(dataset, device, folder, jobs, progress)
+    sweep = TrialRunner(dataset, device, folder, jobs, progress)
     with bar:
         rows = experiment.rows(sweep)
         if report:

@@ -114,7 +114,7 @@ def configure(
     replicas: Annotated[int | None, Option(help="Further workers that share the graph's queries.")] = None,
     yes: Yes = False,
 ) -> None:
-    from ocgl.streams.cells import label
+    from ocgl.streams.tables.cells import label
 
     given = {"learner": learner, "fanout": fanout, "seed": seed, "replicas": replicas, "retention": retention}
     settings: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
@@ -184,7 +184,7 @@ def rename_class(
 ) -> None:
     """Rename the class OLD, or merge it into NEW if that exists."""
     from ocgl.schema.labels import class_name
-    from ocgl.streams.cells import label
+    from ocgl.streams.tables.cells import label
 
     if len(names) not in (2, 3):
         raise Refused("Give the graph and two classes, as in: ocgl graphs rename-class shop chargeback fraud")

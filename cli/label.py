@@ -9,7 +9,7 @@ from ocgl.cli.consent import Yes, confirm, typed_option
 from ocgl.cli.display import note, printable, progress, some
 from ocgl.cli.options import URL, Graph, NotPredictions, TableFile, Url, connect
 from ocgl.schema.errors import Refused, quoted
-from ocgl.streams.reading import Reading
+from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
     from ocgl.cli.stored import LabelChanges
@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 def label(
     file: TableFile,
-    id_column: Annotated[str, Option(help="The column of the nodes' ids.")] = Reading.id_column,
+    id_column: Annotated[str, Option(help="The column of the nodes' ids.")] = TableOptions.id_column,
     label_column: Annotated[
         str | None,
         Option(help="The column of the labels.  [default: label; correction on a sheet of predictions]"),
     ] = None,
     encoding: Annotated[
         str, Option(help="The file's text encoding.  [default: utf-8]", show_default=False)
-    ] = Reading.encoding,
+    ] = TableOptions.encoding,
     create: Annotated[bool, typed_option("--create", help="Make a node for each unknown id.")] = False,
     withdraw_empty: Annotated[
         bool, typed_option("--withdraw-empty", help="Withdraw the label of each row that has none.")
@@ -39,12 +39,12 @@ def label(
     """Send a file's labels, or the corrections on a sheet of `predict --for-review`."""
     from ocgl.cli.stored import LabelChanges, StoredNodes
     from ocgl.schema.labels import class_name
-    from ocgl.streams.label_file import read_labels
-    from ocgl.streams.table import Table
+    from ocgl.streams.tables.label_file import read_labels
+    from ocgl.streams.tables.table import Table
 
     with connect(url, graph) as client:
         status = client.status()
-        table = Table(file, Reading(id_column, label_column, encoding=encoding))
+        table = Table(file, TableOptions(id_column, label_column, encoding=encoding))
         found = read_labels(table, status["classes"], may_be_sheet=not not_predictions)
         if found.is_sheet and withdraw_empty:
             raise Refused(

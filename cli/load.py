@@ -21,12 +21,12 @@ from ocgl.cli.options import (
 )
 from ocgl.cli.tables import checked_table, described, warn
 from ocgl.schema.errors import Refused, quoted
-from ocgl.streams.reading import Reading
+from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
     from ocgl.client import Client
     from ocgl.schema.event import Event
-    from ocgl.streams.table import Table
+    from ocgl.streams.tables.table import Table
 
 _EXPIRED_NAMED = 3  # ids, as examples
 
@@ -34,7 +34,7 @@ _EXPIRED_NAMED = 3  # ids, as examples
 @reads_tables
 def load(
     nodes: TableFile,
-    reading: Reading,
+    reading: TableOptions,
     url: Url = URL,
     graph: Graph = "default",
     dry_run: Annotated[bool, Option("--dry-run", help="Check the files, and show how they read.")] = False,

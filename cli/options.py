@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from ocgl.cli.consent import typed_option
 from ocgl.schema.errors import Refused, quoted
-from ocgl.streams.reading import Reading
+from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
     from ocgl.client import Client, Status
@@ -37,12 +37,12 @@ def status_if_there(client: "Client") -> "Status | None":
 
 
 def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
-    """Turns the command's parameter `reading` into one option for each field of `Reading`."""
-    fields, signature = dataclasses.fields(Reading), inspect.signature(command)
+    """Turns the command's parameter `reading` into one option for each field of `TableOptions`."""
+    fields, signature = dataclasses.fields(TableOptions), inspect.signature(command)
 
     @functools.wraps(command)
     def with_reading(**given: Any) -> None:
-        command(reading=Reading(**{field.name: given.pop(field.name) for field in fields}), **given)
+        command(reading=TableOptions(**{field.name: given.pop(field.name) for field in fields}), **given)
 
     parameters = [parameter for name, parameter in signature.parameters.items() if name != "reading"]
     for field in fields:

@@ -8,8 +8,8 @@ from ocgl.cli.stored import LabelChanges, StoredNodes
 from ocgl.client import Client, Status
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.settings import seconds
-from ocgl.streams.chunks import Chunk
-from ocgl.streams.table import Table
+from ocgl.streams.tables.chunks import Chunk
+from ocgl.streams.tables.table import Table
 
 _VECTORS_COMPARED = 1_000  # each takes a request
 

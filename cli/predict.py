@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 from ocgl.cli.display import note, progress, some
 from ocgl.cli.options import URL, Graph, Url, connect
 from ocgl.schema.errors import Refused, quoted
-from ocgl.streams.reading import Reading
+from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
     from ocgl.client import Prediction
@@ -21,7 +21,7 @@ def predict(
     everything: Annotated[bool, Option("--all", help="Every node of the graph.")] = False,
     ids_from: Annotated[str | None, Option(help="The ids of a table, as for `load`; - for stdin.")] = None,
     id_column: Annotated[str, Option(help="That table's column of ids.")] = "id",
-    encoding: Annotated[str, Option(help="That table's text encoding.")] = Reading.encoding,
+    encoding: Annotated[str, Option(help="That table's text encoding.")] = TableOptions.encoding,
     probability_of: Annotated[str | None, Option(help="Add a column with this label's probability.")] = None,
     for_review: Annotated[
         bool, Option("--for-review", help="Add an empty column correction, to fill in for `ocgl label`.")
@@ -32,7 +32,7 @@ def predict(
     """Print predictions as CSV, with the columns id, label and confidence."""
     from ocgl.cli.stored import id_pages
     from ocgl.schema.labels import class_name
-    from ocgl.streams import sheets
+    from ocgl.streams.tables import sheets
 
     if bool(ids) + everything + bool(ids_from) != 1:
         raise Refused("Say which nodes to predict: give ids, --all or --ids-from FILE.")
@@ -48,9 +48,9 @@ def predict(
             top_k = len(classes) + 1  # one may be added meanwhile
         batches: Iterable[list[str]] = [ids] if ids else id_pages(client)
         if ids_from:
-            from ocgl.streams.table import Table
+            from ocgl.streams.tables.table import Table
 
-            table = Table(ids_from, Reading(id_column, encoding=encoding))
+            table = Table(ids_from, TableOptions(id_column, encoding=encoding))
             batches = map(table.ids, table.chunks())
             if sheets.prediction_column(table.column_names(), status["classes"]):
                 batches = (list(map(sheets.unescaped, batch)) for batch in batches)

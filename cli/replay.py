@@ -12,7 +12,7 @@ from ocgl.cli.scores import print_scores
 from ocgl.cli.tables import checked_table, warn
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
-from ocgl.streams.reading import Reading
+from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
     from ocgl.client.verbs import Verbs
@@ -28,7 +28,7 @@ _ENOUGH = 100  # answers, before an accuracy means something
 @reads_tables
 def replay(
     dataset: Annotated[str, Argument(help=DATASET_HELP)],
-    reading: Reading,
+    reading: TableOptions,
     url: Url = URL,
     graph: Graph = "default",
     order: Annotated[
@@ -64,11 +64,11 @@ def replay(
 
 
 def open_stream(
-    dataset: str, reading: Reading, order: "Order | None", seed: int, default_label: str | None = None
+    dataset: str, reading: TableOptions, order: "Order | None", seed: int, default_label: str | None = None
 ) -> "Stream":
-    from ocgl.streams.datasets import is_table, load
-    from ocgl.streams.history import table_dataset
+    from ocgl.streams.datasets.loading import is_table, load
     from ocgl.streams.stream import Stream
+    from ocgl.streams.tables.history import table_dataset
 
     if is_table(dataset):
         warn(table := checked_table(dataset, reading))
@@ -77,13 +77,13 @@ def open_stream(
     return Stream(load(dataset), order or "class", seed)
 
 
-def check_no_reading(dataset: str, reading: Reading, default_label: str | None) -> None:
-    if reading != Reading() or default_label:
+def check_no_reading(dataset: str, reading: TableOptions, default_label: str | None) -> None:
+    if reading != TableOptions() or default_label:
         raise Refused(f"The options for reading a table don't apply to {quoted(dataset)}.")
 
 
 def evaluate_table(
-    reading: Reading,
+    reading: TableOptions,
     default_label: str | None,
     learners: list[str] | None,
     device: str,

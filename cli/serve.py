@@ -16,8 +16,8 @@ from ocgl.service.access import Access
 if TYPE_CHECKING:
     import socket
 
-    from ocgl.service.gate import Gate
-    from ocgl.service.supervisor import Child
+    from ocgl.service.process.startup_gate import StartupGate
+    from ocgl.service.process.supervisor import Child
 
 MIB = 2**20
 
@@ -74,7 +74,7 @@ def _access(host: str) -> Access:
 
 def _child(command: str, options: dict[str, Any], folder: Path | None, **descriptors: int) -> "Child":
     """Options travel in the environment, where other users can't see a password in one."""
-    from ocgl.service.supervisor import Child
+    from ocgl.service.process.supervisor import Child
 
     options = options | descriptors
     environment = {f"OCGL_{name.upper()}": str(value) for name, value in options.items() if value is not None}
@@ -91,10 +91,10 @@ def _apis(
     return [_child("api", options | {"row": row}, folder, **shared) for row in range(options["workers"])]
 
 
-def _gate(reading: int | None, writing: int | None) -> "Gate | None":
-    from ocgl.service.gate import Gate
+def _gate(reading: int | None, writing: int | None) -> "StartupGate | None":
+    from ocgl.service.process.startup_gate import StartupGate
 
-    return None if reading is None or writing is None else Gate(reading, writing)
+    return None if reading is None or writing is None else StartupGate(reading, writing)
 
 
 def _url(host: str, port: int) -> str:
@@ -121,32 +121,34 @@ def serve(
     provider_syncs: ProviderSyncs = False,
 ) -> None:
     """Run the API, a worker and, without --redis-url, a private Redis."""
-    from ocgl.service.api import listen
-    from ocgl.service.gate import Gate
-    from ocgl.service.logs import start_logging
-    from ocgl.service.memory import total
-    from ocgl.service.supervisor import Child, Opening, supervise
-    from ocgl.store import private
-    from ocgl.store.vetting import vet_url
+    from ocgl.service.api.app import listen
+    from ocgl.service.process.logs import start_logging
+    from ocgl.service.process.memory import total
+    from ocgl.service.process.startup_gate import StartupGate
+    from ocgl.service.process.supervisor import Child, Opening, supervise
+    from ocgl.store import private_redis
+    from ocgl.store.preflight import check_redis_url
 
     _access(host)
     start_logging()
     listener, options = listen(host, port), dict(context.params)
     children, folder = [], None
     if redis_url:
-        vet_url(redis_url, accept_data_loss, provider_syncs)
+        check_redis_url(redis_url, accept_data_loss, provider_syncs)
     elif wait_replicas:
         raise Refused("The private Redis has no replicas; pass --redis-url with --wait-replicas.")
     else:
-        command = private.command(redis_memory * MIB if redis_memory else int(0.4 * total()))
+        command = private_redis.command(redis_memory * MIB if redis_memory else int(0.4 * total()))
         advice = f"redis-server stopped; the reason is in {data_dir / 'redis.log'}."
         children.append(
-            Child("Redis", command, data_dir, descriptors=[private.lock(data_dir)], advice=advice, trial=3)
+            Child(
+                "Redis", command, data_dir, descriptors=[private_redis.lock(data_dir)], advice=advice, trial=3
+            )
         )
-        options["redis_url"], folder = private.URL, data_dir
+        options["redis_url"], folder = private_redis.URL, data_dir
     options["family"] = secrets.token_hex(8)
     options["private_redis"] = folder is not None
-    gate = Gate(*os.pipe())
+    gate = StartupGate(*os.pipe())
     ends = {"gate_reading": gate.reading, "gate_writing": gate.writing}
     first_worker = _child("worker", options, folder, **ends)
     children += [first_worker, *_apis(options, folder, listener, **ends)]
@@ -182,17 +184,17 @@ def api(
 
     import uvloop
 
-    from ocgl.service.api import listen, run_api
-    from ocgl.service.logs import start_logging
-    from ocgl.service.metrics.api import Sharing
-    from ocgl.service.supervisor import supervise
-    from ocgl.store.server import ONE_IF_ANY
-    from ocgl.store.vetting import vet, vet_url
+    from ocgl.service.api.app import listen, run_api
+    from ocgl.service.metrics.api import SharedMetrics
+    from ocgl.service.process.logs import start_logging
+    from ocgl.service.process.supervisor import supervise
+    from ocgl.store.client import ONE_IF_ANY
+    from ocgl.store.preflight import check_redis, check_redis_url
 
     access = _access(host)
     start_logging()
     if listener is None:
-        vet_url(redis_url, accept_data_loss, provider_syncs)
+        check_redis_url(redis_url, accept_data_loss, provider_syncs)
         bound = listen(host, port)
         logging.getLogger("ocgl").info("Listening on %s", _url(*bound.getsockname()[:2]))
         if workers > 1:
@@ -201,8 +203,8 @@ def api(
         bound = socket.socket(fileno=listener)
     if wait_replicas is None:
         wait_replicas = 0 if private_redis or accept_data_loss or provider_syncs else ONE_IF_ANY
-    sharing = Sharing(counters, row, family)
-    check = partial(vet, accept_data_loss=accept_data_loss, provider_syncs=provider_syncs)
+    sharing = SharedMetrics(counters, row, family)
+    check = partial(check_redis, accept_data_loss=accept_data_loss, provider_syncs=provider_syncs)
     gate, folder = _gate(gate_reading, gate_writing), Path.cwd() if private_redis else None
     uvloop.run(run_api(bound, redis_url, access, backlog * MIB, wait_replicas, check, sharing, gate, folder))
 
@@ -228,22 +230,22 @@ def worker(
         os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
     metrics = None
     if metrics_port:
-        from ocgl.service.api import listen
+        from ocgl.service.api.app import listen
 
         access = _access(host)
         metrics = listen(host, metrics_port, "--metrics-port"), access
     import uvloop
 
-    from ocgl.model.device.choice import affordable, choose_device
-    from ocgl.service.logs import start_logging
-    from ocgl.service.memory import total
-    from ocgl.service.worker import run_worker
-    from ocgl.store.vetting import vet
+    from ocgl.model.device.choice import cache_budget, choose_device
+    from ocgl.service.process.logs import start_logging
+    from ocgl.service.process.memory import total
+    from ocgl.service.worker.worker import run_worker
+    from ocgl.store.preflight import check_redis
 
     start_logging()
     chosen, limit = choose_device(device), memory * MIB if memory else total() // 2
-    cache = cache_memory * MIB if cache_memory else affordable(limit // 2, chosen)
-    check = partial(vet, accept_data_loss=accept_data_loss, provider_syncs=provider_syncs)
+    cache = cache_memory * MIB if cache_memory else cache_budget(limit // 2, chosen)
+    check = partial(check_redis, accept_data_loss=accept_data_loss, provider_syncs=provider_syncs)
     uvloop.run(
         run_worker(redis_url, chosen, limit, cache, check, family, _gate(gate_reading, gate_writing), metrics)
     )

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from ocgl.cli.display import note, progress, some
 from ocgl.schema.errors import quoted
-from ocgl.streams.reading import Reading
+from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
     from ocgl.schema.labels import Label
-    from ocgl.streams.table import Table
+    from ocgl.streams.tables.table import Table
 
 _FEATURES_SHOWN, _TWINS_SHOWN = 40, 5
 _STYLES = {",": " with a decimal comma", "day": ", day first", "month": ", month first"}
@@ -21,7 +21,7 @@ _STYLES = {",": " with a decimal comma", "day": ", day first", "month": ", month
 
 def checked_table(
     path: str,
-    reading: Reading,
+    reading: TableOptions,
     types: Mapping[str, str] | None = None,
     classes: Iterable["Label"] | None = None,
 ) -> "Table":
@@ -29,8 +29,8 @@ def checked_table(
     Opens a table and checks every row. `types` and `classes` are those of the graph that it is for.
     If `classes` are given, even none, a sheet of predictions is refused.
     """
-    from ocgl.streams.sheets import prediction_column
-    from ocgl.streams.table import Table
+    from ocgl.streams.tables.sheets import prediction_column
+    from ocgl.streams.tables.table import Table
 
     gc.set_threshold(100_000)  # rows hold no cycles, and looking for them takes a quarter of the time
     table = Table(path, reading, types)

@@ -105,7 +105,7 @@ def _replaceable(path: Path) -> bool:
 
 def _verify(export: BinaryIO) -> None:
     export.seek(0)
-    reader = archive.Reader()
+    reader = archive.ArchiveReader()
     while chunk := export.read(archive.PIECE):
         list(reader.feed(chunk))
     reader.close()

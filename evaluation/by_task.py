@@ -16,13 +16,13 @@ from torch.nn.functional import cross_entropy
 
 from ocgl.evaluation.growing import GrowingGraph
 from ocgl.evaluation.online import LearnerFailed
-from ocgl.evaluation.scoring import Scorer, heads
+from ocgl.evaluation.scoring import TaskScorer, heads
 from ocgl.evaluation.selection import by_degree, by_distance, by_representation
 from ocgl.evaluation.trial import Result, Trial
 from ocgl.model.learners.gradient.backbones import Backbone, Network
 from ocgl.model.learners.gradient.bare import NetworkOptions
 from ocgl.model.learners.gradient.kmm import matching_weights
-from ocgl.streams.dataset import Nodes
+from ocgl.streams.datasets.dataset import Nodes
 from ocgl.streams.stream import TRAIN, Stream
 
 ARRIVING = 5_000  # nodes in one event
@@ -49,7 +49,7 @@ class BufferOptions(EpochOptions):
     buffer_share: float = Field(0.05, gt=0, le=1)
 
 
-class SeaEROptions(BufferOptions):
+class TaskSeaEROptions(BufferOptions):
     selection: Literal["sampled", "greedy"] = "sampled"
     reweight: bool = True
 
@@ -58,7 +58,7 @@ class ByTask:
     def __init__(self, stream: Stream, trial: Trial, options: Any, device: torch.device) -> None:
         self.stream, self.trial, self.options, self.device = stream, trial, options, device
         self.graph, self.labels = GrowingGraph(stream, device), stream.dataset.labels
-        self.scorer = Scorer(stream, trial, self.predict)
+        self.scorer = TaskScorer(stream, trial, self.predict)
         self.random = np.random.default_rng(trial.seed)
         self.heads = heads(stream)
         self.task = 0  # the latest that the network has been trained on

@@ -9,7 +9,7 @@ import numpy as np
 
 from ocgl.evaluation.methods import checked, method_of
 from ocgl.evaluation.metrics import SCORES
-from ocgl.evaluation.sweep import Sweep
+from ocgl.evaluation.runner import TrialRunner
 from ocgl.evaluation.trial import Protocol, Result, Trial
 from ocgl.evaluation.tuning import tuned
 from ocgl.model.learners import learner_options
@@ -73,19 +73,19 @@ class Experiment:
         own = {name: value for name, value in offered.items() if name in Options.model_fields}
         return checked(replace(trial, options=own))
 
-    def rows(self, sweep: Sweep) -> list[Row]:
+    def rows(self, sweep: TrialRunner) -> list[Row]:
         names, given = zip(*self.trials(), strict=True)
         trials = tuned(sweep, given, self.tune_limit) if self.tune else given
         results = self.repeated(sweep, trials)
         return [self._row(sweep, *row) for row in zip(names, given, trials, results, strict=True)]
 
-    def repeated(self, sweep: Sweep, trials: Sequence[Trial]) -> list[list[Result]]:
+    def repeated(self, sweep: TrialRunner, trials: Sequence[Trial]) -> list[list[Result]]:
         """[trial, seed]"""
         seeds = range(self.seed, self.seed + self.seeds)
         results = iter(sweep.results([replace(trial, seed=seed) for trial in trials for seed in seeds]))
         return [[next(results) for _ in seeds] for _ in trials]
 
-    def _row(self, sweep: Sweep, name: str, given: Trial, trial: Trial, runs: list[Result]) -> Row:
+    def _row(self, sweep: TrialRunner, name: str, given: Trial, trial: Trial, runs: list[Result]) -> Row:
         values = {score: [run[score] for run in runs if run[score] is not None] for score in SCORES}
         settings = {name: value for name, value in asdict(trial).items() if name != "tuning"} | {
             "dataset": sweep.dataset.name,

@@ -8,24 +8,24 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from ocgl.model.adjacency import Ints
-from ocgl.model.engine import Engine
+from ocgl.model.arrays import Ints
+from ocgl.model.engine.engine import Engine
+from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.learner import Changes, Learner
 from ocgl.model.learners.gradient.backbones import Rows
 from ocgl.model.learners.gradient.bare import NetworkOptions
 from ocgl.model.learners.gradient.blocks import Block
-from ocgl.model.learners.gradient.inputs import Inputs
-from ocgl.model.sparse import Sparse
+from ocgl.model.learners.gradient.inputs import InputScaler
 from ocgl.model.view import GraphView
 from ocgl.schema.settings import Settings
-from ocgl.streams.dataset import Nodes
+from ocgl.streams.datasets.dataset import Nodes
 from ocgl.streams.stream import Batch, Stream
 
 
 class _Idle(Learner):
     """Learns nothing, so that the engine only keeps the graph."""
 
-    def encode(self, features: Sparse) -> Tensor:
+    def encode(self, features: FeatureVectors) -> Tensor:
         return torch.zeros(len(features), 1)
 
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
@@ -64,16 +64,16 @@ class GrowingGraph:
         sources, targets = self.view.subgraph(np.arange(size), 1, None).edges.astype(np.int32)
         return csr_array((np.ones(len(sources)), (targets, sources)), (size, size))
 
-    def inputs(self, options: NetworkOptions, observed: Nodes) -> Inputs:
+    def inputs(self, options: NetworkOptions, observed: Nodes) -> InputScaler:
         """Scaled as for a live learner, by the columns' statistics at these nodes."""
         spec = replace(self.engine.models.serving().learner.spec, device=self.device)
-        inputs = Inputs(spec, options.scale, options.columns)
+        inputs = InputScaler(spec, options.scale, options.columns)
         if inputs.standard:
             inputs.add(inputs.encode(self.view.features(self.numbers(observed))))
         return inputs
 
     def neighbourhood(
-        self, nodes: Nodes, inputs: Inputs, options: NetworkOptions
+        self, nodes: Nodes, inputs: InputScaler, options: NetworkOptions
     ) -> tuple[Rows, list[Block]]:
         """A network's arguments for distinct nodes, with every neighbour."""
         found = self.view.subgraph(self.numbers(nodes), options.hops, None)

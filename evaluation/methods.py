@@ -9,17 +9,17 @@ from typing import Any
 import torch
 from pydantic import Field
 
-from ocgl.evaluation.by_task import BufferOptions, ByTask, EpochOptions, JointOptions, SeaEROptions
+from ocgl.evaluation.by_task import BufferOptions, ByTask, EpochOptions, JointOptions, TaskSeaEROptions
 from ocgl.evaluation.offline import offline
 from ocgl.evaluation.online import run_online
-from ocgl.evaluation.scoring import Scorer
+from ocgl.evaluation.scoring import TaskScorer
 from ocgl.evaluation.trial import Protocol, Result, Trial, find_learner
 from ocgl.model.learner import LearnerOptions
 from ocgl.model.learners import learner_options
 from ocgl.model.learners.gradient.backbones import Backbone
 from ocgl.model.learners.gradient.bare import Bare
 from ocgl.schema.errors import Refused
-from ocgl.streams.dataset import Dataset
+from ocgl.streams.datasets.dataset import Dataset
 from ocgl.streams.stream import Stream
 
 # Under each protocol, the names that train for many epochs on whole tasks, and their options.
@@ -30,7 +30,7 @@ _BY_TASK: dict[Protocol, dict[str, type[LearnerOptions]]] = {
         "joint": EpochOptions,
         "bare": EpochOptions,
         "er": BufferOptions,
-        "sea-er": SeaEROptions,
+        "sea-er": TaskSeaEROptions,
         **_SELECTING,
     },
 }
@@ -52,7 +52,7 @@ class OfflineOptions(LearnerOptions):
 
 def _run_offline(stream: Stream, trial: Trial, device: torch.device) -> Result:
     options = OfflineOptions(**trial.options)
-    scorer = Scorer(stream, trial, lambda nodes: trained.probabilities[nodes])
+    scorer = TaskScorer(stream, trial, lambda nodes: trained.probabilities[nodes])
     backbones: tuple[Backbone, ...] = (options.backbone,) if options.backbone else ("gcn", "sage")
     trained = offline(stream, trial.seed, device, backbones, options.epochs, options.layers)
     scorer.end_task(scorer.tasks - 1)

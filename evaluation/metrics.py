@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from ocgl.streams.dataset import Nodes
+from ocgl.streams.datasets.dataset import Nodes
 
 SCORES = ("aa", "af", "aaa", "accuracy", "balanced_accuracy", "auc", "calibration_error")
 BINS = 15

@@ -9,15 +9,15 @@ import torch
 from scipy.sparse import csr_array, eye_array
 from torch.nn.functional import cross_entropy
 
+from ocgl.model.features.vectors import vectors
 from ocgl.model.learner import Spec
 from ocgl.model.learners.gradient.backbones import Backbone, Network, Rows
 from ocgl.model.learners.gradient.blocks import Block, Matrix
-from ocgl.model.learners.gradient.inputs import Inputs
-from ocgl.model.sparse import vectors
+from ocgl.model.learners.gradient.inputs import InputScaler
 from ocgl.schema import limits
 from ocgl.schema.event import Event
-from ocgl.schema.shape import Layout
-from ocgl.streams.dataset import Dataset, Nodes
+from ocgl.schema.layout import FeatureLayout
+from ocgl.streams.datasets.dataset import Dataset, Nodes
 from ocgl.streams.stream import TRAIN, VALIDATION, Stream
 
 HIDDEN, DROPOUT, RATE, DECAYS = 256, 0.5, 0.01, (5e-5, 2e-3)
@@ -88,11 +88,11 @@ def _inputs(dataset: Dataset, seed: int, device: torch.device) -> tuple[Rows, in
     """Scaled as for the gradient learners. Without any features, each node learns a row of its own."""
     nodes = np.arange(len(dataset))
     features = dataset.features(nodes)
-    layout = Layout().extended(Event("nodes", dataset.ids(nodes), features))
+    layout = FeatureLayout().extended(Event("nodes", dataset.ids(nodes), features))
     records = [record or b"" for record in features.records] + [b""] * dataset.hubs
     if not layout.width:
         return Matrix.of(eye_array(len(records), dtype=np.float32, format="csr")), len(records)
-    inputs = Inputs(Spec(layout.width, layout.hashed, None, seed, device), True, limits.FEATURES)
+    inputs = InputScaler(Spec(layout.width, layout.hashed, None, seed, device), True, limits.FEATURES)
     rows = vectors(records, layout)
     featured = np.array([record is not None for record in features.records] + [False] * dataset.hubs)
     if inputs.standard:

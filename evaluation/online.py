@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from ocgl.evaluation.scoring import Scorer
+from ocgl.evaluation.scoring import TaskScorer
 from ocgl.evaluation.trial import Result, Trial, find_learner
-from ocgl.model.engine import Engine
+from ocgl.model.engine.engine import Engine
 from ocgl.schema.errors import Refused
-from ocgl.streams.dataset import Dataset, Nodes
+from ocgl.streams.datasets.dataset import Dataset, Nodes
 from ocgl.streams.stream import Stream
 
 CHUNK = 8_192  # nodes in a forward pass: no query waits here, and many share their neighbours
@@ -30,7 +30,7 @@ def run_online(stream: Stream, trial: Trial, device: torch.device) -> Result:
     assert trial.batch_size
     engine = Engine(trial.settings, device, learners=lambda _: find_learner(trial.learner))
     engine.chunk = CHUNK
-    scorer = Scorer(stream, trial, lambda nodes: probabilities(engine, stream.dataset, nodes))
+    scorer = TaskScorer(stream, trial, lambda nodes: probabilities(engine, stream.dataset, nodes))
     batches = arrived = 0
     for task in range(scorer.tasks):
         for batch in stream.batches(trial.batch_size, task=task):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ocgl.schema.event import NO_EDGES, Event
-from ocgl.streams.dataset import Nodes
+from ocgl.streams.datasets.dataset import Nodes
 from ocgl.streams.stream import TEST, TRAIN, Stream
 
 Send = Callable[[Event], dict[str, Any]]

@@ -7,7 +7,7 @@ import numpy as np
 from ocgl.evaluation.metrics import continual_scores, final_scores, task_accuracies
 from ocgl.evaluation.trial import Result, Trial
 from ocgl.schema.errors import Refused
-from ocgl.streams.dataset import Nodes
+from ocgl.streams.datasets.dataset import Nodes
 from ocgl.streams.stream import TEST, VALIDATION, Stream
 
 Predict = Callable[[Nodes], np.ndarray]  # [nodes, the data set's classes], in proportion to probabilities
@@ -21,7 +21,7 @@ def heads(stream: Stream) -> np.ndarray:
     return mask
 
 
-class Scorer:
+class TaskScorer:
     def __init__(self, stream: Stream, trial: Trial, predict: Predict) -> None:
         self.stream, self.predict = stream, predict
         self.tasks = trial.tuning or len(stream.tasks)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
-from ocgl.model.adjacency import Ints
+from ocgl.model.arrays import Ints
 
 
 def by_degree(adjacency: csr_array, nodes: Ints, count: int) -> Ints:

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import dijkstra
 from ocgl.evaluation.by_task import ByTask, EpochOptions
 from ocgl.evaluation.experiment import Experiment, Variant
 from ocgl.evaluation.growing import GrowingGraph
-from ocgl.evaluation.sweep import Sweep
+from ocgl.evaluation.runner import TrialRunner
 from ocgl.evaluation.trial import Trial
 from ocgl.streams.stream import TRAIN, Stream
 
@@ -20,7 +20,7 @@ BUFFER_SHARES = (0.01, 0.05, 0.1, 0.25, 1.0)
 LABELS_PER_CLASS = 20  # few, so that there are nodes at each distance from them
 
 
-def studies(experiment: Experiment, sweep: Sweep) -> dict[str, Any]:
+def studies(experiment: Experiment, sweep: TrialRunner) -> dict[str, Any]:
     stream = experiment.trials()[0][1].stream(sweep.dataset)
     found = {"expansion": expansion(stream, experiment.batch_sizes[0], experiment.fanout)}
     if experiment.protocol == "task" and len(stream.tasks) > 1:
@@ -66,7 +66,7 @@ def distortion(stream: Stream, trial: Trial, device: str) -> dict[str, Any]:
     return {"hops": list(apart), "distance": [float(distances.mean()) for distances in apart.values()]}
 
 
-def dependency(experiment: Experiment, sweep: Sweep) -> dict[str, list[float]]:
+def dependency(experiment: Experiment, sweep: TrialRunner) -> dict[str, list[float]]:
     """Figure 4: `bare` on the first task after learning it, once the second has arrived, and after learning that."""
     graphs = {"evolving": True, "constant": False}
     trials = [_trial(experiment, "bare", inductive=inductive) for inductive in graphs.values()]
@@ -77,7 +77,7 @@ def dependency(experiment: Experiment, sweep: Sweep) -> dict[str, list[float]]:
     return found
 
 
-def buffer_sizes(experiment: Experiment, sweep: Sweep) -> dict[str, Any]:
+def buffer_sizes(experiment: Experiment, sweep: TrialRunner) -> dict[str, Any]:
     """Figure 6: `sea-er`'s forgetting by the share of each task that is kept."""
     trials = [_trial(experiment, "sea-er", buffer_share=share) for share in BUFFER_SHARES]
     forgetting = np.array([[run["af"] for run in runs] for runs in experiment.repeated(sweep, trials)], float)

@@ -10,7 +10,7 @@ from ocgl.model.learner import Learner
 from ocgl.model.learners import learner_class
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.settings import Settings
-from ocgl.streams.dataset import Dataset
+from ocgl.streams.datasets.dataset import Dataset
 from ocgl.streams.stream import Order, Stream
 
 Protocol = Literal["class", "task"]

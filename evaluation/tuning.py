@@ -7,7 +7,7 @@ from itertools import islice, product
 import numpy as np
 
 from ocgl.evaluation.methods import method_of
-from ocgl.evaluation.sweep import Sweep
+from ocgl.evaluation.runner import TrialRunner
 from ocgl.evaluation.trial import Trial
 
 
@@ -24,7 +24,7 @@ def candidates(trial: Trial, limit: int | None) -> list[Trial]:
     return [replace(trial, options=trial.options | dict(zip(grid, points[i], strict=True))) for i in sample]
 
 
-def tuned(sweep: Sweep, trials: Sequence[Trial], limit: int | None = None) -> list[Trial]:
+def tuned(sweep: TrialRunner, trials: Sequence[Trial], limit: int | None = None) -> list[Trial]:
     """Each trial with the best of its candidates' options."""
     groups = [candidates(trial, limit) for trial in trials]
     short = []

@@ -7,17 +7,17 @@ from functools import partial
 from typing import Any
 
 from ocgl.client.verbs import Call, Verbs
-from ocgl.model import snapshot
-from ocgl.model.aging import due
 from ocgl.model.device.choice import choose_device
-from ocgl.model.engine import Engine
+from ocgl.model.engine import snapshot
+from ocgl.model.engine.engine import Engine
+from ocgl.model.engine.expiry import due
 from ocgl.model.learners import learner_class, learner_options
 from ocgl.schema import archive
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event, checked
+from ocgl.schema.graph_schema import admit, resolved
 from ocgl.schema.requests import BODIES
 from ocgl.schema.settings import Settings
-from ocgl.schema.shape import admit, resolved
 
 _QUERIES = ("predict", "what-if", "status", "node", "page")
 

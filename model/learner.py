@@ -10,8 +10,8 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
-from ocgl.model.adjacency import Ints
-from ocgl.model.sparse import Sparse
+from ocgl.model.arrays import Ints
+from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.view import GraphView
 
 
@@ -56,7 +56,7 @@ class Learner(ABC):
         self.spec = spec
         self.options = options
 
-    def encode(self, features: Sparse) -> Tensor:
+    def encode(self, features: FeatureVectors) -> Tensor:
         """The rows to cache, [nodes, any width]; the engine moves them to the device. Uses nothing learned."""
         return torch.from_numpy(features.dense()).nan_to_num()
 

@@ -5,23 +5,24 @@ from copy import copy
 import numpy as np
 from torch import Tensor
 
-from ocgl.model import sampling
-from ocgl.model.adjacency import LOW, Ints, kernel
-from ocgl.model.bag import Bag
-from ocgl.model.cache import Cache
-from ocgl.model.device.mirror import Mirror
-from ocgl.model.graph import NO_NODES, Graph
-from ocgl.model.meter import timed
-from ocgl.model.sampling import Subgraph
-from ocgl.model.sparse import Floats, Sparse
+from ocgl.model.arrays import NO_NODES, Floats, Ints, kernel
+from ocgl.model.device.mirror import DeviceMirror
+from ocgl.model.features.cache import FeatureCache
+from ocgl.model.features.sparse_rows import SparseRows
+from ocgl.model.features.vectors import FeatureVectors
+from ocgl.model.graph import sampling
+from ocgl.model.graph.adjacency import LOW
+from ocgl.model.graph.graph import Graph
+from ocgl.model.graph.sampling import Subgraph
+from ocgl.model.quality.counters import timed
 from ocgl.schema.labels import Label
 
 
 class GraphView:
-    def __init__(self, graph: Graph, cache: Cache) -> None:
-        self._graph, self._cache, self.meter = graph, cache, graph.meter
+    def __init__(self, graph: Graph, cache: FeatureCache) -> None:
+        self._graph, self._cache, self.counters = graph, cache, graph.counters
         self._places = np.empty(0, np.int64)
-        self._mirrors: dict[tuple[int, int, bool], Mirror] = {}
+        self._mirrors: dict[tuple[int, int, bool], DeviceMirror] = {}
         self.read_prefixes = NO_NODES  # see `reading`
         self._narrowed: GraphView | None = None
 
@@ -50,7 +51,7 @@ class GraphView:
     @property
     def class_sizes(self) -> Ints:
         """The labelled nodes of each class, as the graph is now."""
-        return self._graph.classes.taught
+        return self._graph.classes.learned_sizes
 
     @property
     def labels_taught(self) -> int:
@@ -74,15 +75,15 @@ class GraphView:
 
     def labels(self, nodes: Ints) -> Ints:
         """Each node's class, or -1."""
-        return np.where(nodes < 0, -1, self._graph.taught[nodes]).astype(np.int64)
+        return np.where(nodes < 0, -1, self._graph.learned_label[nodes]).astype(np.int64)
 
     def label_ages(self, nodes: Ints) -> Ints:
         """How many labels have been taught since each node's."""
-        return self._graph.labels_taught - 1 - self._graph.serial[nodes]
+        return self._graph.labels_taught - 1 - self._graph.label_sequence[nodes]
 
     def labelled(self, start: int, count: int) -> tuple[Ints, int]:
         """At most `count` labelled nodes from the number `start` on, and the number to go on from."""
-        return _labelled(self._graph.taught, start, min(self.size, start + 4_096 * count), count)
+        return _labelled(self._graph.learned_label, start, min(self.size, start + 4_096 * count), count)
 
     def featured(self, nodes: Ints) -> np.ndarray:
         return (nodes >= 0) & (self._graph.version[nodes] != 0)
@@ -104,7 +105,7 @@ class GraphView:
         near = sampling.one_hop(lists.heads, lists.items, nodes, fanout)
         if len(self.read_prefixes):
             sampling.leave_out(
-                near, graph.taught, graph.version, graph.kind, graph.prefix, self.read_prefixes
+                near, graph.learned_label, graph.version, graph.kind, graph.prefix, self.read_prefixes
             )
         return near
 
@@ -121,7 +122,7 @@ class GraphView:
         graph, near = self._graph, self.sampled(nodes, fanout)
         lists, votes = graph.edges.neighbors, graph.edges.tallies
         return sampling.tallies(
-            lists.heads, lists.items, votes.heads, votes.items, graph.taught, nodes, near, self.classes
+            lists.heads, lists.items, votes.heads, votes.items, graph.learned_label, nodes, near, self.classes
         )  # fmt: skip
 
     @timed("sampling")
@@ -135,7 +136,7 @@ class GraphView:
         )
         return Subgraph(found, edges, node_ends, edge_ends, graph.degrees(found), queried)
 
-    def features(self, nodes: Ints) -> Sparse:
+    def features(self, nodes: Ints) -> FeatureVectors:
         """The nodes' vectors as sent. A node without features has a row without entries."""
         return self._cache.features(nodes)
 
@@ -159,13 +160,13 @@ class GraphView:
         lists = self._graph.edges.neighbors
         sample = sampling.two_hops(lists.heads, lists.items, nodes, self.sampled(nodes, first), second)
         slots, starts, weights, counts = _bags(self._cache.locate(sample), first)
-        means = Bag(*self._cache.send(starts, slots, weights)).times(self._cache.rows)
+        means = SparseRows(*self._cache.send(starts, slots, weights)).times(self._cache.rows)
         return means.view(len(nodes), 3, -1), counts
 
-    def mirror(self, first: int, second: int, tallying: bool = True) -> Mirror:
+    def mirror(self, first: int, second: int, tallying: bool = True) -> DeviceMirror:
         """The device's own copy of what `means`, `log_degrees` and, with `tallying`, `tallies` read."""
         if (key := (first, second, tallying)) not in self._mirrors:
-            self._mirrors[key] = Mirror(self._graph, self._cache, *key)
+            self._mirrors[key] = DeviceMirror(self._graph, self._cache, *key)
         self._mirrors[key].read(self.read_prefixes)
         return self._mirrors[key]
 

@@ -63,7 +63,7 @@ def batches(records: Mapping[bytes, bytes]) -> Iterator[dict[bytes, bytes]]:
         yield batch
 
 
-class Writer:
+class ArchiveWriter:
     """Makes the frames that follow `HEADER`."""
 
     def __init__(self) -> None:
@@ -83,7 +83,7 @@ class Writer:
 
 
 @dataclass
-class Reader:
+class ArchiveReader:
     """Takes a file in chunks of any size, and gives `(part, piece)` pairs and dicts of records."""
 
     buffer: bytearray = field(default_factory=bytearray)

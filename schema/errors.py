@@ -17,7 +17,7 @@ class Refused(Exception):
         return self.status, orjson.dumps({"detail": self.detail})
 
 
-class Misfit(Refused):
+class SchemaConflict(Refused):
     """A write doesn't fit a graph's shape. It may fit once what no node has any more is taken out of that."""
 
 

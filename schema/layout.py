@@ -8,7 +8,7 @@ from itertools import count
 import orjson
 
 from ocgl.schema import limits
-from ocgl.schema.errors import Misfit, quoted
+from ocgl.schema.errors import SchemaConflict, quoted
 from ocgl.schema.event import Event
 from ocgl.schema.features import Spelling
 
@@ -18,7 +18,7 @@ _WASTEFUL = 4  # a layout that is this many times as wide as it needs to be is w
 
 
 @dataclass(frozen=True)
-class Layout:
+class FeatureLayout:
     """The width of a graph's vectors, or the type and column of each of its named features.
 
     A column never changes its meaning under a model. When a name is freed its column is retired, and
@@ -51,19 +51,19 @@ class Layout:
             return self.size
         return max(16, 1 << (len(self.columns) + len(self.retired) - 1).bit_length()) + self.hashed
 
-    def reads(self, other: "Layout") -> bool:
+    def reads(self, other: "FeatureLayout") -> bool:
         """Whether a model with this layout can decode the records of a graph with the other one."""
         same_records = (self.spelling == "named", self.size) == (other.spelling == "named", other.size)
         return same_records or not self.width
 
-    def retiring(self, names: Collection[str]) -> "Layout":
+    def retiring(self, names: Collection[str]) -> "FeatureLayout":
         """This layout, as wide as before, with the columns of these names retired."""
         if not (gone := self.columns.keys() & names):
             return self
         kept = {name: kind for name, kind in self.names.items() if name not in gone}
         return replace(self, names=kept, retired=sorted(self.retired + [self.columns[name] for name in gone]))
 
-    def keeping(self, names: Collection[str]) -> "Layout":
+    def keeping(self, names: Collection[str]) -> "FeatureLayout":
         """This layout with every name but these freed."""
         layout = self.retiring(self.names.keys() - names)
         layout = replace(layout, names={name: kind for name, kind in layout.names.items() if name in names})
@@ -71,10 +71,10 @@ class Layout:
         wasteful = layout.width - layout.hashed >= _WASTEFUL * (packed.width - packed.hashed)
         return packed if wasteful or layout.width != self.width else layout
 
-    def _packed(self) -> "Layout":
+    def _packed(self) -> "FeatureLayout":
         return replace(self, retired=[], generation=self.generation + 1)
 
-    def extended(self, event: Event) -> "Layout":
+    def extended(self, event: Event) -> "FeatureLayout":
         """The layout after an event: the same object if nothing changes. Features that don't fit are refused."""
         if not (features := event.features):
             return self
@@ -91,27 +91,29 @@ class Layout:
             return self
         if self.spelling and (self.spelling == "named") != (features.spelling == "named"):
             kind = "named features" if self.spelling == "named" else f"vectors of {self.size:,} values"
-            raise Misfit(f"Node {quoted(first)}: features must be {kind}, as in the rest of this graph.")
+            raise SchemaConflict(
+                f"Node {quoted(first)}: features must be {kind}, as in the rest of this graph."
+            )
         if features.spelling == "named":
             return self._naming(rows)
         if self.spelling and features.width != self.size:
-            raise Misfit(
+            raise SchemaConflict(
                 f"Node {quoted(first)}: features has {features.width:,} values, but this graph's "
                 f"width is {self.size:,}; send that many, with null for a missing value."
             )
         return self if self.spelling else replace(self, spelling=features.spelling, size=features.width)
 
-    def _naming(self, rows: list[tuple[str, dict[str, object]]]) -> "Layout":
+    def _naming(self, rows: list[tuple[str, dict[str, object]]]) -> "FeatureLayout":
         names = dict(self.names)
         for node, row in rows:
             for name, value in row.items():
                 if value is not None and names.setdefault(name, kind := _TYPES[type(value)]) != kind:
-                    raise Misfit(
+                    raise SchemaConflict(
                         f"Node {quoted(node)}: the feature {quoted(name)} is a {names[name]} in this graph, "
                         f"not a {kind}; send it as one, or under another name."
                     )
         if len(names) > limits.FEATURE_NAMES:
-            raise Misfit(
+            raise SchemaConflict(
                 f"A graph takes at most {limits.FEATURE_NAMES:,} feature names; send a vector instead, or "
                 "delete the nodes whose names are not needed."
             )

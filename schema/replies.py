@@ -13,7 +13,7 @@ class Error(TypedDict):
     detail: Annotated[str, Field(description="One sentence that names the cause and the cure.")]
 
 
-class Share(TypedDict):
+class ClassProbability(TypedDict):
     label: Label
     probability: float
 
@@ -22,7 +22,7 @@ class Prediction(TypedDict):
     id: str
     label: Annotated[Label | None, Field(description="Null before the graph's first label.")]
     confidence: Annotated[float | None, Field(description="Null until the graph has two classes.")]
-    top: NotRequired[list[Share]]
+    top: NotRequired[list[ClassProbability]]
     explanation: NotRequired[dict[str, Any] | None]
     error: NotRequired[str]
 
@@ -86,7 +86,7 @@ class Page(Written):
     cursor: Annotated[str | None, Field(description="For the next page. Null on the last.")]
 
 
-class Calibration(TypedDict):
+class CalibrationBin(TypedDict):
     scored: int
     confidence: float
     accuracy: float
@@ -99,7 +99,7 @@ class Figures(TypedDict):
     roc_auc: Annotated[float | None, Field(description="Of the positive class against all others.")]
     average_precision: Annotated[float | None, Field(description="Of the positive class.")]
     calibration_error: float | None
-    calibration: Annotated[list[Calibration], Field(description="For each tenth of the confidence.")]
+    calibration: Annotated[list[CalibrationBin], Field(description="For each tenth of the confidence.")]
 
 
 class ClassFigures(TypedDict):
@@ -116,7 +116,7 @@ class ClassQuality(TypedDict):
     best_held_back: float | None
 
 
-class Quality(TypedDict):
+class QualityReport(TypedDict):
     recent: Figures
     overall: Figures
     positive: Annotated[Label | None, Field(description="The rarest class, mistyped labels aside.")]
@@ -128,7 +128,7 @@ class Uncertain(Written):
     predictions: Annotated[list[Prediction], Field(description="As served on arrival, least sure first.")]
 
 
-class Point(TypedDict):
+class HistoryPoint(TypedDict):
     time: float
     scored: Annotated[int, Field(description="Predictions scored up to here.")]
     accuracy: Annotated[float, Field(description="Of those since the point before.")]
@@ -136,7 +136,7 @@ class Point(TypedDict):
 
 class History(Written):
     arrived: Annotated[int, Field(description="Nodes, ever.")]
-    points: list[Point]
+    points: list[HistoryPoint]
 
 
 class Neighbor(TypedDict):
@@ -167,7 +167,7 @@ class Status(Written):
     relearning: Annotated[float | None, Field(description="How far a new model has got, from 0 to 1.")]
     error: Annotated[str | None, Field(description="Why the learner stopped, if it did.")]
     accuracy: Annotated[float | None, Field(description="Of the predictions on arrival, from 0 to 1.")]
-    quality: Quality
+    quality: QualityReport
 
 
 class GraphNames(TypedDict):

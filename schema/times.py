@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-from ocgl.schema.errors import Misfit, Refused, quoted
+from ocgl.schema.errors import Refused, SchemaConflict, quoted
 
 TIMES = (-62_135_596_800, 253_402_300_800)  # the years 1 to 9999, in Unix seconds
 SMALL = 100_000_000  # above any YYYYMMDD; as Unix seconds, March 1973
@@ -24,7 +24,7 @@ _LARGE = 10**11  # below any YYYYMMDDhhmm; as Unix seconds, the year 5138
 _FINER_UNITS = (("milliseconds", 10**14), ("microseconds", 10**17), ("nanoseconds", 10**20))
 
 
-class AmbiguousTime(Misfit):
+class AmbiguousTime(SchemaConflict):
     def __init__(self, node: str, time: float, reading: str) -> None:
         super().__init__(
             f"Node {quoted(node)}: the time {time:.16g} is ambiguous, since it looks like {reading} and a "

@@ -16,7 +16,7 @@ import orjson
 from xxhash import xxh3_128_hexdigest
 
 from ocgl.schema import archive
-from ocgl.store.log import Fenced, Log
+from ocgl.store.log import Fenced, GraphLog
 
 logger = logging.getLogger(__name__)
 _FIELDS = 2_048  # in one command; Lua can't unpack many more
@@ -25,11 +25,11 @@ _FIELDS = 2_048  # in one command; Lua can't unpack many more
 INCARNATION = b"born"
 
 
-class Swept(ConnectionError):
+class GarbageCollected(ConnectionError):
     """Something stored is gone: the reader has fallen behind and must load the graph again."""
 
 
-class Replaced(Swept):
+class Replaced(GarbageCollected):
     """An import has taken the place of the graph that the reader holds."""
 
 
@@ -48,7 +48,7 @@ def _groups(items: Any, size: int = _FIELDS) -> Iterable[Any]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-class Steps:
+class CheckpointSteps:
     """The writes of one checkpoint or one sweep, each of which Redis takes only right after the one before.
 
     A restart or a failover of Redis may lose the latest writes. Each step therefore leaves a random mark, and
@@ -56,13 +56,13 @@ class Steps:
     sweep never deletes on the strength of a checkpoint that was lost.
     """
 
-    def __init__(self, log: Log, tenure: str) -> None:
-        self.log, self.tenure, self.mark = log, tenure, ""
+    def __init__(self, log: GraphLog, fencing_token: str) -> None:
+        self.log, self.fencing_token, self.mark = log, fencing_token, ""
 
     async def run(self, script: str, key: str, *args: Any) -> None:
         before, self.mark = self.mark, secrets.token_hex(8)
         keys = [*self.log.keys, key]
-        if not await self.log.server.script(script, keys, self.tenure, before, self.mark, *args):
+        if not await self.log.server.script(script, keys, self.fencing_token, before, self.mark, *args):
             raise Fenced
 
     async def begin(self) -> None:
@@ -74,7 +74,7 @@ class Steps:
 
 
 class Checkpoints:
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: GraphLog) -> None:
         self.log, self.server = log, log.server
 
     async def manifest(self) -> Manifest:
@@ -94,31 +94,31 @@ class Checkpoints:
             if len(pieces) == len(names):
                 parts[part] = b"".join(pieces)
             elif await self.manifest() != manifest:
-                raise Swept("a newer checkpoint has replaced the one being read")
+                raise GarbageCollected("a newer checkpoint has replaced the one being read")
             else:
                 logger.error("The part %r of the checkpoint of %r is damaged", part, self.log.name)
         return parts
 
-    async def pull(self, names: list[bytes], born: bytes = b"") -> list[bytes]:
-        """Return the named records of the graph that began with the tag `born`."""
+    async def pull(self, names: list[bytes], incarnation: bytes = b"") -> list[bytes]:
+        """Return the named records of the graph that began with the tag `incarnation`."""
         key = self.log.records
         *records, incarnation = await self.server.call(key, "HMGET", key, *names, INCARNATION)
-        if incarnation not in (None, born):
+        if incarnation not in (None, incarnation):
             raise Replaced("the graph has been replaced")
         if None in records:
-            raise Swept("a node's features are missing from the store")
+            raise GarbageCollected("a node's features are missing from the store")
         return records
 
     async def save(
         self,
-        tenure: str,
+        fencing_token: str,
         manifest: Manifest,
         parts: Mapping[str, bytes],
         records: Mapping[bytes, bytes],
         obsolete: bytes,
     ) -> None:
         """`manifest` has the new position and the old parts; `obsolete` is record names, end to end."""
-        log, named, steps = self.log, dict(manifest.parts), Steps(self.log, tenure)
+        log, named, steps = self.log, dict(manifest.parts), CheckpointSteps(self.log, fencing_token)
         await steps.begin()
         if (await self.manifest()).parts != manifest.parts:
             raise Fenced  # the checkpoint that this one adds to is no longer the graph's
@@ -141,16 +141,16 @@ class Checkpoints:
                 found[checkpoint] = list(_groups(names, archive.NAME_BYTES))
         return found
 
-    async def sweep(self, tenure: str) -> int:
+    async def sweep(self, fencing_token: str) -> int:
         """Only while no checkpoint is being written. Returns the offset up to which it swept."""
-        steps = Steps(self.log, tenure)
+        steps = CheckpointSteps(self.log, fencing_token)
         await steps.begin()
-        # In this order: a reader that comes after `standing` loads this manifest, not an older one.
-        log, manifest, standing = self.log, await self.manifest(), await self.log.standing()
-        if not (standing and standing.settled):  # a reader at 0 may be loading an older checkpoint
+        # In this order: a reader that comes after `log_status` loads this manifest, not an older one.
+        log, manifest, log_status = self.log, await self.manifest(), await self.log.log_status()
+        if not (log_status and log_status.settled):  # a reader at 0 may be loading an older checkpoint
             return 0
-        await steps.write("XTRIM", log.stream, "MINID", standing.settled + 1)
-        for checkpoint, obsolete in (await self.garbage(standing.settled)).items():
+        await steps.write("XTRIM", log.stream, "MINID", log_status.settled + 1)
+        for checkpoint, obsolete in (await self.garbage(log_status.settled)).items():
             for names in _groups(obsolete):
                 await steps.write("HDEL", log.records, *names)
             await steps.write("HDEL", log.garbage, checkpoint)
@@ -158,5 +158,5 @@ class Checkpoints:
         stored = await self.server.call(log.pieces, "HKEYS", log.pieces)
         for names in _groups([name for name in stored if name not in needed]):
             await steps.write("HDEL", log.pieces, *names)
-        await steps.write("HSET", log.meta, "swept", standing.settled)
-        return standing.settled
+        await steps.write("HSET", log.meta, "swept", log_status.settled)
+        return log_status.settled

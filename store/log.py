@@ -10,10 +10,12 @@ from xxhash import xxh3_128_hexdigest
 from ocgl.schema import archive
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
-from ocgl.schema.shape import Shape
-from ocgl.store.server import Server, pairs
+from ocgl.schema.graph_schema import GraphSchema
+from ocgl.store.client import RedisClient, pairs
 
-Holders = dict[str, float]  # the workers that answer a graph's queries, and the seconds left of each lease
+LeaseHolders = dict[
+    str, float
+]  # the workers that answer a graph's queries, and the seconds left of each lease
 _ADDS_NOTHING = ("delete", "flush", "save", "classes", "settings", "relearn", "resume")
 
 
@@ -21,12 +23,12 @@ class Fenced(Exception):
     """This worker no longer owns the graph."""
 
 
-class Behind(Refused):
+class BacklogFull(Refused):
     def __init__(self) -> None:
         super().__init__("The worker is too far behind on this graph; slow down and try again.", 429)
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     offset: int
     event: bytes
     at: float  # Redis's time
@@ -35,9 +37,9 @@ class Entry(NamedTuple):
     weight: int  # of the log up to here
 
 
-class Standing(NamedTuple):
+class LogStatus(NamedTuple):
     head: int
-    holders: Holders
+    holders: LeaseHolders
     applied: int  # by all of those
     settled: int  # up to here the log is in a checkpoint, and every reader has applied it
     failure: str  # why the last worker that tried couldn't follow the graph
@@ -45,8 +47,8 @@ class Standing(NamedTuple):
 
 
 @dataclass(frozen=True)
-class StoredShape:
-    shape: Shape
+class StoredSchema:
+    shape: GraphSchema
 
     @cached_property
     def data(self) -> bytes:
@@ -57,7 +59,7 @@ class StoredShape:
         return xxh3_128_hexdigest(self.data)
 
 
-def holders(flat: Sequence[Any]) -> Holders:
+def holders(flat: Sequence[Any]) -> LeaseHolders:
     return {name.decode(): left / 1_000 for name, left in pairs(flat)}
 
 
@@ -66,13 +68,13 @@ def weight(event: Event, data: bytes) -> int:
     return len(data) + 1_024 * (2 + len(event.ids)) + 32 * len(event.edges)
 
 
-def _entry(stream_id: bytes, fields: list[bytes]) -> Entry:
+def _entry(stream_id: bytes, fields: list[bytes]) -> LogEntry:
     event, at, tag, after, total = fields[1::2]  # in the order that `add_entry` in prelude.lua writes them
-    return Entry(int(stream_id.removesuffix(b"-0")), event, int(at) / 1_000, tag, after, int(total))
+    return LogEntry(int(stream_id.removesuffix(b"-0")), event, int(at) / 1_000, tag, after, int(total))
 
 
-class Log:
-    def __init__(self, server: Server, name: str, upload: str = "") -> None:
+class GraphLog:
+    def __init__(self, server: RedisClient, name: str, upload: str = "") -> None:
         """With `upload`, the pieces and records are those of that import, which is not the graph yet."""
         self.server, self.name = server, name
         prefix = f"import:{upload}:" if upload else ""
@@ -87,13 +89,13 @@ class Log:
     async def fields(self, *names: str) -> list[Any]:
         return await self.server.call(self.meta, "HMGET", self.meta, *names)
 
-    async def read_shape(self) -> tuple[Shape, str] | None:
+    async def read_schema(self) -> tuple[GraphSchema, str] | None:
         """With the digest that an append must name."""
         version, shape, digest = await self.fields("format", "shape", "digest")
         if shape is None:
             return None
         archive.check_format(int(version))
-        return Shape.from_bytes(shape), digest.decode()
+        return GraphSchema.from_bytes(shape), digest.decode()
 
     async def append(
         self,
@@ -101,48 +103,48 @@ class Log:
         tag: bytes,
         *,
         expected: str = "",
-        shape: StoredShape | None = None,
+        shape: StoredSchema | None = None,
         head: int | None = None,
         backlog: int = 0,
         wait_for: int = 0,
-        tenure: str = "",
-    ) -> tuple[int, Holders] | None:
+        fencing_token: str = "",
+    ) -> tuple[int, LeaseHolders] | None:
         """On disk when this returns. None if the graph's digest or head is not the expected one.
 
-        The owner's own entries name its `tenure` instead.
+        The owner's own entries name its `fencing_token` instead.
         """
         data = event.to_bytes()
-        adds = not tenure and event.op not in _ADDS_NOTHING
+        adds = not fencing_token and event.op not in _ADDS_NOTHING
         new = (shape.digest, shape.data, shape.shape.settings.replicas) if shape else ("", "", "")
-        checks = (backlog, "" if head is None else head, tenure)
+        checks = (backlog, "" if head is None else head, fencing_token)
         args = (data, tag, weight(event, data), expected, *new, archive.FORMAT, *checks)
         script = self.server.add if adds else self.server.script
         match await script("append", self.keys, *args, wait_for=wait_for):
             case [b"stored", offset, serving]:
                 return offset, holders(serving)
             case [b"behind"]:
-                raise Behind
+                raise BacklogFull
             case [b"fenced"]:
                 raise Fenced
         return None
 
-    async def read(self, after: int, wait: float) -> list[Entry]:
+    async def read(self, after: int, wait: float) -> list[LogEntry]:
         blocking = ("BLOCK", int(wait * 1_000)) if wait else ()
         reply = await self.server.call(
             self.stream, "XREAD", "COUNT", 64, *blocking, "STREAMS", self.stream, f"{after}-0"
         )
         return [_entry(*stored) for stored in reply[0][1]] if reply else []
 
-    async def standing(self) -> Standing | None:
+    async def log_status(self) -> LogStatus | None:
         """None if the graph doesn't exist."""
         if not (reply := await self.server.script("standing", self.keys)):
             return None
         head, serving, applied, settled, failure, imported = reply
-        return Standing(head, holders(serving), applied, settled, failure.decode(), imported)
+        return LogStatus(head, holders(serving), applied, settled, failure.decode(), imported)
 
-    async def report_failure(self, born: bytes, cause: str) -> None:
+    async def report_failure(self, incarnation: bytes, cause: str) -> None:
         """It stands until a worker answers for the graph."""
-        await self.server.script("fail", self.keys, born, cause)
+        await self.server.script("fail", self.keys, incarnation, cause)
 
     async def delete(self, wait_for: int = 0) -> None:
         keys = (*self.keys, self.pieces, self.records, self.garbage)

@@ -15,11 +15,11 @@ from ocgl.schema import archive
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.features import Features, check_features
-from ocgl.schema.shape import Shape
+from ocgl.schema.graph_schema import GraphSchema
 from ocgl.store import leases
 from ocgl.store.checkpoints import INCARNATION, Checkpoints, Manifest
-from ocgl.store.log import Holders, Log, StoredShape, holders, weight
-from ocgl.store.server import Server, pairs
+from ocgl.store.client import RedisClient, pairs
+from ocgl.store.log import GraphLog, LeaseHolders, StoredSchema, holders, weight
 
 _STAGED = 300  # seconds that the keys of an abandoned import stay
 _STALLED = 60  # seconds after which an export that no one reads lets the store be swept again
@@ -33,9 +33,9 @@ _NOT_STORED = {
 }
 
 
-async def export(log: Log) -> AsyncGenerator[bytes, None]:
+async def export(log: GraphLog) -> AsyncGenerator[bytes, None]:
     """The last checkpoint, whatever is written meanwhile. A failed export has no last frame."""
-    reader, (born,) = f"export-{secrets.token_hex(8)}", await log.fields("born")
+    reader, (incarnation,) = f"export-{secrets.token_hex(8)}", await log.fields("born")
     read_at = time.monotonic()
     leased_until = read_at + leases.LIFETIME
 
@@ -44,7 +44,7 @@ async def export(log: Log) -> AsyncGenerator[bytes, None]:
         nonlocal leased_until
         began = time.monotonic()
         with suppress(Refused):
-            if await leases.renew(log, reader, born or b"", 0) and time.monotonic() < leased_until:
+            if await leases.renew(log, reader, incarnation or b"", 0) and time.monotonic() < leased_until:
                 leased_until = began + leases.LIFETIME
                 return True
         return False
@@ -54,7 +54,7 @@ async def export(log: Log) -> AsyncGenerator[bytes, None]:
         while time.monotonic() < read_at + _STALLED and await renew():
             await asyncio.sleep(leases.RENEWAL)
 
-    pinning, writer = asyncio.create_task(pin()), archive.Writer()
+    pinning, writer = asyncio.create_task(pin()), archive.ArchiveWriter()
     try:
         if await renew():
             yield archive.HEADER
@@ -71,7 +71,7 @@ async def export(log: Log) -> AsyncGenerator[bytes, None]:
             await asyncio.shield(leases.release(log, reader))
 
 
-async def _frames(store: Checkpoints, writer: archive.Writer) -> AsyncGenerator[bytes, None]:
+async def _frames(store: Checkpoints, writer: archive.ArchiveWriter) -> AsyncGenerator[bytes, None]:
     manifest, key = await store.manifest(), store.log.records
     left_out = {INCARNATION, *chain.from_iterable((await store.garbage(manifest.offset)).values())}
     for part in sorted(manifest.parts, key=lambda part: part != "shape"):
@@ -96,7 +96,7 @@ def _check(outcome: bytes) -> None:
         raise Refused(*_NOT_STORED[outcome])
 
 
-def _check_records(shape: Shape, records: list[bytes | None]) -> None:
+def _check_records(shape: GraphSchema, records: list[bytes | None]) -> None:
     features = Features(shape.layout.spelling or "dense", shape.layout.size, records)
     check_features(features, ["in the file"] * len(records))
 
@@ -104,25 +104,25 @@ def _check_records(shape: Shape, records: list[bytes | None]) -> None:
 class Upload:
     """An export file on its way to becoming a graph. Until `adopt`, it has keys of its own, which expire."""
 
-    shape: Shape  # these two are known once it is received
+    shape: GraphSchema  # these two are known once it is received
     manifest: Manifest
 
-    def __init__(self, server: Server, graph: str) -> None:
+    def __init__(self, server: RedisClient, graph: str) -> None:
         self.server, self.token = server, secrets.token_hex(8)
-        self.log, staged = Log(server, graph), Log(server, graph, self.token)
+        self.log, staged = GraphLog(server, graph), GraphLog(server, graph, self.token)
         self._keys = [staged.pieces, staged.records]
         self._begun = False
 
     async def receive(self, chunks: AsyncIterable[bytes]) -> None:
         """Check the file's frames and store them."""
-        reader, heads = archive.Reader(), {"shape": b"", "state": b""}
+        reader, heads = archive.ArchiveReader(), {"shape": b"", "state": b""}
         parts: dict[str, list[str]] = {}
         (pieces, records), shape = self._keys, None
         try:
             async for chunk in chunks:
                 for item in reader.feed(chunk):
                     if isinstance(item, dict):
-                        shape = shape or Shape.from_bytes(heads["shape"])
+                        shape = shape or GraphSchema.from_bytes(heads["shape"])
                         _check_records(shape, list(item.values()))
                         for batch in archive.batches(item):
                             await self._stage(records, *chain.from_iterable(batch.items()))
@@ -133,7 +133,7 @@ class Upload:
                         if part in heads and len(heads[part]) < _HEAD_BYTES:
                             heads[part] += piece
             reader.close()
-            self.shape = Shape.from_bytes(heads["shape"])
+            self.shape = GraphSchema.from_bytes(heads["shape"])
             offset = int(orjson.loads(heads["state"])["offset"])
         except (ValueError, KeyError, TypeError):
             raise Refused(DAMAGED) from None
@@ -149,12 +149,12 @@ class Upload:
         """Put off the expiry of what was received."""
         _check(await self.server.script("stage", [self._keys[0], *self._keys], _STAGED, 1))
 
-    async def adopt(self, tag: bytes, replace: bool, wait_for: int = 0) -> tuple[int, Holders]:
+    async def adopt(self, tag: bytes, replace: bool, wait_for: int = 0) -> tuple[int, LeaseHolders]:
         """Make it the graph in one step, with `imported` as the first entry of its log, under `tag`.
 
         Returns that entry's offset, and the workers of the graph that it replaced.
         """
-        log, stored, event = self.log, StoredShape(self.shape), Event("imported")
+        log, stored, event = self.log, StoredSchema(self.shape), Event("imported")
         data = event.to_bytes()
         meta = {"format": archive.FORMAT, "shape": stored.data, "digest": stored.digest}
         meta["replicas"] = self.shape.settings.replicas

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
-from ocgl.streams.dataset import UNLABELLED, Dataset, Nodes
+from ocgl.streams.datasets.dataset import UNLABELLED, Dataset, Nodes
 
 Order = Literal["class", "time", "random"]
 TRAIN, VALIDATION, TEST = 0, 1, 2

@@ -43,13 +43,13 @@ class Fleet(ExitStack):
 
     def serving(self, graph):
         named = self._named()
-        return [named.get(name) for name in on_log(self.url, graph, lambda log: log.standing()).holders]
+        return [named.get(name) for name in on_log(self.url, graph, lambda log: log.log_status()).holders]
 
-    def tenure(self, graph):
+    def fencing_token(self, graph):
         return (on_log(self.url, graph, lambda log: log.fields("owner"))[0] or b"").decode()
 
     def owner(self, graph):
-        return self._named().get(self.tenure(graph).partition(" ")[0])
+        return self._named().get(self.fencing_token(graph).partition(" ")[0])
 
 
 @contextmanager

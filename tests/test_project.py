@@ -3,9 +3,11 @@
 import ast
 import json
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
+import zipfile
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
@@ -59,14 +61,16 @@ def test_every_link_in_the_docs_leads_to_a_file():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-def test_every_folder_of_source_is_packaged():
-    setup = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
-    folders = {
-        file.parent.relative_to(ROOT)
-        for top in setup["package-dir"].values()
-        for file in (ROOT / top).rglob("*.py")
-    }
-    assert {".".join(["ocgl", *folder.parts]) for folder in folders} == set(setup["packages"])
+def test_the_wheel_holds_every_file_of_the_source(tmp_path):
+    tops = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"].values()
+    for top in tops:
+        shutil.copytree(ROOT / top, tmp_path / top, ignore=shutil.ignore_patterns("__pycache__"))
+    source = {f"ocgl/{file.relative_to(tmp_path)}" for file in tmp_path.rglob("*") if file.is_file()}
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path)
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation"], cwd=tmp_path, check=True)
+    (wheel,) = tmp_path.glob("dist/*.whl")
+    assert {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("ocgl/")} == source
 
 
 def imported_packages(folders):
@@ -124,7 +128,7 @@ def test_make_picks_a_python_that_torch_has_a_wheel_for_or_says_why_not(tmp_path
         assert (ended.returncode, ended.stdout) == (1, "") and printed in ended.stderr
 
 
-@pytest.mark.parametrize("module", ["ocgl.cli.main", "ocgl.client", "ocgl.service.api"])
+@pytest.mark.parametrize("module", ["ocgl.cli.main", "ocgl.client", "ocgl.service.api.app"])
 def test_the_command_the_client_and_the_api_start_without_torch(module):
     check = f"import sys, {module}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-P", "-c", check], check=False).returncode == 0

@@ -12,11 +12,11 @@ import numpy as np
 import orjson
 import torch
 
-from ocgl.model.engine import Engine, finish
+from ocgl.model.engine.engine import Engine, run_to_end
 from ocgl.schema.event import Event
 from ocgl.schema.requests import parse
-from ocgl.store.log import Log
-from ocgl.store.server import Server
+from ocgl.store.client import RedisClient
+from ocgl.store.log import GraphLog
 
 _HOUR, _BEGINNING, _IDS = 3_600, 1_600_000_000, 3_000
 _AGING = {"retention": "30d", "default_label": {"label": "c0", "after": "2d"}}
@@ -32,9 +32,9 @@ def on_log(url, graph, work):
     """Run `work(log)` on a graph's log."""
 
     async def run():
-        server = Server(url, 3)
+        server = RedisClient(url, 3)
         try:
-            return await work(Log(server, graph))
+            return await work(GraphLog(server, graph))
         finally:
             await server.close()
 
@@ -192,7 +192,7 @@ class Traffic:
         torch.set_num_threads(1)
         engine, result, replies = Engine(), Comparison(), {}
         for entry in self.entries:
-            replies[entry.offset] = finish(
+            replies[entry.offset] = run_to_end(
                 engine.apply(entry.offset, entry.at, Event.from_bytes(entry.event))
             )
             if entry.offset == last["offset"]:

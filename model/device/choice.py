@@ -55,7 +55,7 @@ def _find_working_gpu() -> bool:
     return available
 
 
-def affordable(cache_bytes: int, device: torch.device) -> int:
+def cache_budget(cache_bytes: int, device: torch.device) -> int:
     """Limit a cache to a quarter of a GPU's memory: a growing cache is copied, and a successor has one too."""
     if device.type == "cuda":
         return min(cache_bytes, torch.cuda.get_device_properties(device).total_memory // 4)

@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ocgl.model import sampling
-from ocgl.model.adjacency import LOW, SIZE, START, Ints, kernel
-from ocgl.model.bag import Bag
-from ocgl.model.cache import Cache, Slots
-from ocgl.model.device.journal import Journal
-from ocgl.model.edges import VOTES, add_tally
-from ocgl.model.graph import NO_NODES, Graph
-from ocgl.model.sparse import Floats
+from ocgl.model.arrays import NO_NODES, Floats, Ints, kernel
+from ocgl.model.device.dirty_nodes import DirtyNodes
+from ocgl.model.features.cache import FeatureCache, Slots
+from ocgl.model.features.sparse_rows import SparseRows
+from ocgl.model.graph import sampling
+from ocgl.model.graph.adjacency import LOW, SIZE, START
+from ocgl.model.graph.edges import VOTES, add_tally
+from ocgl.model.graph.graph import Graph
 
 T = TypeVar("T")
 TALLIED = 64  # classes; with more, a table of all tallies would be mostly zeros, and too large
@@ -35,14 +35,14 @@ class Gathered(NamedTuple):
     lookups: Tensor  # [nodes, 2]: the rows that were wanted from the cache, and those that it lacked
 
 
-class Mirror:
+class DeviceMirror:
     """Each table ends with a blank row, which the padding -1 leads to."""
 
-    def __init__(self, graph: Graph, cache: Cache, first: int, second: int, tallying: bool) -> None:
+    def __init__(self, graph: Graph, cache: FeatureCache, first: int, second: int, tallying: bool) -> None:
         self.graph, self.cache, self.first, self.second = graph, cache, first, second
         self._tallying = tallying
         self._prefixes = self._wanted_prefixes = NO_NODES
-        self._changed, self._voted_at = Journal(), Journal()
+        self._changed, self._voted_at = DirtyNodes(), DirtyNodes()
         for journals in (graph.edges.changed, cache.changed):
             journals.add(self._changed)
         self._changed.note(np.arange(len(graph.ids)))
@@ -108,7 +108,9 @@ class Mirror:
         weights = wanted / featured.clamp(min=1).index_select(1, self._hops)
         starts = torch.arange(0, slots.numel(), slots.shape[1], device=slots.device)[:, None] + self._starts
         starts = pad(starts.flatten(), (0, 1), value=slots.numel())
-        means = Bag(starts, slots.clamp(min=0).long().flatten(), weights.flatten()).times(self.cache.rows)
+        means = SparseRows(starts, slots.clamp(min=0).long().flatten(), weights.flatten()).times(
+            self.cache.rows
+        )
         lookups = torch.stack([featured.sum(1), (slots == _MISSING).sum(1, dtype=torch.float32)], 1)
 
         kept = (near >= 0).sum(1)
@@ -150,14 +152,14 @@ class Mirror:
             if last:
                 return sent
 
-    def _changes(self, limit: int) -> list[tuple[Journal, Tensor, Ints, np.ndarray]]:
+    def _changes(self, limit: int) -> list[tuple[DirtyNodes, Tensor, Ints, np.ndarray]]:
         graph, changes = self.graph, []
         if len(nodes := self._changed.last(limit)):
             lists, width = graph.edges.neighbors, self.table.shape[1]
             rows = _rows(
-                lists.heads, lists.items, graph.taught, graph.version, self.cache.slots, nodes, width
+                lists.heads, lists.items, graph.learned_label, graph.version, self.cache.slots, nodes, width
             )
-            _set_prefixes(rows, graph.taught, graph.version, graph.kind, graph.prefix, nodes)
+            _set_prefixes(rows, graph.learned_label, graph.version, graph.kind, graph.prefix, nodes)
             changes.append((self._changed, self.table, nodes, rows))
         if self.tallied and len(nodes := self._voted_at.last(limit)):
             lists = graph.edges.tallies

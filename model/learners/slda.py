@@ -12,13 +12,13 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ocgl.model.adjacency import Ints
+from ocgl.model.arrays import Ints
+from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.learner import Changes, Learner, LearnerOptions, Spec
 from ocgl.model.learners.closed_form.lda import Lda
 from ocgl.model.learners.gradient.backbones import Network
 from ocgl.model.learners.gradient.blocks import Block
-from ocgl.model.learners.gradient.inputs import Inputs
-from ocgl.model.sparse import Sparse
+from ocgl.model.learners.gradient.inputs import InputScaler
 from ocgl.model.view import GraphView
 
 _GROWTH = 1.1  # of the labels, between two factorisations
@@ -37,13 +37,13 @@ class Slda(Learner):
 
     def __init__(self, spec: Spec, options: Any) -> None:
         super().__init__(spec, options)
-        self.inputs = Inputs(spec, True, _COLUMNS)
+        self.inputs = InputScaler(spec, True, _COLUMNS)
         network = Network("gcn", self.inputs.width, options.hidden, 2, options.hidden, spec.seed)
         self.network = network.requires_grad_(False).to(spec.device)
         self.lda = Lda.empty(options.hidden, spec.device)
         self.solved_at = 0.0  # the examples in the sums then
 
-    def encode(self, features: Sparse) -> Tensor:
+    def encode(self, features: FeatureVectors) -> Tensor:
         return self.inputs.encode(features)
 
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
@@ -58,7 +58,7 @@ class Slda(Learner):
             labels = torch.from_numpy(graph.labels(nodes)).to(self.spec.device)
             self.lda.grow(graph.classes)
             self.lda.add(self._embedded(graph, nodes), labels, torch.ones_like(labels, dtype=torch.float32))
-            self.lda.aim(labels.unique())
+            self.lda.update_weights(labels.unique())
             yield
         if len(changes.labelled) and float(self.lda.counts.sum()) >= _GROWTH * self.solved_at:
             self._solve()

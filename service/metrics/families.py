@@ -62,7 +62,7 @@ MEANINGS = {
 }
 
 
-class Families:
+class MetricFamilies:
     """A collector. What is not added to it is not shown, so a deleted graph leaves no series behind."""
 
     def __init__(self) -> None:

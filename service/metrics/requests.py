@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 from prometheus_client.core import Metric
 
-from ocgl.service.metrics.families import Families
+from ocgl.service.metrics.families import MetricFamilies
 
 OTHER = "other"  # a request that matched no route, or was refused before it could
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
@@ -37,7 +37,7 @@ def shared_table(processes: int) -> int:
         return os.dup(file.fileno())
 
 
-class Requests:
+class RequestCounters:
     def __init__(self, routes: Iterable[str], ops: Iterable[str], file: int | None, row: int) -> None:
         """`ops` are the WebSocket's routes. `file` is the descriptor of a `shared_table`."""
         self.memory = mmap.mmap(-1, 8 * _ROW) if file is None else mmap.mmap(file, 0)
@@ -55,7 +55,7 @@ class Requests:
         cells[start + _CELLS - 1] += seconds
 
     def collect(self) -> Iterator[Metric]:
-        table, families = np.frombuffer(self.memory).reshape(-1, _ROW), Families()
+        table, families = np.frombuffer(self.memory).reshape(-1, _ROW), MetricFamilies()
         totals = table[:, 1:].sum(axis=0).reshape(_ROUTES, _CELLS)
         for (transport, route), cells in zip(self.routes, totals, strict=False):
             if cells.any():

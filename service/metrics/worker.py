@@ -8,15 +8,15 @@ import psutil
 import torch
 from prometheus_client import generate_latest
 
-from ocgl.model.inspection import sampled_sizes
-from ocgl.model.meter import SIZES
+from ocgl.model.engine.inspection import sampled_sizes
+from ocgl.model.quality.counters import SIZES
 from ocgl.schema.event import Event
 from ocgl.schema.labels import class_name
-from ocgl.service.follower import Follower
-from ocgl.service.metrics.families import Families
+from ocgl.service.metrics.families import MetricFamilies
+from ocgl.service.worker.follower import Follower
 
 if TYPE_CHECKING:
-    from ocgl.service.worker import Worker
+    from ocgl.service.worker.worker import Worker
 
 CLASSES = 20  # of a graph, the largest
 _EVENTS = ("nodes", "labels", "edges", "delete", "predict", "what-if")
@@ -24,8 +24,8 @@ _FIGURES = ("accuracy", "balanced_accuracy", "roc_auc", "average_precision", "ca
 _WINDOWS = ("recent", "overall")
 
 
-async def scraped(worker: "Worker") -> bytes:
-    families, device = Families(), worker.device
+async def worker_metrics(worker: "Worker") -> bytes:
+    families, device = MetricFamilies(), worker.device
     families.process("worker", psutil.Process(), {})
     reserved = torch.cuda.memory_reserved(device) if device.type == "cuda" else 0
     families.add("worker_gpu_memory_bytes", reserved)
@@ -41,7 +41,7 @@ async def scraped(worker: "Worker") -> bytes:
     return await asyncio.to_thread(generate_latest, families)
 
 
-def _progress(families: Families, follower: Follower, labels: dict[str, str]) -> None:
+def _progress(families: MetricFamilies, follower: Follower, labels: dict[str, str]) -> None:
     applied, head = follower.position.offset, follower.lease.head if follower.lease else 0
     families.add("lag_entries", max(head - applied, 0), labels)
     families.add("lag_seconds", max(time.time() - follower.applying, 0) if follower.applying else 0, labels)
@@ -49,23 +49,23 @@ def _progress(families: Families, follower: Follower, labels: dict[str, str]) ->
     families.add("unsaved_entries", applied - follower.saved.offset, labels)
 
 
-def _work(families: Families, follower: Follower, labels: dict[str, str]) -> None:
-    engine, meter = follower.engine, follower.engine.graph.meter
+def _work(families: MetricFamilies, follower: Follower, labels: dict[str, str]) -> None:
+    engine, counters = follower.engine, follower.engine.graph.counters
     for op in _EVENTS:
-        families.add("events_total", sum(meter.batches[op][:-1]), labels | {"op": op})
-        families.histogram("batch_size", SIZES, meter.batches[op], labels | {"op": op})
-    for stage, seconds in meter.seconds.items():
+        families.add("events_total", sum(counters.batches[op][:-1]), labels | {"op": op})
+        families.histogram("batch_size", SIZES, counters.batches[op], labels | {"op": op})
+    for stage, seconds in counters.seconds.items():
         families.add("work_seconds_total", seconds, labels | {"stage": stage})
     for hop, size in enumerate(sampled_sizes(engine), 1):
         families.add("neighborhood_nodes", size, labels | {"hop": str(hop)})
-    families.add("expired_nodes_total", meter.expired, labels)
-    families.add("default_labels_total", meter.defaulted, labels)
+    families.add("expired_nodes_total", counters.expired, labels)
+    families.add("default_labels_total", counters.defaulted, labels)
     if model := engine.models.current:
         families.add("cache_reads_total", model.cache.reads, labels)
         families.add("cache_misses_total", model.cache.misses, labels)
 
 
-def _graph(families: Families, status: dict[str, Any], labels: dict[str, str]) -> None:
+def _graph(families: MetricFamilies, status: dict[str, Any], labels: dict[str, str]) -> None:
     families.add("nodes", status["nodes"], labels)
     families.add("featureless_nodes", status["featureless"], labels)
     families.add("labelled_nodes", status["labelled"], labels)
@@ -78,7 +78,7 @@ def _graph(families: Families, status: dict[str, Any], labels: dict[str, str]) -
     families.add("learner_failed", status["error"] is not None, labels)
 
 
-def _quality(families: Families, status: dict[str, Any], labels: dict[str, str]) -> None:
+def _quality(families: MetricFamilies, status: dict[str, Any], labels: dict[str, str]) -> None:
     quality = status["quality"]
     for window in _WINDOWS:
         families.add("scored_predictions", quality[window]["scored"], labels | {"window": window})

@@ -7,7 +7,7 @@ import httpx
 import pytest
 import torch
 
-from ocgl.streams.datasets import load
+from ocgl.streams.datasets.loading import load
 from tests.processes import OCGL, free_port
 
 

@@ -1,9 +1,9 @@
-from ocgl.model.engine import Engine
+from ocgl.model.engine.engine import Engine
 from ocgl.model.learners import BUILT_IN
 from ocgl.schema.event import MEDIA_TYPE, Event
 from ocgl.schema.settings import Settings
+from ocgl.streams.datasets.synthetic import synthetic
 from ocgl.streams.stream import Stream
-from ocgl.streams.synthetic import synthetic
 from tests import processes
 from tests.api import Graph, assert_same
 

@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 from ocgl.evaluation.metrics import continual_scores, final_scores
 from ocgl.evaluation.selection import by_degree, by_distance, by_representation
 from ocgl.evaluation.studies import expansion
-from ocgl.streams.dataset import Dataset
+from ocgl.streams.datasets.dataset import Dataset
 from ocgl.streams.stream import Stream
 
 

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 import torch
 
-from ocgl.evaluation import sweep as sweeps
-from ocgl.evaluation.by_task import ByTask, SeaEROptions
+from ocgl.evaluation import runner as sweeps
+from ocgl.evaluation.by_task import ByTask, TaskSeaEROptions
 from ocgl.evaluation.experiment import Experiment
 from ocgl.evaluation.methods import run
 from ocgl.evaluation.presets import PRESETS
-from ocgl.evaluation.sweep import Sweep
+from ocgl.evaluation.runner import TrialRunner
 from ocgl.evaluation.trial import Trial
 from ocgl.evaluation.tuning import candidates, tuned, tuning_tasks
-from ocgl.streams.datasets import load
+from ocgl.streams.datasets.loading import load
+from ocgl.streams.datasets.synthetic import synthetic
 from ocgl.streams.stream import TEST, TRAIN, VALIDATION
-from ocgl.streams.synthetic import synthetic
 
 SMALL = {"hidden": 16}
 
@@ -55,7 +55,9 @@ def test_no_held_out_label_is_learned_and_tuning_reads_no_test_label(graph, lear
 def test_the_task_loop_grows_the_graph_and_keeps_a_twentieth_of_each_task(backbone):
     trial, graph = Trial("sea-er", protocol="task"), synthetic(900, 16, classes=7)
     stream = trial.stream(graph)
-    loop = ByTask(stream, trial, SeaEROptions(backbone=backbone, hidden=16, epochs=30), torch.device("cpu"))
+    loop = ByTask(
+        stream, trial, TaskSeaEROptions(backbone=backbone, hidden=16, epochs=30), torch.device("cpu")
+    )
     assert [set(graph.labels[task]) for task in stream.tasks] == [{0, 1}, {2, 3}, {4, 5, 6}]
     assert loop.graph.view.size == len(stream.tasks[0])
     assert loop.run()["aa"] > 65
@@ -66,7 +68,7 @@ def test_the_task_loop_grows_the_graph_and_keeps_a_twentieth_of_each_task(backbo
 
 def test_the_task_loss_sums_each_tasks_mean_with_the_matched_weights(graph, monkeypatch):
     trial, given = Trial("sea-er", protocol="task"), []
-    loop = ByTask(trial.stream(graph), trial, SeaEROptions(hidden=16, epochs=10), torch.device("cpu"))
+    loop = ByTask(trial.stream(graph), trial, TaskSeaEROptions(hidden=16, epochs=10), torch.device("cpu"))
     train = loop.train
     monkeypatch.setattr(loop, "train", lambda *arguments: (given.append(arguments), train(*arguments)))
     loop.run()
@@ -79,7 +81,7 @@ def test_the_task_loss_sums_each_tasks_mean_with_the_matched_weights(graph, monk
 
 def test_sea_er_is_near_the_papers_figure_on_cora(data):
     experiment = replace(PRESETS["sea-er-cora"], seeds=1).with_learners(["bare", "sea-er"])
-    bare, _, sea_er = experiment.rows(Sweep(load(str(data / "cora.npz"))))
+    bare, _, sea_er = experiment.rows(TrialRunner(load(str(data / "cora.npz"))))
     assert sea_er["aa"] > 89.7
     assert bare["aa"] < 80
 
@@ -99,25 +101,25 @@ def test_the_grids_are_those_of_the_paper():
 def test_tuning_takes_the_best_candidate_and_resumes_from_saved_runs(graph, tmp_path, monkeypatch):
     trial = Trial("er", SMALL | {"passes": 1, "budget": 100, "memory_proportion": 3})
     scores = {c.options["lr"]: run(graph, replace(c, tuning=2))["aa"] for c in candidates(trial, None)}
-    assert tuned(Sweep(graph, folder=tmp_path), [trial])[0].options["lr"] == max(scores, key=scores.get)
+    assert tuned(TrialRunner(graph, folder=tmp_path), [trial])[0].options["lr"] == max(scores, key=scores.get)
 
     ran = []
     monkeypatch.setattr(sweeps, "run", lambda *arguments: ran.append(arguments) or run(*arguments))
     next(tmp_path.iterdir()).unlink()
-    tuned(Sweep(graph, folder=tmp_path), [trial])
+    tuned(TrialRunner(graph, folder=tmp_path), [trial])
     assert len(ran) == 1
-    tuned(Sweep(synthetic(900, 16, classes=6, seed=1), folder=tmp_path), [trial])
+    tuned(TrialRunner(synthetic(900, 16, classes=6, seed=1), folder=tmp_path), [trial])
     assert len(ran) == 5
 
 
 def test_a_saved_run_is_not_taken_for_another_devices(graph, tmp_path, monkeypatch):
     monkeypatch.setattr(sweeps, "run", lambda dataset, trial, device: {"device": device})
     for device in ("cpu", "cuda"):
-        assert Sweep(graph, device, tmp_path).results([Trial()]) == [{"device": device}]
+        assert TrialRunner(graph, device, tmp_path).results([Trial()]) == [{"device": device}]
 
 
 def test_a_row_has_the_mean_and_deviation_of_its_seeds(graph):
-    (row,) = Experiment(options=SMALL, seeds=2, seed=4).with_learners(["bare"]).rows(Sweep(graph))
+    (row,) = Experiment(options=SMALL, seeds=2, seed=4).with_learners(["bare"]).rows(TrialRunner(graph))
     first, second = (run(graph, Trial("bare", SMALL, seed=seed))["aa"] for seed in (4, 5))
     assert row["aa"] == pytest.approx((first + second) / 2)
     assert row["deviation"]["aa"] == pytest.approx(abs(first - second) / 2**0.5)

@@ -6,8 +6,8 @@ import pytest
 from benchmarks import named
 from ocgl.client import Refused
 from ocgl.local import LocalGraph
-from ocgl.streams.datasets import load
-from ocgl.streams.synthetic import synthetic
+from ocgl.streams.datasets.loading import load
+from ocgl.streams.datasets.synthetic import synthetic
 
 
 def test_a_new_learner_has_taken_over_when_configure_returns():

@@ -123,7 +123,7 @@ def simulated_gpu():
         with (
             patch.multiple(torch.cuda, **calls),
             patch.object(torch._C, "_cuda_clearCublasWorkspaces", create=True),
-            patch("ocgl.model.device.replay._stream"),
+            patch("ocgl.model.device.cuda_graphs._stream"),
             gpu,
         ):
             yield gpu

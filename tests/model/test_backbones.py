@@ -10,11 +10,11 @@ from scipy.sparse import csr_array, random_array
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
-from ocgl.model.engine import Engine
+from ocgl.model.engine.engine import Engine
 from ocgl.model.learners.gradient.backbones import Network
 from ocgl.model.learners.gradient.blocks import Block, Matrix
 from ocgl.schema.settings import Settings
-from ocgl.streams.datasets import load
+from ocgl.streams.datasets.loading import load
 from ocgl.streams.stream import Stream
 
 BACKBONES = ["gcn", "sage", "gat", "mlp"]

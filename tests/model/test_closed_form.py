@@ -6,13 +6,13 @@ import torch
 
 from benchmarks.accuracy_streams import embeddings, mines, orders, sentences, wild_columns
 from ocgl.evaluation.metrics import final_scores
-from ocgl.model.engine import Engine
+from ocgl.model.engine.engine import Engine
 from ocgl.model.learners.closed_form import learner
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features, named_features, sparse_features
 from ocgl.schema.settings import Settings
+from ocgl.streams.datasets.synthetic import synthetic
 from ocgl.streams.stream import TEST, TRAIN, Stream
-from ocgl.streams.synthetic import synthetic
 
 STRICT = {"votes": False, "refresh": 0}
 FLUSH = Event("flush")
@@ -29,7 +29,7 @@ def fed(stream, size=200, delay=0, device="cpu", **options):
 
 def predicted(engine, data, nodes):
     probabilities = np.zeros((len(nodes), len(data.classes)))
-    live = np.flatnonzero(engine.graph.classes.taught)
+    live = np.flatnonzero(engine.graph.classes.learned_sizes)
     columns = data.indices_of([engine.graph.classes.labels[c] for c in live])
     probabilities[:, columns] = engine.probabilities(engine.graph.find(data.ids(nodes)))[:, live]
     return probabilities
@@ -140,9 +140,9 @@ def test_the_strict_variant_reads_no_old_label_outside_its_buffer():
     stream = Stream(synthetic(4_000, 16), "random")
     engine = fed(stream, **STRICT)
     model, taught = engine.models.current, engine.graph.find(stream.dataset.ids(stream.nodes(TRAIN)))
-    before, buffer = flushed(engine, stream.dataset), model.learner.sweep.held.peek()
+    before, buffer = flushed(engine, stream.dataset), model.learner.refit.held.peek()
     assert len(buffer) < 1.25 * learner.BUFFER
-    engine.graph.taught[np.setdiff1d(taught, buffer)] = 0
+    engine.graph.learned_label[np.setdiff1d(taught, buffer)] = 0
     np.testing.assert_allclose(flushed(engine, stream.dataset), before, atol=0.005)
 
 

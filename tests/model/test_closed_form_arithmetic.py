@@ -3,12 +3,12 @@ import pytest
 import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from ocgl.model.bag import Bag
-from ocgl.model.engine import finish
-from ocgl.model.learners.closed_form.diagonal import DiagonalLda
+from ocgl.model.engine.engine import run_to_end
+from ocgl.model.features.sparse_rows import SparseRows
+from ocgl.model.learners.closed_form.diagonal_lda import DiagonalLda
 from ocgl.model.learners.closed_form.lda import Lda
-from ocgl.model.learners.closed_form.mixing import rivals
-from ocgl.model.learners.closed_form.regression import Sample, fit_factor, fit_offsets, fit_weights
+from ocgl.model.learners.closed_form.regression import StackingSample, fit_factor, fit_offsets, fit_weights
+from ocgl.model.learners.closed_form.stacker import rivals
 
 CPU = torch.device("cpu")
 
@@ -33,7 +33,9 @@ def taught(x, labels, weights, shrinkages=(0.1, 3.0), kind=Lda):
 
 def bag(x):
     rows = x.nonzero()
-    return Bag(torch.searchsorted(rows[:, 0].contiguous(), torch.arange(len(x) + 1)), rows[:, 1], x[x != 0])
+    return SparseRows(
+        torch.searchsorted(rows[:, 0].contiguous(), torch.arange(len(x) + 1)), rows[:, 1], x[x != 0]
+    )
 
 
 def centred(scores):
@@ -98,14 +100,14 @@ def test_merged_classes_give_the_model_of_their_union():
 def drawn(columns, logits):
     labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
     parts = rivals(columns, labels, torch.ones(logits.shape[1], dtype=torch.bool))
-    return Sample(*parts, torch.ones(len(labels), 1), torch.ones(len(labels)))
+    return StackingSample(*parts, torch.ones(len(labels), 1), torch.ones(len(labels)))
 
 
 @pytest.mark.parametrize("classes", [4, 300])
 def test_the_mixing_finds_the_weights_that_drew_the_labels(classes):
     columns, truth = torch.randn(3_000, 3, classes), torch.tensor([1.5, 1.0, 0.0])
     guess = torch.zeros(1, 3)
-    weights, _ = finish(fit_weights(drawn(columns, truth @ columns), guess, torch.eye(3), guess))
+    weights, _ = run_to_end(fit_weights(drawn(columns, truth @ columns), guess, torch.eye(3), guess))
     np.testing.assert_allclose(weights[0], truth, atol=0.2)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from ocgl.model import snapshot
-from ocgl.model.engine import Engine
+from ocgl.model.engine import snapshot
+from ocgl.model.engine.engine import Engine
 from ocgl.model.learners import BUILT_IN, learner_class
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features, named_features, sparse_features
@@ -138,11 +138,11 @@ def test_a_prediction_does_not_depend_on_those_asked_with_it(name):
 def test_a_nodes_own_label_does_not_reach_its_prediction(name, features):
     engine = new(name)
     fed(engine, [batch(number, features) for number in range(3)])
-    for node in np.flatnonzero(engine.graph.taught >= 0)[::9, None]:
-        before, label = engine.probabilities(node), engine.graph.taught[node]
-        engine.graph.set_taught(node, (label + 1) % 3)
+    for node in np.flatnonzero(engine.graph.learned_label >= 0)[::9, None]:
+        before, label = engine.probabilities(node), engine.graph.learned_label[node]
+        engine.graph.set_learned_labels(node, (label + 1) % 3)
         assert np.array_equal(engine.probabilities(node), before)
-        engine.graph.set_taught(node, label)
+        engine.graph.set_learned_labels(node, label)
 
 
 @every_learner

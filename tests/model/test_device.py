@@ -9,18 +9,18 @@ import numpy as np
 import pytest
 import torch
 
-from ocgl.model import snapshot
-from ocgl.model.device import mirror, replay
-from ocgl.model.device.choice import affordable, choose_device
+from ocgl.model.device import cuda_graphs, mirror
+from ocgl.model.device.choice import cache_budget, choose_device
 from ocgl.model.device.transfer import upload
-from ocgl.model.engine import Engine, finish
+from ocgl.model.engine import snapshot
+from ocgl.model.engine.engine import Engine, run_to_end
 from ocgl.model.learners.closed_form import on_device, votes
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features
 from ocgl.schema.settings import Settings
+from ocgl.streams.datasets.synthetic import synthetic
 from ocgl.streams.stream import Stream
-from ocgl.streams.synthetic import synthetic
 from tests.model import test_conformance as conformance
 from tests.model import test_harmless_change as harmless_change
 from tests.model.simulated_gpu import AWAY, simulated_gpu
@@ -187,7 +187,7 @@ def test_a_graph_that_outgrows_the_table_of_tallies_agrees_with_the_cpu(device, 
 @widths
 def test_a_recording_answers_as_the_model_is_now(device, monkeypatch, width):
     """Through new labels, classes and solutions, and while the tables and the cache grow."""
-    monkeypatch.setattr(replay, "USES", 1)
+    monkeypatch.setattr(cuda_graphs, "USES", 1)
     engine, replayed = Engine(Settings(), device), 0
     history = events(width, 1_200, size=70)
     history[9:9] = [
@@ -207,7 +207,7 @@ def test_a_recording_answers_as_the_model_is_now(device, monkeypatch, width):
 
 
 def test_a_recording_outlives_another_model_s(device, monkeypatch):
-    monkeypatch.setattr(replay, "USES", 1)
+    monkeypatch.setattr(cuda_graphs, "USES", 1)
     gone, kept = fed(device, events(16)), fed(device, events(300))
     answers(gone, 200)
     before = answers(kept, 200)
@@ -228,7 +228,7 @@ def test_a_model_goes_on_when_a_recording_fails(device, monkeypatch, caplog):
 
     monkeypatch.setattr(on_device.DeviceScorer, "mixed", waiting)
     for count in (3, 1):
-        for _ in range(replay.USES + 1):
+        for _ in range(cuda_graphs.USES + 1):
             np.testing.assert_allclose(answers(engine, count), before[:count], atol=1e-5)
     assert caplog.text.count("could not be recorded") == 1
     assert gc.isenabled()
@@ -253,8 +253,8 @@ def test_the_device_holds_the_tallies_only_if_they_are_read(device, options, cla
 
 def test_the_default_cache_fits_the_gpu_and_a_given_one_stands(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=2**32))
-    assert affordable(2**33, torch.device("cpu")) == 2**33
-    assert affordable(2**20, torch.device("cuda")) == 2**20
+    assert cache_budget(2**33, torch.device("cpu")) == 2**33
+    assert cache_budget(2**20, torch.device("cuda")) == 2**20
     assert Engine(device="cuda").models.cache_bytes == 2**30
     assert [Engine(device="cuda", cache_bytes=given).models.cache_bytes for given in (0, 2**31)] == [0, 2**31]
 
@@ -269,7 +269,7 @@ def test_an_unknown_device_is_refused(name):
 def test_a_batch_is_one_transfer_in_and_one_out(gpu, width):
     *history, last = events(width, 900)
     engine = fed(AWAY, history)
-    finish(engine.work_ahead())
+    run_to_end(engine.work_ahead())
     model = engine.models.serving()
     labelled = model.view.labelled(0, 200)[0]
     answers(engine, 900)  # fills the cache
@@ -287,7 +287,7 @@ def test_a_batch_is_one_transfer_in_and_one_out(gpu, width):
 @widths
 def test_a_repeated_query_is_a_replay_and_a_few_launches(gpu, width):
     engine, launches = fed(AWAY, events(width)), []
-    for node in range(replay.USES + 5):
+    for node in range(cuda_graphs.USES + 5):
         gpu.reset()
         engine.read(Event("predict", [str(node)]))
         launches.append(gpu.launches)

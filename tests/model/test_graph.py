@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from ocgl.model import snapshot
-from ocgl.model.edges import VOTES
-from ocgl.model.engine import Engine
+from ocgl.model.engine import snapshot
+from ocgl.model.engine.engine import Engine
+from ocgl.model.graph.edges import VOTES
 from ocgl.model.learner import Learner
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features
@@ -78,11 +78,13 @@ def test_tallies_and_the_learner_follow_any_run_of_writes(seed):
         engine.write(random_event(rng))
         nodes = np.array(list(graph.numbers.values()), np.int64)
         expected = np.zeros((len(graph.ids), len(graph.classes)))
-        for node in nodes[graph.taught[nodes] >= 0]:
-            expected[graph.neighbors(node, VOTES), graph.taught[node]] += 1
+        for node in nodes[graph.learned_label[nodes] >= 0]:
+            expected[graph.neighbors(node, VOTES), graph.learned_label[node]] += 1
         model = engine.models.serving()
         assert np.array_equal(model.view.tallies(nodes, 10)[:, 0], expected[nodes])
-        assert model.learner.told == {node: graph.taught[node] for node in nodes if graph.taught[node] >= 0}
+        assert model.learner.told == {
+            node: graph.learned_label[node] for node in nodes if graph.learned_label[node] >= 0
+        }
         assert graph.edges.count * 2 == graph.degrees(nodes).sum()
     assert graph.degrees(nodes).max() > VOTES
 

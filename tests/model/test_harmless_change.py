@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ocgl.evaluation.metrics import final_scores
-from ocgl.model import snapshot
-from ocgl.model.engine import Engine
+from ocgl.model.engine import snapshot
+from ocgl.model.engine.engine import Engine
 from ocgl.model.learners import learner_class
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features, named_features

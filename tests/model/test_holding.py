@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from ocgl.model import snapshot
-from ocgl.model.engine import Engine
+from ocgl.model.engine import snapshot
+from ocgl.model.engine.engine import Engine
 from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings
 from tests.model.test_years import DAY, NOW, label, send, settle

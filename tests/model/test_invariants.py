@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from ocgl.model import snapshot
-from ocgl.model.engine import Engine, finish
+from ocgl.model.engine import snapshot
+from ocgl.model.engine.engine import Engine, run_to_end
 from ocgl.model.learners.closed_form.learner import ClosedForm
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features, named_features
 from ocgl.schema.settings import Settings
+from ocgl.streams.datasets.synthetic import synthetic
 from ocgl.streams.stream import Stream
-from ocgl.streams.synthetic import synthetic
 
 
 @pytest.fixture(scope="module")
@@ -30,14 +30,14 @@ def test_a_nodes_own_label_does_not_reach_its_inputs(events):
     """With the learner held still, relabelling a node moves its neighbours' scores and never its own."""
     engine, _ = fed(events)
     graph = engine.graph
-    labelled = np.flatnonzero(graph.taught >= 0)
+    labelled = np.flatnonzero(graph.learned_label >= 0)
     by_degree = labelled[np.argsort(graph.degrees(labelled))]
     for node in (*by_degree[-3:], *by_degree[::100]):
-        nodes, label = np.array([node, *graph.neighbors(node)]), graph.taught[[node]]
+        nodes, label = np.array([node, *graph.neighbors(node)]), graph.learned_label[[node]]
         before = engine.probabilities(nodes)
-        graph.set_taught(nodes[:1], (label + 1) % 4)
+        graph.set_learned_labels(nodes[:1], (label + 1) % 4)
         after = engine.probabilities(nodes)
-        graph.set_taught(nodes[:1], label)
+        graph.set_learned_labels(nodes[:1], label)
         assert np.array_equal(before[0], after[0])
         assert not np.array_equal(before[1:], after[1:])
 
@@ -97,7 +97,9 @@ def test_a_checkpoint_holds_only_the_blocks_that_changed():
     engine, _ = fed([batch.event for batch in Stream(synthetic(4_000, 4), "time").batches(1_000)])
     since = engine.offset
     engine.write(Event("nodes", ["new"], others=["0"], edges=np.array([[0, 1]], np.int32)))
-    assert [part for part in finish(snapshot.save(engine, since)) if part.startswith("nodes")] == ["nodes/3"]
+    assert [part for part in run_to_end(snapshot.save(engine, since)) if part.startswith("nodes")] == [
+        "nodes/3"
+    ]
 
 
 def test_labels_that_came_before_any_features_are_learned_with_them(events):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from ocgl.model.engine import Engine
+from ocgl.model.engine.engine import Engine
 from ocgl.model.learners.gradient.buffers import Coverage, Reservoir
 from ocgl.model.learners.gradient.kmm import HIGHEST, LOWEST, matching_weights
 from ocgl.schema.event import Event

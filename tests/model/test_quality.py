@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from ocgl.model import snapshot
-from ocgl.model.engine import Engine
-from ocgl.model.quality import WINDOW, Quality
+from ocgl.model.engine import snapshot
+from ocgl.model.engine.engine import Engine
+from ocgl.model.quality.live import WINDOW, LiveQuality
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features
 from ocgl.schema.settings import Settings
@@ -207,7 +207,7 @@ def test_a_mistyped_label_leaves_the_rare_classs_figures_standing(stray):
 
 def test_the_rarest_of_several_classes_is_ranked_about_as_by_its_exact_probabilities():
     stream = Stream([0.8, 0.15, 0.05], signal=2).run(2)
-    stream.engine.quality = Quality()
+    stream.engine.quality = LiveQuality()
     scores, truth = [], []
     for _ in range(10):
         classes = stream.rng.choice(3, 400, p=stream.shares)

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from ocgl.model import snapshot
-from ocgl.model.engine import Engine
+from ocgl.model.engine import snapshot
+from ocgl.model.engine.engine import Engine
 from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings
+from ocgl.streams.datasets.synthetic import synthetic
 from ocgl.streams.stream import Stream
-from ocgl.streams.synthetic import synthetic
 
 
 @pytest.fixture
@@ -20,7 +20,14 @@ def engine():
 @pytest.mark.parametrize("value", [-2, 30_000])
 @pytest.mark.parametrize(
     "column",
-    ["graph.label", "graph.taught", "graph.served", "trend.nodes", "trend.likeliest", "quality.totals"],
+    [
+        "graph.label",
+        "graph.learned_label",
+        "graph.served",
+        "trend.nodes",
+        "trend.likeliest",
+        "quality.totals",
+    ],
 )
 def test_a_file_with_a_number_out_of_range_is_refused(engine, column, value):
     part, name = column.split(".")
@@ -30,7 +37,7 @@ def test_a_file_with_a_number_out_of_range_is_refused(engine, column, value):
 
 
 def test_a_stored_model_with_a_class_out_of_range_is_learned_again(engine):
-    engine.models.current.learner.model.frame.voters[0] = 2**40
+    engine.models.current.learner.model.transform.voters[0] = 2**40
     restored = snapshot.imported(Engine(), snapshot.exported(engine))
     assert restored.wanted(0).op == "relearn"
     restored.write(Event("relearn"))

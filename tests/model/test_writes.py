@@ -5,14 +5,14 @@ import json
 import numpy as np
 import pytest
 
-from ocgl.model.engine import Engine
+from ocgl.model.engine.engine import Engine
 from ocgl.model.learners.closed_form.learner import ClosedForm
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
+from ocgl.schema.graph_schema import admit
 from ocgl.schema.requests import parse
 from ocgl.schema.settings import Settings
-from ocgl.schema.shape import admit
 from tests.model.test_holding import configure, copied
 from tests.model.test_years import DAY, NOW, label, send, settle
 

@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 
-from ocgl.model.engine import Engine
+from ocgl.model.engine.engine import Engine
 from ocgl.schema.event import Event
 from ocgl.schema.requests import parse
 from ocgl.schema.settings import Settings
+from ocgl.streams.datasets.synthetic import synthetic
 from ocgl.streams.stream import Stream
-from ocgl.streams.synthetic import synthetic
 
 DAY = 86_400
 NOW = 20_000 * DAY

@@ -6,11 +6,11 @@ import pytest
 
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event, read_event
+from ocgl.schema.graph_schema import GraphSchema, admit
 from ocgl.schema.requests import parse
 from ocgl.schema.settings import Settings, seconds
-from ocgl.schema.shape import Shape, admit
 
-AGING = Shape(Settings(retention="180d"))
+AGING = GraphSchema(Settings(retention="180d"))
 
 
 def as_json(times):
@@ -26,11 +26,11 @@ def as_binary(times):
 @pytest.mark.parametrize(
     ("shape", "time", "reading"),
     [
-        (Shape(), 20270104, "YYYYMMDD"),
-        (Shape(), 202701041230, "time of day"),
-        (Shape(), 20270104123059, "time of day"),
-        (Shape(), 1_799_000_000_000, "milliseconds"),
-        (Shape(), 1_799_000_000_000_000, "microseconds"),
+        (GraphSchema(), 20270104, "YYYYMMDD"),
+        (GraphSchema(), 202701041230, "time of day"),
+        (GraphSchema(), 20270104123059, "time of day"),
+        (GraphSchema(), 1_799_000_000_000, "milliseconds"),
+        (GraphSchema(), 1_799_000_000_000_000, "microseconds"),
         (AGING, 2027, "a year"),
         (AGING, 202701, "a month"),
         (AGING, 46_391.5, "spreadsheet"),
@@ -43,7 +43,7 @@ def test_a_time_that_looks_like_something_else_is_refused(event, earlier, shape,
 
 
 def test_years_and_day_numbers_pass_where_nothing_ages():
-    assert admit(Shape(), as_json([2019, 2020, 46_391])).timescale == "steps"
+    assert admit(GraphSchema(), as_json([2019, 2020, 46_391])).timescale == "steps"
 
 
 def test_times_that_count_from_zero_pass_through_every_such_number():
@@ -56,6 +56,6 @@ def test_times_that_count_from_zero_pass_through_every_such_number():
 def test_m_is_refused_and_keeps_its_meaning_where_it_is_stored(changes):
     with pytest.raises(Refused, match="'6m' is ambiguous; write '6min' for minutes, or '180d' for months"):
         Settings().changed(changes)
-    stored = Shape.from_bytes(json.dumps({"settings": changes})).settings
+    stored = GraphSchema.from_bytes(json.dumps({"settings": changes})).settings
     assert stored.changed({"seed": 1}).model_dump(include=set(changes)) == changes
     assert seconds("6m") == seconds(Settings().changed({"retention": "6min"}).retention) == 360

@@ -5,13 +5,13 @@ from ocgl.schema import archive
 from ocgl.schema.errors import Refused
 
 RECORDS = dict(zip(archive.record_names(np.array([1, 2**40]), np.array([0, 7])), [b"", b"abc"], strict=True))
-_writer = archive.Writer()
+_writer = archive.ArchiveWriter()
 FRAMES = [_writer.piece("state", b"a\nb"), _writer.records(RECORDS), _writer.end()]
 FILE = archive.HEADER + b"".join(FRAMES)
 
 
 def read(file, step=2**20):
-    reader = archive.Reader()
+    reader = archive.ArchiveReader()
     items = [item for start in range(0, len(file), step) for item in reader.feed(file[start : start + step])]
     reader.close()
     return items

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ocgl.model.engine import Engine
+from ocgl.model.engine.engine import Engine
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event, read_event
+from ocgl.schema.graph_schema import GraphSchema, admit
 from ocgl.schema.requests import parse
 from ocgl.schema.settings import Settings
-from ocgl.schema.shape import Shape, admit
 
 ids = st.integers(0, 5) | st.text(max_size=3)
 numbers = st.floats(allow_nan=False, allow_infinity=False, width=32) | st.none()
@@ -37,7 +37,7 @@ def bodies(features):
 
 
 def assert_harmless(events):
-    engine, shape = Engine(Settings()), Shape()
+    engine, shape = Engine(Settings()), GraphSchema()
     for read in events:
         try:
             shape = admit(shape, event := read())

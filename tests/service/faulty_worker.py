@@ -4,7 +4,7 @@ import torch
 
 from ocgl.cli.main import main
 from ocgl.model.learners import learner_class
-from ocgl.service.memory import total
+from ocgl.service.process.memory import total
 
 OUT_OF_MEMORY, NOT_A_NUMBER = 1_001, 1_002
 CAUSES = {OUT_OF_MEMORY: "allocate", NOT_A_NUMBER: "not a number"}

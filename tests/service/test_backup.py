@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from ocgl.model import snapshot
-from ocgl.model.engine import Engine
+from ocgl.model.engine import snapshot
+from ocgl.model.engine.engine import Engine
 from ocgl.schema import archive
 from ocgl.schema.event import Event
 from tests import processes
@@ -71,8 +71,12 @@ def test_an_import_into_another_service_predicts_and_goes_on_learning_alike(serv
 
 def without_nodes(file):
     """Every frame is sound, but the graph is not."""
-    writer = archive.Writer()
-    items = [item for item in archive.Reader().feed(file) if isinstance(item, tuple) and item[0] != "nodes/0"]
+    writer = archive.ArchiveWriter()
+    items = [
+        item
+        for item in archive.ArchiveReader().feed(file)
+        if isinstance(item, tuple) and item[0] != "nodes/0"
+    ]
     return b"".join([archive.HEADER, *(writer.piece(*item) for item in items), writer.end()])
 
 
@@ -85,7 +89,7 @@ def without_nodes(file):
         (lambda file: file[:-100] + bytes([file[-100] ^ 1]) + file[-99:], "damaged"),
         (lambda file: b"id,label\n1,ok\n", "not a file that ocgl export wrote"),
         (lambda file: archive.MAGIC + b"\xff\0\0\0" + file[len(archive.HEADER) :], "upgrade ocgl"),
-        (lambda file: archive.HEADER + archive.Writer().end(), "doesn't hold a graph"),
+        (lambda file: archive.HEADER + archive.ArchiveWriter().end(), "doesn't hold a graph"),
         (without_nodes, "doesn't hold a graph"),
     ],
 )

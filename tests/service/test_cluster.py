@@ -85,14 +85,16 @@ def test_an_import_replaces_a_graph_on_every_shard(fleet, cluster):
 
 def test_a_paused_owner_is_replaced_and_fenced_off(fleet):
     graph = replicated(fleet, 1)
-    owner, tenure = fleet.owner("g"), fleet.tenure("g")
+    owner, fencing_token = fleet.owner("g"), fleet.fencing_token("g")
     owner.pause()
     try:
         graph.post("/nodes", nodes=orders(20, 40))
         graph.post("/flush")
         assert fleet.owner("g") not in (owner, None)
         with pytest.raises(Fenced):
-            on_log(fleet.url, "g", lambda log: log.append(Event("tick"), b"late", tenure=tenure))
+            on_log(
+                fleet.url, "g", lambda log: log.append(Event("tick"), b"late", fencing_token=fencing_token)
+            )
         before = graph.predictions(60)
     finally:
         owner.resume()

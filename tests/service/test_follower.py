@@ -1,16 +1,16 @@
 import asyncio
 import time
 
-from ocgl.model.engine import Engine
+from ocgl.model.engine.engine import Engine
 from ocgl.schema.event import Event
+from ocgl.schema.graph_schema import GraphSchema
 from ocgl.schema.settings import Settings
-from ocgl.schema.shape import Shape
-from ocgl.service import follower as following
-from ocgl.service.lookout import Lookout
+from ocgl.service.worker import follower as following
+from ocgl.service.worker.busy_poller import BusyPoller
 from ocgl.store import leases
-from ocgl.store.log import Log, StoredShape
-from ocgl.store.mail import Mail
-from ocgl.store.server import Server
+from ocgl.store.client import RedisClient
+from ocgl.store.log import GraphLog, StoredSchema
+from ocgl.store.rpc import RpcChannel
 from tests import processes
 
 
@@ -34,11 +34,11 @@ def test_a_costly_look_for_old_nodes_is_not_repeated_until_the_graph_changes(tmp
     engine.wanted = costly
 
     async def follow(server):
-        log, shape = Log(server, "g"), StoredShape(Shape())
+        log, shape = GraphLog(server, "g"), StoredSchema(GraphSchema())
         read = log.read
         log.read = lambda *args: reads.append(args) or read(*args)
         await log.append(Event("edges"), b"t1", shape=shape)
-        follower = following.Follower(log, b"t1", engine, Mail(server, print), Lookout())
+        follower = following.Follower(log, b"t1", engine, RpcChannel(server, print), BusyPoller())
         lease = await leases.renew(log, "owner", b"t1", 1, loaded=True)
         follower.renewed(lease, time.monotonic() + 600, (follower.position, follower.saved))
         running = asyncio.create_task(follower.run(lambda: None))
@@ -51,5 +51,5 @@ def test_a_costly_look_for_old_nodes_is_not_repeated_until_the_graph_changes(tmp
         await server.close()
 
     with processes.Redis(tmp_path) as redis:
-        asyncio.run(follow(Server(redis.url)))
+        asyncio.run(follow(RedisClient(redis.url)))
     assert looks == [1, 2]

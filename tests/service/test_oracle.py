@@ -13,10 +13,10 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.requests import parse
-from ocgl.service.exchange import unpacked
-from ocgl.service.graphs import Graphs
-from ocgl.service.worker import Worker
-from ocgl.store.server import Server
+from ocgl.service.api.graphs import Graphs
+from ocgl.service.api.worker_calls import unpacked
+from ocgl.service.worker.worker import Worker
+from ocgl.store.client import RedisClient
 from tests import processes
 
 OLD = 1_000_000_000
@@ -45,10 +45,10 @@ class Service:
         self.run(self._start())
 
     async def _start(self):
-        self.graphs = Graphs(Server(self.url), 2**30, 0)
+        self.graphs = Graphs(RedisClient(self.url), 2**30, 0)
         exchange = self.graphs.exchange
         self.tasks = [asyncio.create_task(exchange.mail.listen()), asyncio.create_task(exchange.watch())]
-        self.worker, self.stop = Worker(Server(self.url), torch.device("cpu"), 2**40, 1), asyncio.Event()
+        self.worker, self.stop = Worker(RedisClient(self.url), torch.device("cpu"), 2**40, 1), asyncio.Event()
         self.working = asyncio.create_task(self.worker.run(self.stop))
         await exchange.mail.listening.wait()
         await self.worker.mail.listening.wait()
@@ -57,7 +57,7 @@ class Service:
 
     async def restart(self, graph):
         """The worker forgets the graph without saving it, and finds it again in the store."""
-        await self.graphs.exchange.tell_all(Event("drop", args={"graph": graph}), 60)
+        await self.graphs.exchange.call_all_workers(Event("drop", args={"graph": graph}), 60)
 
     async def ask(self, graph, query):
         for _ in range(1_000):

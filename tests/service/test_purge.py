@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ocgl.store import private, purge
+from ocgl.store import private_redis, purge
 from tests import processes
 from tests.api import Graph
 from tests.processes import wait_until
@@ -90,7 +90,7 @@ def test_a_purge_removes_every_kind_of_deletion_from_the_files_while_a_client_wr
 
 
 def test_the_files_are_rewritten_unasked_within_a_day_even_across_a_restart(own):
-    graph, address, stamp = Graph(own, "later"), "later@example.com", own.folder / private.PURGE_STAMP
+    graph, address, stamp = Graph(own, "later"), "later@example.com", own.folder / private_redis.PURGE_STAMP
     graph.post("/nodes", nodes=[*customers(4), everywhere(address)])
     graph.post("/delete", nodes=[address])
     own.stop()

@@ -121,8 +121,8 @@ def test_a_write_that_waits_across_the_swap_is_told_that_it_is_gone(fleet, backu
 
 def without(file, unwanted):
     """Every frame is sound, but the graph is not."""
-    writer, frames = archive.Writer(), []
-    for item in archive.Reader().feed(file):
+    writer, frames = archive.ArchiveWriter(), []
+    for item in archive.ArchiveReader().feed(file):
         if (item[0] if isinstance(item, tuple) else "records") != unwanted:
             frames.append(writer.piece(*item) if isinstance(item, tuple) else writer.records(item))
     return b"".join([archive.HEADER, *frames, writer.end()])
@@ -139,9 +139,9 @@ def test_a_file_that_is_refused_leaves_the_old_graph_whole(fleet, backup, old):
 
 def test_a_file_whose_load_reads_its_records_is_taken(fleet, old):
     """A file of format 1 doesn't say which feature names are in use, so they are counted from the records."""
-    source, writer, frames = Graph(fleet.apis[0], "named"), archive.Writer(), [archive.HEADER]
+    source, writer, frames = Graph(fleet.apis[0], "named"), archive.ArchiveWriter(), [archive.HEADER]
     source.post("/nodes", nodes=[node | {"features": {"amount": node["features"][0]}} for node in orders()])
-    for item in archive.Reader().feed(source.send("GET", "/export").content):
+    for item in archive.ArchiveReader().feed(source.send("GET", "/export").content):
         if isinstance(item, dict):
             frames.append(writer.records(item))
         elif item[0] == "state":
@@ -168,11 +168,11 @@ def test_an_import_holds_the_nodes_that_aged_in_the_file(fleet, old):
 
 
 def test_a_reader_of_the_old_graph_never_gets_the_new_ones_records(fleet, backup, old):
-    born = fleet.redis.client.hget("ocgl:{g}:meta", "born")
+    incarnation = fleet.redis.client.hget("ocgl:{g}:meta", "born")
     old.expect(201, "PUT", REPLACE, content=backup[0])
     names = [name for name in fleet.redis.client.hkeys("ocgl:{g}:records") if len(name) == archive.NAME_BYTES]
     with pytest.raises(Replaced):
-        on_log(fleet.url, "g", lambda log: Checkpoints(log).pull(names, born))
+        on_log(fleet.url, "g", lambda log: Checkpoints(log).pull(names, incarnation))
 
 
 def test_the_first_entry_after_an_import_says_so(fleet, backup, old):

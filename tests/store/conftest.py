@@ -1,9 +1,9 @@
 import pytest
 
 from ocgl.schema.event import Event
-from ocgl.schema.shape import Shape
-from ocgl.store.log import Log, StoredShape
-from ocgl.store.server import Server
+from ocgl.schema.graph_schema import GraphSchema
+from ocgl.store.client import RedisClient
+from ocgl.store.log import GraphLog, StoredSchema
 from tests import processes
 
 
@@ -20,7 +20,7 @@ def redis(tmp_path):
 
 @pytest.fixture
 async def server(redis):
-    server = Server(redis.url, 2)
+    server = RedisClient(redis.url, 2)
     yield server
     await server.close()
 
@@ -28,7 +28,7 @@ async def server(redis):
 @pytest.fixture
 async def log(server):
     """A graph with five entries, tagged t1 to t5."""
-    log, shape = Log(server, "g"), StoredShape(Shape())
+    log, shape = GraphLog(server, "g"), StoredSchema(GraphSchema())
     await log.append(Event("settings"), b"t1", shape=shape)
     for number in range(2, 6):
         await log.append(Event("edges"), b"t%d" % number, expected=shape.digest, backlog=2**30)

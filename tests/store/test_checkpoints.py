@@ -8,9 +8,9 @@ import pytest
 from ocgl.schema import archive
 from ocgl.schema.errors import Refused
 from ocgl.store import leases, transfer
-from ocgl.store.checkpoints import Checkpoints, Swept
+from ocgl.store.checkpoints import Checkpoints, GarbageCollected
+from ocgl.store.client import RedisUnavailable
 from ocgl.store.log import Fenced
-from ocgl.store.server import Away
 
 pytestmark = pytest.mark.anyio
 
@@ -25,7 +25,7 @@ def parts(offset):
 
 
 async def own(log, applied=5):
-    return (await leases.renew(log, "owner", b"t1", applied, loaded=True)).tenure
+    return (await leases.renew(log, "owner", b"t1", applied, loaded=True)).fencing_token
 
 
 async def save(log, offset, tag=None):
@@ -52,11 +52,11 @@ def crash_after(server, commands):
 
     async def counted(*args, **more):
         if next(count) >= commands:
-            raise Away("the test cut it off")
+            raise RedisUnavailable("the test cut it off")
         return await call(*args, **more)
 
     server.call = counted
-    with suppress(Away):
+    with suppress(RedisUnavailable):
         yield
     server.call = call
 
@@ -155,9 +155,9 @@ async def test_a_sweep_goes_as_far_as_the_slowest_reader_and_no_further(log):
     assert await store.sweep(await own(log)) == 3
     assert [entry.offset for entry in await log.read(0, 0)] == [4, 5]
     assert await store.pull(list(records(2)))
-    with pytest.raises(Swept):
+    with pytest.raises(GarbageCollected):
         await store.pull(list(records(1)))
-    with pytest.raises(Swept):  # and not taken for damage
+    with pytest.raises(GarbageCollected):  # and not taken for damage
         await store.parts(loading)
 
 
@@ -172,7 +172,7 @@ async def test_a_damaged_part_is_left_out(log, redis):
 async def test_an_export_is_one_checkpoint_whatever_is_saved_and_swept_meanwhile(log):
     await save(log, 1)
     await save(log, 2)
-    reader, found, later = archive.Reader(), {}, [3, 4, 5]
+    reader, found, later = archive.ArchiveReader(), {}, [3, 4, 5]
     async for frame in transfer.export(log):
         for item in reader.feed(frame):
             found |= item if isinstance(item, dict) else {}

@@ -11,12 +11,12 @@ from redis.crc import key_slot
 
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
-from ocgl.schema.shape import Shape
-from ocgl.store import leases, survey
+from ocgl.schema.graph_schema import GraphSchema
+from ocgl.store import discovery, leases
 from ocgl.store.checkpoints import Checkpoints, Manifest
-from ocgl.store.log import Log, StoredShape
-from ocgl.store.server import Server
-from ocgl.store.vetting import vet, vet_url
+from ocgl.store.client import RedisClient
+from ocgl.store.log import GraphLog, StoredSchema
+from ocgl.store.preflight import check_redis, check_redis_url
 from tests import processes
 from tests.processes import wait_until
 
@@ -49,7 +49,7 @@ async def managed(redis, hidden):
         outgoing.close()
 
     async with await asyncio.start_server(relay, "127.0.0.1", 0) as proxy:
-        server = Server(f"redis://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        server = RedisClient(f"redis://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
         try:
             yield server
         finally:
@@ -62,13 +62,13 @@ async def managed(redis, hidden):
 )
 async def test_a_server_that_refuses_info_in_scripts_and_hides_fields_stores_a_graph(redis, hidden, caplog):
     async with managed(redis, hidden) as server:
-        await vet(server, accept_data_loss=False, provider_syncs=True)
-        log = Log(server, "g")
-        assert await log.append(Event("edges"), b"t1", shape=StoredShape(Shape())) == (1, {})
+        await check_redis(server, accept_data_loss=False, provider_syncs=True)
+        log = GraphLog(server, "g")
+        assert await log.append(Event("edges"), b"t1", shape=StoredSchema(GraphSchema())) == (1, {})
         lease = await leases.renew(log, "worker", b"t1", 1, loaded=True)
-        await Checkpoints(log).save(lease.tenure, Manifest(1, "t1"), {"state": b"{}"}, {}, b"")
-        assert await Checkpoints(log).sweep(lease.tenure) == 1 and not lease.store_full
-        assert list(await survey.memory_use(server)) == ["redis"]
+        await Checkpoints(log).save(lease.fencing_token, Manifest(1, "t1"), {"state": b"{}"}, {}, b"")
+        assert await Checkpoints(log).sweep(lease.fencing_token) == 1 and not lease.store_full
+        assert list(await discovery.memory_use(server)) == ["redis"]
     assert ("memory limit" in caplog.text) == ("maxmemory" in hidden)
     assert ("evicts keys" in caplog.text) == ("maxmemory_policy" in hidden)
 
@@ -87,15 +87,15 @@ def test_where_config_is_blocked_the_user_can_state_that_writes_are_synced_or_ac
     options = [word for option in blocking for word in option.split(" ")]
     with processes.Redis(tmp_path, *options) as redis:
         with pytest.raises(Refused, match=r"--provider-syncs .* --accept-data-loss"):
-            vet_url(redis.url, accept_data_loss=False)
-        vet_url(redis.url, accept_data_loss=False, provider_syncs=True)
-        vet_url(redis.url, accept_data_loss=True)
+            check_redis_url(redis.url, accept_data_loss=False)
+        check_redis_url(redis.url, accept_data_loss=False, provider_syncs=True)
+        check_redis_url(redis.url, accept_data_loss=True)
 
 
 def test_the_users_word_does_not_count_against_the_servers(redis):
     redis.client.config_set("appendfsync", "everysec")
     with pytest.raises(Refused, match="doesn't sync every write"):
-        vet_url(redis.url, accept_data_loss=False, provider_syncs=True)
+        check_redis_url(redis.url, accept_data_loss=False, provider_syncs=True)
 
 
 def test_a_sentinel_and_a_replica_are_refused_with_the_way_to_the_primary(redis, tmp_path):
@@ -105,12 +105,12 @@ def test_a_sentinel_and_a_replica_are_refused_with_the_way_to_the_primary(redis,
         processes.Process(["redis-server", config, "--sentinel"], tmp_path / "sentinel.log"),
         pytest.raises(Refused, match=r"names a Sentinel.*primary"),
     ):
-        vet_url(f"redis://127.0.0.1:{port}", accept_data_loss=True)
+        check_redis_url(f"redis://127.0.0.1:{port}", accept_data_loss=True)
     with (
         processes.Redis(tmp_path, "--replicaof", "127.0.0.1", redis.port) as replica,
         pytest.raises(Refused, match=r"names a replica.*primary"),
     ):
-        vet_url(replica.url, accept_data_loss=True)
+        check_redis_url(replica.url, accept_data_loss=True)
 
 
 async def test_cluster_nodes_that_give_no_host_are_found_at_the_host_that_named_them(tmp_path):
@@ -124,8 +124,8 @@ async def test_cluster_nodes_that_give_no_host_are_found_at_the_host_that_named_
         second.run("CLUSTER ADDSLOTSRANGE", 8_192, 16_383)
         first.run("CLUSTER MEET", "127.0.0.1", second.port, bus)
         wait_until(lambda: all(b"cluster_state:ok" in node.run("CLUSTER INFO") for node in (first, second)))
-        server = Server(first.url)
-        assert set(await survey.discover(server)) == {
+        server = RedisClient(first.url)
+        assert set(await discovery.discover(server)) == {
             None,
             ("127.0.0.1", first.port),
             ("127.0.0.1", second.port),
@@ -141,5 +141,5 @@ async def test_cluster_nodes_that_give_no_host_are_found_at_the_host_that_named_
 
         second.client.config_set("maxmemory-policy", "allkeys-lru")
         with pytest.raises(Refused, match="may evict"):
-            await vet(server, accept_data_loss=False)
+            await check_redis(server, accept_data_loss=False)
         await server.close()

@@ -5,14 +5,14 @@ import pytest
 from ocgl.schema import archive
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
-from ocgl.schema.shape import Shape
+from ocgl.schema.graph_schema import GraphSchema
 from ocgl.store import leases
 from ocgl.store.checkpoints import Checkpoints, Manifest
-from ocgl.store.log import Fenced, Log, StoredShape
+from ocgl.store.log import Fenced, GraphLog, StoredSchema
 from tests.processes import wait_until
 
 pytestmark = pytest.mark.anyio
-DIGEST = StoredShape(Shape()).digest
+DIGEST = StoredSchema(GraphSchema()).digest
 
 
 def append(log, op="edges", **checks):
@@ -53,7 +53,7 @@ async def test_the_slowest_worker_that_serves_sets_the_backlog(log):
 @pytest.mark.parametrize("share", [1.1, 0.5])
 async def test_a_full_store_takes_deletions_and_leases_only(log, redis, share):
     redis.client.config_set("maxmemory", int(share * redis.client.info("memory")["used_memory"]))
-    log = Log(log.server.twin(2), log.name)  # one that has no reading from before the limit was lowered
+    log = GraphLog(log.server.twin(2), log.name)  # one that has no reading from before the limit was lowered
     with pytest.raises(Refused) as refusal:
         await append(log)
     assert refusal.value.status == 507
@@ -68,30 +68,30 @@ async def test_a_reader_serves_once_it_holds_no_one_up_and_only_from_the_head(lo
     assert (await serve(log, "second", 3)).first == -1
     assert (await append(log))[1].keys() == {"first"}
     lease = await serve(log, "second", 4)
-    assert (lease.first, lease.tenure, lease.answering) == (6, "", set())
+    assert (lease.first, lease.fencing_token, lease.answering) == (6, "", set())
     assert (await append(log))[1].keys() == {"first", "second"}
     assert (await serve(log, "second", 6)).answering == {"second"}
 
 
 async def test_an_owner_is_fenced_once_its_lease_has_lapsed(log, redis, monkeypatch):
     monkeypatch.setattr(leases, "LIFETIME", 0.001)
-    lapsed = (await serve(log, "a", 5)).tenure
+    lapsed = (await serve(log, "a", 5)).fencing_token
     began = redis.client.time()
     wait_until(lambda: redis.client.time() > (began[0], began[1] + 5_000))
     monkeypatch.undo()
     with pytest.raises(Fenced):
-        await append(log, "tick", tenure=lapsed)
-    tenure = (await serve(log, "b", 5)).tenure
-    assert not (await serve(log, "a", 5)).tenure
+        await append(log, "tick", fencing_token=lapsed)
+    fencing_token = (await serve(log, "b", 5)).fencing_token
+    assert not (await serve(log, "a", 5)).fencing_token
     with pytest.raises(Fenced):
-        await append(log, "tick", tenure=lapsed)
-    assert await append(log, "tick", tenure=tenure)
+        await append(log, "tick", fencing_token=lapsed)
+    assert await append(log, "tick", fencing_token=fencing_token)
 
 
 @pytest.mark.parametrize("at_once", [1, 16])
 async def test_writes_stop_at_four_fifths_of_the_memory_and_seldom_ask_for_it(log, redis, at_once):
     redis.client.config_set("maxmemory", limit := 40 * 2**20)
-    log, large = Log(log.server.twin(10), log.name), Event("edges", others=["x" * 50_000])
+    log, large = GraphLog(log.server.twin(10), log.name), Event("edges", others=["x" * 50_000])
 
     async def fill():
         with pytest.raises(Refused, match="store is full"):
@@ -112,10 +112,10 @@ async def test_a_limit_that_is_lowered_is_noticed(log, redis):
 
 async def test_the_first_entry_or_checkpoint_in_the_present_format_marks_the_graph(log, redis):
     redis.client.hset(log.meta, "format", 1)
-    tenure = (await serve(log, "a", 5)).tenure
+    fencing_token = (await serve(log, "a", 5)).fencing_token
     assert await append(log, expected="other") is None
     assert int(redis.client.hget(log.meta, "format")) == 1
-    await Checkpoints(log).save(tenure, Manifest(5, "t5"), {"state": b"{}"}, {}, b"")
+    await Checkpoints(log).save(fencing_token, Manifest(5, "t5"), {"state": b"{}"}, {}, b"")
     assert int(redis.client.hget(log.meta, "format")) == archive.FORMAT
     redis.client.hset(log.meta, "format", 1)
     assert await append(log)
@@ -123,20 +123,20 @@ async def test_the_first_entry_or_checkpoint_in_the_present_format_marks_the_gra
 
 
 async def test_nothing_is_written_to_a_graph_that_a_later_version_has_marked(log, redis):
-    tenure = (await serve(log, "a", 5)).tenure
+    fencing_token = (await serve(log, "a", 5)).fencing_token
     redis.client.hset(log.meta, "format", archive.FORMAT + 1)
-    assert await append(log) is None and await append(log, "tick", tenure=tenure) is None
+    assert await append(log) is None and await append(log, "tick", fencing_token=fencing_token) is None
     with pytest.raises(Fenced):
-        await Checkpoints(log).save(tenure, Manifest(5, "t5"), {}, {}, b"")
+        await Checkpoints(log).save(fencing_token, Manifest(5, "t5"), {}, {}, b"")
     assert await log.fields("head", "format") == [b"5", b"%d" % (archive.FORMAT + 1)]
 
 
 async def test_nothing_brings_a_deleted_graph_back(log, redis):
-    tenure = (await serve(log, "a", 5)).tenure
+    fencing_token = (await serve(log, "a", 5)).fencing_token
     await log.delete()
     assert await serve(log, "a", 5) is None
     assert await append(log) is None
     await log.report_failure(b"t1", "late")
     with pytest.raises(Fenced):
-        await append(log, "tick", tenure=tenure)
+        await append(log, "tick", fencing_token=fencing_token)
     assert not redis.client.keys()

@@ -5,10 +5,10 @@ import pytest
 
 from ocgl.schema import archive
 from ocgl.schema.errors import Refused
-from ocgl.store import mail, vetting
+from ocgl.store import preflight, rpc
 from ocgl.store.catalog import Catalog
-from ocgl.store.server import ONE_IF_ANY, Away, Server
-from ocgl.store.vetting import vet_url
+from ocgl.store.client import ONE_IF_ANY, RedisClient, RedisUnavailable
+from ocgl.store.preflight import check_redis_url
 from tests import processes
 
 pytestmark = pytest.mark.anyio
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.anyio
 async def test_a_command_whose_reply_is_lost_is_not_sent_again(server, redis):
     server.timeout = 0.2
     redis.pause()
-    with pytest.raises(Away):
+    with pytest.raises(RedisUnavailable):
         await server.call("n", "INCR", "n")
     redis.resume()
     assert await server.call("n", "GET", "n") in (None, b"1")
@@ -38,8 +38,8 @@ async def test_thousands_of_commands_share_a_bounded_number_of_connections(serve
 
 
 async def test_a_write_that_no_replica_confirms_is_not_acknowledged(redis):
-    server = Server(redis.url)
-    with pytest.raises(Away, match="too few replicas"):
+    server = RedisClient(redis.url)
+    with pytest.raises(RedisUnavailable, match="too few replicas"):
         await server.call("n", "INCR", "n", wait_for=1)
     await server.close()
 
@@ -51,10 +51,10 @@ async def test_by_default_a_write_waits_for_a_replica_only_while_there_is_one(re
     redis.client.config_set("repl-diskless-sync-delay", 0)
     with processes.Redis(tmp_path, "--replicaof", "127.0.0.1", redis.port) as replica:
         processes.wait_until(lambda: redis.client.info().get("slave0", {}).get("state") == "online")
-        server = Server(redis.url)
+        server = RedisClient(redis.url)
         assert await write() == int(replica.client.get("n")) == 1
         replica.pause()
-        with pytest.raises(Away, match="too few replicas"):
+        with pytest.raises(RedisUnavailable, match="too few replicas"):
             await write()
         replica.kill()
         assert await write() == 3
@@ -63,11 +63,11 @@ async def test_by_default_a_write_waits_for_a_replica_only_while_there_is_one(re
 
 async def test_mail_carries_large_letters_reports_lost_ones_and_reconnects(server, redis):
     received, lost = asyncio.Queue(), asyncio.Queue()
-    inbox = mail.Mail(server, lambda sender, letters: received.put_nowait(letters), lost.put_nowait)
+    inbox = rpc.RpcChannel(server, lambda sender, messages: received.put_nowait(messages), lost.put_nowait)
     listening = asyncio.create_task(inbox.listen())
     await inbox.listening.wait()
-    large = mail.Letter(1, 200, "g", bytes(33 * 2**20))  # Redis would drop a subscriber for this
-    inbox.send(mail.new_name(), large)
+    large = rpc.Message(1, 200, "g", bytes(33 * 2**20))  # Redis would drop a subscriber for this
+    inbox.send(rpc.random_name(), large)
     assert await lost.get() == [large]
     redis.run("CLIENT KILL TYPE pubsub")
     assert await lost.get() is None
@@ -79,16 +79,16 @@ async def test_mail_carries_large_letters_reports_lost_ones_and_reconnects(serve
 
 
 async def test_a_letter_finds_its_way_past_a_server_that_has_died(server, redis, tmp_path):
-    received, stale = asyncio.Queue(), Server(redis.url)
-    inbox = mail.Mail(server, lambda sender, letters: received.put_nowait(letters))
+    received, stale = asyncio.Queue(), RedisClient(redis.url)
+    inbox = rpc.RpcChannel(server, lambda sender, messages: received.put_nowait(messages))
     listening = asyncio.create_task(inbox.listen())
     await inbox.listening.wait()
     with processes.Redis(tmp_path) as dead:
         stale.addresses.insert(0, ("127.0.0.1", dead.port))
-    mail.Mail(stale, print, lambda letters: received.put_nowait(None)).send(
-        inbox.name, letter := mail.Letter(1, 200, "", b"{}")
+    rpc.RpcChannel(stale, print, lambda messages: received.put_nowait(None)).send(
+        inbox.name, message := rpc.Message(1, 200, "", b"{}")
     )
-    assert await received.get() == [letter]
+    assert await received.get() == [message]
     listening.cancel()
     await stale.close()
 
@@ -104,23 +104,23 @@ async def test_a_letter_finds_its_way_past_a_server_that_has_died(server, redis,
     ],
 )
 async def test_a_redis_that_could_lose_data_is_refused(server, redis, setting, value, cause, may_accept):
-    await vetting.vet(server, accept_data_loss=False)
+    await preflight.check_redis(server, accept_data_loss=False)
     redis.client.config_set(setting, value)
     with pytest.raises(Refused, match=cause):
-        await vetting.vet(server, accept_data_loss=False)
+        await preflight.check_redis(server, accept_data_loss=False)
     if may_accept:
-        await vetting.vet(server, accept_data_loss=True)
+        await preflight.check_redis(server, accept_data_loss=True)
     else:
         with pytest.raises(Refused, match=cause):
-            await vetting.vet(server, accept_data_loss=True)
+            await preflight.check_redis(server, accept_data_loss=True)
 
 
 async def test_a_store_of_a_newer_format_is_refused_untouched(log, redis):
-    await Catalog(log.server).enlist(log.name)
+    await Catalog(log.server).register(log.name)
     redis.client.hset(log.meta, "format", archive.FORMAT + 1)
     changes = redis.client.info("persistence")["rdb_changes_since_last_save"]
     with pytest.raises(Refused, match="upgrade ocgl"):
-        await vetting.vet(log.server, accept_data_loss=False)
+        await preflight.check_redis(log.server, accept_data_loss=False)
     assert redis.client.info("persistence")["rdb_changes_since_last_save"] == changes
 
 
@@ -132,5 +132,5 @@ def test_a_redis_that_is_still_loading_its_data_is_waited_for(tmp_path):
         processes.wait_until(lambda: not redis.client.info()["aof_rewrite_in_progress"])
         redis.stop()
         assert redis.start().client.info()["loading"]
-        vet_url(redis.url, accept_data_loss=False)
+        check_redis_url(redis.url, accept_data_loss=False)
         assert redis.client.dbsize() == 500

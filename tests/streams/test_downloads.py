@@ -11,8 +11,8 @@ import pytest
 from scipy import sparse
 
 from ocgl.schema.errors import Refused
-from ocgl.streams.datasets import load
-from ocgl.streams.downloads import SOURCES
+from ocgl.streams.datasets.downloads import SOURCES
+from ocgl.streams.datasets.loading import load
 
 ROWS = np.array([[0, 2.5], [105, 0], [-1, 1]], np.float32)
 LABELS = np.array([1, 0, 1])

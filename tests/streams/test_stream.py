@@ -5,11 +5,11 @@ import pytest
 
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import read_event
-from ocgl.streams.datasets import load
-from ocgl.streams.history import table_dataset
-from ocgl.streams.reading import Reading
+from ocgl.streams.datasets.loading import load
 from ocgl.streams.stream import TRAIN, Stream
-from ocgl.streams.table import Table
+from ocgl.streams.tables.history import table_dataset
+from ocgl.streams.tables.options import TableOptions
+from ocgl.streams.tables.table import Table
 
 DATA = load("synthetic:nodes=600,classes=5,features=8")
 
@@ -53,7 +53,7 @@ def test_a_history_shows_nothing_before_it_was_known(tmp_path):
     (path := tmp_path / "history.csv").write_text(
         "id,t,card,label,known\nd,40,2,ok,41\na,10,1,fraud,35\nb,20,2,ok,\nc,30,1,ok,30\ne,50,2,,\n"
     )
-    table = Table(str(path), Reading(time_column="t", label_time_column="known", link=["card"]))
+    table = Table(str(path), TableOptions(time_column="t", label_time_column="known", link=["card"]))
     table.check()
     batches = list(Stream(table_dataset(table), "time").batches(10))
     assert [(batch.event.ids, batch.event.times, batch.late and batch.late.ids) for batch in batches] == [
@@ -97,7 +97,7 @@ def test_a_wrong_name_is_refused(name):
 
 def test_the_entities_of_a_history_keep_their_kind_and_get_no_default_label(tmp_path):
     (path := tmp_path / "history.csv").write_text("id,t,is,label\na,1,card,\nb,2,,\nc,3,,fraud\n")
-    table = Table(str(path), Reading(time_column="t", kind_column="is"))
+    table = Table(str(path), TableOptions(time_column="t", kind_column="is"))
     table.check()
     events = [batch.event for batch in Stream(table_dataset(table, "ok"), "time").batches(1)]
     assert [event.kinds for event in events] == [["card"], [None], [None]]

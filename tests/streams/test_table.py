@@ -6,8 +6,8 @@ import orjson
 import pytest
 
 from ocgl.schema.errors import Refused
-from ocgl.streams.reading import Reading
-from ocgl.streams.table import Table
+from ocgl.streams.tables.options import TableOptions
+from ocgl.streams.tables.table import Table
 
 CLEAN = """\
 id,amount,city,new,since,label
@@ -49,7 +49,9 @@ def read(tmp_path):
         (path := tmp_path / "nodes").write_bytes(content.encode() if isinstance(content, str) else content)
         if edges is not None:
             (tmp_path / "edges").write_text(edges)
-        table = Table(str(path), Reading(edges=None if edges is None else str(tmp_path / "edges"), **options))
+        table = Table(
+            str(path), TableOptions(edges=None if edges is None else str(tmp_path / "edges"), **options)
+        )
         table.check()
         if edges is not None:
             return [
@@ -108,7 +110,7 @@ def test_long_json_ids_are_not_rounded(read):
 
 def test_a_thousand_is_not_taken_for_one(tmp_path):
     (path := tmp_path / "nodes").write_text("id;shop;label\na;1.000;1,000\nb;1;1\nc;1.0;1,00\n")
-    table = Table(str(path), Reading(link=["shop"]))
+    table = Table(str(path), TableOptions(link=["shop"]))
     table.check()
     (event,) = map(table.event, table.chunks())
     assert (event.others, event.labels) == (["shop:1.000", "shop:1", "shop:1"], ["1,000", 1, 1])
@@ -215,7 +217,7 @@ def test_an_edge_file_loses_no_edge_and_gains_none(read, edges, options):
 def test_edges_that_miss_their_rows_get_a_warning(tmp_path, edges, words):
     (tmp_path / "nodes").write_text("id\n0001\n1000\n")
     (tmp_path / "edges").write_text(edges)
-    table = Table(str(tmp_path / "nodes"), Reading(edges=str(tmp_path / "edges")))
+    table = Table(str(tmp_path / "nodes"), TableOptions(edges=str(tmp_path / "edges")))
     table.check()
     assert words in table.warning if words else table.warning is None
 
@@ -223,7 +225,7 @@ def test_edges_that_miss_their_rows_get_a_warning(tmp_path, edges, words):
 def test_rows_may_be_nodes_as_the_api_takes_them(tmp_path):
     def event(text, **options):
         (path := tmp_path / "nodes.jsonl").write_text(text)
-        table = Table(str(path), Reading(**options))
+        table = Table(str(path), TableOptions(**options))
         table.check()
         (event,) = map(table.event, table.chunks())
         return event
@@ -258,6 +260,6 @@ def test_rows_may_be_nodes_as_the_api_takes_them(tmp_path):
 )
 def test_a_time_without_separators_is_read_as_its_date(tmp_path, cell, seconds):
     (path := tmp_path / "times.csv").write_text(f"id,t\na,{cell}\nb,\n")
-    table = Table(str(path), Reading(time_column="t"))
+    table = Table(str(path), TableOptions(time_column="t"))
     table.check()
     assert [table.event(chunk).times for chunk in table.chunks()] == [[seconds, None]]

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ocgl.model.adjacency import Ints
+from ocgl.model.arrays import Ints
 from ocgl.model.learners.closed_form.arrays import like
 from ocgl.model.learners.closed_form.ensemble import Ensemble
 from ocgl.model.learners.closed_form.lda import SHRINKAGES
-from ocgl.model.learners.closed_form.reader import Inputs, Reader
+from ocgl.model.learners.closed_form.neighborhood import NeighborhoodReader, NodeInputs
 from ocgl.model.learners.closed_form.roles import smoothed_shares, strangers
 from ocgl.model.learners.closed_form.votes import VOTES
 from ocgl.model.view import GraphView
@@ -62,16 +62,16 @@ def _by_columns(
     `own_features` is what the experts would say if all of the node's neighbours had the same features as it.
     """
     reader = model.reader
-    inputs, bag = reader.inputs(graph, nodes, model.frame, reader.bag(graph, nodes))
+    inputs, bag = reader.inputs(graph, nodes, model.transform, reader.bag(graph, nodes))
     bag_scores = model.scorer.bag_scores(bag)
 
-    def margins(inputs: Inputs) -> np.ndarray:
+    def margins(inputs: NodeInputs) -> np.ndarray:
         """[columns, 2]: for the class, and against its rival."""
         gates, columns = model.scorer.terms(inputs, bag_scores)
         return (model.scorer.weights.T @ gates * columns[:, [predicted, rival], 0]).cpu().numpy() * [1, -1]
 
     own_rows = graph.means(nodes, reader.first, reader.second)[0][:, [0, 0, 0]].float()
-    alike = model.frame.views(own_rows, like(own_rows, inputs.degrees))
+    alike = model.transform.views(own_rows, like(own_rows, inputs.degrees))
     unlabelled = [torch.zeros_like(view) for view in inputs.views[len(alike) :]]
     actual, alone = margins(inputs), margins(replace(inputs, views=alike + unlabelled))
     features = np.arange(len(actual)) < len(actual) - VOTES - 1
@@ -91,7 +91,11 @@ def _by_columns(
 
 
 def _voters(
-    reader: Reader, graph: GraphView, nodes: np.ndarray, classes: tuple[int, int], by_hop: list[np.ndarray]
+    reader: NeighborhoodReader,
+    graph: GraphView,
+    nodes: np.ndarray,
+    classes: tuple[int, int],
+    by_hop: list[np.ndarray],
 ) -> list[dict[str, Any]]:
     """The labelled nodes of the two classes, each with its share of its class's votes at its distance."""
     if not reader.voting:
@@ -102,7 +106,7 @@ def _voters(
     for hops, (found, parts) in enumerate(zip((near, far), by_hop, strict=True), 1):
         for label, part in zip(classes, parts.tolist(), strict=True):
             voters, paths = np.unique(found[graph.labels(found) == label], return_counts=True)
-            weights = paths * reader.freshness(graph, voters) + 1e-30
+            weights = paths * reader.label_weights(graph, voters) + 1e-30
             for voter, share in zip(voters.tolist(), (weights / weights.sum()).tolist(), strict=True):
                 distance, so_far = shares.get(voter, (hops, 0.0))
                 shares[voter] = distance, so_far + part * share

@@ -8,7 +8,7 @@ small or new class isn't overlooked for it, its score gets back half of that, wi
 
 Between two solves the means follow new examples under the old P. That is only safe while those examples vary
 as the earlier ones did: along a direction that had no variance, P multiplies the means' noise enormously.
-So `follow` checks the direction in which it has just moved, and solves again if the variance there has grown.
+So `update_means` checks the direction in which it has just moved, and solves again if the variance there has grown.
 """
 
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ ABSENT = -1e30  # the score of a class without examples
 TINY = 1e-30
 SHRINKAGES = (0.05, 1.0, 20.0)
 _BAND = 128  # rows of the scatter that are added together
-# By how much the variance along a step of `follow` may exceed the one that P assumes. Chance alone makes it up
+# By how much the variance along a step of `update_means` may exceed the one that P assumes. Chance alone makes it up
 # to about 1 + 4 × (effective dimensions ÷ examples), so the bound is this multiple of that.
 _STALE_VARIANCE = 1.5
 _LEAST_EXAMPLES = (
@@ -78,7 +78,7 @@ class Lda:
         else:
             self.squares -= self._between(slice(old, old + 1))
         self.counts[old], self.totals[old] = 0, 0
-        self.aim(torch.tensor([old] if new is None else [old, new], device=self.counts.device))
+        self.update_weights(torch.tensor([old] if new is None else [old, new], device=self.counts.device))
 
     def solve(self, shrinkages: Tensor) -> None:
         """Factorise the scatter, and aim at every class."""
@@ -92,12 +92,12 @@ class Lda:
         self.axes, variances = axes.contiguous(), (variances - 1).clamp(min=0)
         self.precisions = (count / spread).float() / (variances + shrinkages[:, None])
         self.noises = (variances / (variances + shrinkages[:, None])).sum(1, keepdim=True)
-        self._aim_all()
+        self._update_all_weights()
 
-    def follow(self, classes: Tensor) -> None:
+    def update_means(self, classes: Tensor) -> None:
         """Take account of the examples of some classes that were added since the last solve."""
         before = self.weights[0, classes]
-        self.aim(classes)
+        self.update_weights(classes)
         settled = float(self.counts.sum()) > _LEAST_EXAMPLES * len(self.squares)
         if settled and self._outgrown(self.weights[0, classes] - before, self.counts[classes]):
             self.solve(torch.tensor(SHRINKAGES, device=classes.device))
@@ -111,7 +111,7 @@ class Lda:
         bound = _STALE_VARIANCE * (1 + 4 * self.noises[0, 0] / count)
         return bool((squares - between) / count > bound * assumed)
 
-    def aim(self, classes: Tensor) -> None:
+    def update_weights(self, classes: Tensor) -> None:
         """Bring some classes' scores up to their present means."""
         if len(self.precisions):
             means = self._means(classes)
@@ -163,10 +163,10 @@ class Lda:
         """Σ n·μμᵀ"""
         return self.totals[classes].float().T @ self._means(classes)
 
-    def _aim_all(self) -> None:
+    def _update_all_weights(self) -> None:
         self.weights = self.precisions.new_empty(len(self.precisions), *self.totals.shape)
         self.biases = self.precisions.new_empty(len(self.precisions), len(self.counts))
-        self.aim(torch.arange(len(self.counts), device=self.counts.device))
+        self.update_weights(torch.arange(len(self.counts), device=self.counts.device))
 
     def _set_biases(self, classes: Tensor, lengths: Tensor) -> None:
         counts = self.counts[classes]

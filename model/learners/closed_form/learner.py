@@ -13,16 +13,16 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ocgl.model.adjacency import Ints
+from ocgl.model.arrays import Ints
+from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.learner import Changes, Learner, LearnerOptions, Spec
 from ocgl.model.learners.closed_form.ensemble import Ensemble
 from ocgl.model.learners.closed_form.explanation import explanation
 from ocgl.model.learners.closed_form.format_1 import upgraded
 from ocgl.model.learners.closed_form.neighbor_kinds import ALL_KINDS
-from ocgl.model.learners.closed_form.on_device import DeviceReader
-from ocgl.model.learners.closed_form.reader import Reader
-from ocgl.model.learners.closed_form.sweep import Queue, Sweep
-from ocgl.model.sparse import Sparse
+from ocgl.model.learners.closed_form.neighborhood import NeighborhoodReader
+from ocgl.model.learners.closed_form.on_device import DeviceNeighborhoodReader
+from ocgl.model.learners.closed_form.refit import IncrementalRefit, NodeQueue
 from ocgl.model.view import GraphView
 
 SAMPLE = 2_048  # labelled nodes to which the mixing is fitted
@@ -57,14 +57,14 @@ class ClosedForm(Learner):
 
     def __init__(self, spec: Spec, options: Any) -> None:
         super().__init__(spec, options)
-        reader = Reader if spec.device.type == "cpu" else DeviceReader
+        reader = NeighborhoodReader if spec.device.type == "cpu" else DeviceNeighborhoodReader
         self.reader = reader(spec, options.votes, options.half_life)
         self.model: Ensemble | None = None
-        self.sweep = self._new_sweep()
-        self.recent = Queue()  # labelled nodes that neither has been given yet
+        self.refit = self._new_refit()
+        self.recent = NodeQueue()  # labelled nodes that neither has been given yet
         self.progress = Progress()
 
-    def encode(self, features: Sparse) -> Tensor:
+    def encode(self, features: FeatureVectors) -> Tensor:
         return self.reader.encoder.rows(features)
 
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
@@ -84,10 +84,10 @@ class ClosedForm(Learner):
         if self._due(graph):
             yield from self._take_over(graph)
         elif self._pressing(graph, changes.labelled):
-            yield from self._follow(graph)
+            yield from self._update_means(graph)
 
     def work_ahead(self, graph: GraphView) -> Iterator[None]:
-        count = min(self.progress.credit, len(self.sweep.waiting))
+        count = min(self.progress.credit, len(self.refit.waiting))
         if self.options.refresh and count >= _STEP:
             self.progress.credit -= count
             yield from self._advance(graph, count)
@@ -99,13 +99,13 @@ class ClosedForm(Learner):
     def refresh(self, graph: GraphView, whole: bool) -> Iterator[None]:
         if whole and self.options.refresh:
             yield from self._restart(graph, flushing=True)
-        if whole or len(self.sweep.waiting) < _QUIET_STEP:
+        if whole or len(self.refit.waiting) < _QUIET_STEP:
             yield from self._take_over(graph, warm=not whole)
         else:
             yield from self._advance(graph, _QUIET_STEP)
 
     def merge(self, old: int, new: int | None) -> None:
-        for ensemble in (self.model, self.sweep.sums):
+        for ensemble in (self.model, self.refit.sums):
             if ensemble:
                 ensemble.merge(old, new)
 
@@ -116,7 +116,7 @@ class ClosedForm(Learner):
         return self.model.counts if self.model else None
 
     def recall(self) -> dict[int, float]:
-        recalls = self.model.mixing.recalls.tolist() if self.model and self.model.mixing else []
+        recalls = self.model.stacker.recalls.tolist() if self.model and self.model.stacker else []
         return {c: recall for c, recall in enumerate(recalls) if not np.isnan(recall)}
 
     def explain(self, graph: GraphView, node: int, predicted: int) -> dict[str, Any] | None:
@@ -126,7 +126,7 @@ class ClosedForm(Learner):
         if self.model is None:
             return True
         if self.options.refresh:
-            return self.progress.credit >= len(self.sweep) + len(self.recent)
+            return self.progress.credit >= len(self.refit) + len(self.recent)
         return self.progress.credit >= float(self.model.counts.sum())
 
     def _pressing(self, graph: GraphView, labelled: Ints) -> bool:
@@ -137,57 +137,57 @@ class ClosedForm(Learner):
         counts = self.model.counts
         return any(c >= len(counts) or counts[c] < 4 * len(self.recent) + 16 for c in graph.labels(labelled))
 
-    def _follow(self, graph: GraphView) -> Iterator[None]:
+    def _update_means(self, graph: GraphView) -> Iterator[None]:
         assert self.model
         for nodes in self.reader.chunks(graph, self._hand_over(graph)):
-            self.model.follow(graph, nodes)
+            self.model.update_means(graph, nodes)
             yield
-        if not self.options.refresh and len(self.sweep.waiting):
-            yield from self._advance(graph, len(self.sweep.waiting))
+        if not self.options.refresh and len(self.refit.waiting):
+            yield from self._advance(graph, len(self.refit.waiting))
 
     def _hand_over(self, graph: GraphView) -> Ints:
         """Offer the recent nodes to the sweep, unless it has had them from its start, and return them."""
         nodes = self.recent.take()
         nodes = nodes[graph.labels(nodes) >= 0]
-        self.sweep.offer(graph, nodes[graph.label_ages(nodes) < graph.labels_taught - self.progress.offered])
+        self.refit.offer(graph, nodes[graph.label_ages(nodes) < graph.labels_taught - self.progress.offered])
         return nodes
 
     def _advance(self, graph: GraphView, count: int) -> Iterator[None]:
-        if self.sweep.sums is None:
+        if self.refit.sums is None:
             self.progress.sweep_began = self.progress.changed
-        yield from self.sweep.advance(graph, count)
+        yield from self.refit.advance(graph, count)
 
     def _take_over(self, graph: GraphView, warm: bool = True) -> Iterator[None]:
         progress = self.progress
         self._hand_over(graph)
-        progress.model_began = progress.sweep_began if self.sweep.sums else progress.changed
-        self.model = yield from self.sweep.finish(graph, self.model.mixing if self.model and warm else None)
+        progress.model_began = progress.sweep_began if self.refit.sums else progress.changed
+        self.model = yield from self.refit.finish(graph, self.model.stacker if self.model and warm else None)
         progress.credit = 0
         if self.options.refresh:
             yield from self._restart(graph)
 
-    def _new_sweep(self, flushing: bool = False) -> Sweep:
+    def _new_refit(self, flushing: bool = False) -> IncrementalRefit:
         if not self.options.refresh:  # its one sweep never ends, so a kind that it left out would stay out
-            return Sweep(self.reader, BUFFER, None)
+            return IncrementalRefit(self.reader, BUFFER, None)
         if flushing:  # the result must not depend on the models before it
-            return Sweep(self.reader, FLUSH_SAMPLE, ALL_KINDS)
-        return Sweep(self.reader, SAMPLE, self.model.kinds if self.model else ALL_KINDS)
+            return IncrementalRefit(self.reader, FLUSH_SAMPLE, ALL_KINDS)
+        return IncrementalRefit(self.reader, SAMPLE, self.model.kinds if self.model else ALL_KINDS)
 
     def _restart(self, graph: GraphView, flushing: bool = False) -> Iterator[None]:
-        self.sweep, self.progress.offered, start = self._new_sweep(flushing), graph.labels_taught, 0
+        self.refit, self.progress.offered, start = self._new_refit(flushing), graph.labels_taught, 0
         while start < graph.size:
             nodes, start = graph.labelled(start, _LISTED)
-            self.sweep.offer(graph, nodes)
+            self.refit.offer(graph, nodes)
             yield
 
-    def _queues(self) -> dict[str, Queue]:
-        return {"recent": self.recent, "waiting": self.sweep.waiting, "held": self.sweep.held}
+    def _queues(self) -> dict[str, NodeQueue]:
+        return {"recent": self.recent, "waiting": self.refit.waiting, "held": self.refit.held}
 
     def state_dict(self) -> dict[str, Tensor]:
         state = {name: torch.tensor(count) for name, count in asdict(self.progress).items()}
         state["outlier"] = torch.tensor(self.reader.encoder.outlier)
         state |= {name: torch.from_numpy(queue.peek()).int() for name, queue in self._queues().items()}
-        for role, ensemble in (("model/", self.model), ("sums/", self.sweep.sums)):
+        for role, ensemble in (("model/", self.model), ("sums/", self.refit.sums)):
             state |= {role + name: tensor for name, tensor in (ensemble.state() if ensemble else {}).items()}
         return state
 
@@ -200,7 +200,7 @@ class ClosedForm(Learner):
         self.reader.encoder.outlier = float(state["outlier"])
         self.progress = Progress(**{field.name: int(state[field.name]) for field in fields(Progress)})
         self.model = ensemble("model/")
-        self.recent, self.sweep = Queue(), self._new_sweep()
-        self.sweep.sums = ensemble("sums/")
+        self.recent, self.refit = NodeQueue(), self._new_refit()
+        self.refit.sums = ensemble("sums/")
         for name, queue in self._queues().items():
             queue.put(state[name].numpy())

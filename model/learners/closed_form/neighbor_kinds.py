@@ -8,7 +8,7 @@ It always reads a neighbour that has a label, or features and no `kind`, or an i
 
 import numpy as np
 
-from ocgl.model.adjacency import Ints
+from ocgl.model.arrays import Ints
 from ocgl.model.view import GraphView
 
 ALL_KINDS: Ints = np.empty(0, np.int64)

@@ -6,15 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocgl.model.adjacency import Ints
-from ocgl.model.device.mirror import Mirror
-from ocgl.model.device.replay import Replays
+from ocgl.model.arrays import Floats, Ints
+from ocgl.model.device.cuda_graphs import CudaGraphCache
+from ocgl.model.device.mirror import DeviceMirror
 from ocgl.model.learner import Spec
-from ocgl.model.learners.closed_form.frame import Frame
-from ocgl.model.learners.closed_form.reader import Inputs, Reader
-from ocgl.model.learners.closed_form.scorer import Scorer
+from ocgl.model.learners.closed_form.feature_transform import FeatureTransform
+from ocgl.model.learners.closed_form.neighborhood import NeighborhoodReader, NodeInputs
+from ocgl.model.learners.closed_form.scorer import EnsembleScorer
 from ocgl.model.learners.closed_form.votes import label_view_on_device, vote_columns_on_device
-from ocgl.model.sparse import Floats
 from ocgl.model.view import GraphView
 
 # A node takes about as much memory and time as the values of its sample, or a few for each class.
@@ -22,10 +21,10 @@ _AT_ONCE = 2**22  # such values
 _RECORDED = 2**17  # with more, the steps outweigh their launches
 
 
-class DeviceReader(Reader):
+class DeviceNeighborhoodReader(NeighborhoodReader):
     def __init__(self, spec: Spec, voting: bool, half_life: float | None) -> None:
         super().__init__(spec, voting, half_life)
-        self.replays = Replays()
+        self.replays = CudaGraphCache()
 
     def chunk_size(self, graph: GraphView) -> int:
         return min(_AT_ONCE // self.cost(graph), 4_096)
@@ -34,37 +33,37 @@ class DeviceReader(Reader):
         return max(1 + self.first * (1 + self.second), 4 * graph.classes)
 
     def inputs(
-        self, graph: GraphView, nodes: Ints, frame: Frame, also: Sequence[Tensor] = ()
-    ) -> tuple[Inputs, Sequence[Tensor]]:
+        self, graph: GraphView, nodes: Ints, transform: FeatureTransform, also: Sequence[Tensor] = ()
+    ) -> tuple[NodeInputs, Sequence[Tensor]]:
         mirror, counted = self.prepared(graph, nodes)
 
-        def work(nodes: Tensor, *sent: Tensor) -> tuple[tuple[Inputs, Sequence[Tensor]], Tensor]:
-            inputs, lookups = self.gathered(mirror, frame, nodes, *sent[len(also) :])
+        def work(nodes: Tensor, *sent: Tensor) -> tuple[tuple[NodeInputs, Sequence[Tensor]], Tensor]:
+            inputs, lookups = self.gathered(mirror, transform, nodes, *sent[len(also) :])
             return (inputs, sent[: len(also)]), lookups
 
         return mirror.batch(nodes, [*also, *counted], work)[0]
 
-    def prepared(self, graph: GraphView, nodes: Ints) -> tuple[Mirror, list[Floats]]:
+    def prepared(self, graph: GraphView, nodes: Ints) -> tuple[DeviceMirror, list[Floats]]:
         """The mirror, and the nodes' tallies if it doesn't have them."""
         mirror = graph.mirror(self.first, self.second, self.voting and not self.half_life)
         return mirror, [] if mirror.tallied else [self.tallies(graph, nodes)]
 
     def gathered(
-        self, mirror: Mirror, frame: Frame, nodes: Tensor, *counted: Tensor
-    ) -> tuple[Inputs, Tensor]:
+        self, mirror: DeviceMirror, transform: FeatureTransform, nodes: Tensor, *counted: Tensor
+    ) -> tuple[NodeInputs, Tensor]:
         means, featured, degrees, lookups = mirror.gather(nodes)
         tallies = counted[0] if counted else mirror.tallies(nodes)
-        views = frame.views(means.float(), degrees)
+        views = transform.views(means.float(), degrees)
         if self.voting:
-            views.append(label_view_on_device(tallies, frame.voters))
-        return Inputs(views, degrees, featured, tallies), lookups
+            views.append(label_view_on_device(tallies, transform.voters))
+        return NodeInputs(views, degrees, featured, tallies), lookups
 
-    def votes(self, inputs: Inputs, counts: Tensor) -> tuple[Tensor, Tensor]:
+    def votes(self, inputs: NodeInputs, counts: Tensor) -> tuple[Tensor, Tensor]:
         return vote_columns_on_device(inputs.tallies, counts, inputs.degrees, inputs.featured)
 
 
-class DeviceScorer(Scorer):
-    reader: DeviceReader
+class DeviceScorer(EnsembleScorer):
+    reader: DeviceNeighborhoodReader
 
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
         """On the CPU."""
@@ -76,7 +75,7 @@ class DeviceScorer(Scorer):
         mirror, counted = self.reader.prepared(graph, nodes)
 
         def calculation(nodes: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            inputs, lookups = self.reader.gathered(mirror, self.frame, nodes, *rest[: len(counted)])
+            inputs, lookups = self.reader.gathered(mirror, self.transform, nodes, *rest[: len(counted)])
             return lookups, *self.mixed(*self.terms(inputs, rest[len(counted) :]))
 
         def work(nodes: Tensor, *sent: Tensor) -> tuple[None, Tensor]:
@@ -88,8 +87,8 @@ class DeviceScorer(Scorer):
 
         return mirror.batch(nodes, [*bag, *counted], work)[1]
 
-    def _read(self, mirror: Mirror) -> list[Tensor]:
+    def _read(self, mirror: DeviceMirror) -> list[Tensor]:
         dense = self.experts[: len(self.experts) - bool(self.reader.encoder.bagged)]
         solutions = [tensor for each in dense for tensor in (each.counts, each.weights, each.biases)]
         tables = mirror.table, mirror.votes, mirror.prefixes, mirror.cache.rows
-        return [*tables, *vars(self.frame).values(), *solutions, self.weights]
+        return [*tables, *vars(self.transform).values(), *solutions, self.weights]

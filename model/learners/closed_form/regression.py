@@ -10,7 +10,7 @@ _STEPS = 25
 
 
 @dataclass(frozen=True)
-class Sample:
+class StackingSample:
     """Labelled nodes, each scored as if it hadn't been learned. A node's first rival is its own class."""
 
     classes: Tensor  # [nodes, rivals]
@@ -29,7 +29,7 @@ class Sample:
 
 
 def fit_weights(
-    sample: Sample, guess: Tensor, pull: Tensor, start: Tensor
+    sample: StackingSample, guess: Tensor, pull: Tensor, start: Tensor
 ) -> Generator[None, None, tuple[Tensor, Tensor]]:
     """The [gates, columns] weights under a prior with the mean `guess` and the precision matrix `pull`.
 
@@ -63,7 +63,7 @@ def fit_weights(
     return weights, sample.logits(torch.bmm(sample.gates[:, None], without)[:, 0])
 
 
-def fit_factor(sample: Sample, logits: Tensor) -> Tensor:
+def fit_factor(sample: StackingSample, logits: Tensor) -> Tensor:
     """The factor on the logits at which the confidence is, on average, the accuracy.
 
     It is the posterior mean over a grid, so that a small sample stays near 1.
@@ -77,7 +77,7 @@ def fit_factor(sample: Sample, logits: Tensor) -> Tensor:
     return ((-0.5 * excess**2 / variance - logs**2).softmax(0) @ logs).exp()
 
 
-def fit_offsets(sample: Sample, logits: Tensor, classes: int, pull: float) -> Tensor:
+def fit_offsets(sample: StackingSample, logits: Tensor, classes: int, pull: float) -> Tensor:
     """What to add to each class's logit for it to be predicted about as often as it occurs."""
     offsets, rivals = logits.new_zeros(classes), sample.classes.flatten()
 
@@ -92,7 +92,7 @@ def fit_offsets(sample: Sample, logits: Tensor, classes: int, pull: float) -> Te
     return offsets
 
 
-def _derivatives(sample: Sample, logits: Tensor) -> tuple[Tensor, Tensor]:
+def _derivatives(sample: StackingSample, logits: Tensor) -> tuple[Tensor, Tensor]:
     """Each node's gradient, and the Hessian, which is a sum of (gate × gate) ⊗ (covariance of gaps)."""
     (count, gates), columns = sample.gates.shape, sample.gaps.shape[2]
     shares = sample.shares(logits).contiguous()

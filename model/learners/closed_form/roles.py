@@ -8,8 +8,7 @@ neighbour with features, and one with a label. That tells a card from an order t
 
 import numpy as np
 
-from ocgl.model.adjacency import Ints
-from ocgl.model.sparse import Floats
+from ocgl.model.arrays import Floats, Ints
 from ocgl.model.view import GraphView
 
 ROLES = 6

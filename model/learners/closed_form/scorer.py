@@ -7,13 +7,13 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ocgl.model.adjacency import Ints
-from ocgl.model.bag import Bag
+from ocgl.model.arrays import Ints
+from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.learners.closed_form.arrays import Array, in_numpy, library, like
-from ocgl.model.learners.closed_form.diagonal import DiagonalLda
-from ocgl.model.learners.closed_form.frame import Frame
+from ocgl.model.learners.closed_form.diagonal_lda import DiagonalLda
+from ocgl.model.learners.closed_form.feature_transform import FeatureTransform
 from ocgl.model.learners.closed_form.lda import ABSENT, SHRINKAGES, TINY, Lda
-from ocgl.model.learners.closed_form.reader import Inputs, Reader
+from ocgl.model.learners.closed_form.neighborhood import NeighborhoodReader, NodeInputs
 from ocgl.model.view import GraphView
 
 _LINEAR = 3.0  # a score counts in full up to about this far behind the best
@@ -28,9 +28,9 @@ _PRIOR_WEIGHT = 0.75
 
 
 @dataclass(frozen=True)
-class Scorer:
-    reader: Reader
-    frame: Frame
+class EnsembleScorer:
+    reader: NeighborhoodReader
+    transform: FeatureTransform
     experts: list[Lda]
     weights: Array  # [gates, columns]
     offsets: Array  # [classes]
@@ -41,16 +41,16 @@ class Scorer:
         experts = [each if isinstance(each, DiagonalLda) else in_numpy(each) for each in self.experts]
         weights, offsets = self.weights.numpy(), self.offsets.numpy()
         starts = None if self.head_starts is None else self.head_starts.numpy()
-        return type(self)(self.reader, in_numpy(self.frame), experts, weights, offsets, starts)
+        return type(self)(self.reader, in_numpy(self.transform), experts, weights, offsets, starts)
 
     def logits(self, graph: GraphView, nodes: Ints) -> Array:
-        inputs, bag = self.reader.inputs(graph, nodes, self.frame, self.reader.bag(graph, nodes))
+        inputs, bag = self.reader.inputs(graph, nodes, self.transform, self.reader.bag(graph, nodes))
         return self.finished(*self.mixed(*self.terms(inputs, self.bag_scores(bag))))
 
     def bag_scores(self, bag: Sequence[Tensor]) -> list[Tensor]:
-        return [self.experts[-1].scores(Bag(*bag))] if bag else []
+        return [self.experts[-1].scores(SparseRows(*bag))] if bag else []
 
-    def terms(self, inputs: Inputs, bag_scores: Sequence[Tensor]) -> tuple[Array, Array]:
+    def terms(self, inputs: NodeInputs, bag_scores: Sequence[Tensor]) -> tuple[Array, Array]:
         """The gates [gates, nodes] and the columns [columns, classes, nodes].
 
         The nodes are the last axis, since loops over a few classes are slow.
@@ -77,7 +77,7 @@ class Scorer:
 
 
 def head_starts(counts: Tensor) -> Tensor | None:
-    """What `Scorer.finished` needs to find the nodes of classes with a handful of labels; None if there are none.
+    """What `finished` needs to find the nodes of classes with a handful of labels; None if there are none.
 
     The mixing is fitted to the bulk of the labels, and never lets an expert's score outweigh odds of thousands to one.
     So it would overlook such a class even where that lies far from all others. Row 0 has the log prior of each of

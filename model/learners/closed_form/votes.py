@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ocgl.model.adjacency import Ints, kernel
-from ocgl.model.sparse import Floats
+from ocgl.model.arrays import Floats, Ints, kernel
 from ocgl.model.view import GraphView
 
 VOTES = 9  # columns: three forms of each of the three tallies. The log prior comes after them

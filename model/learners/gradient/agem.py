@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ocgl.model.adjacency import Ints
+from ocgl.model.arrays import Ints
 from ocgl.model.learners.gradient.er import Replaying, ReplayOptions
 from ocgl.model.view import GraphView
 

@@ -11,7 +11,7 @@ from abc import abstractmethod
 from pydantic import Field
 from torch import Tensor
 
-from ocgl.model.adjacency import Ints
+from ocgl.model.arrays import Ints
 from ocgl.model.learners.gradient.bare import Bare, BareOptions, Batch
 from ocgl.model.view import GraphView
 

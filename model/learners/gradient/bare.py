@@ -14,12 +14,12 @@ from pydantic import Field
 from torch import Tensor
 from torch.optim.adam import adam
 
-from ocgl.model.adjacency import Ints
+from ocgl.model.arrays import Ints
+from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.learner import Changes, Learner, LearnerOptions, Spec
 from ocgl.model.learners.gradient.backbones import Backbone, Network, Rows
 from ocgl.model.learners.gradient.blocks import Block
-from ocgl.model.learners.gradient.inputs import Inputs
-from ocgl.model.sparse import Sparse
+from ocgl.model.learners.gradient.inputs import InputScaler
 from ocgl.model.view import GraphView
 
 _ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
@@ -62,7 +62,7 @@ class Bare(Learner):
 
     def __init__(self, spec: Spec, options: Any) -> None:
         super().__init__(spec, options)
-        self.inputs = Inputs(spec, options.scale, options.columns)
+        self.inputs = InputScaler(spec, options.scale, options.columns)
         sizes = self.inputs.width, options.hidden, options.layers
         self.network = Network(options.backbone, *sizes, outputs=1, seed=spec.seed).to(spec.device)
         self.weights: list[Tensor] = list(self.network.parameters())
@@ -113,7 +113,7 @@ class Bare(Learner):
         gradient = [part.contiguous() for part in gradient]
         adam(self.weights, gradient, *moments, [], self.updates, lr=self.options.lr, **_ADAM)
 
-    def encode(self, features: Sparse) -> Tensor:
+    def encode(self, features: FeatureVectors) -> Tensor:
         return self.inputs.encode(features)
 
     @torch.no_grad()

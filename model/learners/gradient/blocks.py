@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from ocgl.model.adjacency import Ints
-from ocgl.model.sampling import Subgraph
+from ocgl.model.arrays import Ints
+from ocgl.model.graph.sampling import Subgraph
 from ocgl.model.view import GraphView
 
 
@@ -136,19 +136,19 @@ class Block:
         return Matrix(starts, columns, weights * root[columns], len(self.degree))
 
     @cached_property
-    def edges(self) -> "Edges":
+    def edges(self) -> "BlockEdges":
         """The block's edges, with a self-loop on each target."""
         looped = self.symmetric
         count = len(looped.columns)
         places, ones = np.arange(count + 1), np.ones(count, np.float32)
-        return Edges(
+        return BlockEdges(
             of_source=Matrix(places, looped.columns, ones, looped.width),
             to_target=Matrix(looped.starts, places[:-1], ones, count),
         )
 
 
 @dataclass(frozen=True)
-class Edges:
+class BlockEdges:
     """Moves rows between nodes and edges, for layers that compute a value on each edge.
 
     Indexing and scattering would do the same, but on a GPU they add in no fixed order, either

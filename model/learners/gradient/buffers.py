@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocgl.model.adjacency import Ints
+from ocgl.model.arrays import Ints
 from ocgl.model.view import GraphView
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from ocgl.model.adjacency import Ints
+from ocgl.model.arrays import Ints
 from ocgl.model.learner import Changes, LearnerOptions, Spec
 from ocgl.model.learners.gradient.bare import Bare, BareOptions
 from ocgl.model.learners.gradient.buffers import Reservoir

@@ -5,10 +5,10 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from ocgl.model.adjacency import Ints
+from ocgl.model.arrays import Ints
+from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.learner import Spec
 from ocgl.model.learners.gradient.blocks import Cached, Matrix
-from ocgl.model.sparse import Sparse
 from ocgl.model.view import GraphView
 
 WIDE = 200  # numeric columns from which rows are scaled, not columns
@@ -18,7 +18,7 @@ OBSERVED = 10  # neighbours of a labelled node that count towards the columns' s
 SPARSE = 0.1  # the share of entries below which a whole graph's rows stay compressed
 
 
-class Inputs:
+class InputScaler:
     """With `scale`: sign(x) · log(1 + |x|), then standard columns if few, else rows of one length."""
 
     def __init__(self, spec: Spec, scale: bool, columns: int) -> None:
@@ -28,7 +28,7 @@ class Inputs:
         self.standard = numeric if scale and numeric < WIDE else 0  # the first columns
         self.sums = torch.zeros(3, self.standard, dtype=torch.float64, device=spec.device)  # of 1, x and x²
 
-    def squashed(self, features: Sparse) -> csr_array:
+    def squashed(self, features: FeatureVectors) -> csr_array:
         """Stateless. Only a column that is still to be standardised keeps its NaNs."""
         columns, values = features.columns, features.values
         if self.scale:
@@ -46,7 +46,7 @@ class Inputs:
             columns = np.where(folded, (mixed >> 8) % self.width, columns)
         return csr_array((values, columns, features.starts), (len(features), self.width))
 
-    def encode(self, features: Sparse) -> Tensor:
+    def encode(self, features: FeatureVectors) -> Tensor:
         return torch.from_numpy(self.squashed(features).toarray())
 
     def observe(self, graph: GraphView, nodes: Ints) -> None:
@@ -71,7 +71,7 @@ class Inputs:
             return Cached(graph, nodes)
         return self.standardised(graph.rows(nodes), graph.featured(nodes))
 
-    def uncached(self, features: Sparse, featured: np.ndarray) -> Tensor | Matrix:
+    def uncached(self, features: FeatureVectors, featured: np.ndarray) -> Tensor | Matrix:
         """Like `rows`, for a network that trains on whole graphs."""
         if not self.standard and len(features.values) < SPARSE * len(features) * self.width:
             return Matrix.of(self.squashed(features))

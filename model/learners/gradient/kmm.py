@@ -8,7 +8,7 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import lsq_linear
 from scipy.spatial.distance import cdist
 
-from ocgl.model.adjacency import Ints
+from ocgl.model.arrays import Ints
 
 LOWEST, HIGHEST = 0.2, 5.0
 ALPHAS = (1, 0.1, 0.01)

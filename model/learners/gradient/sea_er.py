@@ -14,7 +14,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ocgl.model.adjacency import Ints
+from ocgl.model.arrays import Ints
 from ocgl.model.learner import Spec
 from ocgl.model.learners.gradient.blocks import Block
 from ocgl.model.learners.gradient.buffers import Coverage

@@ -9,7 +9,7 @@ e_vu = (W x_v) · tanh(W x_u), normalised by a softmax over u.
 from pydantic import Field
 from torch import Tensor
 
-from ocgl.model.adjacency import Ints
+from ocgl.model.arrays import Ints
 from ocgl.model.learners.gradient.anchored import Anchored, AnchoredOptions
 from ocgl.model.learners.gradient.backbones import GAT
 from ocgl.model.learners.gradient.bare import Batch

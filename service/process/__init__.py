@@ -1,0 +1,1 @@
+"""Running as processes: the supervisor, memory limits and logging."""

@@ -1,0 +1,1 @@
+"""Reads users' own files of nodes, edges and labels."""
