@@ -10,6 +10,8 @@ from ocgl.model.arrays import Floats, Ints
 from ocgl.model.device.choice import cache_budget
 from ocgl.model.engine.expiry import GraphClock, due
 from ocgl.model.engine.holding import WATCHED
+from ocgl.model.engine.inspection import sampled_sizes
+from ocgl.model.engine.measurements import Measurements
 from ocgl.model.engine.models import Models
 from ocgl.model.engine.queries import READS, predict
 from ocgl.model.engine.writes import Reply, Write
@@ -18,6 +20,7 @@ from ocgl.model.graph.graph import Graph
 from ocgl.model.learner import Learner
 from ocgl.model.learners import learner_class
 from ocgl.model.quality.calibration import LiveCalibration
+from ocgl.model.quality.counters import SIZES
 from ocgl.model.quality.label_shift import LabelShift
 from ocgl.model.quality.live import LiveQuality
 from ocgl.schema.errors import Refused
@@ -138,3 +141,40 @@ class Engine:
         if isinstance(reply := self.answer([query])[0], Refused):
             raise reply
         return reply
+
+    def measurements(self) -> Measurements:
+        """Return everything that the worker's metrics report about this engine."""
+        counters, model = self.graph.counters, self.models.current
+        return Measurements(
+            status=self.read(Event("status")),
+            batch_bounds=SIZES,
+            batches=counters.batches,
+            work_seconds=counters.seconds,
+            sample_sizes=sampled_sizes(self),
+            expired=counters.expired,
+            defaulted=counters.defaulted,
+            cache_reads=model.cache.reads if model else None,
+            cache_misses=model.cache.misses if model else None,
+        )
+
+    @property
+    def node_count(self) -> int:
+        """The number of nodes, including those that were only mentioned."""
+        return len(self.graph.numbers)
+
+    @property
+    def record_count(self) -> int:
+        """The number of nodes with features, each of which has one feature record."""
+        return self.graph.featured
+
+    def set_cache_budget(self, cache_bytes: int) -> None:
+        """Limit the size of each model's feature cache. A cache that is already larger stops growing."""
+        self.models.budget(cache_bytes)
+
+    def unsaved_records(self) -> tuple[dict[bytes, bytes], bytes]:
+        """Return the feature records that the store lacks, by name, and the joined names of obsolete ones."""
+        return dict(self.records.unfolded), b"".join(names for _, names in self.records.replaced)
+
+    def records_saved(self, offset: int) -> None:
+        """Release the feature records written up to this offset, which the store now holds."""
+        self.records.folded(offset)
