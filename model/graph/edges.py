@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ocgl.model.arrays import Ints, kernel
+from ocgl.model.arrays import Ints, grown, kernel
 from ocgl.model.device.dirty_nodes import ChangeListeners
 from ocgl.model.graph.adjacency import (
     LOW,
@@ -41,6 +41,31 @@ class Edges:
             ChangeListeners(),
             ChangeListeners(),
         )  # a node's neighbours or label; its tally
+
+    def grow(self, size: int) -> None:
+        """Make room for the nodes below `size`. The new ones have no edges."""
+        for lists in (self.neighbors, self.tallies):
+            lists.heads = grown(lists.heads, size, 0)
+
+    def degrees(self, nodes: Ints) -> Ints:
+        """Return the number of neighbours of each node."""
+        return self.neighbors.heads[nodes, SIZE]
+
+    def neighbors_of(self, node: int, limit: int | None = None) -> Ints:
+        """Return a node's neighbours in sampling order: all of them, or the first `limit`."""
+        return self.neighbors[node][:limit] & LOW
+
+    def lower_neighbors(self, start: int, end: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+        """List the edges that a checkpoint stores with the nodes from `start` up to `end`.
+
+        An edge is stored once, at its higher-numbered node, so that a growing graph changes few blocks.
+        Returns how many lower-numbered neighbours each of the nodes has, and those neighbours, node by node.
+        """
+        return _lower_neighbors(self.neighbors.heads, self.neighbors.items, start, end)
+
+    def has_neighbor_in(self, nodes: Ints, members: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Return whether each node has a neighbour in a set, which is given as a mask over all nodes."""
+        return _has_neighbor_in(self.neighbors.heads, self.neighbors.items, nodes, members)
 
     def change(self, a: Ints, b: Ints, keys: Ints, labels: Classes, add: bool) -> tuple[Ints, Ints]:
         """Add or remove edges. Returns those that this changed, in both directions."""
@@ -216,3 +241,26 @@ def _tally(heads: Ints, items: Ints, votes: Ints) -> Ints:
 def add_tally(heads: Ints, items: Ints, node: int, counts: NDArray[np.float32]) -> None:
     for place in range(heads[node, START], heads[node, START] + heads[node, SIZE]):
         counts[items[place] >> 32] += items[place] & LOW
+
+
+@kernel
+def _lower_neighbors(heads: Ints, items: Ints, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
+    counts, edges, n = np.zeros(end - start, np.int32), np.empty(heads[start:end, SIZE].sum(), np.int32), 0
+    for node in range(start, end):
+        for place in range(heads[node, START], heads[node, START] + heads[node, SIZE]):
+            if items[place] & LOW < node:
+                edges[n] = items[place] & LOW
+                counts[node - start] += 1
+                n += 1
+    return counts, edges[:n]
+
+
+@kernel
+def _has_neighbor_in(heads: Ints, items: Ints, nodes: Ints, members: np.ndarray) -> np.ndarray:
+    found = np.zeros(len(nodes), np.bool_)
+    for row, node in enumerate(nodes):
+        for place in range(heads[node, START], heads[node, START] + heads[node, SIZE]):
+            if members[items[place] & LOW]:
+                found[row] = True
+                break
+    return found
