@@ -8,10 +8,11 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import orjson
 
-from ocgl.client.verbs import Call, Verbs
+from ocgl.client.verbs import Call, Plan, Verbs, verb
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
-from ocgl.schema.event import MEDIA_TYPE
+from ocgl.schema.event import MEDIA_TYPE, Event
+from ocgl.schema.operations import Op, Purged
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 CONNECT_SECONDS = 10
@@ -26,7 +27,7 @@ _ROUTES = {  # of the other ops, below the graph's path
     "drop": ("DELETE", ""),
     "export": ("GET", "/export"),
 }
-_UNTIMED = ("flush", "export", "import")
+_UNTIMED = ("flush", "export", "import", "purge")
 
 
 class Request(NamedTuple):
@@ -51,7 +52,9 @@ def lost(error: Exception) -> Response:
 
 def _repeatable(op: str, status: int) -> bool:
     """Done twice, a renaming could undo a swap, and an import would meet or replace the graph that it made."""
-    return op != "import" and (status == 429 or (status in (0, 502, 503, 504) and op != "classes"))
+    return op not in ("import", "purge") and (
+        status == 429 or (status in (0, 502, 503, 504) and op != "classes")
+    )
 
 
 class Remote(Verbs):
@@ -86,6 +89,11 @@ class Remote(Verbs):
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._reached = False
 
+    @verb
+    def purge(self) -> Plan[Purged]:
+        """Remove all that was deleted so far, in every graph, from Redis's memory and files."""
+        return (yield Call(Event(Op.PURGE)))
+
     def _request(self, call: Call) -> Request:
         event, op, headers = call.event, call.event.op, self._headers
         method, path, body = "GET", f"{self._graphs}/{self.graph}", b""
@@ -101,6 +109,8 @@ class Remote(Verbs):
             path += "/nodes/" + quote(event.ids[0], safe="").replace(".", "%2E")
         elif op == "page":
             path += "/nodes?" + urlencode(event.args)
+        elif op == "purge":
+            method, path = "POST", self._graphs.removesuffix("graphs") + "purge"
         elif op == "graphs":
             path = self._graphs
         else:

@@ -19,6 +19,7 @@ from ocgl.schema.archive import FORMAT, check_format
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.features import Features, Spelling, check_features
 from ocgl.schema.labels import Label, check_labels, check_texts, trimmed
+from ocgl.schema.operations import OPERATIONS, Operation
 from ocgl.schema.times import check_range
 from ocgl.schema.validation import validated
 
@@ -46,6 +47,11 @@ class Event:
     args: dict[str, Any] = field(default_factory=dict)  # top_k, explain, merge, rename, settings, ...
     kinds: Sequence[str | None] = ()  # empty, or one for each id; None leaves a node's kind as it is
     format: int = FORMAT  # an entry that an older version logged is applied with the meaning that it had
+
+    @property
+    def operation(self) -> Operation:
+        """The definition of this event's operation."""
+        return OPERATIONS[self.op]
 
     def to_bytes(self) -> bytes:
         header: dict[str, Any] = {"op": self.op, "format": self.format}

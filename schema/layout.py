@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
 
-import orjson
-
 from ocgl.schema import limits
 from ocgl.schema.errors import SchemaConflict, quoted
 from ocgl.schema.event import Event
@@ -78,14 +76,16 @@ class FeatureLayout:
         """The layout after an event: the same object if nothing changes. Features that don't fit are refused."""
         if not (features := event.features):
             return self
-        pairs = zip(event.ids, features.records, strict=True)
         if features.spelling == "named":
-            rows = [(node, orjson.loads(record)) for node, record in pairs if record is not None]
+            rows = [
+                (node, row) for node, row in zip(event.ids, features.rows, strict=True) if row is not None
+            ]
             # A row without values says nothing about the graph, though in format 1 it made it a named one.
             telling = (
                 node for node, row in rows if event.format == 1 or any(v is not None for v in row.values())
             )
         else:
+            pairs = zip(event.ids, features.records, strict=True)
             telling = (node for node, record in pairs if record is not None)
         if (first := next(telling, None)) is None:
             return self

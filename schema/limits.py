@@ -1,23 +1,28 @@
-"""The limits of a request and of a graph."""
+"""The limits of one request and of one graph. docs/api.md lists them for users."""
 
 import re
 
 from ocgl.schema.errors import Refused
 
-BODY_BYTES = 32 * 2**20
-NODES = 10_000
+# One request. These bound the memory that it takes, and how long it keeps a worker from other requests.
+BODY_BYTES = 32 * 2**20  # of a body or a WebSocket frame
+NODES = 10_000  # nodes, labels or ids
 EDGES = 1_000_000
-TOP_ENTRIES = 100_000
-FEATURES = 65_536
-CLASSES = 1_000
-KINDS = 1_000
-FEATURES_TIMES_CLASSES = 8_000_000
-TEXT_BYTES = 256
-REF_BYTES = 4_096
-GRAPHS = 64
+TOP_ENTRIES = 100_000  # ids × top_k: the class probabilities in one reply
+EXPLAINED = 100  # ids with `explain`, since each is explained by itself
+PAGE_NODES = 1_000  # whole nodes or predictions in one listing
+TEXT_BYTES = 256  # of an id, a label, a kind or a feature's name
+REF_BYTES = 4_096  # of a WebSocket frame's `ref`, which is kept until the reply is sent
+
+# One graph. These bound the size of its model.
+FEATURES = 65_536  # a vector's width; a sparse record stores each column as a uint16
 FEATURE_NAMES = 4_096
-EXPLAINED = 100
+CLASSES = 1_000
+FEATURES_TIMES_CLASSES = 8_000_000
+KINDS = 1_000
 FANOUT = 100
+
+GRAPHS = 64  # in one service
 
 GRAPH_NAME = "[A-Za-z0-9_-]{1,64}"
 BAD_GRAPH_NAME = "A graph's name must be 1 to 64 letters, digits, '-' and '_'."
@@ -25,11 +30,13 @@ _graph_name = re.compile(GRAPH_NAME)
 
 
 def check_graph_name(name: str) -> str:
+    """Return the name if it is safe to put in a URL and in a Redis key, and refuse it otherwise."""
     if not _graph_name.fullmatch(name):
         raise Refused(BAD_GRAPH_NAME)
     return name
 
 
 def check_count(count: int, limit: int, what: str) -> None:
+    """Refuse, with 413, a request that holds more than `limit` of `what`."""
     if count > limit:
         raise Refused(f"A request takes at most {limit:,} {what}; split this one.", 413)
