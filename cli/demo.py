@@ -1,4 +1,4 @@
-"""`ocgl demo`: a service on a temporary folder, with a stream going into it."""
+"""`ocgl demo`: starts a service in a temporary folder, and replays a data set into it."""
 
 import contextlib
 import signal
@@ -24,9 +24,11 @@ if TYPE_CHECKING:
     from ocgl.evaluation.replay import Replay
 
 _HOST = "127.0.0.1"
-_PACED_SECONDS = 20
+_DEFAULT_PORT = 8000
+_PACED_SECONDS = 20  # on a terminal the replay is slowed down, so that there is time to watch the console
 _RATE_HELP = f"Nodes a second; 0 for no limit.  [default: all in {_PACED_SECONDS} s on a terminal]"
-_LINES, _BAR = 10, 25
+_LINES = 10  # in the chart
+_BAR_WIDTH = 25  # characters for an accuracy of 100%
 
 
 @reads_tables
@@ -42,8 +44,8 @@ def demo(
     """Start a service, replay a stream into it, and show the accuracy as it goes."""
     from ocgl.streams.datasets.loading import is_table
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # With the classes mixed, the task stays equally hard, so a rise in accuracy is learning.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that SIGTERM cleans up as Ctrl-C does
+    # In random order the task stays equally hard throughout, so a rise in accuracy shows learning.
     stream = open_stream(dataset, reading, "time" if is_table(dataset) else "random", 0, default_label)
     note("Starting Redis, the API and a worker ...")
     with _temporary_service(port or _free_port(), device) as url, connect(url) as client:
@@ -56,7 +58,7 @@ def demo(
         )
         if rate is None and sys.stdout.isatty():
             rate = len(data) / _PACED_SECONDS
-        report = scored(stream, client, batch_size, rate=rate, watch=_Curve(), device=device)
+        report = scored(stream, client, batch_size, rate=rate, watch=_AccuracyChart(), device=device)
         print()
         if data.from_table:
             print_scores(report)
@@ -70,11 +72,12 @@ def demo(
                 signal.pause()
 
 
-class _Curve:
+class _AccuracyChart:
     """Prints a line for each tenth of a replay, with the accuracy on arrival within that tenth."""
 
     def __init__(self) -> None:
-        self.lines = self.hits = self.tries = 0
+        self.lines = 0  # printed so far
+        self.hits = self.tries = 0  # the replay's counts of right and of scored predictions at the last line
 
     def __call__(self, run: "Replay") -> None:
         lines = _LINES * run.sent // len(run.dataset)
@@ -83,13 +86,14 @@ class _Curve:
         if not self.lines:
             print("nodes so far  right on arrival")
         share = (run.hits - self.hits) / (run.tries - self.tries)
-        print(f"{run.sent:>12,}  {share:>4.0%} {'#' * round(_BAR * share)}", flush=True)
+        print(f"{run.sent:>12,}  {share:>4.0%} {'#' * round(_BAR_WIDTH * share)}", flush=True)
         self.lines, self.hits, self.tries = lines, run.hits, run.tries
 
 
 def _free_port() -> int:
+    """Return the default port if it is free, and otherwise any free port."""
     try:
-        probe = socket.create_server((_HOST, 8000))
+        probe = socket.create_server((_HOST, _DEFAULT_PORT))
     except OSError:
         probe = socket.create_server((_HOST, 0))
     with probe:
@@ -98,6 +102,7 @@ def _free_port() -> int:
 
 @contextlib.contextmanager
 def _temporary_service(port: int, device: str) -> Iterator[str]:
+    """Run `ocgl serve` in a temporary folder, and yield its URL once it is ready."""
     with (
         TemporaryDirectory(prefix="ocgl-demo-") as folder,
         (log := Path(folder) / "log").open("wb") as errors,

@@ -1,4 +1,8 @@
-"""The commands that run the service."""
+"""The commands that run the service: `ocgl serve`, `ocgl api` and `ocgl worker`.
+
+`serve` supervises the other two as child processes. The hidden options are those that it passes to them. Imports
+are inside the commands, so that `ocgl --help` is quick and only a worker loads torch.
+"""
 
 import os
 import secrets
@@ -17,9 +21,12 @@ if TYPE_CHECKING:
     import socket
 
     from ocgl.service.process.startup_gate import StartupGate
-    from ocgl.service.process.supervisor import Child
+    from ocgl.service.process.supervisor import ChildProcess
 
 MIB = 2**20
+# Of all memory, by default; the worker takes half, which leaves a tenth for the rest.
+_REDIS_MEMORY_SHARE = 0.4
+_REDIS_STARTUP_SECONDS = 3  # a Redis that can't use its settings or its folder exits at once
 
 Host = Annotated[str, Option(help="The address to listen on. Any but loopback needs OCGL_API_KEY.")]
 Port = Annotated[int, Option(min=0, max=65_535)]
@@ -47,7 +54,7 @@ ProviderSyncs = Annotated[
         help="State that a managed Redis, which hides its settings, syncs every write to disk.",
     ),
 ]
-Descriptor = Annotated[int | None, Option(hidden=True)]  # of a file that the supervisor shares
+Descriptor = Annotated[int | None, Option(hidden=True)]  # an open file that is inherited from the supervisor
 Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the models run.")]
 Threads = Annotated[
     int | None,
@@ -67,24 +74,29 @@ CacheMemory = Annotated[
 
 
 def _access(host: str) -> Access:
+    """Read the keys from the environment, and refuse to listen on a public address without one."""
     access = Access(os.environ.get("OCGL_API_KEY", ""), os.environ.get("OCGL_READ_KEY", ""))
     access.check_address(host)
     return access
 
 
-def _child(command: str, options: dict[str, Any], folder: Path | None, **descriptors: int) -> "Child":
-    """Options travel in the environment, where other users can't see a password in one."""
-    from ocgl.service.process.supervisor import Child
+def _child(command: str, options: dict[str, Any], folder: Path | None, **descriptors: int) -> "ChildProcess":
+    """Describe a child that runs `ocgl COMMAND` with these options, and inherits the named file descriptors.
+
+    The options are passed as environment variables, because other users could read a password in a command line.
+    """
+    from ocgl.service.process.supervisor import ChildProcess
 
     options = options | descriptors
     environment = {f"OCGL_{name.upper()}": str(value) for name, value in options.items() if value is not None}
-    words = [sys.executable, "-P", "-m", "ocgl.cli.main", command]
-    return Child(command, words, folder, environment, list(descriptors.values()))
+    arguments = [sys.executable, "-P", "-m", "ocgl.cli.main", command]
+    return ChildProcess(command, arguments, folder, environment, list(descriptors.values()))
 
 
-def _apis(
+def _api_children(
     options: dict[str, Any], folder: Path | None, listener: "socket.socket", **descriptors: int
-) -> list["Child"]:
+) -> list["ChildProcess"]:
+    """Describe the API processes. They share the listening socket, and each has a row of the request counters."""
     from ocgl.service.metrics.requests import shared_table
 
     shared = descriptors | {"listener": listener.fileno(), "counters": shared_table(options["workers"])}
@@ -125,7 +137,7 @@ def serve(
     from ocgl.service.process.logs import start_logging
     from ocgl.service.process.memory import total
     from ocgl.service.process.startup_gate import StartupGate
-    from ocgl.service.process.supervisor import Child, Opening, supervise
+    from ocgl.service.process.supervisor import ChildProcess, ReadyNotice, supervise
     from ocgl.store import private_redis
     from ocgl.store.preflight import check_redis_url
 
@@ -138,26 +150,34 @@ def serve(
     elif wait_replicas:
         raise Refused("The private Redis has no replicas; pass --redis-url with --wait-replicas.")
     else:
-        command = private_redis.command(redis_memory * MIB if redis_memory else int(0.4 * total()))
-        advice = f"redis-server stopped; the reason is in {data_dir / 'redis.log'}."
-        children.append(
-            Child(
-                "Redis", command, data_dir, descriptors=[private_redis.lock(data_dir)], advice=advice, trial=3
-            )
+        command = private_redis.command(
+            redis_memory * MIB if redis_memory else int(_REDIS_MEMORY_SHARE * total())
         )
+        advice = f"redis-server stopped; the reason is in {data_dir / 'redis.log'}."
+        lock = private_redis.lock(data_dir)
+        redis = ChildProcess(
+            "Redis",
+            command,
+            data_dir,
+            descriptors=[lock],
+            advice=advice,
+            startup_seconds=_REDIS_STARTUP_SECONDS,
+        )
+        children.append(redis)
         options["redis_url"], folder = private_redis.URL, data_dir
+    # Lets this API tell its own worker from others on the same Redis.
     options["family"] = secrets.token_hex(8)
     options["private_redis"] = folder is not None
     gate = StartupGate(*os.pipe())
-    ends = {"gate_reading": gate.reading, "gate_writing": gate.writing}
-    first_worker = _child("worker", options, folder, **ends)
-    children += [first_worker, *_apis(options, folder, listener, **ends)]
+    gate_ends = {"gate_reading": gate.reading, "gate_writing": gate.writing}
+    first_worker = _child("worker", options, folder, **gate_ends)
+    children += [first_worker, *_api_children(options, folder, listener, **gate_ends)]
     address, port = listener.getsockname()[:2]
     console = _url({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address), port)
     if sys.stdout.isatty():
         print("Starting ocgl. The first start compiles its kernels, which can take a minute.", flush=True)
     ready = f"ocgl is ready, and its console is at {console}/"
-    raise typer.Exit(supervise(children, Opening(gate, first_worker, ready)))
+    raise typer.Exit(supervise(children, ReadyNotice(gate, first_worker, ready)))
 
 
 def api(
@@ -171,11 +191,11 @@ def api(
     accept_data_loss: AcceptLoss = False,
     provider_syncs: ProviderSyncs = False,
     listener: Descriptor = None,
-    counters: Descriptor = None,  # the table of requests
+    counters: Descriptor = None,  # the request counters that the API processes share
     gate_reading: Descriptor = None,
     gate_writing: Descriptor = None,
-    private_redis: Annotated[bool, Option(hidden=True)] = False,  # then it runs in the data folder
-    row: Annotated[int, Option(hidden=True)] = 0,
+    private_redis: Annotated[bool, Option(hidden=True)] = False,  # if so, it runs in the data folder
+    row: Annotated[int, Option(hidden=True)] = 0,  # this process's row of the counters
     family: Annotated[str, Option(hidden=True)] = "",
 ) -> None:
     """Run the API alone."""
@@ -193,12 +213,12 @@ def api(
 
     access = _access(host)
     start_logging()
-    if listener is None:
+    if listener is None:  # a user started this process, not a supervisor
         check_redis_url(redis_url, accept_data_loss, provider_syncs)
         bound = listen(host, port)
         logging.getLogger("ocgl").info("Listening on %s", _url(*bound.getsockname()[:2]))
         if workers > 1:
-            raise typer.Exit(supervise(_apis(context.params, None, bound)))
+            raise typer.Exit(supervise(_api_children(context.params, None, bound)))
     else:
         bound = socket.socket(fileno=listener)
     if wait_replicas is None:
@@ -221,31 +241,32 @@ def worker(
         int | None, Option(min=1, max=65_535, help="Serve /metrics, /healthz and /readyz on this port.")
     ] = None,
     host: Host = "127.0.0.1",
-    family: Annotated[str, Option(hidden=True)] = "",  # of the `ocgl serve` that started it
+    family: Annotated[str, Option(hidden=True)] = "",  # identifies the `ocgl serve` that started it
     gate_reading: Descriptor = None,
     gate_writing: Descriptor = None,
 ) -> None:
     """Run a worker alone."""
-    if threads:
+    if threads:  # before torch and NumPy are imported, which read these once
         os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
-    metrics = None
+    health_port = None
     if metrics_port:
         from ocgl.service.api.app import listen
 
         access = _access(host)
-        metrics = listen(host, metrics_port, "--metrics-port"), access
+        health_port = listen(host, metrics_port, "--metrics-port"), access
     import uvloop
 
     from ocgl.model.device.choice import cache_budget, choose_device
     from ocgl.service.process.logs import start_logging
     from ocgl.service.process.memory import total
-    from ocgl.service.worker.worker import run_worker
+    from ocgl.service.worker.main import WorkerOptions, run_worker
     from ocgl.store.preflight import check_redis
 
     start_logging()
-    chosen, limit = choose_device(device), memory * MIB if memory else total() // 2
-    cache = cache_memory * MIB if cache_memory else cache_budget(limit // 2, chosen)
+    chosen_device = choose_device(device)
+    memory_limit = memory * MIB if memory else total() // 2
+    cache_bytes = cache_memory * MIB if cache_memory else cache_budget(memory_limit // 2, chosen_device)
+    gate = _gate(gate_reading, gate_writing)
+    options = WorkerOptions(redis_url, chosen_device, memory_limit, cache_bytes, family, gate, health_port)
     check = partial(check_redis, accept_data_loss=accept_data_loss, provider_syncs=provider_syncs)
-    uvloop.run(
-        run_worker(redis_url, chosen, limit, cache, check, family, _gate(gate_reading, gate_writing), metrics)
-    )
+    uvloop.run(run_worker(options, check))

@@ -15,6 +15,6 @@ WORKDIR /home/ocgl
 
 # Compiles the kernels now, and not at each worker's start.
 ENV NUMBA_CACHE_DIR=/home/ocgl/kernels
-RUN python -c "import torch; from ocgl.model.rehearsal import rehearse; rehearse(torch.device('cpu'))"
+RUN python -c "import torch; from ocgl.model.engine.warm_up import warm_up; warm_up(torch.device('cpu'))"
 
 CMD ["ocgl", "--help"]

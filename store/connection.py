@@ -1,7 +1,7 @@
-"""One connection to Redis: hiredis on a bare asyncio protocol.
+"""One connection to Redis, made of the hiredis parser and a bare asyncio protocol.
 
-redis-py reads the URL and supplies the TLS context and the errors. Its own connections take several
-turns of the event loop for each command, which together cost more than a prediction.
+redis-py only parses the URL and supplies the TLS context and the error classes. Its own connections take several
+turns of the event loop for each command, which together cost more than a prediction does.
 """
 
 import asyncio
@@ -11,42 +11,45 @@ from typing import Any
 import hiredis
 from redis.asyncio.connection import DefaultParser
 
-Address = tuple[str, int] | None  # None: the one in the URL
+Address = tuple[str, int] | None  # a host and a port, or None for the server in the URL
 
 
 class RedisConnection(asyncio.Protocol):
-    """Carries one command at a time. Once it is lost, every wait on it raises ConnectionError."""
+    """A connection that carries one command at a time. Once it is lost, every command raises ConnectionError."""
 
     transport: asyncio.Transport
 
-    def __init__(self, home: Address, timeout: float) -> None:
-        self.home, self.timeout, self.loop = home, timeout, asyncio.get_running_loop()
-        self.on_message: Callable[[list[Any]], None] | None = None  # for what comes unasked, once subscribed
+    def __init__(self, address: Address, timeout: float) -> None:
+        self.address = address
+        self.timeout = timeout
+        self.loop = asyncio.get_running_loop()
+        self.on_message: Callable[[list[Any]], None] | None = None  # gets what Redis pushes to a subscriber
         self.closed = asyncio.Event()
         self._reader = hiredis.Reader(replyError=DefaultParser.parse_error)
         self._reply: asyncio.Future[Any] | None = None
 
     @classmethod
-    async def open(cls, url: Any, home: Address, timeout: float) -> "RedisConnection":
-        """`url` is redis-py's unconnected connection for the URL."""
-        wire, loop = cls(home, timeout), asyncio.get_running_loop()
+    async def open(cls, url: Any, address: Address, timeout: float) -> "RedisConnection":
+        """Connect and log in. `url` is an unconnected redis-py connection, which holds the URL's settings."""
+        connection, loop = cls(address, timeout), asyncio.get_running_loop()
         async with asyncio.timeout(timeout):
             if hasattr(url, "path"):
-                await loop.create_unix_connection(lambda: wire, url.path)
+                await loop.create_unix_connection(lambda: connection, url.path)
             else:
                 tls = url.ssl_context.get() if hasattr(url, "ssl_context") else None
-                await loop.create_connection(lambda: wire, *(home or (url.host, url.port)), ssl=tls)
+                await loop.create_connection(lambda: connection, *(address or (url.host, url.port)), ssl=tls)
         try:
             if url.username or url.password:
-                await wire.exchange("AUTH", url.username or "default", url.password or "")
+                await connection.exchange("AUTH", url.username or "default", url.password or "")
             if url.db:
-                await wire.exchange("SELECT", url.db)
+                await connection.exchange("SELECT", url.db)
         except BaseException:
-            wire.close()
+            connection.close()
             raise
-        return wire
+        return connection
 
     async def exchange(self, *command: Any) -> Any:
+        """Send a command and return its reply. The connection is closed if none comes within the timeout."""
         if self.transport.is_closing():
             raise ConnectionError
         self._reply = reply = self.loop.create_future()
@@ -55,7 +58,7 @@ class RedisConnection(asyncio.Protocol):
         try:
             return await reply
         except asyncio.CancelledError:
-            self.close()  # or its reply would be taken for the next command's
+            self.close()  # otherwise the reply would be taken for that of the next command
             raise
         finally:
             timer.cancel()
@@ -68,13 +71,17 @@ class RedisConnection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._reader.feed(data)
-        while (found := self._reader.gets()) is not False:
+        while (parsed := self._reader.gets()) is not False:
             reply, self._reply = self._reply, None
             if reply is None:
                 if self.on_message:
-                    self.on_message(found)
-            elif not reply.done():
-                (reply.set_exception if isinstance(found, Exception) else reply.set_result)(found)
+                    self.on_message(parsed)
+            elif reply.done():
+                pass  # the caller was cancelled
+            elif isinstance(parsed, Exception):
+                reply.set_exception(parsed)
+            else:
+                reply.set_result(parsed)
 
     def connection_lost(self, error: Exception | None) -> None:
         self.closed.set()

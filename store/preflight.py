@@ -1,4 +1,7 @@
-"""Refuses a Redis that could lose data or can't take writes, and data from a newer ocgl."""
+"""The checks that the API and the worker make at their start, before they use a Redis.
+
+They refuse a Redis that could lose acknowledged writes or can't take writes, and data from a newer version of ocgl.
+"""
 
 import asyncio
 import logging
@@ -12,17 +15,20 @@ from ocgl.store.client import CommandRejected, RedisClient, RedisLoading, RedisU
 from ocgl.store.connection import Address
 from ocgl.store.log import GraphLog
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 Vet = Callable[[RedisClient], Awaitable[None]]  # `check_redis`, with the user's options filled in
-_PATIENCE = 10  # seconds for Redis to come up; loading its data doesn't count
+# For Redis to accept connections; one that is loading its data is waited for without limit.
+_STARTUP_SECONDS = 10
+_OLDEST_VERSION = 7  # the first with sharded pub/sub and with flags in scripts
 
 
 async def check_redis(server: RedisClient, accept_data_loss: bool, provider_syncs: bool = False) -> None:
     """Check every server behind the URL, and the format of every graph.
 
-    `provider_syncs` is the user's word that writes are durable. It counts only where Redis doesn't tell.
+    `accept_data_loss` skips the check that every write is synced to disk. `provider_syncs` is the user's statement
+    that it is, which counts only where Redis hides its settings. A failed check raises `Refused`.
     """
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _STARTUP_SECONDS
     while True:
         try:
             for address in await discovery.discover(server):
@@ -34,13 +40,14 @@ async def check_redis(server: RedisClient, accept_data_loss: bool, provider_sync
             for name in await Catalog(server).names():
                 await GraphLog(server, name).read_schema()
             return
-        except RedisUnavailable as away:
-            if time.monotonic() > deadline and not isinstance(away, RedisLoading):
-                raise Refused(f"Redis is not available ({away.cause}); check --redis-url.") from None
+        except RedisUnavailable as error:
+            if time.monotonic() > deadline and not isinstance(error, RedisLoading):
+                raise Refused(f"Redis is not available ({error.cause}); check --redis-url.") from None
             await asyncio.sleep(0.05)
 
 
 def _check_kind(info: dict[str, str]) -> None:
+    """Refuse a Sentinel, a replica outside a cluster, and a version that is too old."""
     if "sentinel_masters" in info:
         raise Refused(
             "--redis-url names a Sentinel, which holds no data; give it an address that leads to the primary. "
@@ -49,19 +56,20 @@ def _check_kind(info: dict[str, str]) -> None:
     # A cluster's replica sends each write on to its primary.
     if info.get("role") == "slave" and info.get("cluster_enabled") != "1":
         raise Refused("--redis-url names a replica, which takes no writes; give it the primary's address.")
-    if (version := info.get("redis_version")) and int(version.split(".")[0]) < 7:
+    if (version := info.get("redis_version")) and int(version.split(".")[0]) < _OLDEST_VERSION:
         raise Refused(f"Redis {version} is too old; use 7.0 or later.")
 
 
 def _check_memory(info: dict[str, str]) -> None:
+    """Refuse a server that may evict keys, and warn about one that hides its memory settings."""
     if (policy := info.get("maxmemory_policy")) is None:
-        log.warning(
+        logger.warning(
             "Redis doesn't tell whether it evicts keys. Make sure that its eviction policy is noeviction"
         )
     elif policy != "noeviction":
         raise Refused(f"This Redis may evict keys ({policy}); set maxmemory-policy to noeviction.")
     if "maxmemory" not in info:
-        log.warning(
+        logger.warning(
             "Redis doesn't tell its memory limit, so writes stop only when it is full, and not at 80%"
         )
 
@@ -69,11 +77,14 @@ def _check_memory(info: dict[str, str]) -> None:
 async def _check_syncing(
     server: RedisClient, address: Address, info: dict[str, str], provider_syncs: bool
 ) -> None:
+    """Refuse a server that doesn't sync its append-only file before it acknowledges a write."""
     if info.get("loading") == "1":  # until it is done, Redis reports its append-only file as off
         raise RedisLoading
     try:
         config = dict(
-            pairs(await server.ask(address, "CONFIG", "GET", "appendfsync", "no-appendfsync-on-rewrite"))
+            pairs(
+                await server.call_server(address, "CONFIG", "GET", "appendfsync", "no-appendfsync-on-rewrite")
+            )
         )
     except CommandRejected:
         config = {}
@@ -85,7 +96,7 @@ async def _check_syncing(
                 "set appendonly yes and appendfsync always, or pass --accept-data-loss."
             )
     elif provider_syncs:
-        log.info("Redis doesn't tell whether it syncs every write; relying on --provider-syncs")
+        logger.info("Redis doesn't tell whether it syncs every write; relying on --provider-syncs")
     else:
         raise Refused(
             "This Redis doesn't tell whether it syncs every write. Pass --provider-syncs if its provider promises "
@@ -94,6 +105,8 @@ async def _check_syncing(
 
 
 def check_redis_url(url: str, accept_data_loss: bool, provider_syncs: bool = False) -> None:
+    """Run `check_redis` from synchronous code, with a temporary client."""
+
     async def run() -> None:
         server = RedisClient(url)
         try:

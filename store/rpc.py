@@ -1,6 +1,8 @@
-"""Queries and replies between processes, over sharded pub/sub. A message may be lost.
+"""Carries requests and replies between the API's processes and the workers, over Redis's sharded pub/sub.
 
-Each process has one inbox. Letters for the same inbox that wait together travel as one message.
+Each process subscribes to one channel, its *inbox*, under a random name. Messages that are waiting for the same
+inbox are published together as one *payload*: the sender's name, and then each message's header, graph and body.
+Delivery is not guaranteed, so callers have timeouts and are told of the losses that can be detected.
 """
 
 import asyncio
@@ -17,139 +19,181 @@ from ocgl.schema.errors import Refused
 from ocgl.store.client import RedisClient
 from ocgl.store.connection import RedisConnection
 
-log = logging.getLogger(__name__)
-REQUEST = 0  # the status of a letter that is not a reply
-NOT_MINE = 421  # of a reply from a worker that doesn't serve the graph just now
-_HEAD = struct.Struct("<QHBI")
-_NAME = 16  # characters of an inbox's name
-_TRIES = 3  # the first may go to a server that has since failed over; a letter that comes twice does no harm
-_CHECK = 1.0  # seconds between two checks that the subscription still holds
-_MESSAGE = 4 * 2**20  # Redis disconnects a subscriber at 32 MiB, so more than this is parked in a key
+logger = logging.getLogger(__name__)
+REQUEST = 0  # the status of a message that is not a reply
+# The status of a reply from a worker that doesn't serve the graph just now; the caller asks another.
+NOT_MINE = 421
+# A message's number and status, and the lengths of its graph's name and its body.
+_HEADER = struct.Struct("<QHBI")
+_NAME_LENGTH = 16  # characters in the name of an inbox
+_TRIES = 3  # the first may go to a server that has since failed over; a message that comes twice does no harm
+_CHECK_SECONDS = 1.0  # between checks that the subscription still works; each costs two commands
+_RECONNECT_SECONDS = 0.1
+# Redis disconnects a subscriber that is 32 MiB behind. So a larger payload than this is stored under a key, and
+# only the key is published.
+_MAX_PUBLISHED_BYTES = 4 * 2**20
 
 
 class Message(NamedTuple):
-    number: int  # pairs a reply with its request
-    status: int
-    graph: str
-    body: bytes
+    """A request to a worker, or a worker's reply."""
+
+    number: int  # chosen by the requester, and repeated in the reply
+    status: int  # `REQUEST`, or a reply's HTTP status
+    graph: str  # the graph that a query is about; empty in replies, and in commands for the worker itself
+    body: bytes  # a request's event, or a reply's JSON
 
 
 def random_name() -> str:
-    return secrets.token_hex(_NAME // 2)
+    """Return a name that is unique for all practical purposes, for an inbox or a log entry's tag."""
+    return secrets.token_hex(_NAME_LENGTH // 2)
 
 
-def channel(name: str) -> str:
+def _channel_of(name: str) -> str:
     return f"ocgl:inbox:{{{name}}}"
 
 
+async def _find_primary(server: RedisClient, channel: str) -> None:
+    """Make sure that the client's next command for this channel goes to a primary.
+
+    A cluster's replicas take pub/sub commands too, and each node counts only its own subscribers. A command with
+    a key is redirected to the primary, and the client remembers that.
+    """
+    await server.call(channel, "EXISTS", channel)
+
+
 async def is_subscribed(server: RedisClient, name: str) -> bool:
-    """False as soon as the process has died."""
-    # A cluster's replicas take pub/sub commands too, and each node counts only its own subscribers.
-    # A command with a key is sent on to the primary, and `server` remembers the way.
-    address = channel(name)
-    await server.call(address, "EXISTS", address)
-    return bool(await server.call(address, "SPUBLISH", address, b""))
+    """Return whether a process listens to this inbox. Unlike a lease, this shows a process's death at once."""
+    channel = _channel_of(name)
+    await _find_primary(server, channel)
+    return bool(await server.call(channel, "SPUBLISH", channel, b""))
 
 
 class RpcChannel:
+    """One process's inbox, and its way of sending to other inboxes. `listen` must be running for it to receive."""
+
     def __init__(
         self,
         server: RedisClient,
         receive: Callable[[str, list[Message]], None],
         lost: Callable[[list[Message] | None], None] = lambda messages: None,
     ) -> None:
-        """`lost` gets the letters that reached no one, or None when incoming ones may have been missed."""
-        self.server, self.receive, self.lost = server, receive, lost
+        """Set up an inbox under a random name.
+
+        Args:
+            server: The Redis to go through.
+            receive: Called with the sender's name and the messages of each payload that arrives.
+            lost: Called with sent messages that reached no one, or with None when incoming ones may have been
+                missed.
+        """
+        self.server = server
+        self.receive = receive
+        self.lost = lost
         self.name = random_name()
         self.listening = asyncio.Event()
-        self._waiting: dict[str, list[Message]] = {}
-        self._senders: set[asyncio.Task[None]] = set()
+        # A receiver is a key for as long as a task delivers to it.
+        self._outbox: dict[str, list[Message]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
 
     def send(self, to: str, message: Message) -> None:
-        if to in self._waiting:
-            self._waiting[to].append(message)
+        """Queue a message for an inbox, and return at once."""
+        if to in self._outbox:
+            self._outbox[to].append(message)
         else:
-            self._waiting[to] = [message]
+            self._outbox[to] = [message]
             self._start(self._deliver(to))
 
-    async def sent(self) -> None:
-        await asyncio.gather(*self._senders)
+    async def drain(self) -> None:
+        """Wait until the queued messages have been published or reported as lost."""
+        await asyncio.gather(*self._tasks)
 
     async def _deliver(self, to: str) -> None:
-        sender = self.name.encode()
-        while messages := self._waiting[to]:
-            self._waiting[to] = []
-            parts = [sender]
-            for number, status, graph, body in messages:
-                parts += _HEAD.pack(number, status, len(graph), len(body)), graph.encode(), body
-            message, received = b"".join(parts), False
+        """Publish what is queued for one inbox until nothing is left."""
+        while messages := self._outbox[to]:
+            self._outbox[to] = []
+            payload, received = _pack(self.name, messages), False
             for _ in range(_TRIES):
                 with suppress(Refused):
-                    received = await self._publish(to, message)
+                    received = await self._publish(to, payload)
                     break
             if not received:
                 self.lost(messages)
-        del self._waiting[to]
+        del self._outbox[to]
 
-    async def _publish(self, to: str, message: bytes) -> bool:
-        address = channel(to)
-        if len(message) > _MESSAGE:
+    async def _publish(self, to: str, payload: bytes) -> bool:
+        """Publish a payload, and return whether anyone was listening."""
+        channel = _channel_of(to)
+        if len(payload) > _MAX_PUBLISHED_BYTES:
             if not await is_subscribed(self.server, to):
                 return False
-            await self.server.script("park", [key := f"{address}:{random_name()}"], message)
-            message = key.encode()
-        received = await self.server.call(address, "SPUBLISH", address, message)
-        return bool(received) or await is_subscribed(self.server, to)  # a replica passes a message on
+            key = f"{channel}:{random_name()}"
+            await self.server.script("store_message", [key], payload)
+            payload = key.encode()
+        subscribers = await self.server.call(channel, "SPUBLISH", channel, payload)
+        # A replica passes a payload on to the primary's subscribers, but doesn't count them.
+        return bool(subscribers) or await is_subscribed(self.server, to)
 
     async def listen(self) -> None:
-        address = channel(self.name)
+        """Stay subscribed to the inbox until cancelled, and reconnect whenever the subscription is lost."""
+        channel = _channel_of(self.name)
         for attempt in itertools.count():
             with suppress(Refused):
-                await self.server.call(address, "EXISTS", address)  # as in `is_subscribed`
-                wire, _ = await self.server.hold(address, "SSUBSCRIBE", address)
-                wire.on_message = partial(self._hear, wire)
+                await _find_primary(self.server, channel)
+                connection, _ = await self.server.call_and_hold(channel, "SSUBSCRIBE", channel)
+                connection.on_message = partial(self._on_push, connection)
                 self.listening.set()
                 if attempt:
-                    self.lost(None)  # again, for the replies to what was sent during this attempt
+                    self.lost(None)  # replies to what was sent while reconnecting may have been missed too
                 try:
-                    # Nothing closes the connection to a server that hangs or has become a replica.
-                    while not wire.closed.is_set() and await is_subscribed(self.server, self.name):
-                        with suppress(TimeoutError):
-                            await asyncio.wait_for(wire.closed.wait(), _CHECK)
+                    await self._wait_until_broken(connection)
                 finally:
-                    wire.close()
+                    connection.close()
             if self.listening.is_set():
-                log.warning("The connection to Redis is lost; reconnecting")
+                logger.warning("The connection to Redis is lost; reconnecting")
                 self.listening.clear()
             self.lost(None)
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(_RECONNECT_SECONDS)
+
+    async def _wait_until_broken(self, connection: RedisConnection) -> None:
+        # The connection stays open when its server hangs or becomes a replica, so the subscription is tested too.
+        while not connection.closed.is_set() and await is_subscribed(self.server, self.name):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(connection.closed.wait(), _CHECK_SECONDS)
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        self._senders.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._senders.discard)
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
-    def _hear(self, wire: RedisConnection, pushed: list[Any]) -> None:
+    def _on_push(self, connection: RedisConnection, pushed: list[Any]) -> None:
+        """Handle what Redis pushes to a subscriber: a list of its kind, the channel and the payload."""
         if pushed[0] != b"smessage":
-            wire.close()  # the inbox has moved to another shard
-        elif pushed[2].startswith(b"ocgl:"):
-            self._start(self._collect(pushed[2]))
+            connection.close()  # Redis has ended the subscription, because the inbox moved to another shard
+        elif pushed[2].startswith(b"ocgl:"):  # the key of a large payload
+            self._start(self._fetch_stored(pushed[2]))
         else:
-            self._open(pushed[2])
+            self._dispatch(pushed[2])
 
-    async def _collect(self, key: bytes) -> None:
+    async def _fetch_stored(self, key: bytes) -> None:
         with suppress(Refused):
-            self._open(await self.server.call(channel(self.name), "GETDEL", key))
+            self._dispatch(await self.server.call(_channel_of(self.name), "GETDEL", key))
 
-    def _open(self, message: bytes | None) -> None:
-        if message:
-            self.receive(message[:_NAME].decode(), list(_letters(message)))
+    def _dispatch(self, payload: bytes | None) -> None:
+        if payload:  # `is_subscribed` publishes empty ones
+            self.receive(payload[:_NAME_LENGTH].decode(), list(_unpack(payload)))
 
 
-def _letters(message: bytes) -> Iterator[Message]:
-    at = _NAME
-    while at < len(message):
-        number, status, name, size = _HEAD.unpack_from(message, at)
-        body = at + _HEAD.size + name
-        yield Message(
-            number, status, message[body - name : body].decode(), message[body : (at := body + size)]
-        )
+def _pack(sender: str, messages: list[Message]) -> bytes:
+    parts = [sender.encode()]
+    for number, status, graph, body in messages:
+        parts += _HEADER.pack(number, status, len(graph), len(body)), graph.encode(), body
+    return b"".join(parts)
+
+
+def _unpack(payload: bytes) -> Iterator[Message]:
+    start = _NAME_LENGTH
+    while start < len(payload):
+        number, status, graph_length, body_length = _HEADER.unpack_from(payload, start)
+        graph_start = start + _HEADER.size
+        body_start = graph_start + graph_length
+        start = body_start + body_length
+        yield Message(number, status, payload[graph_start:body_start].decode(), payload[body_start:start])

@@ -1,71 +1,82 @@
-"""A worker's metrics, read from its engines at the time of the scrape."""
+"""A worker's Prometheus metrics, which are read from its followers and their engines at the time of the scrape.
+
+`families.py` defines each metric's type and help text.
+"""
 
 import asyncio
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 import psutil
 import torch
 from prometheus_client import generate_latest
 
-from ocgl.model.engine.inspection import sampled_sizes
-from ocgl.model.quality.counters import SIZES
-from ocgl.schema.event import Event
+from ocgl.model.engine.measurements import Measurements
 from ocgl.schema.labels import class_name
+from ocgl.schema.operations import OPERATIONS
+from ocgl.schema.results import as_reply
 from ocgl.service.metrics.families import MetricFamilies
 from ocgl.service.worker.follower import Follower
 
-if TYPE_CHECKING:
-    from ocgl.service.worker.worker import Worker
-
-CLASSES = 20  # of a graph, the largest
-_EVENTS = ("nodes", "labels", "edges", "delete", "predict", "what-if")
+_MAX_CLASSES = 20  # only a graph's largest classes are reported, which bounds the number of time series
+_PAUSE_SECONDS = 0.001  # between two graphs, so that a scrape doesn't hold up the waiting queries
+# They carry ids or edges.
+_BATCHED_OPS = [str(op) for op, operation in OPERATIONS.items() if operation.columns]
 _FIGURES = ("accuracy", "balanced_accuracy", "roc_auc", "average_precision", "calibration_error")
 _WINDOWS = ("recent", "overall")
 
 
-async def worker_metrics(worker: "Worker") -> bytes:
-    families, device = MetricFamilies(), worker.device
+async def worker_metrics(followers: Mapping[str, Follower], device: torch.device) -> bytes:
+    """Return the metrics of this process and of each loaded graph, in Prometheus's text format."""
+    families = MetricFamilies()
     families.process("worker", psutil.Process(), {})
     reserved = torch.cuda.memory_reserved(device) if device.type == "cuda" else 0
     families.add("worker_gpu_memory_bytes", reserved)
-    for name, follower in list(worker.followers.items()):
+    for graph, follower in list(followers.items()):
         if follower.loaded:
-            status, labels = follower.engine.read(Event("status")), {"graph": name}
-            _progress(families, follower, labels)
-            _work(families, follower, labels)
-            if follower.serving:  # until then, its figures are those of an earlier time
-                _graph(families, status, labels)
-                _quality(families, status, labels)
-            await asyncio.sleep(0.001)  # lets waiting queries in
+            measurements, labels = follower.engine.measurements(), {"graph": graph}
+            _add_progress(families, follower, labels)
+            _add_work(families, measurements, labels)
+            if follower.serving:  # while it catches up, its status describes the past
+                status = as_reply(measurements.status)
+                _add_graph_state(families, status, labels)
+                _add_quality(families, status["quality"], labels)
+                _add_classes(families, status, labels)
+            await asyncio.sleep(_PAUSE_SECONDS)
     return await asyncio.to_thread(generate_latest, families)
 
 
-def _progress(families: MetricFamilies, follower: Follower, labels: dict[str, str]) -> None:
-    applied, head = follower.position.offset, follower.lease.head if follower.lease else 0
+def _add_progress(families: MetricFamilies, follower: Follower, labels: dict[str, str]) -> None:
+    """Add how far the follower is behind the log, and how far the checkpoint is behind the follower."""
+    applied = follower.position.offset
+    head = follower.lease.head if follower.lease else 0
+    stored_at = follower.applying_stored_at
     families.add("lag_entries", max(head - applied, 0), labels)
-    families.add("lag_seconds", max(time.time() - follower.applying, 0) if follower.applying else 0, labels)
+    families.add("lag_seconds", max(time.time() - stored_at, 0) if stored_at else 0, labels)
     families.add("checkpoint_age_seconds", time.monotonic() - follower.saved_at, labels)
     families.add("unsaved_entries", applied - follower.saved.offset, labels)
 
 
-def _work(families: MetricFamilies, follower: Follower, labels: dict[str, str]) -> None:
-    engine, counters = follower.engine, follower.engine.graph.counters
-    for op in _EVENTS:
-        families.add("events_total", sum(counters.batches[op][:-1]), labels | {"op": op})
-        families.histogram("batch_size", SIZES, counters.batches[op], labels | {"op": op})
-    for stage, seconds in counters.seconds.items():
+def _add_work(families: MetricFamilies, measurements: Measurements, labels: dict[str, str]) -> None:
+    """Add the counts of what the engine has done since it was loaded."""
+    for op in _BATCHED_OPS:
+        histogram = measurements.batches[op]  # the count in each bucket, and last the sum of the sizes
+        families.add("events_total", sum(histogram[:-1]), labels | {"op": op})
+        families.histogram("batch_size", measurements.batch_bounds, histogram, labels | {"op": op})
+    for stage, seconds in measurements.work_seconds.items():
         families.add("work_seconds_total", seconds, labels | {"stage": stage})
-    for hop, size in enumerate(sampled_sizes(engine), 1):
+    for hop, size in enumerate(measurements.sample_sizes, 1):
         families.add("neighborhood_nodes", size, labels | {"hop": str(hop)})
-    families.add("expired_nodes_total", counters.expired, labels)
-    families.add("default_labels_total", counters.defaulted, labels)
-    if model := engine.models.current:
-        families.add("cache_reads_total", model.cache.reads, labels)
-        families.add("cache_misses_total", model.cache.misses, labels)
+    families.add("expired_nodes_total", measurements.expired, labels)
+    families.add("default_labels_total", measurements.defaulted, labels)
+    if measurements.cache_reads is not None:
+        families.add("cache_reads_total", measurements.cache_reads, labels)
+        families.add("cache_misses_total", measurements.cache_misses, labels)
 
 
-def _graph(families: MetricFamilies, status: dict[str, Any], labels: dict[str, str]) -> None:
+def _add_graph_state(families: MetricFamilies, status: dict[str, Any], labels: dict[str, str]) -> None:
+    """Add the graph's size and clock, and the state of its learner."""
     families.add("nodes", status["nodes"], labels)
     families.add("featureless_nodes", status["featureless"], labels)
     families.add("labelled_nodes", status["labelled"], labels)
@@ -78,21 +89,32 @@ def _graph(families: MetricFamilies, status: dict[str, Any], labels: dict[str, s
     families.add("learner_failed", status["error"] is not None, labels)
 
 
-def _quality(families: MetricFamilies, status: dict[str, Any], labels: dict[str, str]) -> None:
-    quality = status["quality"]
+def _add_quality(families: MetricFamilies, quality: dict[str, Any], labels: dict[str, str]) -> None:
+    """Add the quality of the predictions over all classes, and the delay with which labels come."""
     for window in _WINDOWS:
         families.add("scored_predictions", quality[window]["scored"], labels | {"window": window})
         for figure in _FIGURES:
             families.add(f"{figure}_ratio", quality[window][figure], labels | {"window": window})
     for statistic, seconds in (quality["label_delay"] or {}).items():
         families.add("label_delay_seconds", seconds, labels | {"statistic": statistic})
-    by_size = sorted(zip(status["class_sizes"], quality["classes"], strict=True), key=lambda pair: -pair[0])
-    for size, one in by_size[:CLASSES]:
-        named = labels | {"class": class_name(one["label"])}
-        now, best = one["held_back"], one["best_held_back"]
-        families.add("class_nodes", size, named)
-        families.add("class_held_back_ratio", now, named)
-        families.add("class_forgetting_ratio", None if now is None or best is None else best - now, named)
+
+
+def _add_classes(families: MetricFamilies, status: dict[str, Any], labels: dict[str, str]) -> None:
+    """Add the size and quality of each of the largest classes.
+
+    Forgetting is how far a class's accuracy on its held-back labels has fallen from the best that it has been.
+    """
+    classes = zip(status["class_sizes"], status["quality"]["classes"], strict=True)
+    for size, quality in sorted(classes, key=lambda pair: -pair[0])[:_MAX_CLASSES]:
+        class_labels = labels | {"class": class_name(quality["label"])}
+        now, best = quality["held_back"], quality["best_held_back"]
+        families.add("class_nodes", size, class_labels)
+        families.add("class_held_back_ratio", now, class_labels)
+        families.add(
+            "class_forgetting_ratio", None if now is None or best is None else best - now, class_labels
+        )
         for window in _WINDOWS:
             for figure in ("recall", "precision"):
-                families.add(f"class_{figure}_ratio", one[window][figure], named | {"window": window})
+                families.add(
+                    f"class_{figure}_ratio", quality[window][figure], class_labels | {"window": window}
+                )

@@ -1,1 +1,1 @@
-"""Running as processes: the supervisor, memory limits and logging."""
+"""What the service needs to run as a set of processes: the supervisor, memory limits and logging."""

@@ -1,4 +1,4 @@
-"""Logs as one JSON object a line, on standard error."""
+"""Sets up logging as one JSON object per line, on standard error."""
 
 import logging
 from datetime import UTC, datetime
@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import orjson
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -20,7 +20,8 @@ class _Json(logging.Formatter):
 
 
 def start_logging() -> None:
+    """Log ocgl's own messages from the level INFO, and those of libraries from WARNING."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json())
+    handler.setFormatter(_JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("ocgl").setLevel(logging.INFO)

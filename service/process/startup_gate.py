@@ -12,7 +12,7 @@ class StartupGate:
     No one reads from it, so it stays open, and a child that is started again doesn't wait.
     """
 
-    reading: int
+    reading: int  # the file descriptors of the pipe's two ends
     writing: int
 
     @property
@@ -24,4 +24,5 @@ class StartupGate:
             os.write(self.writing, b"!")
 
     def wait(self) -> None:
+        """Block until the gate is open."""
         select.select([self.reading], [], [])

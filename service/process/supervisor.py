@@ -1,4 +1,4 @@
-"""Keeps child processes running, and takes them along when it goes."""
+"""Starts the child processes of `ocgl serve` and `ocgl api`, restarts those that end, and stops them all."""
 
 import ctypes
 import logging
@@ -14,29 +14,32 @@ from pathlib import Path
 
 from ocgl.service.process.startup_gate import StartupGate
 
-log = logging.getLogger(__name__)
-REFUSED = 1  # the status of a child that has said why it can't run
-_STOP_SECONDS = 30
-_RESTART_SECONDS = 1  # the least between two starts of a child
-_PR_SET_PDEATHSIG = 1
+logger = logging.getLogger(__name__)
+REFUSED = 1  # the exit status of a child that has printed why it can't run
+_STOP_SECONDS = 30  # between SIGTERM and SIGKILL; a worker needs most of it to hand its graphs over
+_RESTART_SECONDS = 1  # the least time between two starts of a child, so that a crash loop doesn't use a core
+_PR_SET_PDEATHSIG = 1  # from <linux/prctl.h>
 
 
 def _prepare_child() -> None:
-    """Its files are private, and it is stopped when the supervisor dies."""
+    """In a new child, make its files private, and on Linux have it get SIGTERM if the supervisor dies."""
     os.umask(0o077)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 @dataclass
-class Child:
+class ChildProcess:
+    """How to start one child process, and the process itself once it has been started."""
+
     name: str
     command: Sequence[str]
-    folder: Path | None = None
+    folder: Path | None = None  # its working directory
     environment: dict[str, str] = field(default_factory=dict, repr=False)
-    descriptors: Sequence[int] = ()
-    advice: str = ""  # for when it ends
-    trial: float = 30  # seconds after the first start within which `REFUSED` ends the service
+    descriptors: Sequence[int] = ()  # the open files that it inherits
+    advice: str = ""  # shown when it ends, in place of its exit status
+    # If it exits with `REFUSED` this soon after its first start, it is misconfigured, and the whole service ends.
+    startup_seconds: float = 30
     starts: int = 0
 
     def start(self) -> None:
@@ -54,9 +57,11 @@ class Child:
 
     @property
     def age(self) -> float:
+        """The seconds since its latest start."""
         return time.monotonic() - self.started
 
     def stop(self) -> None:
+        """Ask the process to end, and kill it if it doesn't do so in time."""
         self.process.terminate()
         try:
             self.process.wait(_STOP_SECONDS)
@@ -66,16 +71,16 @@ class Child:
 
 
 @dataclass(frozen=True)
-class Opening:
+class ReadyNotice:
     """The gate that a worker opens once it can answer, and the line to print then."""
 
     gate: StartupGate
-    worker: Child
+    worker: ChildProcess
     message: str
 
 
-def _signals() -> int:
-    """A descriptor that gives each signal's number as a byte, whichever thread the signal came to."""
+def _signal_pipe() -> int:
+    """Return a pipe from which each signal's number can be read as one byte, whichever thread received it."""
     reading, writing = os.pipe()
     os.set_blocking(writing, False)
     signal.set_wakeup_fd(writing)
@@ -87,32 +92,39 @@ def _signals() -> int:
     return reading
 
 
-def supervise(children: Sequence[Child], opening: Opening | None = None) -> int:
-    """Until a signal comes, or a child can't run at all. They stop in reverse order. Returns a status."""
-    signals = _signals()
+def supervise(children: Sequence[ChildProcess], notice: ReadyNotice | None = None) -> int:
+    """Keep the children running, and return the exit status for this process.
+
+    It returns 0 after SIGINT, SIGTERM or SIGHUP, and `REFUSED` if a child can't run at all. The children start in
+    the given order and stop in the reverse order, so the first one, such as Redis, outlives those that need it.
+    """
+    signals = _signal_pipe()
     try:
         for child in children:
             child.start()
         while True:
-            if opening and opening.gate.reading in select.select([signals, opening.gate.reading], [], [])[0]:
-                print(opening.message, flush=True)
-                opening = None
+            if notice:
+                readable, _, _ = select.select([signals, notice.gate.reading], [], [])
+                if notice.gate.reading in readable:
+                    print(notice.message, flush=True)
+                    notice = None
             if os.read(signals, 1)[0] != signal.SIGCHLD:
                 return 0
             for child in children:
-                if (status := child.process.poll()) is None:
+                status = child.process.poll()
+                if status is None:
                     continue
-                if status == REFUSED and child.starts == 1 and child.age < child.trial:
+                if status == REFUSED and child.starts == 1 and child.age < child.startup_seconds:
                     if child.advice:
                         print(f"ocgl: {child.advice}", file=sys.stderr)
                     return REFUSED
-                if opening and child is opening.worker:
+                if notice and child is notice.worker:
                     # A stored graph may end the worker at every start, and only the API can delete it.
-                    log.warning("The worker ended before it was ready, so the API opens without it")
-                    opening.gate.open()
-                    opening = None
-                what = child.advice or f"The {child.name} ended with status {status}."
-                log.warning("%s Starting it again.", what)
+                    logger.warning("The worker ended before it was ready, so the API opens without it")
+                    notice.gate.open()
+                    notice = None
+                cause = child.advice or f"The {child.name} ended with status {status}."
+                logger.warning("%s Starting it again.", cause)
                 time.sleep(max(_RESTART_SECONDS - child.age, 0))
                 child.start()
     finally:

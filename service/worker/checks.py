@@ -1,4 +1,7 @@
-"""What only a worker can check for the API, before anything is stored: a learner's options, and an import."""
+"""Checks that the API asks a worker to make before it stores something.
+
+The API never imports the learners or the engine, so it can't check a learner's options or an export file itself.
+"""
 
 import logging
 from typing import Any
@@ -13,29 +16,27 @@ from ocgl.store.client import RedisUnavailable
 from ocgl.store.log import GraphLog
 from ocgl.store.transfer import DAMAGED
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
-def checked_options(settings: Settings) -> dict[str, Any] | Refused:
-    """Return the options that differ from the learner's defaults. The first use of a learner imports it."""
-    try:
-        options = learner_options(learner_class(settings.learner), settings)
-    except Refused as refusal:
-        return refusal
+def check_learner_options(settings: Settings) -> dict[str, Any]:
+    """Refuse an unknown learner or a bad option. Otherwise reply with the options that are not at their defaults."""
+    options = learner_options(learner_class(settings.learner), settings)
     return {"options": options.model_dump(mode="json", exclude_defaults=True)}
 
 
-async def try_loading(engine: Engine, upload: GraphLog, manifest: Manifest) -> dict[str, Any] | Refused:
-    """Load an upload into a new engine, which is then thrown away, to find out whether it can become a graph."""
+async def check_upload(engine: Engine, upload: GraphLog, manifest: Manifest) -> dict[str, Any]:
+    """Refuse an upload that can't be loaded into the given new engine. Otherwise reply with its number of nodes."""
     try:
         await load_checkpoint(engine, Checkpoints(upload), manifest)
-        if await upload.server.call(upload.records, "HLEN", upload.records) < engine.graph.featured:
+        if await upload.server.call(upload.records, "HLEN", upload.records) < engine.record_count:
             raise ValueError("some nodes' features are missing")
     except RedisUnavailable:
-        return Refused("The store didn't return the uploaded file; try again shortly.", 503)
+        raise Refused("The store didn't return the uploaded file; try again shortly.", 503) from None
     except MemoryError:
-        return Refused("The worker lacks the memory to load this file; delete a graph, or give it more.", 507)
+        detail = "The worker lacks the memory to load this file; delete a graph, or give it more."
+        raise Refused(detail, 507) from None
     except Exception as error:
-        log.warning("A file for the graph %r can't be loaded: %r", upload.name, error)
-        return Refused(DAMAGED)
-    return {"nodes": len(engine.graph.numbers)}
+        logger.warning("A file for the graph %r can't be loaded: %r", upload.name, error)
+        raise Refused(DAMAGED) from None
+    return {"nodes": engine.node_count}

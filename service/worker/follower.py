@@ -1,180 +1,280 @@
-"""One graph on one worker: loads its checkpoint, applies its log and, as the owner, saves and ticks."""
+"""Keeps one graph's engine up to date on one worker.
+
+A follower loads the latest checkpoint, then applies each log entry in order and sends its reply. While its worker
+owns the graph (see `store/leases.py`), it also writes the checkpoints, collects the garbage, and appends a `tick`
+entry when the engine has work that only the passing of time makes due.
+"""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple
 
 import orjson
 
 from ocgl.model.engine import snapshot
 from ocgl.model.engine.engine import Engine
 from ocgl.schema.errors import Refused
-from ocgl.schema.event import SAVING, Event
+from ocgl.schema.event import Event
+from ocgl.schema.operations import OPERATIONS, Op
+from ocgl.schema.results import as_reply, status_of
 from ocgl.service.worker.busy_poller import BusyPoller
+from ocgl.service.worker.time_slicing import run_in_slices
 from ocgl.store.checkpoints import Checkpoints, GarbageCollected, Manifest
 from ocgl.store.leases import Lease
-from ocgl.store.log import Fenced, GraphLog, LogEntry
+from ocgl.store.log import ANY_BACKLOG, Fenced, GraphLog, LogEntry
 from ocgl.store.rpc import Message, RpcChannel, random_name
 
-log = logging.getLogger(__name__)
-T = TypeVar("T")
+logger = logging.getLogger(__name__)
 
-QUIET = 1.0  # seconds without an entry after which the owner spends time on ticks
-SAVE_WEIGHT = 96 * 2**20  # of unsaved entries; it bounds the time that recovery takes
-SAVE_SECONDS = 60
-SAVE_WORK = 5  # seconds spent on unsaved entries, which a recovery would spend again
-_LOOKING = 0.002  # the share of a quiet owner's time that goes on looking for a tick's work
-_PAUSE = 0.2  # seconds before what Redis refused is tried again
-_TURN = 0.002  # seconds of work after which waiting queries are let in
+# Ticks begin only after this long without a write, so that they don't compete with a stream.
+IDLE_SECONDS = 1.0
+
+# A checkpoint is due when the entries since the last one pass any of these limits. The first two bound the time
+# that a recovery takes, since it applies those entries again. The third lets a slow graph's log be trimmed too.
+_CHECKPOINT_WEIGHT = 96 * 2**20  # see `entry_weight`
+_CHECKPOINT_WORK_SECONDS = 5  # spent on applying them
+_CHECKPOINT_AGE_SECONDS = 60
+_CHECKPOINT_AGE_WHEN_FULL = 1.0  # a full store needs checkpoints, because only they free what was deleted
+
+_TICK_CHECK_SHARE = 0.002  # the most of an idle owner's time that may go on checking whether a tick is due
+_RETRY_SECONDS = 0.2  # before a read or a checkpoint that Redis refused is tried again
 
 
 class Diverged(Exception):
-    """The log is no longer the one that was applied."""
+    """The stored log no longer continues what the engine has applied, so the graph must be loaded again.
+
+    This happens when a failover of Redis loses entries, or when the log was trimmed while the lease had lapsed.
+    """
 
 
 @dataclass(frozen=True)
-class Position:
+class LogPosition:
+    """A log entry's offset and tag, and the log's total weight up to it."""
+
     offset: int = 0
     tag: bytes = b""
     weight: int = 0
 
 
+class FollowerProgress(NamedTuple):
+    """How far a follower had got when the heartbeat began to renew its lease."""
+
+    loaded: bool
+    applied: LogPosition
+    saved: LogPosition
+
+
+class _HeldReply(NamedTuple):
+    """The reply to a write such as `flush`, which is sent only once a checkpoint includes the write."""
+
+    entry: LogEntry
+    status: int
+    body: bytes
+
+
 class Follower:
+    """One graph on one worker: its engine, its position in the log and its lease.
+
+    The worker runs `run` as a task, passes each renewed lease to `accept_lease`, and answers queries from `engine`
+    while `serving` is true. All of that happens on the worker's main thread.
+    """
+
     def __init__(
-        self, source: GraphLog, incarnation: bytes, engine: Engine, mail: RpcChannel, busy_poller: BusyPoller
+        self, log: GraphLog, incarnation: bytes, engine: Engine, rpc: RpcChannel, busy_poller: BusyPoller
     ) -> None:
-        self.log, self.incarnation, self.engine, self.mail, self.busy_poller = (
-            source,
-            incarnation,
-            engine,
-            mail,
-            busy_poller,
-        )
-        self.store = Checkpoints(source)
-        self.position = self.saved = Position()  # `saved` lacks its tag and weight on a replica
-        self.saved_at = time.monotonic()
-        self.worked = 0.0  # seconds since the last checkpoint began
-        self.loaded = False
-        self.applying: float | None = None  # when the entry at hand was stored
+        self.log = log
+        self.incarnation = incarnation
+        self.engine = engine
+        self._rpc = rpc
+        self._busy_poller = busy_poller
+        self._checkpoints = Checkpoints(log)
+
+        self.loaded = False  # whether the engine holds the checkpoint
+        self.position = LogPosition()  # of the last entry that was applied
+        # The Unix time of the entry being applied; None when idle.
+        self.applying_stored_at: float | None = None
+
         self.lease: Lease | None = None
-        self.leased_until = 0.0
-        self.leased = asyncio.Event()
-        self._held: list[tuple[LogEntry, bytes]] = []  # replies that wait for a checkpoint
-        self._ahead: set[int] = set()  # another worker's checkpoints that this one has yet to reach
-        self._storing: asyncio.Task[None] | None = None
-        self._swept = 0  # the offset up to which this worker has swept the store
-        self._look_at = 0.0  # not before then, unless an entry comes
-        self._stretch = 1.0  # of SAVE_WEIGHT and SAVE_WORK
+        self._leased_until = 0.0
+        self._has_lease = asyncio.Event()
+
+        # The latest checkpoint. If another worker wrote it, only the offset is exact.
+        self.saved = LogPosition()
+        self.saved_at = time.monotonic()
+        # The offsets of the owner's checkpoints not yet reached here.
+        self._checkpoints_ahead: set[int] = set()
+        self._held_replies: list[_HeldReply] = []
+
+        # What only the owner uses.
+        self._work_seconds = 0.0  # spent on entries since the last checkpoint began
+        self._checkpoint_spacing = 1.0  # multiplies the limits on weight and work
+        # A checkpoint's upload, or a garbage collection.
+        self._background_write: asyncio.Task[None] | None = None
+        self._collected = 0  # the offset up to which this worker has collected garbage
+        self._next_tick_check = 0.0
 
     @property
     def serving(self) -> bool:
-        caught_up = self.lease is not None and 0 <= self.lease.first <= self.position.offset
-        return caught_up and time.monotonic() < self.leased_until
-
-    def renewed(self, lease: Lease, until: float, seen: tuple[Position, Position]) -> None:
-        """`seen` is this follower's position and checkpoint from before the renewal."""
-        position, saved = seen
-        rolled_back = lease.head < position.offset or lease.saved < saved.offset
-        replaced = 0 < position.offset == lease.head and lease.head_tag != position.tag
-        if rolled_back or replaced:
-            raise Diverged
-        self.lease, self.leased_until = lease, until
-        self.leased.set()
-        self._ahead = {offset for offset in self._ahead | {lease.saved} if offset > self.saved.offset}
-        if reached := [offset for offset in self._ahead if offset <= self.position.offset]:
-            self._checkpointed(Position(max(reached), b"", self.position.weight))
-
-    async def run(self, ask_renewal: Callable[[], None]) -> None:
-        await self.leased.wait()
-        await self._load()
-        ask_renewal()
-        busy, caught_up, active_at = True, False, 0.0
-        try:
-            while True:
-                saved = self.lease.saved if self.lease else 0
-                try:
-                    entries = await self.log.read(self.position.offset, 0 if busy else QUIET / 2)
-                except Refused:
-                    await asyncio.sleep(_PAUSE)
-                    continue
-                if not entries and saved > self.position.offset:
-                    raise Diverged  # the entries in between were trimmed
-                for entry in entries:
-                    if await self._apply(entry) != "tick":
-                        active_at = time.monotonic()
-                    await self._keep()
-                self.applying = None
-                if not caught_up and len(entries) < 2:
-                    caught_up = True
-                    ask_renewal()
-                if not entries:
-                    await self._keep()
-                busy = not caught_up or (time.monotonic() - active_at > QUIET and await self._tick())
-        finally:
-            if self._storing:
-                self._storing.cancel()
-
-    async def _load(self) -> None:
-        manifest = await self.store.manifest()
-        if manifest.parts:
-            await load_checkpoint(self.engine, self.store, manifest)
-            if (event := self.engine.wanted(time.time())) and event.op == "relearn":
-                await self._relearn(event)
-        self.position = self.saved = Position(manifest.offset, manifest.tag.encode(), manifest.weight)
-        self.loaded = True
-
-    async def _relearn(self, event: Event) -> None:
-        """At once and by any worker: a busy graph has no quiet moment, and its owner may have a model."""
-        log.warning("The graph %r has no usable model; learning again from the records", self.log.name)
-        _, digest = await self.log.read_schema() or (None, "")
-        if not (
-            digest and await self.log.append(event, random_name().encode(), expected=digest, backlog=2**53)
-        ):
-            raise Diverged
-
-    async def _apply(self, entry: LogEntry) -> str:
-        if entry.offset != self.position.offset + 1 or entry.after != self.position.tag:
-            raise Diverged
-        event, self.applying = Event.from_bytes(entry.event), entry.at
-        began = time.monotonic()
-        with self.busy_poller:
-            reply = await sliced(self.engine.apply(entry.offset, entry.at, event))
-        self._look_at = 0
-        self.position = Position(entry.offset, entry.tag, entry.weight)
-        self._reply(entry, orjson.dumps(reply), hold=event.op in SAVING)
-        await asyncio.sleep(0)
-        await sliced(self.engine.work_ahead())  # while the sender prepares its next write
-        self.worked += time.monotonic() - began
-        return event.op
-
-    def _reply(self, entry: LogEntry, body: bytes, hold: bool = False) -> None:
-        inbox, _, number = entry.tag.decode().partition(" ")
-        if hold:
-            self._held.append((entry, body))
-        elif number:
-            self.mail.send(inbox, Message(int(number), 200, "", body))
-
-    def _checkpointed(self, position: Position) -> None:
-        self.saved, self.saved_at = position, time.monotonic()
-        self.engine.records.folded(position.offset)
-        held, self._held = self._held, []
-        for entry, body in held:
-            self._reply(entry, body, hold=entry.offset > position.offset)
+        """Whether queries may be answered: the lease is valid, and the engine has every acknowledged write."""
+        caught_up = self.lease is not None and 0 <= self.lease.serves_from <= self.position.offset
+        return caught_up and time.monotonic() < self._leased_until
 
     @property
     def _fencing_token(self) -> str:
+        """The token for the owner's writes, or an empty string if this worker is not the owner just now."""
         return self.lease.fencing_token if self.lease and self.serving else ""
 
-    async def _tick(self) -> bool:
-        """Add the entry that the engine wants, if any. With `retention`, it reads each node's time to tell."""
-        if not self._fencing_token or time.monotonic() < self._look_at:
+    def progress(self) -> FollowerProgress:
+        """Return how far this follower has got. The heartbeat calls this from its own thread."""
+        # `loaded` is read first, because it is set only after the position that goes with it.
+        return FollowerProgress(self.loaded, self.position, self.saved)
+
+    def accept_lease(self, lease: Lease, valid_until: float, before: FollowerProgress) -> None:
+        """Take over a renewed lease, or raise `Diverged` if it shows that the store has lost something.
+
+        The lease is compared with the progress from `before` the renewal, since entries that were applied later
+        may rightly be beyond its head.
+        """
+        applied = before.applied
+        rolled_back = lease.head < applied.offset or lease.checkpoint_offset < before.saved.offset
+        rewritten = 0 < applied.offset == lease.head and lease.head_tag != applied.tag
+        if rolled_back or rewritten:
+            raise Diverged
+        self.lease = lease
+        self._leased_until = valid_until
+        self._has_lease.set()
+
+        # A worker that is not the owner learns of checkpoints only from its leases.
+        known = self._checkpoints_ahead | {lease.checkpoint_offset}
+        self._checkpoints_ahead = {offset for offset in known if offset > self.saved.offset}
+        reached = [offset for offset in self._checkpoints_ahead if offset <= self.position.offset]
+        if reached:
+            self._on_checkpoint(LogPosition(max(reached), b"", self.position.weight))
+
+    async def run(self, renew_lease_now: Callable[[], None]) -> None:
+        """Load the graph, and follow its log until cancelled.
+
+        `renew_lease_now` is called after loading and after catching up, so that serving begins without waiting
+        for the next heartbeat.
+        """
+        await self._has_lease.wait()  # without a lease, the checkpoint could be deleted while it is read
+        await self._load()
+        renew_lease_now()
+        try:
+            await self._follow_log(renew_lease_now)
+        finally:
+            if self._background_write:
+                self._background_write.cancel()
+
+    async def _load(self) -> None:
+        manifest = await self._checkpoints.manifest()
+        if manifest.parts:
+            await load_checkpoint(self.engine, self._checkpoints, manifest)
+            wanted = self.engine.wanted(time.time())
+            if wanted and wanted.op == Op.RELEARN:
+                await self._request_relearning(wanted)
+        self.position = self.saved = LogPosition(manifest.offset, manifest.tag.encode(), manifest.weight)
+        self.loaded = True
+
+    async def _request_relearning(self, event: Event) -> None:
+        """Append a `relearn` entry, because the checkpoint's model couldn't be loaded.
+
+        This isn't left to the owner's ticks: a busy graph is never idle, and the owner may still have its model.
+        """
+        logger.warning("The graph %r has no usable model; learning again from the records", self.log.name)
+        stored = await self.log.read_schema()
+        if not stored:
+            raise Diverged
+        _, digest = stored
+        if not await self.log.append(event, random_name().encode(), expected=digest, backlog=ANY_BACKLOG):
+            raise Diverged
+
+    async def _follow_log(self, renew_lease_now: Callable[[], None]) -> None:
+        caught_up = False
+        entries_expected = True  # if not, the next read blocks until an entry comes
+        last_write_at = 0.0
+        while True:
+            checkpoint_offset = self.lease.checkpoint_offset if self.lease else 0
+            try:
+                entries = await self.log.read(
+                    self.position.offset, 0 if entries_expected else IDLE_SECONDS / 2
+                )
+            except Refused:
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            if not entries and checkpoint_offset > self.position.offset:
+                raise Diverged  # the entries in between were trimmed
+
+            for entry in entries:
+                if await self._apply(entry) != Op.TICK:
+                    last_write_at = time.monotonic()
+                await self._maintain_store()
+            self.applying_stored_at = None
+            if not caught_up and len(entries) < 2:  # under steady writes, a read may never come back empty
+                caught_up = True
+                renew_lease_now()
+            if not entries:
+                await self._maintain_store()
+
+            idle = time.monotonic() - last_write_at > IDLE_SECONDS
+            entries_expected = not caught_up or (idle and await self._append_tick())
+
+    async def _apply(self, entry: LogEntry) -> str:
+        """Apply one entry to the engine, send or hold its reply, and return its op."""
+        if entry.offset != self.position.offset + 1 or entry.after != self.position.tag:
+            raise Diverged
+        event = Event.from_bytes(entry.event)
+        self.applying_stored_at = entry.at
+        began = time.monotonic()
+        with self._busy_poller:
+            result = await run_in_slices(self.engine.apply(entry.offset, entry.at, event))
+        self._next_tick_check = 0
+        self.position = LogPosition(entry.offset, entry.tag, entry.weight)
+
+        status, body = status_of(result), orjson.dumps(as_reply(result))
+        if OPERATIONS[event.op].waits_for_checkpoint:
+            self._held_replies.append(_HeldReply(entry, status, body))
+        else:
+            self._send_reply(entry, status, body)
+        # Let the reply go out, and do the rest of the learning while the client prepares its next write.
+        await asyncio.sleep(0)
+        await run_in_slices(self.engine.work_ahead())
+        self._work_seconds += time.monotonic() - began
+        return event.op
+
+    def _send_reply(self, entry: LogEntry, status: int, body: bytes) -> None:
+        """Send a reply to the address in the entry's tag. The service's own entries have none."""
+        inbox, _, request_number = entry.tag.decode().partition(" ")
+        if request_number:
+            self._rpc.send(inbox, Message(int(request_number), status, "", body))
+
+    def _on_checkpoint(self, position: LogPosition) -> None:
+        """Note that a checkpoint is stored: free the records that it holds, and send the replies that waited."""
+        self.saved = position
+        self.saved_at = time.monotonic()
+        self.engine.records_saved(position.offset)
+        held, self._held_replies = self._held_replies, []
+        for reply in held:
+            if reply.entry.offset > position.offset:
+                self._held_replies.append(reply)
+            else:
+                self._send_reply(*reply)
+
+    async def _append_tick(self) -> bool:
+        """As the owner, append the entry that the engine wants in an idle moment. Return whether there was one.
+
+        With a retention, the check reads every node's time. So after a check that found nothing, the next one
+        waits in proportion to its cost, or until another entry has been applied.
+        """
+        if not self._fencing_token or time.monotonic() < self._next_tick_check:
             return False
         began = time.thread_time()
-        if not (event := self.engine.wanted(time.time())):
-            self._look_at = time.monotonic() + (time.thread_time() - began) / _LOOKING
+        event = self.engine.wanted(time.time())
+        if not event:
+            self._next_tick_check = time.monotonic() + (time.thread_time() - began) / _TICK_CHECK_SHARE
             return False
         try:
             return bool(
@@ -183,85 +283,77 @@ class Follower:
         except (Fenced, Refused):
             return False
 
-    async def _keep(self) -> None:
-        """Start a checkpoint or a sweep if one is due. Either goes on while further entries are applied."""
-        if not (lease := self.lease) or not self._fencing_token:
+    async def _maintain_store(self) -> None:
+        """As the owner, start a garbage collection or a checkpoint if one is due.
+
+        Their writes go on in the background while further entries are applied, but never both at once.
+        """
+        lease = self.lease
+        if not lease or not self._fencing_token:
             return
-        if self._storing and (self._held or self._storing.done()):
-            await self._storing
-            self._storing = None
-        if self._storing:
-            return
-        due = self._checkpoint_due(lease)
-        if self._swept < lease.settled:
-            self._storing = asyncio.create_task(self._store(self._sweep(lease.fencing_token)))
-        if due:
-            if self._storing:
-                await self._storing
-            await self._store(self._checkpoint(lease.fencing_token))
+        if self._background_write:
+            # It is waited for only if a reply is being held, which needs the next checkpoint as soon as possible.
+            if not self._held_replies and not self._background_write.done():
+                return
+            await self._background_write
+            self._background_write = None
+        checkpoint_due = self._checkpoint_due(lease)
+        if self._collected < lease.low_watermark:
+            collection = self._collect_garbage(lease.fencing_token)
+            self._background_write = asyncio.create_task(self._try_writing(collection))
+        if checkpoint_due:
+            if self._background_write:
+                await self._background_write
+            await self._try_writing(self._start_checkpoint(lease.fencing_token))
 
     def _checkpoint_due(self, lease: Lease) -> bool:
+        max_age = _CHECKPOINT_AGE_WHEN_FULL if lease.store_full else _CHECKPOINT_AGE_SECONDS
         return self.position.offset > self.saved.offset and (
-            bool(self._held)
-            or self.position.weight - self.saved.weight > SAVE_WEIGHT * self._stretch
-            or self.worked > SAVE_WORK * self._stretch
-            or time.monotonic() - self.saved_at > (QUIET if lease.store_full else SAVE_SECONDS)
+            bool(self._held_replies)
+            or self.position.weight - self.saved.weight > _CHECKPOINT_WEIGHT * self._checkpoint_spacing
+            or self._work_seconds > _CHECKPOINT_WORK_SECONDS * self._checkpoint_spacing
+            or time.monotonic() - self.saved_at > max_age
         )
 
-    async def _checkpoint(self, fencing_token: str) -> None:
-        position, records, last = self.position, self.engine.records, await self.store.manifest()
-        if last.offset < self.saved.offset:
-            raise Diverged
-        if last.offset >= position.offset:
+    async def _start_checkpoint(self, fencing_token: str) -> None:
+        """Serialize what has changed since the stored checkpoint, and start to upload it in the background."""
+        position = self.position
+        previous = await self._checkpoints.manifest()
+        if previous.offset < self.saved.offset:
+            raise Diverged  # a failover has lost a checkpoint, whose records the engine has already freed
+        if previous.offset >= position.offset:
             return
-        self.worked = 0
-        parts = await sliced(snapshot.save(self.engine, since=last.offset))
-        # On a large graph with changes all over it, fewer checkpoints keep their cost in proportion.
-        self._stretch = max(1, 2 * sum(map(len, parts.values())) / SAVE_WEIGHT)
-        manifest = Manifest(position.offset, position.tag.decode(), position.weight, last.parts)
-        unfolded, obsolete = dict(records.unfolded), b"".join(names for _, names in records.replaced)
+        self._work_seconds = 0
+        parts = await run_in_slices(snapshot.save(self.engine, since=previous.offset))
+        # A large graph with changes all over it has large checkpoints. They are spaced out so that the log between
+        # two of them weighs at least twice as much as one, which keeps their cost in proportion.
+        self._checkpoint_spacing = max(1, 2 * sum(map(len, parts.values())) / _CHECKPOINT_WEIGHT)
+        manifest = Manifest(position.offset, position.tag.decode(), position.weight, previous.parts)
+        records, obsolete = self.engine.unsaved_records()
 
         async def upload() -> None:
-            await self.store.save(fencing_token, manifest, parts, unfolded, obsolete)
-            self._checkpointed(position)
+            await self._checkpoints.save(fencing_token, manifest, parts, records, obsolete)
+            self._on_checkpoint(position)
 
-        self._storing = asyncio.create_task(self._store(upload()))
+        self._background_write = asyncio.create_task(self._try_writing(upload()))
 
-    async def _sweep(self, fencing_token: str) -> None:
-        self._swept = await self.store.sweep(fencing_token)
+    async def _collect_garbage(self, fencing_token: str) -> None:
+        self._collected = await self._checkpoints.collect_garbage(fencing_token)
 
-    async def _store(self, work: Awaitable[None]) -> None:
-        """Failed work is simply due again."""
+    async def _try_writing(self, work: Awaitable[None]) -> None:
+        """Run a checkpoint or a garbage collection. One that the store refuses stays due, so it is tried again."""
         try:
             await work
         except (Fenced, Refused, GarbageCollected) as error:
             cause = str(error) or "the lease is lost"
-            log.warning("A checkpoint of %r was put off: %s", self.log.name, cause)
-            await asyncio.sleep(_PAUSE)
+            logger.warning("A checkpoint of %r was put off: %s", self.log.name, cause)
+            await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def load_checkpoint(engine: Engine, store: Checkpoints, manifest: Manifest) -> None:
-    """Fill a new engine from the store."""
-    parts = await store.parts(manifest)
-    if lost := sorted(manifest.parts.keys() - parts.keys() - snapshot.DISPENSABLE):
-        raise ValueError(f"the stored part {lost[0]!r} is damaged; import the graph from an export")
-    await sliced(snapshot.load(engine, parts))
-
-
-async def sliced(work: Generator[None, None, T]) -> T:
-    """Run work, and between its slices let the queries and the other graphs have their turn."""
-    began = time.monotonic()
-    while True:
-        try:
-            next(work)
-        except StopIteration as stop:
-            return stop.value
-        if time.monotonic() - began > _TURN:
-            await _let_others_run()
-            began = time.monotonic()
-
-
-async def _let_others_run() -> None:
-    """A letter takes a few turns of the loop to be read, answered and sent."""
-    for _ in range(4):
-        await asyncio.sleep(0)
+async def load_checkpoint(engine: Engine, checkpoints: Checkpoints, manifest: Manifest) -> None:
+    """Fill a new engine from a checkpoint. Raise ValueError if a part that can't be rebuilt is damaged."""
+    parts = await checkpoints.parts(manifest)
+    damaged = sorted(manifest.parts.keys() - parts.keys() - snapshot.DISPENSABLE)
+    if damaged:
+        raise ValueError(f"the stored part {damaged[0]!r} is damaged; import the graph from an export")
+    await run_in_slices(snapshot.load(engine, parts))

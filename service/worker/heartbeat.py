@@ -1,136 +1,197 @@
-"""The worker's second thread. It renews the leases however long a slice takes, and pulls records."""
+"""The worker's second thread, which keeps in touch with Redis however long the main thread computes.
+
+It renews the leases, keeps the worker listed in the catalog, and works out the placement of the graphs. It also
+fetches feature records for the main thread, which can't use its own event loop in the middle of a forward pass.
+"""
 
 import asyncio
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import uvloop
 
 from ocgl.schema.archive import FORMAT
 from ocgl.schema.errors import Refused
 from ocgl.service.process import memory
-from ocgl.service.worker.follower import Follower
+from ocgl.service.worker.follower import Follower, FollowerProgress
 from ocgl.service.worker.placement import place
 from ocgl.store import leases, rpc
 from ocgl.store.catalog import Catalog
 from ocgl.store.checkpoints import Checkpoints
-from ocgl.store.log import GraphLog
-
-if TYPE_CHECKING:
-    from ocgl.service.worker.worker import Worker
+from ocgl.store.client import RedisClient
+from ocgl.store.leases import Lease
+from ocgl.store.log import INCARNATION, GraphLog
 
 T = TypeVar("T")
-_GRAPH_BYTES = 2**30  # what the largest model may need
-_PULL_SECONDS = 10
+# The free memory that counts as room for another graph: what the largest model may need.
+_NEW_GRAPH_BYTES = 2**30
+# The timeout for records, which is longer than a lease because a batch of them may be large.
+_FETCH_SECONDS = 10
 
 
 class Heartbeat:
-    """Each lease, the announcement and the placement have a loop of their own, since a shard may hang.
+    """Runs an event loop on a thread of its own, and reports to the worker through two callbacks.
 
-    One pulse wakes them all: most of what an idle process costs is the waking.
+    Each lease, the worker's registration and the placement have a task of their own, so that a shard of Redis that
+    hangs holds up only its own graphs. One timer wakes them all, because waking is most of what an idle process
+    costs. The methods without an underscore may be called from the main thread.
     """
 
-    def __init__(self, worker: "Worker") -> None:
-        self.worker, self.name, self.main = worker, worker.mail.name, asyncio.get_running_loop()
-        self.server, self.puller = worker.server.twin(leases.LIFETIME), worker.server.twin(_PULL_SECONDS)
-        self.catalog = Catalog(self.server)
-        self.loop, self._woken = uvloop.new_event_loop(), asyncio.Event()
-        self._holding: dict[str, asyncio.Task[None]] = {}
-        self._graphs: dict[str, list[Any]] = {}  # as last seen
-        threading.Thread(target=self.loop.run_forever, name="heartbeat", daemon=True).start()
+    def __init__(
+        self,
+        server: RedisClient,
+        worker_name: str,
+        memory_limit: int,
+        followers: Mapping[str, Follower],
+        on_lease: Callable[[Follower, Lease | None, float, FollowerProgress], None],
+        on_placement: Callable[[dict[str, list[str]], dict[str, bytes]], None],
+    ) -> None:
+        """Start the thread. The callbacks will run on the caller's event loop.
 
-    def submit(self, work: Coroutine[Any, Any, T]) -> "asyncio.Future[T]":
-        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.loop))
+        Args:
+            server: The Redis to use. This thread opens its own connections to it.
+            worker_name: The name of the worker's inbox, under which it holds its leases.
+            memory_limit: The bytes within which the worker takes new graphs.
+            followers: The worker's own dict of followers by graph. It is only read here.
+            on_lease: Gets a follower, its renewed lease (None if its graph is gone), the time until which that is
+                valid, and the follower's progress from before the renewal.
+            on_placement: Gets the workers that should follow each graph, and each graph's incarnation.
+        """
+        self.leaving = False  # the worker sets this when it stops, and is then left out of the placement
+        self._name = worker_name
+        self._memory_limit = memory_limit
+        self._followers = followers
+        self._on_lease = on_lease
+        self._on_placement = on_placement
 
-    def pull(self, graph: str, incarnation: bytes, names: list[bytes], upload: str = "") -> list[bytes]:
-        """Blocks the worker's own thread, which is in the middle of a forward pass."""
-        store = Checkpoints(GraphLog(self.puller, graph, upload))
-        return asyncio.run_coroutine_threadsafe(store.pull(names, incarnation), self.loop).result()
+        self._server = server.clone(leases.LIFETIME)
+        self._record_server = server.clone(_FETCH_SECONDS)
+        self._catalog = Catalog(self._server)
+        self._lease_tasks: dict[str, asyncio.Task[None]] = {}
+        self._graphs: dict[str, list[Any]] = {}  # each graph's incarnation, format and replicas, as last read
+        self._next_beat = asyncio.Event()
 
-    def wake(self) -> None:
-        """Beat now. A lease is taken or released for each follower that has come or gone."""
-        self.loop.call_soon_threadsafe(self._wake)
+        self._main_loop = asyncio.get_running_loop()
+        self._loop = uvloop.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, name="heartbeat", daemon=True).start()
 
-    def _wake(self) -> None:
-        woken, self._woken = self._woken, asyncio.Event()
-        woken.set()
-        for name in set(self.worker.followers) - self._holding.keys():
-            self._holding[name] = self.loop.create_task(self._hold(name))
+    def start(self) -> "asyncio.Future[None]":
+        """Begin to beat. The returned future ends only with an error, or by being cancelled."""
+        return self._submit(self._run())
 
-    async def run(self) -> None:
-        await asyncio.gather(self._pulse(), self._repeat(self._announce), self._repeat(self._place))
+    def beat_now(self) -> None:
+        """Beat without waiting for the timer. A new follower gets its lease, and a dropped one's is released."""
+        self._loop.call_soon_threadsafe(self._beat)
 
-    async def leave(self) -> None:
-        """Once the worker has no followers."""
-        await asyncio.gather(*self._holding.values(), self.catalog.retire(self.name), return_exceptions=True)
+    def fetch_records(
+        self, graph: str, incarnation: bytes, names: list[bytes], upload: str = ""
+    ) -> list[bytes]:
+        """Return feature records from the store, blocking the calling thread until they come."""
+        checkpoints = Checkpoints(GraphLog(self._record_server, graph, upload))
+        return asyncio.run_coroutine_threadsafe(checkpoints.pull(names, incarnation), self._loop).result()
 
-    async def _pulse(self) -> None:
+    async def sign_off(self) -> None:
+        """Wait until the leases are released and the worker is out of the catalog. It must have no followers."""
+        await self._submit(self._sign_off())
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> "asyncio.Future[T]":
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+
+    # Everything below runs on the heartbeat's thread.
+
+    async def _run(self) -> None:
+        await asyncio.gather(
+            self._run_timer(), self._on_every_beat(self._register), self._on_every_beat(self._place_graphs)
+        )
+
+    async def _sign_off(self) -> None:
+        unregistering = self._catalog.unregister_worker(self._name)
+        await asyncio.gather(*self._lease_tasks.values(), unregistering, return_exceptions=True)
+
+    async def _run_timer(self) -> None:
         while True:
             await asyncio.sleep(leases.RENEWAL)
-            self._wake()
+            self._beat()
 
-    async def _repeat(self, beat: Callable[[], Awaitable[None]]) -> None:
+    def _beat(self) -> None:
+        """Wake every task that waits for the next beat, and start a lease task for each new follower."""
+        this_beat, self._next_beat = self._next_beat, asyncio.Event()
+        this_beat.set()
+        for graph in set(self._followers) - self._lease_tasks.keys():
+            self._lease_tasks[graph] = self._loop.create_task(self._hold_lease(graph))
+
+    async def _on_every_beat(self, work: Callable[[], Awaitable[None]]) -> None:
         while True:
-            await self._beat(beat())
+            await self._run_until_next_beat(work())
 
-    async def _beat(self, work: Awaitable[None]) -> None:
-        woken = self._woken
-        with suppress(Refused):  # Redis is away: the leases run out by themselves
+    async def _run_until_next_beat(self, work: Awaitable[None]) -> None:
+        """Do the work, and then wait for the next beat unless one has come in the meantime."""
+        next_beat = self._next_beat
+        with suppress(Refused):  # while Redis is not available, the leases expire by themselves
             await work
-        await woken.wait()
+        await next_beat.wait()
 
-    async def _hold(self, name: str) -> None:
-        """Renewals and the release are in one loop, so that they never cross."""
-        source, followers = GraphLog(self.server, name), self.worker.followers
+    async def _hold_lease(self, graph: str) -> None:
+        """Renew a graph's lease while it has a follower, and then release it.
+
+        One task does both, so a release can never overtake a renewal, even if the graph is at once followed again.
+        """
+        log = GraphLog(self._server, graph)
         while True:
-            while follower := followers.get(name):
-                await self._beat(self._renew(source, follower))
+            while follower := self._followers.get(graph):
+                await self._run_until_next_beat(self._renew(log, follower))
             with suppress(Refused):
-                await leases.release(source, self.name)
-            if name not in followers:
-                del self._holding[name]
+                await leases.release(log, self._name)
+            if graph not in self._followers:
+                del self._lease_tasks[graph]
                 return
 
-    async def _renew(self, source: GraphLog, follower: Follower) -> None:
-        loaded, until = follower.loaded, time.monotonic() + leases.LIFETIME
-        position, saved = follower.position, follower.saved
+    async def _renew(self, log: GraphLog, follower: Follower) -> None:
+        # Counted from before the request, the lease ends here no later than it does in Redis.
+        valid_until = time.monotonic() + leases.LIFETIME
+        progress = follower.progress()
+        applied = progress.applied
         lease = await leases.renew(
-            source, self.name, follower.incarnation, position.offset, position.weight, loaded
+            log, self._name, follower.incarnation, applied.offset, applied.weight, progress.loaded
         )
-        self.main.call_soon_threadsafe(self.worker.renewed, follower, lease, until, (position, saved))
+        self._main_loop.call_soon_threadsafe(self._on_lease, follower, lease, valid_until, progress)
 
-    async def _announce(self) -> None:
-        worker = self.worker
-        if worker.leaving:
-            await self.catalog.retire(self.name)
+    async def _register(self) -> None:
+        """Renew the worker's entry in the catalog, which tells the API whether it has room for another graph."""
+        if self.leaving:
+            await self._catalog.unregister_worker(self._name)
         else:
-            # A lone graph may always grow, however little memory the worker was given.
-            room = len(worker.followers) < 2 or memory.used() + _GRAPH_BYTES < worker.memory
-            await self.catalog.workers(self.name, room)
+            # A worker's only graph may always grow, however little memory the worker was given.
+            has_room = len(self._followers) < 2 or memory.used() + _NEW_GRAPH_BYTES < self._memory_limit
+            await self._catalog.register_worker(self._name, has_room)
 
-    async def _place(self) -> None:
-        others = await self.catalog.workers()
-        others.pop(self.name, None)
-        alive = await asyncio.gather(
-            *(rpc.is_subscribed(self.server, o) for o in others), return_exceptions=True
-        )
-        # A worker whose inbox can't be reached just now keeps its graphs.
-        running = [other for other, listens in zip(others, alive, strict=True) if listens]
-        if not self.worker.leaving:
-            running.append(self.name)
-        names = await self.catalog.listed()
+    async def _place_graphs(self) -> None:
+        """Work out which workers should follow each graph, and tell the worker."""
+        workers = await self._running_workers()
+        names = await self._catalog.listed()
         self._graphs = dict(zip(names, await asyncio.gather(*map(self._look_up, names)), strict=True))
-        incarnation, copies = {}, {}
-        for name, (first_tag, version, replicas) in self._graphs.items():
-            if first_tag and int(version) <= FORMAT:
-                incarnation[name], copies[name] = first_tag, 1 + int(replicas)
-        self.main.call_soon_threadsafe(self.worker.placed, place(copies, running), incarnation)
+        incarnations, copies = {}, {}
+        for graph, (incarnation, stored_format, replicas) in self._graphs.items():
+            if incarnation and int(stored_format) <= FORMAT:  # a later version's graph is left to its workers
+                incarnations[graph] = incarnation
+                copies[graph] = 1 + int(replicas)
+        self._main_loop.call_soon_threadsafe(self._on_placement, place(copies, workers), incarnations)
 
-    async def _look_up(self, name: str) -> list[Any]:
+    async def _running_workers(self) -> list[str]:
+        """Return the listed workers without those that are known to have died, and without this one if it leaves."""
+        others = [name for name in await self._catalog.workers() if name != self._name]
+        checks = (rpc.is_subscribed(self._server, name) for name in others)
+        subscribed = await asyncio.gather(*checks, return_exceptions=True)
+        # An error counts as true here: a worker whose inbox can't be reached just now keeps its graphs.
+        running = [name for name, alive in zip(others, subscribed, strict=True) if alive]
+        return running if self.leaving else [*running, self._name]
+
+    async def _look_up(self, graph: str) -> list[Any]:
+        """Return a graph's incarnation, format and replicas, or the last known ones if its shard doesn't answer."""
         try:
-            return await GraphLog(self.server, name).fields("born", "format", "replicas")
+            return await GraphLog(self._server, graph).fields(INCARNATION, "format", "replicas")
         except Refused:
-            return self._graphs.get(name, [None] * 3)
+            return self._graphs.get(graph, [None] * 3)

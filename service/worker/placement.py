@@ -1,4 +1,7 @@
-"""Which workers follow which graphs. Every worker works this out alike, from the same two lists."""
+"""Decides which workers follow which graphs.
+
+There is no coordinator. Every worker computes the same placement from the catalog's lists of graphs and workers.
+"""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,14 +9,20 @@ from xxhash import xxh3_64_intdigest
 
 
 def place(copies: Mapping[str, int], workers: Iterable[str]) -> dict[str, list[str]]:
-    """Each graph, oldest first, goes to the workers that have the fewest, so a new graph moves no other."""
-    load = dict.fromkeys(workers, 0)
-    placed = {}
-    for graph, count in copies.items():
+    """Return the workers that should follow each graph.
+
+    `copies` gives the number of workers that each graph needs, oldest graph first. Each graph in turn goes to the
+    workers that have the fewest so far, and a hash of the two names breaks ties. A new graph therefore moves no
+    other graph.
+    """
+    graph_counts = dict.fromkeys(workers, 0)
+    placement = {}
+    for graph, needed in copies.items():
         ranked = sorted(
-            (held, xxh3_64_intdigest(f"{graph} {worker}".encode()), worker) for worker, held in load.items()
+            (count, xxh3_64_intdigest(f"{graph} {worker}".encode()), worker)
+            for worker, count in graph_counts.items()
         )
-        placed[graph] = [worker for _, _, worker in ranked[:count]]
-        for worker in placed[graph]:
-            load[worker] += 1
-    return placed
+        placement[graph] = [worker for _, _, worker in ranked[:needed]]
+        for worker in placement[graph]:
+            graph_counts[worker] += 1
+    return placement

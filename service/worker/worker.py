@@ -1,12 +1,10 @@
-"""The worker: follows the graphs placed on it, and answers their queries."""
+"""The worker: follows the graphs that are placed on it, and answers the queries and commands in its inbox."""
 
 import asyncio
-import gc
 import logging
-import signal
-import socket
 import time
 from collections import defaultdict
+from collections.abc import Awaitable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,247 +12,307 @@ import orjson
 import torch
 
 from ocgl.model.engine.engine import Engine
-from ocgl.model.engine.warm_up import warm_up
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
+from ocgl.schema.operations import Op
+from ocgl.schema.results import as_reply, status_of
 from ocgl.schema.settings import Settings
-from ocgl.service.access import Access
 from ocgl.service.metrics.worker import worker_metrics
-from ocgl.service.process.memory import cap, give_back
+from ocgl.service.process import memory
 from ocgl.service.process.startup_gate import StartupGate
 from ocgl.service.worker.busy_poller import BusyPoller
-from ocgl.service.worker.checks import checked_options, try_loading
-from ocgl.service.worker.follower import Diverged, Follower, Position
-from ocgl.service.worker.health_port import open_port
+from ocgl.service.worker.checks import check_learner_options, check_upload
+from ocgl.service.worker.follower import Diverged, Follower, FollowerProgress
 from ocgl.service.worker.heartbeat import Heartbeat
 from ocgl.store.checkpoints import GarbageCollected, Manifest, Replaced
 from ocgl.store.client import RedisClient, RedisUnavailable
 from ocgl.store.leases import Lease
 from ocgl.store.log import GraphLog
-from ocgl.store.preflight import Vet
 from ocgl.store.rpc import NOT_MINE, Message, RpcChannel
 
-log = logging.getLogger(__name__)
-_HANDOVER = 20  # seconds that a stopping worker goes on serving while others load its graphs
-_RETRY = 60  # the most seconds before a graph that could not be followed is tried again
-_ONE_PASS = 2**16  # bytes of queries that share a forward pass, beyond the first
+logger = logging.getLogger(__name__)
+
+# A stopping worker goes on serving for at most this long while others load its graphs. It must end before the
+# 30 seconds after which the supervisor kills it.
+_HANDOVER_SECONDS = 20
+_HANDOVER_POLL_SECONDS = 0.1
+_MAX_BACKOFF_SECONDS = 60  # the pause before a failing graph is loaded again doubles from 1 second up to this
+# Queries that arrive together share a forward pass up to this size, which bounds its memory.
+_BATCH_BYTES = 2**16
+_RELEASE_MEMORY_SECONDS = 0.2  # after a graph is dropped, so that its cancelled task has let go of the engine
+_CAUSE_CHARACTERS = 200  # of an error's text, which users see in a refusal
+
+_NOT_SERVING = NOT_MINE, b""  # the status and body that make the API ask another worker
 
 
-class _Failure(NamedTuple):
-    offset: int
-    pause: int
+class _Backoff(NamedTuple):
+    """The latest failure to follow a graph, and when to try again."""
+
+    offset: int  # how far the follower got
+    seconds: int
     retry_at: float
 
 
 class Worker:
-    def __init__(self, server: RedisClient, device: torch.device, memory: int, cache_bytes: int) -> None:
-        self.server, self.device, self.memory, self.cache_bytes = server, device, memory, cache_bytes
+    """Holds a `Follower` for each graph that is placed on this process, and serves the requests in its inbox.
+
+    The heartbeat's thread calls back with renewed leases and with the placement, and the worker starts and drops
+    followers accordingly. All methods run on the main thread.
+    """
+
+    def __init__(
+        self,
+        server: RedisClient,
+        device: torch.device,
+        memory_limit: int,
+        cache_bytes: int,
+        family: str = "",
+        gate: StartupGate | None = None,
+    ) -> None:
+        """Set up a worker. This needs a running event loop.
+
+        Args:
+            server: The Redis that holds the graphs.
+            device: Where the models run.
+            memory_limit: The bytes within which it takes new graphs.
+            cache_bytes: The budget for feature caches, which its graphs share equally.
+            family: Identifies the `ocgl serve` that started it. Only that service's API gets its metrics.
+            gate: Opened once the worker is ready, so that the API of `ocgl serve` begins to take requests.
+        """
+        self._server = server
+        self._device = device
+        self._cache_bytes = cache_bytes
+        self._family = family
+        self._gate = gate
+
         self.mail = RpcChannel(server, self._receive)
-        self.busy_poller = BusyPoller()
-        self.followers: dict[str, Follower] = {}
-        self.heartbeat = Heartbeat(self)
-        self.ready = self.leaving = False
-        self.family = ""  # under `ocgl serve`, whose API shows this worker's metrics
-        self.gate: StartupGate | None = None  # likewise: it opens once this worker is ready
-        self._tried: set[str] = set()  # the graphs whose first load didn't end in serving them
-        self._failed: dict[bytes, _Failure] = {}
-        self._collecting: asyncio.TimerHandle | None = None
-        self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._chores: set[asyncio.Future[Any]] = set()
+        self.name = self.mail.name
+        self._busy_poller = BusyPoller()
+        self._followers: dict[str, Follower] = {}
+        self._follower_tasks: dict[str, asyncio.Task[None]] = {}
+        self._heartbeat = Heartbeat(
+            server, self.name, memory_limit, self._followers, self._on_lease, self._on_placement
+        )
+
+        self._started = False  # true once the graphs that it found at its start have been loaded
+        self._dropped_at_start: set[str] = set()
+        self._backoffs: dict[bytes, _Backoff] = {}  # by incarnation
+        self._memory_release: asyncio.TimerHandle | None = None
+        self._background_tasks: set[asyncio.Future[Any]] = set()
+
+    def is_ready(self) -> bool:
+        """Return whether the worker has loaded its graphs and is not handing them over."""
+        return self._started and not self._heartbeat.leaving
+
+    async def metrics(self) -> bytes:
+        """Return the worker's metrics in Prometheus's text format."""
+        return await worker_metrics(self._followers, self._device)
 
     async def run(self, stop: asyncio.Event) -> None:
-        working: list[asyncio.Future[Any]] = [asyncio.create_task(self.mail.listen())]
-        working.append(self.heartbeat.submit(self.heartbeat.run()))
+        """Work until `stop` is set, then hand the graphs over to the other workers and return."""
+        tasks: list[asyncio.Future[Any]] = [asyncio.create_task(self.mail.listen()), self._heartbeat.start()]
         stopping = asyncio.ensure_future(stop.wait())
-        for ended in (await asyncio.wait([*working, stopping], return_when="FIRST_COMPLETED"))[0]:
-            ended.result()
-        self.leaving, deadline = True, time.monotonic() + _HANDOVER
-        while any(follower.serving for follower in self.followers.values()) and time.monotonic() < deadline:
-            self.heartbeat.wake()  # `placed` drops each graph once its new workers answer, if it has any
-            await asyncio.sleep(0.1)
-        for name in list(self.followers):
-            self._drop(name)
-        await self.heartbeat.submit(self.heartbeat.leave())
-        await self.mail.sent()
-        for task in working:
+        ended, _ = await asyncio.wait([*tasks, stopping], return_when=asyncio.FIRST_COMPLETED)
+        for task in ended:
+            task.result()  # raises the error of a task that has crashed
+        await self._hand_over()
+        for task in tasks:
             task.cancel()
 
-    def placed(self, placement: dict[str, list[str]], incarnation: dict[str, bytes]) -> None:
-        me, now = self.mail.name, time.monotonic()
-        for name, follower in list(self.followers.items()):
-            # A graph that has moved is served from here until its new workers have caught up.
-            wanted, lease = set(placement.get(name, [me])), follower.lease
-            if me not in wanted and (not (lease and follower.serving) or lease.answering >= wanted):
-                self._drop(name)
-        self._failed = {first: self._failed[first] for first in incarnation.values() if first in self._failed}
-        for name, workers in placement.items():
-            due = incarnation[name] not in self._failed or self._failed[incarnation[name]].retry_at < now
-            if me in workers and name not in self.followers and due and not self.leaving:
-                self._follow(name, incarnation[name])
-        for follower in self.followers.values():
-            follower.engine.models.budget(self.cache_bytes // len(self.followers))
+    async def _hand_over(self) -> None:
+        """Leave the placement, and serve each graph until its new workers do or the time is up."""
+        self._heartbeat.leaving = True
+        deadline = time.monotonic() + _HANDOVER_SECONDS
+        while any(follower.serving for follower in self._followers.values()) and time.monotonic() < deadline:
+            self._heartbeat.beat_now()  # `_on_placement` drops the graphs that no longer need this worker
+            await asyncio.sleep(_HANDOVER_POLL_SECONDS)
+        for graph in list(self._followers):
+            self._drop(graph)
+        await self._heartbeat.sign_off()
+        await self.mail.drain()
+
+    # Starting and dropping followers.
+
+    def _on_placement(self, placement: dict[str, list[str]], incarnations: dict[str, bytes]) -> None:
+        """Drop the graphs that have moved to other workers, and follow those that are newly placed here."""
+        for graph, follower in list(self._followers.items()):
+            if graph in placement and self._has_moved(follower, set(placement[graph])):
+                self._drop(graph)
+
+        existing = set(incarnations.values())
+        self._backoffs = {key: backoff for key, backoff in self._backoffs.items() if key in existing}
+        for graph, workers in placement.items():
+            if self.name in workers and graph not in self._followers and not self._heartbeat.leaving:
+                backoff = self._backoffs.get(incarnations[graph])
+                if backoff is None or backoff.retry_at < time.monotonic():
+                    self._follow(graph, incarnations[graph])
+
+        for follower in self._followers.values():
+            follower.engine.set_cache_budget(self._cache_bytes // len(self._followers))
+        if not self._started and self._has_loaded_graphs():
+            self._started = True
+            if self._gate:
+                self._gate.open()
+
+    def _has_moved(self, follower: Follower, workers: set[str]) -> bool:
+        """Return whether a graph belongs on other workers, and need not be served from here until they catch up."""
+        if self.name in workers:
+            return False
+        return not (follower.lease and follower.serving) or follower.lease.answering >= workers
+
+    def _has_loaded_graphs(self) -> bool:
         # A graph that fails again and again must not keep the worker from ever being ready.
-        loaded = (follower.serving or name in self._tried for name, follower in self.followers.items())
-        if not self.ready and self.mail.listening.is_set() and all(loaded):
-            self.ready = True
-            if self.gate:
-                self.gate.open()
-
-    def renewed(
-        self, follower: Follower, lease: Lease | None, until: float, seen: tuple[Position, Position]
-    ) -> None:
-        name = follower.log.name
-        if self.followers.get(name) is not follower:
-            return
-        if lease is None:
-            self._drop(name)
-            return
-        try:
-            follower.renewed(lease, until, seen)
-        except Diverged:
-            self._reload(name)
-
-    def _follow(self, name: str, incarnation: bytes) -> None:
-        engine = Engine(
-            device=self.device,
-            fetch=partial(self.heartbeat.pull, name, incarnation),
-            cache_bytes=self.cache_bytes,
+        return self.mail.listening.is_set() and all(
+            follower.serving or graph in self._dropped_at_start for graph, follower in self._followers.items()
         )
-        follower = Follower(GraphLog(self.server, name), incarnation, engine, self.mail, self.busy_poller)
-        self.followers[name] = follower
-        self._tasks[name] = asyncio.create_task(self._run_follower(name, follower))
-        self.heartbeat.wake()
 
-    async def _run_follower(self, name: str, follower: Follower) -> None:
+    def _on_lease(
+        self, follower: Follower, lease: Lease | None, valid_until: float, before: FollowerProgress
+    ) -> None:
+        """Pass a renewed lease to its follower. Drop the follower if its graph is gone or has diverged."""
+        graph = follower.log.name
+        if self._followers.get(graph) is not follower:
+            return  # it was dropped during the renewal
+        if lease is None:
+            self._drop(graph)
+            return
         try:
-            await follower.run(self.heartbeat.wake)
+            follower.accept_lease(lease, valid_until, before)
+        except Diverged:
+            self._reload(graph)
+
+    def _follow(self, graph: str, incarnation: bytes) -> None:
+        fetch = partial(self._heartbeat.fetch_records, graph, incarnation)
+        engine = Engine(device=self._device, fetch=fetch, cache_bytes=self._cache_bytes)
+        follower = Follower(GraphLog(self._server, graph), incarnation, engine, self.mail, self._busy_poller)
+        self._followers[graph] = follower
+        self._follower_tasks[graph] = asyncio.create_task(self._run_follower(graph, follower))
+        self._heartbeat.beat_now()
+
+    async def _run_follower(self, graph: str, follower: Follower) -> None:
+        """Run a follower, and drop it if it fails. The next placement starts a new one, after any backoff."""
+        try:
+            await follower.run(self._heartbeat.beat_now)
         except (Diverged, RedisUnavailable, Replaced):
-            self._reload(name)
+            self._reload(graph)
         except Exception as error:
-            last, offset = self._failed.get(follower.incarnation), follower.position.offset
-            again = last is not None and last.offset >= offset
-            pause = min(2 * last.pause, _RETRY) if last and again else 1
-            self._failed[follower.incarnation] = _Failure(offset, pause, time.monotonic() + pause)
-            if (
-                isinstance(error, GarbageCollected) and not again
-            ):  # the lease had lapsed, or the graph is deleted
-                self._reload(name)
+            offset = follower.position.offset
+            previous = self._backoffs.get(follower.incarnation)
+            repeated = previous is not None and previous.offset >= offset  # it got no further than last time
+            seconds = min(2 * previous.seconds, _MAX_BACKOFF_SECONDS) if previous and repeated else 1
+            self._backoffs[follower.incarnation] = _Backoff(offset, seconds, time.monotonic() + seconds)
+            # The first time, this only means that the lease had lapsed or that the graph was deleted.
+            if isinstance(error, GarbageCollected) and not repeated:
+                self._reload(graph)
                 return
-            log.exception("The graph %r can't be followed; trying again in %d s", name, pause)
-            cause = f"{type(error).__name__}: {str(error)[:200]}"
-            self._chore(follower.log.report_failure(follower.incarnation, cause))
-            self._drop(name)
+            logger.exception("The graph %r can't be followed; trying again in %d s", graph, seconds)
+            cause = f"{type(error).__name__}: {str(error)[:_CAUSE_CHARACTERS]}"
+            self._run_in_background(follower.log.report_failure(follower.incarnation, cause))
+            self._drop(graph)
 
-    def _reload(self, name: str) -> None:
-        log.warning("The graph %r is no longer what this worker holds; loading it again", name)
-        self._drop(name)
+    def _reload(self, graph: str) -> None:
+        """Drop a graph whose engine no longer matches the store. The next placement loads it again."""
+        logger.warning("The graph %r is no longer what this worker holds; loading it again", graph)
+        self._drop(graph)
 
-    def _drop(self, name: str) -> None:
-        if self.followers.pop(name, None):
-            if not self.ready:
-                self._tried.add(name)
-            self._tasks.pop(name).cancel()
-            self.heartbeat.wake()
-            self._collect_soon()
+    def _drop(self, graph: str) -> None:
+        """Stop following a graph, release its lease and free its engine."""
+        if self._followers.pop(graph, None):
+            if not self._started:
+                self._dropped_at_start.add(graph)
+            self._follower_tasks.pop(graph).cancel()
+            self._heartbeat.beat_now()
+            self._release_memory_soon()
 
-    def _collect_soon(self) -> None:
-        """Free the memory of an engine that is no longer used."""
-        if self._collecting:
-            self._collecting.cancel()
-        self._collecting = asyncio.get_running_loop().call_later(0.2, give_back)
+    def _release_memory_soon(self) -> None:
+        if self._memory_release:
+            self._memory_release.cancel()
+        self._memory_release = asyncio.get_running_loop().call_later(
+            _RELEASE_MEMORY_SECONDS, memory.release_unused
+        )
 
-    def _chore(self, work: Any) -> None:
-        self._chores.add(chore := asyncio.gather(work, return_exceptions=True))
-        chore.add_done_callback(self._chores.discard)
+    def _run_in_background(self, work: Awaitable[Any]) -> None:
+        """Run work that no one waits for. Its errors are ignored."""
+        task = asyncio.gather(work, return_exceptions=True)
+        self._background_tasks.add(task)
+        task.add_done_callback(self._background_tasks.discard)
+
+    # Queries and commands.
 
     def _receive(self, sender: str, messages: list[Message]) -> None:
-        passes, size = defaultdict(list), 0
+        """Answer the queries that have arrived together, in batches by graph, and start any commands."""
+        batches: dict[tuple[str, int], list[Message]] = defaultdict(list)
+        total_bytes = 0
         for message in messages:
             if message.graph:
-                passes[message.graph, size // _ONE_PASS].append(message)
-                size += len(message.body)
+                batches[message.graph, total_bytes // _BATCH_BYTES].append(message)
+                total_bytes += len(message.body)
             else:
-                self._chore(self._handle_command(sender, message))
-        for (name, _), asked in passes.items():
-            with self.busy_poller:
-                for message, reply in zip(asked, self._answer(name, asked), strict=True):
-                    self._reply(sender, message, reply)
+                self._run_in_background(self._handle_command(sender, message))
+        for (graph, _), batch in batches.items():
+            with self._busy_poller:
+                for message, (status, body) in zip(batch, self._answer(graph, batch), strict=True):
+                    self.mail.send(sender, Message(message.number, status, "", body))
 
-    def _answer(self, name: str, messages: list[Message]) -> list[Any]:
-        follower = self.followers.get(name)
+    def _answer(self, graph: str, queries: list[Message]) -> list[tuple[int, bytes]]:
+        """Return the status and the body of the reply to each query about one graph."""
+        follower = self._followers.get(graph)
         if not (follower and follower.serving):
-            return [Refused("", NOT_MINE)] * len(messages)
+            return [_NOT_SERVING] * len(queries)
         try:
-            return follower.engine.answer([Event.from_bytes(message.body) for message in messages])
+            results = follower.engine.answer([Event.from_bytes(query.body) for query in queries])
         except Replaced:
-            return [Refused("", NOT_MINE)] * len(messages)
+            return [_NOT_SERVING] * len(queries)
         except ConnectionError:
             cause = "The store didn't return the nodes' features; try again shortly."
         except Exception as error:
-            if len(messages) > 1:  # keep one query's fault from the others
-                return [reply for message in messages for reply in self._answer(name, [message])]
-            log.exception("A query of %r failed", name)
+            if len(queries) > 1:  # answer them one by one, so that only the query that causes the error fails
+                return [self._answer(graph, [query])[0] for query in queries]
+            logger.exception("A query of %r failed", graph)
             cause = f"The learner failed on this query ({type(error).__name__}); see the worker's log."
-        return [Refused(cause, 503)] * len(messages)
-
-    def _reply(self, to: str, message: Message, reply: dict[str, Any] | Refused) -> None:
-        status, body = reply.answer if isinstance(reply, Refused) else (200, orjson.dumps(reply))
-        self.mail.send(to, Message(message.number, status, "", body))
-
-    async def _try_import(
-        self, graph: str, upload: str, manifest: dict[str, Any]
-    ) -> dict[str, Any] | Refused:
-        fetch = partial(self.heartbeat.pull, graph, b"", upload=upload)
-        engine = Engine(device=self.device, fetch=fetch, cache_bytes=0)
-        try:
-            return await try_loading(engine, GraphLog(self.server, graph, upload), Manifest(**manifest))
-        finally:
-            self._collect_soon()
+        else:
+            return [
+                result.answer
+                if isinstance(result, Refused)
+                else (status_of(result), orjson.dumps(as_reply(result)))
+                for result in results
+            ]
+        return [Refused(cause, 503).answer] * len(queries)
 
     async def _handle_command(self, sender: str, message: Message) -> None:
-        """A request that is for the worker itself, not for one of its graphs."""
-        request = Event.from_bytes(message.body)
-        reply: dict[str, Any] | Refused = {}
-        match request.op:
-            case "ready":
-                reply = {"ready": self.ready and not self.leaving}
-            case "metrics" if request.args["family"] == self.family:
-                reply = {"text": (await worker_metrics(self)).decode()}
-            case "look":
-                self.heartbeat.wake()
-            case "drop":
-                follower = self.followers.get(request.args["graph"])
-                if follower and follower.incarnation.decode() != request.args.get("unless_born"):
-                    self._drop(request.args["graph"])
-            case "try-import":
-                reply = await self._try_import(**request.args)
-            case "check":
-                reply = await asyncio.to_thread(checked_options, Settings(**request.args["settings"]))
-        self._reply(sender, message, reply)
+        try:
+            status, body = 200, orjson.dumps(await self._run_command(Event.from_bytes(message.body)))
+        except Refused as refusal:
+            status, body = refusal.answer
+        self.mail.send(sender, Message(message.number, status, "", body))
 
+    async def _run_command(self, command: Event) -> dict[str, Any]:
+        """Carry out a request that is for the worker itself and not for an engine, and return its reply."""
+        args = command.args
+        match command.op:
+            case Op.READY:
+                return {"ready": self.is_ready()}
+            case Op.METRICS if args["family"] == self._family:
+                return {"text": (await self.metrics()).decode()}
+            case Op.LOOK:
+                self._heartbeat.beat_now()
+            case Op.DROP:
+                # After an import, a worker that already follows the new incarnation keeps it.
+                follower = self._followers.get(args["graph"])
+                if follower and follower.incarnation.decode() != args.get("unless_born"):
+                    self._drop(args["graph"])
+            case Op.TRY_IMPORT:
+                return await self._try_import(args["graph"], args["upload"], Manifest(**args["manifest"]))
+            case Op.CHECK:
+                # The first use of a learner imports its module, which would block the event loop.
+                return await asyncio.to_thread(check_learner_options, Settings(**args["settings"]))
+        return {}
 
-async def run_worker(
-    url: str,
-    device: torch.device,
-    memory: int,
-    cache_bytes: int,
-    vet: Vet,
-    family: str,
-    gate: StartupGate | None,
-    metrics: tuple[socket.socket, Access] | None,
-) -> None:
-    server, stop = RedisClient(url), asyncio.Event()
-    await vet(server)
-    warm_up(device)
-    gc.collect()
-    gc.freeze()
-    if device.type == "cpu":  # CUDA maps far more than it uses
-        cap()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    worker = Worker(server, device, memory, cache_bytes)
-    log.info("The worker %s is running on %s", worker.mail.name, device)
-    worker.family, worker.gate = family, gate
-    if metrics:
-        await open_port(worker, *metrics)
-    await worker.run(stop)
+    async def _try_import(self, graph: str, upload: str, manifest: Manifest) -> dict[str, Any]:
+        """Load an uploaded export file into a temporary engine, and refuse it if that fails."""
+        fetch = partial(self._heartbeat.fetch_records, graph, b"", upload=upload)
+        engine = Engine(device=self._device, fetch=fetch, cache_bytes=0)
+        try:
+            return await check_upload(engine, GraphLog(self._server, graph, upload), manifest)
+        finally:
+            self._release_memory_soon()

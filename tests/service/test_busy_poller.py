@@ -8,10 +8,10 @@ def test_a_worker_stays_awake_only_after_requests_that_follow_closely(monkeypatc
     monkeypatch.setattr(busy_poller, "monotonic", lambda: clock[0])
     monkeypatch.setattr(busy_poller.os, "sched_yield", lambda: polls.append(clock[0]))
 
-    async def polls_after(pause, watch=None):
+    async def polls_after(pause, poller=None):
         clock[0] += pause
-        if watch:
-            with watch:
+        if poller:
+            with poller:
                 pass
         polls.clear()
         for _ in range(5):
@@ -19,9 +19,9 @@ def test_a_worker_stays_awake_only_after_requests_that_follow_closely(monkeypatc
         return len(polls)
 
     async def run():
-        watch = busy_poller.BusyPoller()
-        assert [await polls_after(0.005, watch) for _ in range(3)] == [0, 0, 0]
-        assert [await polls_after(0.0005, watch) for _ in range(2)] == [5, 5]
+        poller = busy_poller.BusyPoller()
+        assert [await polls_after(0.005, poller) for _ in range(3)] == [0, 0, 0]
+        assert [await polls_after(0.0005, poller) for _ in range(2)] == [5, 5]
         assert await polls_after(0.005) == 0
 
     asyncio.run(run())

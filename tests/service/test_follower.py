@@ -20,13 +20,13 @@ async def until(condition):
             await asyncio.sleep(0.01)
 
 
-def test_a_costly_look_for_old_nodes_is_not_repeated_until_the_graph_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr(following, "QUIET", 0.02)
+def test_a_costly_check_for_expired_nodes_is_not_repeated_until_the_graph_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(following, "IDLE_SECONDS", 0.02)
     monkeypatch.setattr(leases, "LIFETIME", 600)
-    engine, looks, reads = Engine(Settings()), [], []
+    engine, checks, reads = Engine(Settings()), [], []
 
     def costly(at):
-        looks.append(engine.offset)
+        checks.append(engine.offset)
         began = time.thread_time()
         while time.thread_time() < began + 0.2:
             pass
@@ -34,22 +34,22 @@ def test_a_costly_look_for_old_nodes_is_not_repeated_until_the_graph_changes(tmp
     engine.wanted = costly
 
     async def follow(server):
-        log, shape = GraphLog(server, "g"), StoredSchema(GraphSchema())
+        log, schema = GraphLog(server, "g"), StoredSchema(GraphSchema())
         read = log.read
         log.read = lambda *args: reads.append(args) or read(*args)
-        await log.append(Event("edges"), b"t1", shape=shape)
+        await log.append(Event("edges"), b"t1", shape=schema)
         follower = following.Follower(log, b"t1", engine, RpcChannel(server, print), BusyPoller())
         lease = await leases.renew(log, "owner", b"t1", 1, loaded=True)
-        follower.renewed(lease, time.monotonic() + 600, (follower.position, follower.saved))
+        follower.accept_lease(lease, time.monotonic() + 600, follower.progress())
         running = asyncio.create_task(follower.run(lambda: None))
-        await until(lambda: looks)
+        await until(lambda: checks)
         reads.clear()
         await until(lambda: len(reads) > 3)
-        await log.append(Event("edges"), b"t2", expected=shape.digest, backlog=2**30)
-        await until(lambda: 2 in looks)
+        await log.append(Event("edges"), b"t2", expected=schema.digest, backlog=2**30)
+        await until(lambda: 2 in checks)
         running.cancel()
         await server.close()
 
     with processes.Redis(tmp_path) as redis:
         asyncio.run(follow(RedisClient(redis.url)))
-    assert looks == [1, 2]
+    assert checks == [1, 2]

@@ -28,8 +28,8 @@ async def server(redis):
 @pytest.fixture
 async def log(server):
     """A graph with five entries, tagged t1 to t5."""
-    log, shape = GraphLog(server, "g"), StoredSchema(GraphSchema())
-    await log.append(Event("settings"), b"t1", shape=shape)
+    log, schema = GraphLog(server, "g"), StoredSchema(GraphSchema())
+    await log.append(Event("settings"), b"t1", shape=schema)
     for number in range(2, 6):
-        await log.append(Event("edges"), b"t%d" % number, expected=shape.digest, backlog=2**30)
+        await log.append(Event("edges"), b"t%d" % number, expected=schema.digest, backlog=2**30)
     return log

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.anyio
 
 
 def records(offset):
-    """At each offset, all of these nodes are replaced. They take several commands."""
+    """Return 2,500 records, which replace all of the earlier ones and are too many for one command."""
     return dict.fromkeys(archive.record_names(np.full(2_500, offset), np.arange(2_500)), b"r%d" % offset)
 
 
@@ -25,22 +25,24 @@ def parts(offset):
 
 
 async def own(log, applied=5):
+    """Become the graph's owner, and return the fencing token."""
     return (await leases.renew(log, "owner", b"t1", applied, loaded=True)).fencing_token
 
 
 async def save(log, offset, tag=None):
-    store = Checkpoints(log)
-    last = await store.manifest()
+    checkpoints = Checkpoints(log)
+    last = await checkpoints.manifest()
     manifest = replace(last, offset=offset, tag=tag or f"t{offset}")
     obsolete = b"".join(records(last.offset)) if last.offset else b""
-    await store.save(await own(log), manifest, parts(offset), records(offset), obsolete)
+    await checkpoints.save(await own(log), manifest, parts(offset), records(offset), obsolete)
 
 
-async def assert_whole(log):
-    store = Checkpoints(log)
-    manifest = await store.manifest()
-    assert await store.parts(manifest) == parts(manifest.offset)
-    assert await store.pull(list(records(manifest.offset))) == list(records(manifest.offset).values())
+async def assert_complete(log):
+    """Check that the checkpoint, its records and the entries after it are all there, and return its offset."""
+    checkpoints = Checkpoints(log)
+    manifest = await checkpoints.manifest()
+    assert await checkpoints.parts(manifest) == parts(manifest.offset)
+    assert await checkpoints.pull(list(records(manifest.offset))) == list(records(manifest.offset).values())
     later = await log.read(manifest.offset, 0)
     assert [entry.offset for entry in later] == list(range(manifest.offset + 1, 6))
     return manifest.offset
@@ -48,6 +50,7 @@ async def assert_whole(log):
 
 @contextmanager
 def crash_after(server, commands):
+    """Let this many commands through, and fail the rest."""
     call, count = server.call, itertools.count()
 
     async def counted(*args, **more):
@@ -61,7 +64,7 @@ def crash_after(server, commands):
     server.call = call
 
 
-async def test_a_crash_after_any_command_leaves_a_whole_checkpoint_and_in_the_end_no_litter(log, redis):
+async def test_a_crash_after_any_command_leaves_a_complete_checkpoint_and_in_the_end_no_garbage(log, redis):
     await save(log, 2)
     before, reached = dump(redis), set()
     for commands in itertools.count():
@@ -69,12 +72,12 @@ async def test_a_crash_after_any_command_leaves_a_whole_checkpoint_and_in_the_en
         finished = False
         with crash_after(log.server, commands):
             await save(log, 4)
-            finished = await Checkpoints(log).sweep(await own(log))
-        reached.add(offset := await assert_whole(log))
+            finished = await Checkpoints(log).collect_garbage(await own(log))
+        reached.add(offset := await assert_complete(log))
         if offset < 4:
             await save(log, 4)
-        await Checkpoints(log).sweep(await own(log))
-        assert await assert_whole(log) == 4
+        await Checkpoints(log).collect_garbage(await own(log))
+        assert await assert_complete(log) == 4
         assert [redis.client.hlen(key) for key in (log.records, log.pieces, log.garbage)] == [2_500, 3, 0]
         assert redis.client.xlen(log.stream) == 1
         if finished:
@@ -111,11 +114,11 @@ async def test_a_failover_that_loses_the_latest_commands_never_leaves_a_hole(log
         log.server.call = failing_over
         try:
             await save(log, 3)
-            await Checkpoints(log).sweep(await own(log))
+            await Checkpoints(log).collect_garbage(await own(log))
         except Fenced:
             fenced += 1
         log.server.call = call
-        await assert_whole(log)
+        await assert_complete(log)
         if len(states) <= failover:
             break
     assert fenced
@@ -123,13 +126,13 @@ async def test_a_failover_that_loses_the_latest_commands_never_leaves_a_hole(log
 
 async def test_a_checkpoint_that_adds_to_one_that_a_failover_lost_is_refused(log, redis):
     await save(log, 1)
-    store, before = Checkpoints(log), dump(redis)
+    checkpoints, before = Checkpoints(log), dump(redis)
     await save(log, 2)
-    manifest = replace(await store.manifest(), offset=4, tag="t4")
+    manifest = replace(await checkpoints.manifest(), offset=4, tag="t4")
     roll_back(redis, before)
     with pytest.raises(Fenced):
-        await store.save(await own(log), manifest, {"state": b"s4"}, {}, b"")
-    assert await assert_whole(log) == 1
+        await checkpoints.save(await own(log), manifest, {"state": b"s4"}, {}, b"")
+    assert await assert_complete(log) == 1
 
 
 async def test_a_checkpoint_of_an_entry_that_a_failover_lost_is_refused(log):
@@ -137,39 +140,39 @@ async def test_a_checkpoint_of_an_entry_that_a_failover_lost_is_refused(log):
     for offset, tag in ((4, "another history"), (6, "t6")):
         with pytest.raises(Fenced):
             await save(log, offset, tag)
-    await Checkpoints(log).sweep(await own(log))
-    assert await assert_whole(log) == 2
+    await Checkpoints(log).collect_garbage(await own(log))
+    assert await assert_complete(log) == 2
 
 
-async def test_a_sweep_goes_as_far_as_the_slowest_reader_and_no_further(log):
-    store = Checkpoints(log)
+async def test_garbage_collection_goes_as_far_as_the_slowest_reader_and_no_further(log):
+    checkpoints = Checkpoints(log)
     await save(log, 1)
-    loading = await store.manifest()
+    loading = await checkpoints.manifest()
     await leases.renew(log, "replica", b"t1", 0)
     for offset in (2, 4):
         await save(log, offset)
-    assert await store.sweep(await own(log)) == 0
-    assert await store.parts(loading) == parts(1)
+    assert await checkpoints.collect_garbage(await own(log)) == 0
+    assert await checkpoints.parts(loading) == parts(1)
 
     await leases.renew(log, "replica", b"t1", 3)
-    assert await store.sweep(await own(log)) == 3
+    assert await checkpoints.collect_garbage(await own(log)) == 3
     assert [entry.offset for entry in await log.read(0, 0)] == [4, 5]
-    assert await store.pull(list(records(2)))
+    assert await checkpoints.pull(list(records(2)))
     with pytest.raises(GarbageCollected):
-        await store.pull(list(records(1)))
+        await checkpoints.pull(list(records(1)))
     with pytest.raises(GarbageCollected):  # and not taken for damage
-        await store.parts(loading)
+        await checkpoints.parts(loading)
 
 
 async def test_a_damaged_part_is_left_out(log, redis):
     await save(log, 2)
-    store = Checkpoints(log)
-    manifest = await store.manifest()
+    checkpoints = Checkpoints(log)
+    manifest = await checkpoints.manifest()
     redis.client.hset(log.pieces, manifest.parts["model"][0], b"rotten")
-    assert await store.parts(manifest) == {"state": b"s2"}
+    assert await checkpoints.parts(manifest) == {"state": b"s2"}
 
 
-async def test_an_export_is_one_checkpoint_whatever_is_saved_and_swept_meanwhile(log):
+async def test_an_export_is_one_checkpoint_whatever_is_saved_and_collected_meanwhile(log):
     await save(log, 1)
     await save(log, 2)
     reader, found, later = archive.ArchiveReader(), {}, [3, 4, 5]
@@ -178,19 +181,19 @@ async def test_an_export_is_one_checkpoint_whatever_is_saved_and_swept_meanwhile
             found |= item if isinstance(item, dict) else {}
             if later:
                 await save(log, later.pop(0))
-                await Checkpoints(log).sweep(await own(log))
+                await Checkpoints(log).collect_garbage(await own(log))
     reader.close()
     assert found == records(2)
-    assert await Checkpoints(log).sweep(await own(log)) == 5
+    assert await Checkpoints(log).collect_garbage(await own(log)) == 5
 
 
-async def test_an_export_that_is_not_read_lets_go_of_the_store_and_never_ends_well(log, monkeypatch):
-    monkeypatch.setattr(transfer, "_STALLED", 0)
+async def test_an_export_that_is_not_read_releases_its_lease_and_then_fails(log, monkeypatch):
+    monkeypatch.setattr(transfer, "_STALLED_SECONDS", 0)
     monkeypatch.setattr(leases, "LIFETIME", 0.5)
     await save(log, 2)
     frames = transfer.export(log)
     await anext(frames)
-    while not await Checkpoints(log).sweep(await own(log)):
+    while not await Checkpoints(log).collect_garbage(await own(log)):
         pass
     with pytest.raises(Refused, match="lost its hold"):
         async for _ in frames:

@@ -32,7 +32,7 @@ async def test_entries_have_dense_offsets_and_name_the_one_before(log):
     ]
 
 
-async def test_an_append_for_another_shape_or_head_stores_nothing(log):
+async def test_an_append_for_another_schema_or_head_stores_nothing(log):
     assert await append(log, expected="other") is None
     assert await append(log, expected="") is None
     assert await append(log, head=4) is None
@@ -53,7 +53,7 @@ async def test_the_slowest_worker_that_serves_sets_the_backlog(log):
 @pytest.mark.parametrize("share", [1.1, 0.5])
 async def test_a_full_store_takes_deletions_and_leases_only(log, redis, share):
     redis.client.config_set("maxmemory", int(share * redis.client.info("memory")["used_memory"]))
-    log = GraphLog(log.server.twin(2), log.name)  # one that has no reading from before the limit was lowered
+    log = GraphLog(log.server.clone(2), log.name)  # one that has no reading from before the limit was lowered
     with pytest.raises(Refused) as refusal:
         await append(log)
     assert refusal.value.status == 507
@@ -63,12 +63,12 @@ async def test_a_full_store_takes_deletions_and_leases_only(log, redis, share):
     assert not redis.client.keys()
 
 
-async def test_a_reader_serves_once_it_holds_no_one_up_and_only_from_the_head(log):
+async def test_a_reader_serves_once_it_has_caught_up_with_the_slowest_and_only_from_the_head(log):
     await serve(log, "first", 4)
-    assert (await serve(log, "second", 3)).first == -1
+    assert (await serve(log, "second", 3)).serves_from == -1
     assert (await append(log))[1].keys() == {"first"}
     lease = await serve(log, "second", 4)
-    assert (lease.first, lease.fencing_token, lease.answering) == (6, "", set())
+    assert (lease.serves_from, lease.fencing_token, lease.answering) == (6, "", set())
     assert (await append(log))[1].keys() == {"first", "second"}
     assert (await serve(log, "second", 6)).answering == {"second"}
 
@@ -91,7 +91,7 @@ async def test_an_owner_is_fenced_once_its_lease_has_lapsed(log, redis, monkeypa
 @pytest.mark.parametrize("at_once", [1, 16])
 async def test_writes_stop_at_four_fifths_of_the_memory_and_seldom_ask_for_it(log, redis, at_once):
     redis.client.config_set("maxmemory", limit := 40 * 2**20)
-    log, large = GraphLog(log.server.twin(10), log.name), Event("edges", others=["x" * 50_000])
+    log, large = GraphLog(log.server.clone(10), log.name), Event("edges", others=["x" * 50_000])
 
     async def fill():
         with pytest.raises(Refused, match="store is full"):

@@ -61,7 +61,7 @@ async def test_by_default_a_write_waits_for_a_replica_only_while_there_is_one(re
     await server.close()
 
 
-async def test_mail_carries_large_letters_reports_lost_ones_and_reconnects(server, redis):
+async def test_the_rpc_channel_carries_large_messages_reports_lost_ones_and_reconnects(server, redis):
     received, lost = asyncio.Queue(), asyncio.Queue()
     inbox = rpc.RpcChannel(server, lambda sender, messages: received.put_nowait(messages), lost.put_nowait)
     listening = asyncio.create_task(inbox.listen())
@@ -78,7 +78,7 @@ async def test_mail_carries_large_letters_reports_lost_ones_and_reconnects(serve
     listening.cancel()
 
 
-async def test_a_letter_finds_its_way_past_a_server_that_has_died(server, redis, tmp_path):
+async def test_a_message_finds_its_way_past_a_server_that_has_died(server, redis, tmp_path):
     received, stale = asyncio.Queue(), RedisClient(redis.url)
     inbox = rpc.RpcChannel(server, lambda sender, messages: received.put_nowait(messages))
     listening = asyncio.create_task(inbox.listen())

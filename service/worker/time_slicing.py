@@ -1,0 +1,25 @@
+"""Runs the engine's long computations on the event loop without holding up the queries."""
+
+import asyncio
+import time
+from collections.abc import Generator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_SLICE_SECONDS = 0.002  # a longer slice delays the queries, and a shorter one spends more time on switching
+_LOOP_TURNS = 4  # a query takes a few turns of the event loop to be read, answered and sent
+
+
+async def run_in_slices(work: Generator[None, None, T]) -> T:
+    """Run a generator to its end and return its result. The queries and other graphs get to run where it yields."""
+    slice_began = time.monotonic()
+    while True:
+        try:
+            next(work)
+        except StopIteration as stop:
+            return stop.value
+        if time.monotonic() - slice_began > _SLICE_SECONDS:
+            for _ in range(_LOOP_TURNS):
+                await asyncio.sleep(0)
+            slice_began = time.monotonic()
