@@ -1,4 +1,4 @@
-"""How each name is run: through the engine, task by task, or offline."""
+"""Decides which training loop runs a trial: the service's engine, the task-by-task loop, or offline training."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,73 +7,65 @@ from functools import partial
 from typing import Any
 
 import torch
-from pydantic import Field
 
-from ocgl.evaluation.by_task import BufferOptions, ByTask, EpochOptions, JointOptions, TaskSeaEROptions
-from ocgl.evaluation.offline import offline
+from ocgl.evaluation.by_task import BufferOptions, EpochOptions, JointOptions, TaskSeaEROptions, TaskTrainer
+from ocgl.evaluation.offline import OfflineOptions, run_offline
 from ocgl.evaluation.online import run_online
-from ocgl.evaluation.scoring import TaskScorer
-from ocgl.evaluation.trial import Protocol, Result, Trial, find_learner
+from ocgl.evaluation.trial import Protocol, Trial, TrialResult, find_learner
 from ocgl.model.learner import LearnerOptions
 from ocgl.model.learners import learner_options
-from ocgl.model.learners.gradient.backbones import Backbone
 from ocgl.model.learners.gradient.bare import Bare
 from ocgl.schema.errors import Refused
 from ocgl.streams.datasets.dataset import Dataset
 from ocgl.streams.stream import Stream
 
-# Under each protocol, the names that train for many epochs on whole tasks, and their options.
-_SELECTING = dict.fromkeys(("er-degree", "er-rep"), BufferOptions)
-_BY_TASK: dict[Protocol, dict[str, type[LearnerOptions]]] = {
-    "class": {"joint": JointOptions, **_SELECTING},
+# For each protocol, the methods that `TaskTrainer` runs, with their options. So under the task protocol, "bare", "er"
+# and "sea-er" mean the SEA-ER paper's forms, and not the online learners of those names.
+_TRAINED_BY_TASK: dict[Protocol, dict[str, type[LearnerOptions]]] = {
+    "class": {"joint": JointOptions, "er-degree": BufferOptions, "er-rep": BufferOptions},
     "task": {
         "joint": EpochOptions,
         "bare": EpochOptions,
         "er": BufferOptions,
+        "er-degree": BufferOptions,
+        "er-rep": BufferOptions,
         "sea-er": TaskSeaEROptions,
-        **_SELECTING,
     },
 }
 
 
 @dataclass(frozen=True)
 class Method:
+    """What a trial's `learner` stands for under its protocol.
+
+    Attributes:
+        Options: The pydantic model of the method's options.
+        run: Trains and scores the method.
+        grid: The values of each option that tuning searches.
+        Learner: The learner's class if the engine runs it, and None for a method that only the evaluator has.
+    """
+
     Options: type[LearnerOptions]
-    run: Callable[[Stream, Trial, torch.device], Result]
+    run: Callable[[Stream, Trial, torch.device], TrialResult]
     grid: dict[str, Sequence[Any]] = field(default_factory=dict)
-    Learner: type | None = None  # of a method that the engine runs
-
-
-class OfflineOptions(LearnerOptions):
-    backbone: Backbone | None = None  # None: the better of GCN and GraphSAGE on the validation nodes
-    layers: int = Field(2, ge=1, le=4)
-    epochs: int = Field(400, ge=1, le=100_000)
-
-
-def _run_offline(stream: Stream, trial: Trial, device: torch.device) -> Result:
-    options = OfflineOptions(**trial.options)
-    scorer = TaskScorer(stream, trial, lambda nodes: trained.probabilities[nodes])
-    backbones: tuple[Backbone, ...] = (options.backbone,) if options.backbone else ("gcn", "sage")
-    trained = offline(stream, trial.seed, device, backbones, options.epochs, options.layers)
-    scorer.end_task(scorer.tasks - 1)
-    return scorer.result()
-
-
-def _run_by_task(Options: type[LearnerOptions], stream: Stream, trial: Trial, device: torch.device) -> Result:
-    return ByTask(stream, trial, Options(**trial.options), device).run()
+    Learner: type | None = None
 
 
 def method_of(trial: Trial) -> Method:
+    """Returns the method that a trial names, or raises `Refused` if there is none."""
     if trial.learner == "offline":
-        return Method(OfflineOptions, _run_offline)
-    if Options := _BY_TASK[trial.protocol].get(trial.learner):
+        return Method(OfflineOptions, run_offline)
+    if Options := _TRAINED_BY_TASK[trial.protocol].get(trial.learner):
         return Method(Options, partial(_run_by_task, Options), {"lr": Bare.grid["lr"]})
     learner = find_learner(trial.learner)
     return Method(learner.Options, run_online, getattr(learner, "grid", {}), learner)
 
 
 def checked(trial: Trial) -> Trial:
-    """The trial as it will really run, without the settings that its method doesn't read."""
+    """Checks a trial's protocol and options, and returns it with the settings cleared that its method doesn't read.
+
+    Trials that differ only in such a setting, as `joint` at two batch sizes, are then equal and run once.
+    """
     if trial.protocol == "task" and trial.order != "class":
         raise Refused("--protocol task gives each task its own classes, so it needs --order class.")
     if trial.protocol == "task" and trial.classes_per_task < 2:
@@ -85,7 +77,14 @@ def checked(trial: Trial) -> Trial:
     return replace(trial, batch_size=None, fanout=None, anytime_every=0)
 
 
-def run(dataset: Dataset, trial: Trial, device: torch.device | str = "cpu") -> Result:
+def run(dataset: Dataset, trial: Trial, device: torch.device | str = "cpu") -> TrialResult:
+    """Runs one trial in this process, and returns its scores with its seed and the seconds that it took."""
     start = time.perf_counter()
     result = method_of(trial).run(trial.stream(dataset), trial, torch.device(device))
     return {"seed": trial.seed, **result, "seconds": round(time.perf_counter() - start, 2)}
+
+
+def _run_by_task(
+    Options: type[LearnerOptions], stream: Stream, trial: Trial, device: torch.device
+) -> TrialResult:
+    return TaskTrainer(stream, trial, Options(**trial.options), device).run()

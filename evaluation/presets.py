@@ -1,16 +1,23 @@
-"""The settings of the papers' tables."""
+"""The experiments behind the papers' tables, for `ocgl evaluate --preset`.
+
+"ocgl-8" is table 8 of the OCGL paper, and "sea-er-cora" is the column for Cora in table 2 of the SEA-ER paper. The
+sizes of the networks, the batches and the fan-outs are the papers' own.
+"""
 
 from typing import Any
 
 from ocgl.evaluation.experiment import Experiment, Variant
 
-_OURS = (
+# Every preset also runs this project's own learners. The strict variant keeps the OCGL paper's rule that a learner
+# may read only the labels of the present batch and of a small buffer.
+_OWN_LEARNERS = (
     Variant("slda", "slda"),
     Variant("closed-form (strict)", "closed-form", {"votes": False, "refresh": 0}),
     Variant("closed-form", "closed-form"),
 )
-_EACH_BATCH = {"update_every": 1}  # the paper gives only LwF an interval, and tunes it
-_OCGL = (
+# The OCGL paper gives an interval only for LwF, and tunes it. So the other regularisers renew their anchor each batch.
+_EACH_BATCH = {"update_every": 1}
+_OCGL_METHODS = (
     Variant("bare", "bare"),
     Variant("er", "er"),
     Variant("ewc", "ewc", _EACH_BATCH),
@@ -21,23 +28,28 @@ _OCGL = (
     Variant("twp", "twp", _EACH_BATCH),
     Variant("joint", "joint"),
 )
-_SEA_ER = (
+_SEA_ER_METHODS = (
     *(Variant(name, name) for name in ("bare", "joint", "er", "er-degree", "er-rep")),
     Variant("sea-er (unweighted)", "sea-er", {"reweight": False}),
     Variant("sea-er", "sea-er"),
 )
-_RAW = {"scale": False, "columns": 65_536}  # the papers feed the features in as they are
+_RAW_FEATURES = {"scale": False, "columns": 65_536}  # neither paper mentions scaling the features
 
 
 def _ocgl(dataset: str, fanout: int | None, **network: Any) -> Experiment:
+    """Returns the experiment of an OCGL table. `network` has the options in which an ablation differs."""
     sizes = (50, 250) if dataset in ("arxiv", "reddit") else (10, 50)
-    network = _RAW | {"backbone": "gcn", "layers": 2, "hidden": 256, "step_size": 250} | network
-    return Experiment(dataset, _OCGL + _OURS, network, batch_sizes=sizes, fanout=fanout, seeds=5, tune=True)
+    # A step holds the largest batch, so that each batch is learned in one step.
+    network = _RAW_FEATURES | {"backbone": "gcn", "layers": 2, "hidden": 256, "step_size": 250} | network
+    return Experiment(
+        dataset, _OCGL_METHODS + _OWN_LEARNERS, network, batch_sizes=sizes, fanout=fanout, seeds=5, tune=True
+    )
 
 
 def _sea_er(dataset: str, classes: int, hidden: int) -> Experiment:
-    network = _RAW | {"backbone": "sage", "layers": 2, "hidden": hidden}
-    variants = _SEA_ER + _OURS
+    """Returns the experiment of one data set in SEA-ER's table 2, with `classes` classes in each task."""
+    network = _RAW_FEATURES | {"backbone": "sage", "layers": 2, "hidden": hidden}
+    variants = _SEA_ER_METHODS + _OWN_LEARNERS
     return Experiment(
         dataset, variants, network, protocol="task", classes_per_task=classes, anytime_every=0, seeds=3
     )

@@ -1,4 +1,8 @@
-"""Replays a stream into a graph, be it a service's or one in this process, and scores the answers."""
+"""Sends a data set to a graph as a client would, and measures the quality and the speed of the answers.
+
+`ocgl replay` and `ocgl demo` use it. The graph may be a service's or one in this process, so this module must not
+import torch.
+"""
 
 import time
 from collections.abc import Callable, Iterator
@@ -7,34 +11,65 @@ from typing import Any
 
 import numpy as np
 
+from ocgl.evaluation.metrics import counts_by_group, percent
+from ocgl.model.quality import metrics
 from ocgl.schema.event import NO_EDGES, Event
 from ocgl.streams.datasets.dataset import Nodes
 from ocgl.streams.stream import TEST, TRAIN, Stream
 
-Send = Callable[[Event], dict[str, Any]]
-THRESHOLDS = (0.02, 0.05, 0.1, 0.2, 0.5, 0.8)
+Send = Callable[[Event], dict[str, Any]]  # sends one request to the graph, and returns its JSON reply
+
+# The probabilities of the rare class at which precision and recall are reported. Most are low, since a rare class is
+# often worth flagging well before it is the likelier one.
+_THRESHOLDS = (0.02, 0.05, 0.1, 0.2, 0.5, 0.8)
 
 
 class Replay:
-    """The test nodes are scored; in a user's history, all labelled nodes are, once two classes were known."""
+    """One pass of a stream through a graph, with the prediction that each node got on arrival.
+
+    For a benchmark data set, the test nodes are scored. For a user's own history every labelled node is, except those
+    that arrived before the graph knew two classes.
+
+    Args:
+        stream: The nodes, in their order of arrival.
+        send: Delivers a request to the graph.
+        edges: If false, no edges are sent, which shows what the features achieve alone.
+
+    Attributes:
+        sent: The nodes sent so far.
+        tries: How many of those are scored.
+        hits: How many of the scored nodes were predicted correctly.
+        seconds: The time from the start to the end of the latest batch.
+    """
 
     def __init__(self, stream: Stream, send: Send, edges: bool = True) -> None:
-        self.stream, self._send, self._edges = stream, send, edges
-        dataset = self.dataset = stream.dataset
+        self.stream, self.dataset = stream, stream.dataset
+        self._send, self._edges = send, edges
+        labels = self.dataset.labels
+        self._binary = len(self.dataset.classes) == 2
+        self._rare_class = int(np.bincount(labels[labels >= 0]).argmin())
+        # These three have an entry for each of the data set's nodes.
         self._scored = stream.split == (TRAIN if stream.history else TEST)
-        self._binary = len(dataset.classes) == 2
-        self._rare = int(np.bincount(dataset.labels[dataset.labels >= 0]).argmin())
-        self._right = np.zeros(len(dataset), bool)
-        self._risk = np.zeros(len(dataset))  # the probability of the rarer of two classes
-        self._latencies: list[float] = []
+        self._correct = np.zeros(len(labels), bool)
+        self._risk = np.zeros(len(labels))  # the probability of the rarer of two classes
+        self._latencies: list[float] = []  # of each batch, in seconds
         self.sent = self.hits = self.tries = 0
         self.seconds = 0.0
 
     def run(self, batch_size: int, label_delay: int = 0, rate: float | None = None) -> Iterator[None]:
-        """Yields after each batch. At a fixed rate, latency counts from when a request was due."""
-        start, waiting = time.perf_counter(), set[str]()
+        """Sends the whole stream, and yields after each batch so that the caller can show progress.
+
+        Args:
+            batch_size: The most nodes in a request.
+            label_delay: How many nodes after its own node a label is sent. For a benchmark data set, the labels that
+                are still outstanding at the end are sent then.
+            rate: The nodes to send each second, or None for as fast as possible. At a fixed rate, latency counts from
+                when a request was due, so that a slow reply also counts against the requests that it held up.
+        """
+        start = time.perf_counter()
+        outstanding = set[str]()  # the ids whose labels have not been sent yet
         if label_delay and not self.stream.history:
-            waiting = set(self.dataset.ids(self.stream.nodes(TRAIN)))
+            outstanding = set(self.dataset.ids(self.stream.nodes(TRAIN)))
         for batch in self.stream.batches(batch_size, label_delay):
             event = batch.event if self._edges else replace(batch.event, others=(), edges=NO_EDGES)
             due = start + self.sent / rate if rate else time.perf_counter()
@@ -44,64 +79,55 @@ class Replay:
             self._latencies.append(time.perf_counter() - due)
             if batch.late:
                 self._send(batch.late)
-                waiting.difference_update(batch.late.ids)
-            self._score(batch.nodes, predictions)
+                outstanding.difference_update(batch.late.ids)
+            self._record(batch.nodes, predictions)
             self.sent += len(batch.nodes)
             self.seconds = time.perf_counter() - start
             yield
-        if waiting:
+        if outstanding:
             nodes = self.stream.nodes(TRAIN)
-            nodes = nodes[[node in waiting for node in self.dataset.ids(nodes)]]
+            nodes = nodes[[node in outstanding for node in self.dataset.ids(nodes)]]
             self._send(Event("labels", self.dataset.ids(nodes), labels=self.dataset.labels_of(nodes)))
 
-    def _score(self, nodes: Nodes, predictions: list[dict[str, Any]] | None) -> None:
-        if self.stream.history and predictions and predictions[0]["confidence"] is None:
-            self._scored[nodes] = False
-        scored = self._scored[nodes]
-        self.tries += int(scored.sum())
-        if predictions:
-            guesses = self.dataset.indices_of([prediction["label"] for prediction in predictions])
-            self._right[nodes] = guesses == self.dataset.labels[nodes]
-            self.hits += int(self._right[nodes[scored]].sum())
-            if self._binary:
-                sure = np.array([prediction["confidence"] for prediction in predictions], float)
-                self._risk[nodes] = np.nan_to_num(np.where(guesses == self._rare, sure, 1 - sure))
-
     def on_arrival(self) -> dict[str, Any]:
-        """In percent. With two classes, also how well the rarer one is found."""
-        labels, right = self.dataset.labels[self._scored], self._right[self._scored]
+        """Returns the scores of the predictions that nodes got on arrival, in percent.
+
+        With two classes, it also reports how well the rarer one is found.
+        """
+        labels = self.dataset.labels[self._scored]
+        by_class = counts_by_group(self._correct[self._scored], labels)
         scores: dict[str, Any] = {
             "scored": len(labels),
-            "on_arrival": _mean(right),
-            "balanced_on_arrival": _mean_of_groups(right, labels),
+            "on_arrival": percent(metrics.accuracy(*by_class)),
+            "balanced_on_arrival": percent(metrics.balanced_accuracy(*by_class)),
         }
         if self._binary and len(np.unique(labels)) == 2:
-            from sklearn.metrics import average_precision_score, roc_auc_score
-
-            rare, risk = labels == self._rare, self._risk[self._scored]
-            scores["auc_on_arrival"] = 100 * float(roc_auc_score(rare, risk))
-            scores["average_precision_on_arrival"] = 100 * float(average_precision_score(rare, risk))
-            scores["rare_class"] = self.dataset.classes[self._rare]
-            scores["thresholds"] = [
-                {
-                    "threshold": least,
-                    "flagged": _mean(risk >= least),
-                    "precision": _mean(rare[risk >= least]),
-                    "recall": _mean(risk[rare] >= least),
-                }
-                for least in THRESHOLDS
-            ]
+            is_rare, risk = labels == self._rare_class, self._risk[self._scored]
+            ranked = metrics.counts_by_score(is_rare, risk)
+            scores["auc_on_arrival"] = percent(metrics.roc_auc(*ranked))
+            scores["average_precision_on_arrival"] = percent(metrics.average_precision(*ranked))
+            scores["rare_class"] = self.dataset.classes[self._rare_class]
+            scores["thresholds"] = [_at_threshold(threshold, is_rare, risk) for threshold in _THRESHOLDS]
         return scores
 
     def at_the_end(self) -> dict[str, float | None]:
-        """The test nodes' accuracy after a flush, and `aa`, its mean over the tasks."""
+        """Flushes the graph and predicts the test nodes again.
+
+        Returns:
+            Their `accuracy`, and `aa`, the average of the accuracies on each task. Both are in percent.
+        """
         self._send(Event("flush"))
         nodes = self.stream.nodes(TEST)
         predictions = self._send(Event("predict", self.dataset.ids(nodes)))["predictions"]
-        right = self.dataset.indices_of([each["label"] for each in predictions]) == self.dataset.labels[nodes]
-        return {"aa": _mean_of_groups(right, self.stream.task[nodes]), "accuracy": _mean(right)}
+        correct = self._classes(predictions) == self.dataset.labels[nodes]
+        by_task = counts_by_group(correct, self.stream.task[nodes])
+        return {
+            "aa": percent(metrics.balanced_accuracy(*by_task)),
+            "accuracy": percent(metrics.accuracy(*by_task)),
+        }
 
     def speed(self) -> dict[str, Any]:
+        """Returns the throughput, and the percentiles of the latency of the requests that carried nodes."""
         milliseconds = 1_000 * np.percentile(self._latencies, [50, 95, 99, 100])
         return {
             "nodes": self.sent,
@@ -111,11 +137,35 @@ class Replay:
             "latency_ms": dict(zip(("p50", "p95", "p99", "max"), milliseconds.tolist(), strict=True)),
         }
 
+    def _record(self, nodes: Nodes, predictions: list[dict[str, Any]] | None) -> None:
+        """Keeps one batch's predictions. If the reply had none, its scored nodes count as wrong."""
+        if self.stream.history and predictions and predictions[0]["confidence"] is None:
+            self._scored[nodes] = False  # the graph does not know two classes yet
+        scored = self._scored[nodes]
+        self.tries += int(scored.sum())
+        if not predictions:
+            return
+        predicted = self._classes(predictions)
+        self._correct[nodes] = predicted == self.dataset.labels[nodes]
+        self.hits += int(self._correct[nodes[scored]].sum())
+        if self._binary:
+            confidence = np.array([prediction["confidence"] for prediction in predictions], float)
+            self._risk[nodes] = np.nan_to_num(
+                np.where(predicted == self._rare_class, confidence, 1 - confidence)
+            )
 
-def _mean(values: Any) -> float | None:
-    return 100 * float(np.mean(values)) if len(values) else None
+    def _classes(self, predictions: list[dict[str, Any]]) -> np.ndarray:
+        """Returns the predicted classes, numbered as in the data set."""
+        return self.dataset.indices_of([prediction["label"] for prediction in predictions])
 
 
-def _mean_of_groups(right: np.ndarray, groups: Nodes) -> float | None:
-    sizes = np.bincount(groups)
-    return _mean(np.bincount(groups, right)[sizes > 0] / sizes[sizes > 0])
+def _at_threshold(threshold: float, is_rare: np.ndarray, risk: np.ndarray) -> dict[str, float | None]:
+    """Returns the share of nodes whose risk reaches the threshold, and the precision and recall of flagging them."""
+    flagged = risk >= threshold
+    caught = (flagged & is_rare).sum()
+    return {
+        "threshold": threshold,
+        "flagged": percent(metrics.ratio(flagged.sum(), len(flagged))),
+        "precision": percent(metrics.ratio(caught, flagged.sum())),
+        "recall": percent(metrics.ratio(caught, is_rare.sum())),
+    }

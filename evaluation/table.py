@@ -1,21 +1,23 @@
-"""Rows as the text of a table, for the terminal and the report."""
+"""Formats an experiment's rows as the text of a table, for both the terminal and the HTML report."""
 
 from collections.abc import Sequence
 
 from ocgl.evaluation.experiment import Row
 
 _HEADINGS = {
-    "aa": "AA",
-    "af": "AF",
-    "aaa": "AAA",
+    "aa": "AA",  # average accuracy
+    "af": "AF",  # average forgetting
+    "aaa": "AAA",  # average anytime accuracy
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced",
     "auc": "ROC AUC",
     "calibration_error": "Calibration error",
 }
+_SEA_ER_HEADINGS = {"aa": "ATP", "af": "ATF"}  # that paper's names for the same two scores
 
 
 def cell(row: Row, score: str) -> str:
+    """Returns one score as text: its mean, followed by its deviation if there were several seeds."""
     if row[score] is None:
         return "–"
     deviation = row["deviation"][score]
@@ -23,8 +25,8 @@ def cell(row: Row, score: str) -> str:
 
 
 def table(rows: Sequence[Row]) -> list[list[str]]:
-    """The headings, then the rows. A score that no row has is left out."""
-    names = _HEADINGS | ({"aa": "ATP", "af": "ATF"} if rows[0]["settings"]["protocol"] == "task" else {})
+    """Returns the cells line by line, starting with the headings. A score that no row has is left out."""
+    names = _HEADINGS | (_SEA_ER_HEADINGS if rows[0]["settings"]["protocol"] == "task" else {})
     scores = [score for score in names if any(row[score] is not None for row in rows)]
     lines = [["Learner", "Batch", *(names[score] for score in scores)]]
     for row in rows:
@@ -34,6 +36,8 @@ def table(rows: Sequence[Row]) -> list[list[str]]:
 
 
 def caption(rows: Sequence[Row]) -> str:
+    """Returns the sentences that say how the table's scores were obtained."""
+    # A method that trains on whole tasks has no fan-out or validation interval, so another row is preferred.
     first = next((row["settings"] for row in rows if row["settings"]["batch_size"]), rows[0]["settings"])
     seeds = "one seed" if first["seeds"] == 1 else f"mean ± deviation over {first['seeds']} seeds"
     text = f"{first['dataset']}, {first['protocol']} protocol, {first['order']} order; percent, {seeds}."

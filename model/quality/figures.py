@@ -1,8 +1,14 @@
-"""Quality figures from counted verdicts.
+"""Turns the tables that live quality keeps into the figures that a graph's status reports.
 
-`counts` is [served class, bin of confidence, (wrong, right)], and `support` counts by true class.
-`runners_up` is the same as `counts` for the class in second place, binned by 1 minus its probability. Its last bin
-has the nodes of each class for which that class was not among the first two.
+The tables count the predictions that nodes got on arrival, once their labels are known:
+
+- `counts` is [predicted class, bin of the confidence, (wrong, correct)]. Its last bin holds the predictions that had
+  no confidence.
+- `runners_up` is the same for the class in second place, binned by 1 minus that class's probability. Its last bin
+  holds the nodes of each class for which that class was not among the first two.
+- `support` is [true class].
+
+The metrics themselves are defined in `metrics.py`.
 """
 
 import math
@@ -11,71 +17,84 @@ from typing import Any
 import numpy as np
 
 from ocgl.model.arrays import Ints
+from ocgl.model.quality import metrics
 
-# The bins' upper bounds: steps of 0.02, then ever finer towards 1, where a rare class's ranking is decided.
-# One more bin holds the predictions without a confidence.
+# The upper bounds of the bins of confidence. They rise in steps of 0.02 up to 0.98, and then ever more finely towards
+# 1, because that is where the ranking of a rare class is decided. Checkpoints store counts by these bins.
 BOUNDS = np.concatenate([np.arange(1, 50) / 50, 1 - 0.02 * 0.7 ** np.arange(1, 35), [1]]).astype(np.float32)
 BINS = len(BOUNDS) + 1
 _CENTRES = BOUNDS - np.diff(BOUNDS.astype(np.float64), prepend=0) / 2
-_TENTHS = np.arange(0, 50, 5)  # the first bin of each tenth of the confidence
+# Calibration is reported for each tenth of the confidence. These are the bins at which the tenths start.
+_TENTHS = np.arange(0, 50, 5)
 
 
 def number(value: float) -> float | None:
+    """Returns the value as a JSON number, or None if it is NaN."""
     return None if math.isnan(value) else float(value)
 
 
-def _share(part: float, whole: float) -> float | None:
-    return float(part / whole) if whole else None
-
-
 def figures(counts: Ints, runners_up: Ints, support: Ints, rows: Ints) -> dict[str, Any]:
-    """`rows` are the classes that have labels. The first is the positive one."""
-    right, scored = counts[:, :, 1].sum(axis=1), int(support.sum())
-    seen = rows[support[rows] > 0]
+    """Returns the figures that cover all classes: the accuracies, the ranking metrics and the calibration.
+
+    `rows` lists the tables' rows for the classes that have labels. The first is the positive class, for which ROC AUC
+    and average precision are computed.
+    """
+    correct = counts[:, :, 1].sum(axis=1)
+    with_confidence = counts[:, :-1]
+    negatives, positives = _ranked_counts(with_confidence, runners_up, rows).T
     return {
-        "scored": scored,
-        "accuracy": _share(right.sum(), scored),
-        "balanced_accuracy": _share((right[seen] / support[seen]).sum(), len(seen)),
-        **_ranking(counts[:, :-1], runners_up, rows),
-        **_calibration(counts[:, :-1].sum(axis=0)),
+        "scored": int(support.sum()),
+        "accuracy": metrics.accuracy(correct, support),
+        "balanced_accuracy": metrics.balanced_accuracy(correct[rows], support[rows]),
+        "roc_auc": metrics.roc_auc(positives, negatives),
+        "average_precision": metrics.average_precision(positives, negatives),
+        **_calibration(with_confidence.sum(axis=0)),
     }
 
 
 def shares(counts: Ints, support: Ints, rows: Ints) -> list[dict[str, Any]]:
-    wrong, right = counts[rows].sum(axis=1).T.tolist()
+    """Returns the number of scored nodes, the recall and the precision of each class in `rows`."""
+    wrong, correct = counts[rows].sum(axis=1).T.tolist()
     return [
-        {"scored": scored, "recall": _share(hits, scored), "precision": _share(hits, hits + misses)}
-        for scored, hits, misses in zip(support[rows].tolist(), right, wrong, strict=True)
+        {
+            "scored": scored,
+            "recall": metrics.ratio(hits, scored),
+            "precision": metrics.ratio(hits, hits + misses),
+        }
+        for scored, hits, misses in zip(support[rows].tolist(), correct, wrong, strict=True)
     ]
 
 
-def _ranking(counts: Ints, runners_up: Ints, rows: Ints) -> dict[str, float | None]:
-    """From the highest probability of the positive class to the lowest. Those in one bin are ties."""
-    if len(rows) == 2:  # then one class is the runner-up wherever the other was predicted
-        ranked = np.concatenate([counts[rows[0], ::-1], counts[rows[1], :, ::-1]])
-    elif len(rows) > 2:
-        ranked = np.concatenate([counts[rows[0], ::-1], runners_up[rows[0]]]).clip(min=0)
-        ranked[-1, 0] = max(counts.sum() - ranked.sum(), 0)
-    if len(rows) > 1:
-        negatives, positives = ranked.T.astype(np.float64)
-        if positives.any() and negatives.any():
-            found, alarms = positives.cumsum(), negatives.cumsum()
-            return {
-                "roc_auc": float(negatives @ (found - positives / 2) / (found[-1] * alarms[-1])),
-                "average_precision": float(positives @ (found / np.maximum(found + alarms, 1)) / found[-1]),
-            }
-    return {"roc_auc": None, "average_precision": None}
+def _ranked_counts(counts: Ints, runners_up: Ints, rows: Ints) -> np.ndarray:
+    """Returns [bins, (negative, positive)], from the highest probability of the positive class to the lowest.
+
+    The nodes for which the positive class was predicted come first, then those for which it was the runner-up.
+    Nodes in one bin count as tied. With fewer than two classes there is nothing to rank, and the result is empty.
+    """
+    if len(rows) < 2:
+        return np.zeros((0, 2))
+    predicted = counts[rows[0], ::-1]
+    if len(rows) == 2:
+        # The positive class is the runner-up wherever the other was predicted, and a wrong prediction is a positive.
+        return np.concatenate([predicted, counts[rows[1], :, ::-1]]).astype(np.float64)
+    ranked = np.concatenate([predicted, runners_up[rows[0]]]).clip(min=0)
+    # Every node not counted so far is a negative for which the positive class was not among the first two.
+    ranked[-1, 0] = max(counts.sum() - ranked.sum(), 0)
+    return ranked.astype(np.float64)
 
 
 def _calibration(counts: Ints) -> dict[str, Any]:
-    """The error is the mean gap between confidence and accuracy, over the tenths of the confidence."""
+    """Returns the calibration error and the reliability curve, from counts of [bins, (wrong, correct)]."""
     sizes = counts.sum(axis=1)
-    scored, right, expected = (np.add.reduceat(x, _TENTHS) for x in (sizes, counts[:, 1], sizes * _CENTRES))
+    scored = np.add.reduceat(sizes, _TENTHS)
+    correct = np.add.reduceat(counts[:, 1], _TENTHS)
+    confidence = np.add.reduceat(sizes * _CENTRES, _TENTHS)  # each node counts at the centre of its bin
+    tenths = zip(scored.tolist(), confidence.tolist(), correct.tolist(), strict=True)
     return {
-        "calibration_error": _share(np.abs(right - expected).sum(), scored.sum()),
+        "calibration_error": metrics.calibration_error(correct, confidence, scored),
         "calibration": [
-            {"scored": n, "confidence": confidence / n, "accuracy": hits / n}
-            for n, confidence, hits in zip(scored.tolist(), expected.tolist(), right.tolist(), strict=True)
-            if n
+            {"scored": size, "confidence": summed / size, "accuracy": hits / size}
+            for size, summed, hits in tenths
+            if size
         ],
     }

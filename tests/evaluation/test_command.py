@@ -1,3 +1,5 @@
+"""`ocgl evaluate`, from its arguments to its table, JSON and report."""
+
 import json
 import re
 from pathlib import Path

@@ -1,11 +1,13 @@
+"""The evaluator's training loops, tuning, saved runs and presets."""
+
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from ocgl.evaluation import runner as sweeps
-from ocgl.evaluation.by_task import ByTask, TaskSeaEROptions
+from ocgl.evaluation import runner
+from ocgl.evaluation.by_task import TaskSeaEROptions, TaskTrainer
 from ocgl.evaluation.experiment import Experiment
 from ocgl.evaluation.methods import run
 from ocgl.evaluation.presets import PRESETS
@@ -40,8 +42,8 @@ def test_validating_less_often_changes_no_other_score(graph):
 
 @pytest.mark.parametrize(("learner", "protocol"), [("er", "class"), ("sea-er", "task"), ("joint", "class")])
 def test_no_held_out_label_is_learned_and_tuning_reads_no_test_label(graph, learner, protocol):
-    trial = Trial(learner, SMALL | ({} if learner == "er" else {"epochs": 10}), protocol, tuning=2)
-    stream, method = trial.stream(graph), sweeps.method_of(trial)
+    trial = Trial(learner, SMALL | ({} if learner == "er" else {"epochs": 10}), protocol, tuning_tasks=2)
+    stream, method = trial.stream(graph), runner.method_of(trial)
     before = method.run(stream, trial, torch.device("cpu"))
     for part, changed in ((TEST, lambda score: score), (VALIDATION, lambda score: 100 - score)):
         labels = np.where(stream.split == part, graph.labels ^ 1, graph.labels)  # the task's other class
@@ -55,28 +57,30 @@ def test_no_held_out_label_is_learned_and_tuning_reads_no_test_label(graph, lear
 def test_the_task_loop_grows_the_graph_and_keeps_a_twentieth_of_each_task(backbone):
     trial, graph = Trial("sea-er", protocol="task"), synthetic(900, 16, classes=7)
     stream = trial.stream(graph)
-    loop = ByTask(
+    trainer = TaskTrainer(
         stream, trial, TaskSeaEROptions(backbone=backbone, hidden=16, epochs=30), torch.device("cpu")
     )
     assert [set(graph.labels[task]) for task in stream.tasks] == [{0, 1}, {2, 3}, {4, 5, 6}]
-    assert loop.graph.view.size == len(stream.tasks[0])
-    assert loop.run()["aa"] > 65
-    for task, kept in enumerate(loop.buffer):
+    assert trainer.graph.view.size == len(stream.tasks[0])
+    assert trainer.run()["aa"] > 65
+    for task, kept in enumerate(trainer.buffer):
         assert len(set(kept)) == -(-len(stream.nodes(TRAIN, task)) // 20)
         assert set(kept) <= set(stream.nodes(TRAIN, task))
 
 
 def test_the_task_loss_sums_each_tasks_mean_with_the_matched_weights(graph, monkeypatch):
     trial, given = Trial("sea-er", protocol="task"), []
-    loop = ByTask(trial.stream(graph), trial, TaskSeaEROptions(hidden=16, epochs=10), torch.device("cpu"))
-    train = loop.train
-    monkeypatch.setattr(loop, "train", lambda *arguments: (given.append(arguments), train(*arguments)))
-    loop.run()
-    nodes, shares = given[-1]
-    tasks = loop.stream.task[nodes]
-    np.testing.assert_allclose(np.bincount(tasks, shares), 1, atol=0.02)
-    assert np.ptp(shares[tasks == 2]) == 0
-    assert shares[tasks == 0].max() > 1.1 * shares[tasks == 0].min()
+    trainer = TaskTrainer(
+        trial.stream(graph), trial, TaskSeaEROptions(hidden=16, epochs=10), torch.device("cpu")
+    )
+    train = trainer.train
+    monkeypatch.setattr(trainer, "train", lambda *arguments: (given.append(arguments), train(*arguments)))
+    trainer.run()
+    nodes, loss_weights = given[-1]
+    tasks = trainer.stream.task[nodes]
+    np.testing.assert_allclose(np.bincount(tasks, loss_weights), 1, atol=0.02)
+    assert np.ptp(loss_weights[tasks == 2]) == 0
+    assert loss_weights[tasks == 0].max() > 1.1 * loss_weights[tasks == 0].min()
 
 
 def test_sea_er_is_near_the_papers_figure_on_cora(data):
@@ -100,11 +104,11 @@ def test_the_grids_are_those_of_the_paper():
 
 def test_tuning_takes_the_best_candidate_and_resumes_from_saved_runs(graph, tmp_path, monkeypatch):
     trial = Trial("er", SMALL | {"passes": 1, "budget": 100, "memory_proportion": 3})
-    scores = {c.options["lr"]: run(graph, replace(c, tuning=2))["aa"] for c in candidates(trial, None)}
+    scores = {c.options["lr"]: run(graph, replace(c, tuning_tasks=2))["aa"] for c in candidates(trial, None)}
     assert tuned(TrialRunner(graph, folder=tmp_path), [trial])[0].options["lr"] == max(scores, key=scores.get)
 
     ran = []
-    monkeypatch.setattr(sweeps, "run", lambda *arguments: ran.append(arguments) or run(*arguments))
+    monkeypatch.setattr(runner, "run", lambda *arguments: ran.append(arguments) or run(*arguments))
     next(tmp_path.iterdir()).unlink()
     tuned(TrialRunner(graph, folder=tmp_path), [trial])
     assert len(ran) == 1
@@ -113,7 +117,7 @@ def test_tuning_takes_the_best_candidate_and_resumes_from_saved_runs(graph, tmp_
 
 
 def test_a_saved_run_is_not_taken_for_another_devices(graph, tmp_path, monkeypatch):
-    monkeypatch.setattr(sweeps, "run", lambda dataset, trial, device: {"device": device})
+    monkeypatch.setattr(runner, "run", lambda dataset, trial, device: {"device": device})
     for device in ("cpu", "cuda"):
         assert TrialRunner(graph, device, tmp_path).results([Trial()]) == [{"device": device}]
 

@@ -1,3 +1,5 @@
+"""The layers match PyTorch Geometric's, can be resized, and train in the same way in whatever order a GPU adds."""
+
 import os
 import subprocess
 import sys
@@ -12,7 +14,8 @@ from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 from ocgl.model.engine.engine import Engine
 from ocgl.model.learners.gradient.backbones import Network
-from ocgl.model.learners.gradient.blocks import Block, Matrix
+from ocgl.model.learners.gradient.blocks import Block
+from ocgl.model.learners.gradient.sparse import SparseMatrix
 from ocgl.schema.settings import Settings
 from ocgl.streams.datasets.loading import load
 from ocgl.streams.stream import Stream
@@ -47,7 +50,7 @@ def test_outputs_and_gradients_are_those_of_pyg(graph, backbone, sparse, tmp_pat
     first, last = pyg_twin(network.layers[0], backbone, 12, 16), pyg_twin(network.layers[1], backbone, 16, 3)
     x, edges = torch.from_numpy(features.toarray()), torch.from_numpy(np.stack(adjacency.nonzero())).long()
     expected = last(first(x, edges).relu(), edges)
-    output = network(Matrix.of(features) if sparse else x, [Block.whole(adjacency)] * 2)
+    output = network(SparseMatrix.of(features) if sparse else x, [Block.whole(adjacency)] * 2)
     torch.testing.assert_close(output, expected)
 
     output.square().sum().backward()
@@ -75,7 +78,7 @@ def test_a_sampled_neighbour_stands_for_those_left_out():
 def test_resizing_keeps_the_outputs_of_the_units_that_stay(graph, backbone):
     adjacency, features = graph
     network = Network(backbone, 12, 8, 3, 2, seed=0)
-    inputs = Matrix.of(features), [Block.whole(adjacency)] * 3
+    inputs = SparseMatrix.of(features), [Block.whole(adjacency)] * 3
     before = network(*inputs)
     network.resize(np.arange(2), 3)
     torch.testing.assert_close(network(*inputs), torch.cat([before, torch.zeros(30, 3)], 1))

@@ -1,42 +1,62 @@
-"""A-GEM (Chaudhry et al., 2018): learning a batch may not raise the loss on replayed nodes.
-
-With the batch's gradient g and theirs r:  g ← g − (g · r) / (r · r) · r  where g · r < 0
-
-That holds the promise for plain gradient descent. Adam's momentum and scaling turn the step away
-from g, so with `project_step` the step that Adam takes is projected in the same way.
-"""
+"""The learner `agem`, which projects each update so that it does not raise the loss on replayed nodes."""
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from ocgl.model.arrays import Ints
-from ocgl.model.learners.gradient.er import Replaying, ReplayOptions
+from ocgl.model.learners.gradient.er import ReplayLearner, ReplayOptions
 from ocgl.model.view import GraphView
+
+# A squared gradient norm below this has lost its digits in float32, so nothing is projected onto that gradient.
+_MIN_SQUARED_NORM = 1e-30
 
 
 class AGEMOptions(ReplayOptions):
+    """The options of `AGEM`, which describes them."""
+
     lr: float = Field(0.003, gt=0, le=1)
-    passes: int = Field(5, ge=1, le=20)  # with one, it forgets nearly as much as `bare`
+    passes: int = Field(5, ge=1, le=20)
     project_step: bool = True
 
 
-class AGEM(Replaying):
+class AGEM(ReplayLearner):
+    """Averaged gradient episodic memory, from "Efficient Lifelong Learning with A-GEM" (Chaudhry et al., 2018).
+
+    Let g be the gradient of the batch's loss, and r that of the loss on nodes drawn from the buffer. If the two
+    conflict, which means that g · r < 0, the conflicting part of g is removed:
+
+        g ← g − (g · r) / (r · r) · r
+
+    Under plain gradient descent, the step then does not raise the replayed loss, to first order. Adam's momentum and
+    scaling turn the step away from g, so by default the step that Adam takes is projected in the same way.
+
+    Options, beside those of `Bare`:
+        budget: The most nodes in the buffer. Default 1,000.
+        memory_proportion: The nodes drawn to compute r, for each new node. Default 1.
+        project_step: Whether to project Adam's step as well as the gradient. Default true.
+        lr: As for `Bare`, but 0.003 by default.
+        passes: As for `Bare`, but 5 by default. With one pass, A-GEM forgets nearly as much as fine-tuning does.
+    """
+
     Options = AGEMOptions
 
     def update(self, graph: GraphView, nodes: Ints) -> None:
-        g, memories = self.gradient(graph, nodes), self.buffer.nodes[self.draw(nodes)]
-        if not len(memories):
-            self.descend(g)
+        gradient = self.gradient(graph, nodes)
+        replayed = self.buffer.nodes[self.draw_slots(nodes)]
+        if not len(replayed):
+            self.descend(gradient)
             return
-        r = self.gradient(graph, memories)
-        weights, before = [weight.detach() for weight in self.weights], self.copy_of_weights()
-        excess = _conflict(g, r)
-        self.descend([own.sub(other, alpha=excess) for own, other in zip(g, r, strict=True)])
+        reference = self.gradient(graph, replayed)
+        before = self.copy_of_weights()
+        conflict = _conflict(gradient, reference)
+        self.descend([g.sub(r, alpha=conflict) for g, r in zip(gradient, reference, strict=True)])
         if self.options.project_step:
-            excess = _conflict([old.sub_(new) for old, new in zip(before, weights, strict=True)], r)
-            for weight, other in zip(weights, r, strict=True):
-                weight.add_(other, alpha=excess)
+            weights = [weight.detach() for weight in self.weights]
+            step = [old.sub_(new) for old, new in zip(before, weights, strict=True)]  # signed like a gradient
+            conflict = _conflict(step, reference)
+            for weight, r in zip(weights, reference, strict=True):
+                weight.add_(r, alpha=conflict)
 
 
 def _dot(a: list[Tensor], b: list[Tensor]) -> float:
@@ -44,6 +64,6 @@ def _dot(a: list[Tensor], b: list[Tensor]) -> float:
 
 
 def _conflict(g: list[Tensor], r: list[Tensor]) -> float:
-    """(g · r) / (r · r) where that is negative, else 0."""
-    overlap, length = _dot(g, r), _dot(r, r)
-    return min(overlap, 0) / length if length > 1e-30 else 0  # a smaller r · r has lost its digits
+    """Returns (g · r) / (r · r) if that is negative, and otherwise 0."""
+    overlap, squared_norm = _dot(g, r), _dot(r, r)
+    return min(overlap, 0) / squared_norm if squared_norm > _MIN_SQUARED_NORM else 0

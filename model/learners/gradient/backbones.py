@@ -1,7 +1,11 @@
-"""PyG's GCN, GraphSAGE and GAT layers, and a graph-free one, computed on blocks.
+"""The networks that the gradient learners train: GCN, GraphSAGE, GAT, or an MLP that reads no edges.
 
-A layer gives rows only for its block's targets, and aggregates before or after its linear map,
-whichever is cheaper. The results are those of PyG's own `forward` on the whole graph.
+The graph layers take their parameters from PyTorch Geometric (PyG), and on a whole graph they give the results of its
+own `forward`. They replace that method in order to compute rows only for a block's targets, to accept sparse or
+cached inputs, and to add in a fixed order on a GPU.
+
+A layer's `forward` maps [sources, inputs] to [targets, outputs]. Its `messages` gives W x for each source, from which
+TWP derives an attention for the layers that have none.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,71 +18,101 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, leaky_relu, linear
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
-from ocgl.model.learners.gradient.blocks import Block, Cached, Matrix
+from ocgl.model.learners.gradient.blocks import Block
+from ocgl.model.learners.gradient.sparse import CachedRows, SparseMatrix
 
 Backbone = Literal["gcn", "sage", "gat", "mlp"]
-Rows = Tensor | Matrix | Cached  # [sources, width]; only a network's input is ever sparse or cached
-SPARSE_COST = 8  # of a multiplication in a sparse product, against one in a dense product
+LayerInput = (
+    Tensor | SparseMatrix | CachedRows
+)  # [sources, width]; only the first layer's is ever sparse or cached
+
+# About how many multiplications of a dense product cost as much as one of a sparse product. It only decides the
+# order of a layer's two products, so it affects speed and rounding alone.
+_SPARSE_COST = 8
+# The attention heads of a hidden GAT layer. A width that this does not divide gets 2 or 1.
+_GAT_HEADS = 4
 
 
-def transform(x: Rows, weight: Tensor) -> Tensor:
-    if isinstance(x, Matrix):
+def _transform(x: LayerInput, weight: Tensor) -> Tensor:
+    """Returns x · weightᵀ."""
+    if isinstance(x, SparseMatrix):
         return x @ weight.T
-    return linear(x.gathered() if isinstance(x, Cached) else x, weight)
+    return linear(x.gathered() if isinstance(x, CachedRows) else x, weight)
 
 
-def spread(edges: Matrix, x: Rows, weight: Tensor) -> Tensor:
-    """edges · x · weightᵀ"""
-    after, before = weight.shape
-    saved = (edges.width - len(edges)) * before * after
-    if isinstance(x, Matrix) or saved <= SPARSE_COST * len(edges.columns) * (before - after):
-        return edges @ transform(x, weight)
-    return linear(x.summed(edges) if isinstance(x, Cached) else edges @ x, weight)
+def _propagate(edges: SparseMatrix, x: LayerInput, weight: Tensor) -> Tensor:
+    """Returns edges · x · weightᵀ, with the two products in whichever order is cheaper.
+
+    Aggregating first leaves only the targets' rows to transform, but it sums rows of the input's width.
+    """
+    outputs, inputs = weight.shape
+    dense_work_saved = (edges.width - len(edges)) * inputs * outputs
+    sparse_work_added = len(edges.columns) * (inputs - outputs)
+    if isinstance(x, SparseMatrix) or dense_work_saved <= _SPARSE_COST * sparse_work_added:
+        return edges @ _transform(x, weight)
+    return linear(x.aggregated(edges) if isinstance(x, CachedRows) else edges @ x, weight)
 
 
-class _Uncompiled:
-    """For TorchScript, PyG compiles each kind of layer into a temporary file that it never removes."""
+class _NoTorchScript:
+    """Stops PyG from compiling each kind of layer for TorchScript, into a temporary file that it never removes."""
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None: ...
 
 
-class GCN(_Uncompiled, GCNConv):
-    def forward(self, x: Rows, block: Block) -> Tensor:
-        return spread(block.symmetric, x, self.lin.weight) + self.bias
+class GCN(_NoTorchScript, GCNConv):
+    """A graph convolution (Kipf and Welling, 2017): h_v = Σ W x_u / √((d_u + 1)(d_v + 1)) + b.
 
-    def message_of(self, x: Rows) -> Tensor:
-        return transform(x, self.lin.weight)
+    The sum is over v and its neighbours u, and d is a node's degree.
+    """
+
+    def forward(self, x: LayerInput, block: Block) -> Tensor:
+        return _propagate(block.symmetric, x, self.lin.weight) + self.bias
+
+    def messages(self, x: LayerInput) -> Tensor:
+        return _transform(x, self.lin.weight)
 
 
-class SAGE(_Uncompiled, SAGEConv):
-    def forward(self, x: Rows, block: Block) -> Tensor:
-        own = transform(x[: block.targets], self.lin_r.weight)
-        return spread(block.mean, x, self.lin_l.weight) + self.lin_l.bias + own
+class SAGE(_NoTorchScript, SAGEConv):
+    """A GraphSAGE layer (Hamilton et al., 2017): h_v = W_r x_v + W_l · (the mean of x_u over v's neighbours) + b."""
 
-    def message_of(self, x: Rows) -> Tensor:
-        return transform(x, self.lin_l.weight)
+    def forward(self, x: LayerInput, block: Block) -> Tensor:
+        own = _transform(x[: block.targets], self.lin_r.weight)
+        return _propagate(block.mean, x, self.lin_l.weight) + self.lin_l.bias + own
+
+    def messages(self, x: LayerInput) -> Tensor:
+        return _transform(x, self.lin_l.weight)
 
 
 class MLP(nn.Linear):
-    def forward(self, x: Rows, block: Block | None = None) -> Tensor:
-        product = self.message_of(x if block is None else x[: block.targets])
+    """A layer that reads no edges: h_v = W x_v + b. Without a block, it gives a row for every source."""
+
+    def forward(self, x: LayerInput, block: Block | None = None) -> Tensor:
+        product = self.messages(x if block is None else x[: block.targets])
         return product if self.bias is None else product + self.bias
 
-    def message_of(self, x: Rows) -> Tensor:
-        return transform(x, self.weight)
+    def messages(self, x: LayerInput) -> Tensor:
+        return _transform(x, self.weight)
 
 
-class GAT(_Uncompiled, GATConv):
-    def __init__(self, before: int, after: int, heads: int = 1) -> None:
-        super().__init__(before, after // heads, heads, add_self_loops=False)
-        self.lin = nn.Identity()  # `map` takes its place, so that the input may be any `Rows`
-        self.map = MLP(before, after, bias=False)
+class GAT(_NoTorchScript, GATConv):
+    """A graph attention layer (Veličković et al., 2018): h_v = Σ α_vu W x_u + b, over v and its neighbours u.
 
-    def forward(self, x: Rows, block: Block) -> Tensor:
-        return self.attend(x, block)[0]
+    α_v is the softmax over u of LeakyReLU(a_src · W x_u + a_dst · W x_v). The heads share the `outputs` equally, and
+    their results are concatenated.
+    """
 
-    def attend(self, x: Rows, block: Block) -> tuple[Tensor, Tensor]:
-        """The output, [targets, width], and the attention on the block's edges, [edges, heads]."""
+    def __init__(self, inputs: int, outputs: int, heads: int = 1) -> None:
+        super().__init__(inputs, outputs // heads, heads, add_self_loops=False)
+        self.lin = (
+            nn.Identity()
+        )  # `map` takes the place of PyG's W, so that the input may be any `LayerInput`
+        self.map = MLP(inputs, outputs, bias=False)
+
+    def forward(self, x: LayerInput, block: Block) -> Tensor:
+        return self.forward_with_attention(x, block)[0]
+
+    def forward_with_attention(self, x: LayerInput, block: Block) -> tuple[Tensor, Tensor]:
+        """Returns the output, [targets, outputs], and the attention on the block's edges, [edges, heads]."""
         mapped, edges = self.map(x), block.edges
         by_head = mapped.unflatten(1, (self.heads, -1))  # [sources, heads, units]
         as_source = (by_head * self.att_src).sum(2)
@@ -93,7 +127,17 @@ LAYERS: dict[str, Any] = {"gcn": GCN, "sage": SAGE, "gat": GAT, "mlp": MLP}
 
 
 class Network(nn.Module):
-    """`layers` layers with ReLU between them; the last has one unit for each of the `outputs`."""
+    """A stack of layers of one kind with ReLU between them, whose last layer can gain and lose units.
+
+    Args:
+        backbone: The kind of layer.
+        width: The columns of the input.
+        hidden: The units of each layer but the last.
+        layers: The number of layers.
+        outputs: The units of the last layer.
+        seed: Sets the initial weights, which are Glorot-uniform. Biases start at zero.
+        dropout: The share of the hidden units that are dropped in training mode.
+    """
 
     def __init__(
         self,
@@ -107,10 +151,11 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.backbone, self.dropout = backbone, dropout
-        self.sizes = [width, *[hidden] * (layers - 1)]
-        heads = {"heads": gcd(hidden, 4)} if backbone == "gat" else {}
-        self.layers = nn.ModuleList(LAYERS[backbone](size, hidden, **heads) for size in self.sizes[:-1])
-        self.layers.append(LAYERS[backbone](self.sizes[-1], outputs))
+        self.input_widths = [width, *[hidden] * (layers - 1)]  # of each layer
+        Layer = LAYERS[backbone]
+        heads = {"heads": gcd(hidden, _GAT_HEADS)} if backbone == "gat" else {}
+        self.layers = nn.ModuleList(Layer(inputs, hidden, **heads) for inputs in self.input_widths[:-1])
+        self.layers.append(Layer(self.input_widths[-1], outputs))
         generator = torch.Generator().manual_seed(seed)
         for parameter in self.parameters():
             if parameter.dim() == 1:
@@ -118,28 +163,33 @@ class Network(nn.Module):
             else:
                 nn.init.xavier_uniform_(parameter.view(-1, parameter.shape[-1]), generator=generator)
 
-    def forward(self, x: Rows, blocks: Sequence[Block]) -> Tensor:
-        """[the last block's targets, outputs], from the rows of the first block's sources."""
+    def forward(self, x: LayerInput, blocks: Sequence[Block]) -> Tensor:
+        """Returns [the last block's targets, outputs]. `x` has a row for each of the first block's sources."""
         return self.layers[-1](self.hidden(x, blocks), blocks[-1])
 
-    def hidden(self, x: Rows, blocks: Sequence[Block]) -> Any:
-        """What the last layer reads."""
+    def hidden(self, x: LayerInput, blocks: Sequence[Block]) -> Any:
+        """Returns the input of the last layer, which in a network of one layer is `x` itself."""
         for layer, block in zip(self.layers[:-1], blocks, strict=False):
             x = dropout(layer(x, block).relu_(), self.dropout, self.training)
         return x
 
     def resize(self, kept: np.ndarray, added: int, shadows: Iterable[list[Tensor]] = ()) -> None:
-        """Keep these output units and add some that start at zero; likewise in lists shaped as the parameters."""
-        old = [parameter.detach() for parameter in self.layers[-1].parameters()]
-        count = len(old)
-        for tensors in (old, *shadows):
+        """Rebuilds the last layer with the `kept` units, followed by `added` units that start at zero.
+
+        Each list in `shadows` has a tensor for each parameter, as Adam's moments do, and is changed to match.
+        """
+        values = [parameter.detach() for parameter in self.layers[-1].parameters()]
+        count = len(values)
+        for tensors in (values, *shadows):
             tensors[-count:] = [_resized(tensor, kept, added) for tensor in tensors[-count:]]
-        self.layers[-1] = LAYERS[self.backbone](self.sizes[-1], max(len(kept) + added, 1))
-        for parameter, values in zip(self.layers[-1].parameters(), old, strict=True):
-            parameter.data = values
+        units = max(len(kept) + added, 1)  # only for the constructor; the values set below may have none
+        self.layers[-1] = LAYERS[self.backbone](self.input_widths[-1], units)
+        for parameter, value in zip(self.layers[-1].parameters(), values, strict=True):
+            parameter.data = value
 
 
 def _resized(tensor: Tensor, kept: np.ndarray, added: int) -> Tensor:
+    """Returns one of the last layer's tensors with only the `kept` units, followed by `added` units of zeros."""
     axis = 2 if tensor.dim() == 3 else 0  # GAT's attention vectors are [1, heads, units]
     units = tensor.movedim(axis, 0)[torch.from_numpy(kept)]
     return torch.cat([units, units.new_zeros(added, *units.shape[1:])]).movedim(0, axis).contiguous()

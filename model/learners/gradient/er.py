@@ -1,7 +1,4 @@
-"""Experience replay (Chaudhry et al., 2019): each batch B is joined by nodes M from a reservoir.
-
-loss = mean of the cross-entropy over B ∪ M,  |M| = memory_proportion · |B|
-"""
+"""The learner `er`, experience replay, and the base class of every learner that has a replay buffer."""
 
 from collections.abc import Iterator
 from math import ceil
@@ -19,12 +16,17 @@ from ocgl.model.view import GraphView
 
 
 class ReplayOptions(BareOptions):
+    """The options of every learner that has a replay buffer. `ER` describes them."""
+
     budget: int = Field(1_000, ge=1, le=100_000)
     memory_proportion: float = Field(1, gt=0, le=10)
 
 
-class Replaying(Bare):
-    """Keeps a buffer; a method says what to do with it."""
+class ReplayLearner(Bare):
+    """Keeps a buffer of labelled nodes, and leaves it to a subclass how they are replayed.
+
+    Each step's nodes are offered to the buffer after its updates. A node leaves the buffer when its label is withdrawn.
+    """
 
     Options: ClassVar[type[LearnerOptions]] = ReplayOptions
     grid = Bare.grid | {"budget": (100, 1_000), "memory_proportion": (1, 2, 3)}
@@ -33,8 +35,8 @@ class Replaying(Bare):
         super().__init__(spec, options)
         self.buffer = Reservoir(options.budget)
 
-    def draw(self, nodes: Ints) -> Ints:
-        """The buffer's slots to replay beside these nodes."""
+    def draw_slots(self, nodes: Ints) -> Ints:
+        """Draws the buffer's slots to replay beside a batch of `nodes`."""
         return self.buffer.draw(ceil(self.options.memory_proportion * len(nodes)), self.random)
 
     def remember(self, graph: GraphView, nodes: Ints) -> None:
@@ -48,6 +50,20 @@ class Replaying(Bare):
         return super()._tensors() | self.buffer.tensors()
 
 
-class ER(Replaying):
+class ER(ReplayLearner):
+    """Experience replay, from "On Tiny Episodic Memories in Continual Learning" (Chaudhry et al., 2019).
+
+    Each batch B is joined by nodes M that are drawn from a reservoir sample of all the labelled nodes so far:
+
+        loss = the mean cross-entropy over B ∪ M,  with |M| = memory_proportion · |B|
+
+    A replayed node is read with the features and the neighbours that it has now.
+
+    Options, beside those of `Bare`:
+        budget: The most nodes in the buffer. Default 1,000.
+        memory_proportion: The nodes replayed for each new node. Default 1.
+    """
+
     def loss(self, graph: GraphView, nodes: Ints) -> Tensor:
-        return super().loss(graph, np.append(nodes, self.buffer.nodes[self.draw(nodes)]))
+        replayed = self.buffer.nodes[self.draw_slots(nodes)]
+        return super().loss(graph, np.append(nodes, replayed))

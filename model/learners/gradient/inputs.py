@@ -1,4 +1,4 @@
-"""Features as a network's input. Users scale nothing, so this does."""
+"""Scales raw features into a network's input, so that users can send them as they are."""
 
 import numpy as np
 import torch
@@ -8,71 +8,115 @@ from torch import Tensor
 from ocgl.model.arrays import Ints
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.learner import Spec
-from ocgl.model.learners.gradient.blocks import Cached, Matrix
+from ocgl.model.learners.gradient.sparse import CachedRows, SparseMatrix
 from ocgl.model.view import GraphView
 
-WIDE = 200  # numeric columns from which rows are scaled, not columns
-LENGTH = 8.0  # of a scaled row
-CLIP = 5.0  # standard deviations
-OBSERVED = 10  # neighbours of a labelled node that count towards the columns' statistics
-SPARSE = 0.1  # the share of entries below which a whole graph's rows stay compressed
+# With fewer numeric columns than this, the features are taken for a table whose columns have different units, and
+# each column is standardised. With more, they are taken for word counts or an embedding, and each row is normalised.
+_WIDE_COLUMNS = 200
+# The Euclidean length of a normalised row. It sets the size of the first layer's activations, and so how far one
+# update at a given learning rate moves them.
+_ROW_LENGTH = 8.0
+# Standardised values are clipped at this many standard deviations, so that an outlier can't dominate an update.
+_MAX_DEVIATIONS = 5.0
+# A variance below this share of the column's mean square is rounding error, so the column counts as constant.
+_MIN_RELATIVE_VARIANCE = 1e-13
+# A layer also reads unlabelled neighbours, so this many of each labelled node's count towards the columns' statistics.
+_OBSERVED_NEIGHBORS = 10
+# A whole graph's rows stay sparse if less than this share of their entries is set. Denser rows multiply faster dense.
+_MAX_SPARSE_DENSITY = 0.1
+# The multiplier of Knuth's multiplicative hash: a prime near 2³² divided by the golden ratio.
+_HASH_MULTIPLIER = 2_654_435_761
 
 
 class InputScaler:
-    """With `scale`: sign(x) · log(1 + |x|), then standard columns if few, else rows of one length."""
+    """Turns feature vectors into the input of a gradient learner's network, or of `slda`'s.
+
+    It works in two stages, because the feature cache may hold only what does not depend on learning:
+
+    1. `encode` takes sign(x) · log(1 + |x|), gives wide rows one length, and folds surplus columns. This is cached.
+    2. `rows` standardises the columns of narrow rows, by the statistics that `observe` has gathered so far.
+
+    Args:
+        spec: The learner's spec, which gives the features' width.
+        scale: Whether to scale at all. If false, missing values become 0 and surplus columns are still folded.
+        columns: The most columns of the result.
+    """
 
     def __init__(self, spec: Spec, scale: bool, columns: int) -> None:
         self.spec, self.scale = spec, scale
         self.width = min(max(spec.width, 1), columns)
         numeric = spec.width - spec.hashed
-        self.standard = numeric if scale and numeric < WIDE else 0  # the first columns
-        self.sums = torch.zeros(3, self.standard, dtype=torch.float64, device=spec.device)  # of 1, x and x²
+        # How many of the first columns are standardised. The columns of hashed categories follow them, and are not.
+        self.standardised_columns = numeric if scale and numeric < _WIDE_COLUMNS else 0
+        # Each of those columns' count, sum and sum of squares.
+        self.sums = torch.zeros(3, self.standardised_columns, dtype=torch.float64, device=spec.device)
 
-    def squashed(self, features: FeatureVectors) -> csr_array:
-        """Stateless. Only a column that is still to be standardised keeps its NaNs."""
+    def encode(self, features: FeatureVectors) -> Tensor:
+        """Returns the rows to cache, [nodes, width]. A missing value stays NaN if its column will be standardised."""
+        return torch.from_numpy(self._encode_sparse(features).toarray())
+
+    def observe(self, graph: GraphView, nodes: Ints) -> None:
+        """Adds newly labelled nodes and a sample of their neighbours to the columns' statistics."""
+        if self.standardised_columns:
+            observed = np.append(nodes, graph.sampled(nodes, _OBSERVED_NEIGHBORS))
+            self.observe_rows(graph.rows(observed[graph.featured(observed)]))
+
+    def observe_rows(self, rows: Tensor) -> None:
+        """Adds rows from `encode` to the columns' statistics, leaving out missing values."""
+        x = rows[:, : self.standardised_columns].to(self.sums)
+        self.sums += torch.stack([x.isfinite().sum(0), x.nansum(0), x.square().nansum(0)])
+
+    def rows(self, graph: GraphView, nodes: Ints) -> Tensor | CachedRows:
+        """Returns the network's input for these nodes, [nodes, width], from the feature cache."""
+        if not self.standardised_columns:
+            return CachedRows(graph, nodes)
+        return self._standardise(graph.rows(nodes), graph.featured(nodes))
+
+    def uncached_rows(self, features: FeatureVectors, has_features: np.ndarray) -> Tensor | SparseMatrix:
+        """Returns the same input as `rows` without using the cache, for a network that trains on a whole graph."""
+        mostly_zeros = len(features.values) < _MAX_SPARSE_DENSITY * len(features) * self.width
+        if mostly_zeros and not self.standardised_columns:
+            return SparseMatrix.of(self._encode_sparse(features))
+        return self._standardise(self.encode(features).to(self.spec.device), has_features)
+
+    def _encode_sparse(self, features: FeatureVectors) -> csr_array:
         columns, values = features.columns, features.values
         if self.scale:
             values = np.copysign(np.log1p(np.abs(values)), values)
         if np.isnan(values).any():
-            values = np.where(columns < self.standard, values, np.nan_to_num(values))
-        if self.scale and not self.standard:
-            counts = np.diff(features.starts)
-            squares = np.add.reduceat(np.append(values * values, np.float32(0)), features.starts[:-1])
-            values = values * np.repeat(LENGTH / np.sqrt(np.maximum(squares, 1e-30)), counts)
-        if features.width > self.width:  # the hashing trick: columns share a place, with random signs
-            mixed = columns * 2_654_435_761
-            folded, signs = columns >= self.width, (1 - (mixed >> 30 & 2)).astype(np.float32)
-            values = np.where(folded, values * signs, values)
-            columns = np.where(folded, (mixed >> 8) % self.width, columns)
+            values = np.where(columns < self.standardised_columns, values, np.nan_to_num(values))
+        if self.scale and not self.standardised_columns:
+            values = _normalised_rows(values, features.starts)
+        if features.width > self.width:
+            columns, values = _folded(columns, values, self.width)
         return csr_array((values, columns, features.starts), (len(features), self.width))
 
-    def encode(self, features: FeatureVectors) -> Tensor:
-        return torch.from_numpy(self.squashed(features).toarray())
+    def _standardise(self, rows: Tensor, has_features: np.ndarray) -> Tensor:
+        """Standardises the rows in place, and returns them.
 
-    def observe(self, graph: GraphView, nodes: Ints) -> None:
-        if self.standard:
-            near = np.append(nodes, graph.sampled(nodes, OBSERVED))
-            self.add(graph.rows(near[graph.featured(near)]))
+        A missing value becomes 0, which is the column's mean. So does every value of a column that has not varied so
+        far, and of a node without features.
+        """
+        mean, mean_square = self.sums[1:] / self.sums[0]
+        variance = mean_square - mean**2
+        factor = torch.where(variance > _MIN_RELATIVE_VARIANCE * mean_square, variance.rsqrt(), 0)
+        numeric = rows[:, : self.standardised_columns]
+        numeric.sub_(mean.float()).mul_(factor.float())
+        numeric.nan_to_num_().clamp_(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+        return rows.mul_(torch.from_numpy(has_features[:, None]).to(rows))
 
-    def add(self, rows: Tensor) -> None:
-        x = rows[:, : self.standard].to(self.sums)
-        self.sums += torch.stack([x.isfinite().sum(0), x.nansum(0), x.square().nansum(0)])
 
-    def standardised(self, rows: Tensor, featured: np.ndarray) -> Tensor:
-        """In place. A missing value becomes the mean, as does all of a column that hasn't varied."""
-        mean, square = self.sums[1:] / self.sums[0]
-        variance = square - mean**2
-        factor = torch.where(variance > 1e-13 * square, variance.rsqrt(), 0)
-        rows[:, : self.standard].sub_(mean.float()).mul_(factor.float()).nan_to_num_().clamp_(-CLIP, CLIP)
-        return rows.mul_(torch.from_numpy(featured[:, None]).to(rows))
+def _normalised_rows(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Returns the values of sparse rows, with each row scaled to the length `_ROW_LENGTH` unless it is all zeros."""
+    squares = np.append(values * values, np.float32(0))  # `reduceat` needs an entry for empty rows at the end
+    lengths = np.sqrt(np.maximum(np.add.reduceat(squares, starts[:-1]), 1e-30))
+    return values * np.repeat(_ROW_LENGTH / lengths, np.diff(starts))
 
-    def rows(self, graph: GraphView, nodes: Ints) -> Tensor | Cached:
-        if not self.standard:
-            return Cached(graph, nodes)
-        return self.standardised(graph.rows(nodes), graph.featured(nodes))
 
-    def uncached(self, features: FeatureVectors, featured: np.ndarray) -> Tensor | Matrix:
-        """Like `rows`, for a network that trains on whole graphs."""
-        if not self.standard and len(features.values) < SPARSE * len(features) * self.width:
-            return Matrix.of(self.squashed(features))
-        return self.standardised(self.encode(features).to(self.spec.device), featured)
+def _folded(columns: np.ndarray, values: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Applies the hashing trick: each column from `width` on is added to an earlier one, with a hashed sign."""
+    hashes = columns * _HASH_MULTIPLIER
+    signs = (1 - (hashes >> 30 & 2)).astype(np.float32)  # from bit 31
+    surplus = columns >= width
+    return np.where(surplus, (hashes >> 8) % width, columns), np.where(surplus, values * signs, values)

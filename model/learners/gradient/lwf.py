@@ -1,9 +1,4 @@
-"""Learning without forgetting (Li and Hoiem, 2018): distil an earlier copy of the network, the teacher.
-
-loss = cross-entropy − lambda_dist · mean Σ softmax(teacher / T) · log softmax(student / T)
-
-The sum is over the teacher's classes. The teacher is renewed after every `update_every` steps.
-"""
+"""The learner `lwf`, which distils an earlier copy of its own network."""
 
 import torch
 from pydantic import Field
@@ -15,12 +10,29 @@ from ocgl.model.view import GraphView
 
 
 class LwFOptions(BareOptions):
+    """The options of `LwF`, which describes them."""
+
     lambda_dist: float = Field(1, ge=0, le=1e6)
     temperature: float = Field(2, ge=0.01, le=1e3)
     update_every: int = Field(10, ge=1)
 
 
 class LwF(Bare):
+    """Knowledge distillation, from "Learning without Forgetting" (Li and Hoiem, 2018).
+
+    An earlier copy of the network, the teacher, also scores each batch. The network that is being trained, the
+    student, is penalised for departing from those scores:
+
+        loss = cross-entropy − lambda_dist · the batch's mean of Σ softmax(teacher / T) · log softmax(student / T)
+
+    The sum is over the classes that the teacher knew.
+
+    Options, beside those of `Bare`:
+        lambda_dist: The weight of the distillation loss. Default 1.
+        temperature: T. A higher value gives the less likely classes more weight. Default 2.
+        update_every: The steps after which the student becomes the new teacher. Default 10.
+    """
+
     Options = LwFOptions
     grid = Bare.grid | {
         "lambda_dist": (0.1, 1, 10),
@@ -30,12 +42,14 @@ class LwF(Bare):
     shadow_names = ("teacher",)
 
     def loss(self, graph: GraphView, nodes: Ints) -> Tensor:
-        batch, T = self.sample(graph, nodes), self.options.temperature
+        batch = self.sample(graph, nodes)
         names = [name for name, _ in self.network.named_parameters()]
-        weights = dict(zip(names, self.shadows["teacher"], strict=True))
-        teacher = torch.func.functional_call(self.network, weights, (batch.x, batch.blocks))
+        teacher_weights = dict(zip(names, self.shadows["teacher"], strict=True))
+        teacher = torch.func.functional_call(self.network, teacher_weights, (batch.x, batch.blocks))
         student = self.network(batch.x, batch.blocks)
-        known = teacher.any(0)  # a unit that is newer than the teacher is all zeros in it
+
+        known = teacher.any(0)  # an output unit that is newer than the teacher is all zeros in it
+        T = self.options.temperature
         agreement = (teacher[:, known] / T).softmax(1) * (student[:, known] / T).log_softmax(1)
         return self.errors(batch, student).mean() - self.options.lambda_dist * agreement.sum(1).mean()
 
