@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ocgl.service.process.supervisor import ChildProcess
 
 MIB = 2**20
-# Of all memory, by default; the worker takes half, which leaves a tenth for the rest.
+# The private Redis's default share of all memory. The worker takes half, which leaves a tenth for the rest.
 _REDIS_MEMORY_SHARE = 0.4
 _REDIS_STARTUP_SECONDS = 3  # a Redis that can't use its settings or its folder exits at once
 
@@ -165,7 +165,7 @@ def serve(
         )
         children.append(redis)
         options["redis_url"], folder = private_redis.URL, data_dir
-    # Lets this API tell its own worker from others on the same Redis.
+    # The family lets this API tell its own worker from others on the same Redis.
     options["family"] = secrets.token_hex(8)
     options["private_redis"] = folder is not None
     gate = StartupGate(*os.pipe())

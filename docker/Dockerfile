@@ -1,6 +1,6 @@
 FROM python:3.11.13-slim-bookworm
 
-# PyPI's build has CUDA, and is several GB larger: --build-arg TORCH_INDEX=https://pypi.org/simple
+# For a GPU, pass --build-arg TORCH_INDEX=https://pypi.org/simple. That build has CUDA, and is several GB larger.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" torch==2.13.0
 
@@ -13,7 +13,7 @@ RUN useradd --uid 10001 --user-group --create-home ocgl \
 USER 10001
 WORKDIR /home/ocgl
 
-# Compiles the kernels now, and not at each worker's start.
+# Compile the Numba kernels into the image, so that a worker need not do it at each start.
 ENV NUMBA_CACHE_DIR=/home/ocgl/kernels
 RUN python -c "import torch; from ocgl.model.engine.warm_up import warm_up; warm_up(torch.device('cpu'))"
 

@@ -1,8 +1,9 @@
 #!/bin/sh
-# The keys of the Compose services. Each has a volume of its own, so that a container sees only those it needs.
-#   make         generates those that are missing
-#   show         prints them
-#   run COMMAND  runs a command with those that this container has
+# Manages the keys and passwords of the Compose services. Each key is in a volume of its own, so that a container
+# sees only the keys that it needs.
+#   make         generates the keys that are missing
+#   show         prints the keys that a user needs
+#   run COMMAND  runs a command with this container's keys in its environment
 set -eu
 
 case $1 in

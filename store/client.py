@@ -90,7 +90,7 @@ class RedisClient:
         )
         self._slot_addresses: dict[int, Address] = {}
         self._headrooms: dict[Address, Headroom] = {}
-        # When it was checked, and whether there was one.
+        # For each server: when it was last asked whether it has a replica, and its answer.
         self._replicas: dict[Address, tuple[float, bool]] = {}
         self.addresses: list[Address] = [None]  # a slot whose server is not known yet is tried at the first
         self.url = url

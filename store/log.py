@@ -41,7 +41,7 @@ from ocgl.store.client import RedisClient, pairs
 # The workers that serve a graph, each with the seconds that are left of its lease.
 LeaseHolders = dict[str, float]
 
-# The field that holds it, in `meta` and among the records of a graph that replaced another.
+# The field that holds the incarnation, in `meta` and among the records of a graph that replaced another.
 INCARNATION = "born"
 ANY_BACKLOG = 2**53  # as the `backlog` of an append that must succeed however far behind the workers are
 _ENTRIES_PER_READ = 64  # more would save round trips while catching up, but hold more large entries in memory

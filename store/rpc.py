@@ -90,7 +90,7 @@ class RpcChannel:
         self.lost = lost
         self.name = random_name()
         self.listening = asyncio.Event()
-        # A receiver is a key for as long as a task delivers to it.
+        # The queued messages by receiver. A receiver has an entry for as long as a task is delivering to it.
         self._outbox: dict[str, list[Message]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 

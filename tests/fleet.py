@@ -1,4 +1,4 @@
-"""Several APIs and workers on one Redis, and which worker does what."""
+"""Runs several APIs and workers on one Redis, and finds out which worker serves or owns a graph."""
 
 import re
 import threading
@@ -11,6 +11,8 @@ from tests.traffic import on_log
 
 
 class Fleet(ExitStack):
+    """A number of API and worker processes on the Redis at `url`. Leaving its context stops them."""
+
     def __init__(self, folder, url, apis, workers, *api_options):
         super().__init__()
         self.url = url
@@ -23,38 +25,44 @@ class Fleet(ExitStack):
             self.push(started.pop_all())
 
     def wait_for_workers(self):
-        def announced(log):
+        """Wait until the catalog lists exactly this fleet's workers."""
+
+        def registered(log):
             return log.server.call("ocgl:workers", "HKEYS", "ocgl:workers")
 
         wait_until(
             lambda: (
-                {name.decode() for name in on_log(self.url, "", announced)} == self._named().keys()
-                and len(self._named()) == len(self.workers)
+                {name.decode() for name in on_log(self.url, "", registered)} == self._workers_by_name().keys()
+                and len(self._workers_by_name()) == len(self.workers)
             )
         )
 
-    def _named(self):
-        """A worker has a new name at each start."""
-        said = {
+    def _workers_by_name(self):
+        """Return the workers by the name that each has logged since its latest start."""
+        logged_names = {
             worker: re.findall(r"The worker (\w+) is running", worker.log.read_text())
             for worker in self.workers
         }
-        return {names[-1]: worker for worker, names in said.items() if len(names) == worker.starts}
+        return {names[-1]: worker for worker, names in logged_names.items() if len(names) == worker.starts}
 
     def serving(self, graph):
-        named = self._named()
-        return [named.get(name) for name in on_log(self.url, graph, lambda log: log.log_status()).holders]
+        """Return the workers that serve a graph, with None for each lease of a process that has since restarted."""
+        by_name = self._workers_by_name()
+        return [by_name.get(name) for name in on_log(self.url, graph, lambda log: log.log_status()).holders]
 
     def fencing_token(self, graph):
         return (on_log(self.url, graph, lambda log: log.fields("owner"))[0] or b"").decode()
 
     def owner(self, graph):
-        return self._named().get(self.fencing_token(graph).partition(" ")[0])
+        return self._workers_by_name().get(self.fencing_token(graph).partition(" ")[0])
 
 
 @contextmanager
 def querying(graph, pause=0.01):
-    """Queries in the background. Gives a list that fills with each one's start, end and status."""
+    """Query a graph from a thread, and yield a list that fills with each query's start time, end time and status.
+
+    On leaving the context, it waits until one more query has succeeded.
+    """
     replies, done = [], threading.Event()
 
     def run():

@@ -1,4 +1,4 @@
-"""Real servers for tests and benchmarks, on loopback."""
+"""Starts real Redis servers and ocgl processes on loopback, for the tests and the benchmarks."""
 
 import os
 import random
@@ -22,14 +22,14 @@ _PORTS = iter(random.SystemRandom().sample(range(10_000, 32_000), 5_000))
 
 
 def program(name):
-    """The path of a program that only some tests need. Without it they skip, except in CI."""
+    """Return the path of a program that only some tests need. If it is missing they skip, or fail in CI."""
     if not (path := shutil.which(name)):
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is not on the PATH")
     return path
 
 
 def free_port():
-    """Below the ports that the system hands out, so no connection takes it while its server restarts."""
+    """Return a free port below the ephemeral range, so that no connection takes it while its server restarts."""
     for port in _PORTS:
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
@@ -37,7 +37,7 @@ def free_port():
 
 
 def wait_until(condition, seconds=120, what=None, pause=0.02):
-    """The condition's first true value."""
+    """Poll a condition until it is true, and return its value. `what` names it if the time runs out."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what or condition}"
@@ -49,11 +49,9 @@ class Process:
     """A command that can be stopped and started again. What it prints collects in `log`."""
 
     def __init__(self, command, log, environment=None):
-        self.command, self.log, self.environment = (
-            [str(word) for word in command],
-            Path(log),
-            environment or {},
-        )
+        self.command = [str(word) for word in command]
+        self.log = Path(log)
+        self.environment = environment or {}
         self.starts = 0
         self.start()
 
@@ -105,7 +103,7 @@ class Listener(Process):
             return False
 
     def connect(self):
-        """A bare socket, for what an HTTP client wouldn't send."""
+        """Return a bare socket, for what an HTTP client wouldn't send."""
         return socket.create_connection(("127.0.0.1", self.port), 60)
 
     def ready(self, path="/readyz"):
@@ -113,7 +111,7 @@ class Listener(Process):
         return self
 
     def child(self, word):
-        """The child of `ocgl serve` whose command has this word: redis-server, api or worker."""
+        """Return the child of `ocgl serve` whose command has this word: redis-server, api or worker."""
         for child in psutil.Process(self.popen.pid).children():
             if child.status() != psutil.STATUS_ZOMBIE and any(part.endswith(word) for part in _words(child)):
                 return child
@@ -142,7 +140,7 @@ def worker(folder, redis_url, *options, environment=None):
 
 
 class Redis(Process):
-    """A durable server of the user's own. Later options win."""
+    """A Redis that syncs every write, as a user would run for `--redis-url`. `options` override its settings."""
 
     def __init__(self, folder, *options):
         self.port = free_port()
@@ -160,14 +158,14 @@ class Redis(Process):
         return self
 
     def run(self, command, *args):
-        """The reply as Redis gives it."""
+        """Run a command, and return the reply without redis-py's parsing of it."""
         return self.client.execute_command(*command.split(), *args)
 
     def loaded(self):
         return not self.client.info("persistence")["loading"]
 
     def peers(self):
-        """The flags of each cluster node that this one knows."""
+        """Return the flags of each cluster node that this one knows."""
         lines = self.run("CLUSTER NODES").decode().splitlines()
         return [line.split()[2].replace(",nofailover", "") for line in lines if "handshake" not in line]
 
@@ -178,14 +176,11 @@ class Redis(Process):
 
 
 class SecureRedis(Redis):
-    """Also listens with TLS, under a certificate of its own. The test's client stays logged in."""
+    """A Redis that also listens with TLS, under a self-signed certificate. `client` uses the plain port."""
 
     def __init__(self, folder, *options):
-        self.tls_port, self.certificate, key = (
-            free_port(),
-            Path(folder) / "redis.crt",
-            Path(folder) / "redis.key",
-        )
+        self.tls_port = free_port()
+        self.certificate, key = Path(folder) / "redis.crt", Path(folder) / "redis.key"
         request = (
             "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=redis -addext subjectAltName=IP:127.0.0.1"
         )
@@ -200,7 +195,7 @@ class SecureRedis(Redis):
 
 
 class Cluster:
-    """Three primaries, each with a replica. `url` names a node that starts as a replica."""
+    """A Redis cluster of three primaries, each with a replica. `url` names a node that starts as a replica."""
 
     def __init__(self, folder, node_timeout=2_000):
         options = ["--cluster-enabled", "yes", "--cluster-node-timeout", node_timeout]
@@ -222,7 +217,7 @@ class Cluster:
     def settle(self):
         """Wait until every node is up and agrees, and every primary has a replica that could take over."""
 
-        def settled(node):
+        def is_stable(node):
             roles = [flags.split(",")[-1] for flags in node.peers()]
             replication = node.client.info("replication")
             return (
@@ -234,10 +229,10 @@ class Cluster:
                 )
             )
 
-        wait_until(lambda: all(map(settled, self.nodes)), what="the cluster")
+        wait_until(lambda: all(map(is_stable, self.nodes)), what="the cluster")
 
     def shard(self, graph):
-        """The graph's primary and its replica."""
+        """Return the primary that holds a graph, and its replica."""
         slot = key_slot(graph.encode())
         shards = self.nodes[0].run("CLUSTER SLOTS")
         ports = next([node[1] for node in shard[2:]] for shard in shards if shard[0] <= slot <= shard[1])

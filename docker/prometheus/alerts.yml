@@ -1,4 +1,4 @@
-# A graph's replicas, and several API hosts, each report the same figure; hence the min and max.
+# Each of a graph's workers, and each API host, reports the same figure. The rules use min and max to get one value.
 groups:
   - name: ocgl-service
     rules:
@@ -8,7 +8,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The API at {{ $labels.instance }} can't be scraped.
-          action: Read its log and start it again. If it is running, check Prometheus's read key.
+          action: Read the API's log and start it again. If it is running, check that Prometheus has the right read key.
 
       - alert: OcglRedisDown
         expr: min(ocgl_redis_up) == 0
@@ -24,7 +24,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No worker {{ if $labels.graph }}serves {{ $labels.graph }}{{ else }}is running{{ end }}.
-          action: Read the workers' logs and start one. Writes are kept meanwhile, up to the backlog.
+          action: Read the workers' logs and start one. Until then, writes are stored as long as they fit within --backlog.
 
       - alert: OcglWorkerBehind
         expr: max by (graph) (max_over_time(ocgl_lag_seconds[1m])) > 30
@@ -32,7 +32,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A worker is {{ $value | humanizeDuration }} behind on {{ $labels.graph }}.
-          action: Send larger batches, lower the fan-out, or add workers so that the graph has its own.
+          action: Send larger batches, lower the fan-out, or add workers until this graph has one to itself.
 
       - alert: OcglErrors
         expr: |
@@ -42,7 +42,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: '{{ $value | humanizePercentage }} of the requests fail.'
-          action: See which status it is. 429 is a backlog, 503 Redis or a worker away, 507 a full store.
+          action: Look at the errors by status. 429 means that a worker is too far behind, 503 that Redis or a worker is not available, and 507 that Redis is full.
 
       - alert: OcglCheckpointStale
         expr: max by (graph) (ocgl_checkpoint_age_seconds > 600 and ocgl_unsaved_entries > 0)
@@ -76,9 +76,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.graph }} holds {{ $value | humanize }} nodes that a jump of its clock or an import would have expired.'
-          action: Check the times that you send, and the retention. To let the nodes go, POST /v1/graphs/{{ $labels.graph }}/resume.
+          action: Check the times that you send, and the retention. To let the nodes expire, send POST /v1/graphs/{{ $labels.graph }}/resume.
 
-      # Plain accuracy would stay high while a rare class is lost.
+      # This uses balanced accuracy and average precision, because plain accuracy stays high when only a rare class
+      # is predicted wrongly.
       - alert: OcglQualityFalling
         expr: |
           max by (graph) (ocgl_balanced_accuracy_ratio{window="recent"})
@@ -91,4 +92,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The recent predictions of {{ $labels.graph }} are worse than its earlier ones.
-          action: See which classes fell, and check their features and labels. If the world has changed, set half_life.
+          action: Find the classes whose recall fell, and check their features and labels. If the data has really changed, set half_life so that old labels count for less.

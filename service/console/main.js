@@ -1,15 +1,17 @@
-// Polls the service, and shows one of three screens: the key form, the empty state or a graph.
+// The console's entry point. It polls the service and shows one of three screens: the form that asks for a key,
+// the instructions for a service without graphs, or one graph.
 
 import { byId, colourClasses, html, show } from "./elements.js";
 import { clearNodes, lookUp, showUncertain } from "./nodes.js";
 import { showOverview } from "./overview.js";
 import { key, request } from "./service.js";
 
-const POLL_MS = 1500;
+const POLL_MS = 1500; // often enough to look live; each poll costs the worker three queries
 let current = null; // the graph that is shown
-let round = 0;
+let latestPoll = 0; // counts the polls, so that the late answer to an earlier one can be ignored
 let timer;
 
+// Shows the screen with this id and hides the others. null hides all of them.
 function screen(name) {
   for (const id of ["locked", "empty", "graph"]) byId(id).hidden = id !== name;
 }
@@ -23,6 +25,8 @@ function showEmpty() {
   screen("empty");
 }
 
+// Fetches and shows the graph that the URL's fragment names, or else the current or the first one.
+// `outdated()` tells whether a newer poll has begun in the meantime.
 async function refresh(outdated) {
   const { graphs } = await request("");
   if (outdated()) return;
@@ -44,10 +48,11 @@ async function refresh(outdated) {
   showUncertain(graph, uncertain.predictions);
 }
 
+// Refreshes the page, shows any error, and schedules the next poll unless the tab is hidden or a key is needed.
 async function poll() {
   clearTimeout(timer);
-  const mine = ++round;
-  const outdated = () => mine !== round;
+  const thisPoll = ++latestPoll;
+  const outdated = () => thisPoll !== latestPoll;
   const error = await refresh(outdated).catch((failure) => failure);
   if (outdated()) return;
   const locked = error?.status === 401;

@@ -1,35 +1,38 @@
-// The look-up of one node, and the list of doubtful ones. Both can give a node its label.
+// Two panels: the details of one node that the user looks up, and the list of the least confident predictions.
+// Both have a form that gives a node its label.
 
 import { drawing } from "./drawing.js";
 import { bar, byId, classChip, colour, count, html, percent, show } from "./elements.js";
 import { request } from "./service.js";
 
-const PARTS = {
+// The captions for the parts of an explanation.
+const PART_NAMES = {
   own_features: "Its own features",
   neighbor_features: "Neighbours' features",
   neighbor_labels: "Neighbours' labels",
   prior: "Class sizes",
 };
-let wanted = null; // the latest look-up; the answer to an earlier one is dropped
+let latestLookUp = null; // the answer to any earlier look-up is ignored
 
 export function clearNodes() {
-  wanted = null;
+  latestLookUp = null;
   show(byId("node"), html("p", { class: "blank" }, "Enter an id, or pick one of the least confident."));
   show(byId("uncertain"));
   show(byId("labelled"));
 }
 
+// Fetches a node's neighbourhood and its explained prediction, and shows them.
 export async function lookUp(graph, id) {
-  const mine = (wanted = { id });
+  const thisLookUp = (latestLookUp = { id });
   byId("look-up").elements.node.value = id;
   const content = await Promise.all([
     request(`/${graph}/neighborhood?${new URLSearchParams({ id })}`),
     request(`/${graph}/predict`, { ids: [id], top_k: 4, explain: true }),
   ]).then(
-    ([around, reply]) => details(graph, around, reply),
+    ([neighborhood, reply]) => details(graph, neighborhood, reply),
     (error) => html("p", { class: "blank error", role: "alert" }, error.message),
   );
-  if (wanted === mine) byId("node").replaceChildren(content);
+  if (latestLookUp === thisLookUp) byId("node").replaceChildren(content);
 }
 
 const link = (graph, id) =>
@@ -37,12 +40,12 @@ const link = (graph, id) =>
 
 const signed = (score) => `${score < 0 ? "−" : "+"}${Math.abs(score).toFixed(2)}`;
 
-function details(graph, around, { predictions: [prediction], warning }) {
-  const [{ id, label, degree }] = around.nodes;
-  const labels = new Set(around.nodes.map((node) => node.label).filter((one) => one != null));
+function details(graph, neighborhood, { predictions: [prediction], warning }) {
+  const [{ id, label, degree }] = neighborhood.nodes;
+  const labels = new Set(neighborhood.nodes.map((node) => node.label).filter((one) => one != null));
   return html("div", { class: "details" },
     html("figure", {},
-      drawing(around, prediction.label, (other) => lookUp(graph, other)),
+      drawing(neighborhood, prediction.label, (other) => lookUp(graph, other)),
       html("figcaption", {}, [...labels].slice(0, 12).map(classChip), html("span", { class: "chip" }, html("i"), "no label"))),
     html("div", {},
       html("h3", {}, id),
@@ -55,14 +58,15 @@ function details(graph, around, { predictions: [prediction], warning }) {
       labelForm(graph, id)));
 }
 
-// The log-odds of the predicted class against the runner-up, each part in the colour of the class that it favours.
+// Shows the parts that add up to the log-odds of the predicted class against the runner-up. Each part's bar has
+// the colour of the class that it favours.
 function explanation(graph, { label, explanation: { against, parts, neighbors } }) {
   const largest = Math.max(...Object.values(parts).map(Math.abs), 1e-9);
   return html("div", { class: "explanation" },
     html("h4", {}, "Why ", classChip(label), " and not ", classChip(against)),
     html("div", { class: "rows" },
       Object.entries(parts).map(([part, score]) => [
-        html("span", {}, PARTS[part] ?? part),
+        html("span", {}, PART_NAMES[part] ?? part),
         bar(Math.abs(score) / largest, colour(score < 0 ? against : label)),
         html("span", {}, signed(score)),
       ])),
@@ -83,14 +87,14 @@ function labelForm(graph, id) {
     }
     show(byId("labelled"), `${id} is now labelled ${input.value}.`);
     input.closest("li")?.remove();
-    if (wanted?.id === id) lookUp(graph, id);
+    if (latestLookUp?.id === id) lookUp(graph, id);
   }
   return html("form", { onsubmit }, html("div", { class: "field" }, input, html("button", { class: "quiet" }, "Label")), problem);
 }
 
 export function showUncertain(graph, predictions) {
   const list = byId("uncertain");
-  // Rows must not move under someone who is about to label one.
+  // The list is not updated while the pointer or the focus is in one of its forms, or the wrong node could be labelled.
   if (list.querySelector("li form:hover, li form:focus-within")) return;
   show(list, predictions.length ? null : html("li", { class: "blank" }, "No recent prediction is waiting for a label."),
     predictions.map(({ id, label, confidence }) =>

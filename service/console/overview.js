@@ -1,37 +1,39 @@
-// A graph's size, pace and live quality.
+// The overview of a graph: its settings, size and write rate, and the quality of its predictions by time and class.
 
 import { bar, byId, classChip, colour, count, duration, html, moment, percent, show, svg } from "./elements.js";
 
-const CLASSES = 100; // the largest ones are listed
-const PACE_SECONDS = 6;
-let samples = [];
+const MAX_CLASSES = 100; // only the largest classes are listed, which keeps the page quick
+const RATE_WINDOW_SECONDS = 6; // the rates are averaged over a few polls, so that they don't flicker
+const MARKED_DROP = 0.05; // a class is marked when its held-back accuracy is this far below its best
+let samples = []; // the counts from the polls within that window
 
 export function showOverview(graph, status, history) {
   showFacts(status);
   showHeld(graph, status.held);
-  showTiles(status, pace(graph, history));
+  showTiles(status, writeRates(graph, history));
   showHistory(history.points);
   showClasses(status);
 }
 
-// Nodes and log entries a second, over the latest polls.
-function pace(graph, { arrived, offset }) {
+// Returns the nodes and the log entries per second over the latest polls, or null if they span too little time.
+function writeRates(graph, { arrived, offset }) {
   const now = { graph, arrived, offset, time: performance.now() / 1000 };
-  const kept = (old) => old.graph === graph && old.offset <= offset && now.time - old.time < PACE_SECONDS;
+  const kept = (old) => old.graph === graph && old.offset <= offset && now.time - old.time < RATE_WINDOW_SECONDS;
   samples = [...samples.filter(kept), now];
   const seconds = now.time - samples[0].time;
   if (seconds < 0.5) return null;
   return { nodes: (arrived - samples[0].arrived) / seconds, entries: (offset - samples[0].offset) / seconds };
 }
 
+// Shows the main settings, and a notice if the learner has failed or a new model is being learned.
 function showFacts({ settings, clock, quality, relearning, error }) {
-  const fallback = settings.default_label;
+  const defaultLabel = settings.default_label;
   const facts = [
     ["Learner", settings.learner],
     ["Fan-out", String(settings.fanout)],
     ["Clock", moment(clock)],
     ["Nodes expire", settings.retention ? `after ${settings.retention}` : "never"],
-    fallback && ["Default label", `${fallback.label} after ${fallback.after}`],
+    defaultLabel && ["Default label", `${defaultLabel.label} after ${defaultLabel.after}`],
     quality.label_delay && ["Median label delay", duration(quality.label_delay.median)],
   ];
   show(byId("facts"), facts.filter(Boolean).map(([name, value]) => html("span", {}, `${name} `, html("b", {}, value))));
@@ -52,14 +54,15 @@ function showHeld(graph, held) {
 function showTiles(status, rates) {
   const { recent, overall, positive } = status.quality;
   const lag = Math.max(status.offset - status.applied, 0);
-  // Among many classes, the rarest is seldom the one that matters.
-  const third = positive == null || status.classes.length > 5
+  // Average precision is that of the rarest class. Among many classes that is seldom the one that matters, so the
+  // calibration error is shown in its place.
+  const thirdTile = positive == null || status.classes.length > 5
     ? ["Calibration error", percent(recent.calibration_error), "lower is better"]
     : ["Average precision", percent(recent.average_precision), `of ${positive} · AUC ${percent(recent.roc_auc)}`];
   const tiles = [
     ["Recent accuracy", percent(recent.accuracy), `${percent(overall.accuracy)} of all ${count(overall.scored)}`],
     ["Balanced accuracy", percent(recent.balanced_accuracy), `of the last ${count(recent.scored)}`],
-    third,
+    thirdTile,
     ["Nodes", count(status.nodes), `${count(status.edges)} edges`],
     ["Nodes a second", rates ? count(rates.nodes) : "–", rates ? `${rates.entries.toFixed(1)} writes a second` : ""],
     ["Lag", count(lag), `entries · ${status.workers} worker${status.workers === 1 ? "" : "s"}`],
@@ -68,6 +71,7 @@ function showTiles(status, rates) {
     html("div", { class: "card" }, html("dt", {}, name), html("dd", {}, value), html("dd", { title: detail }, detail))));
 }
 
+// Draws the accuracy on arrival against the number of predictions that have been scored.
 function showHistory(points) {
   const box = byId("history");
   if (!points.length) {
@@ -92,16 +96,16 @@ function showHistory(points) {
 }
 
 function showClasses({ quality, class_sizes: sizes }) {
-  const classes = quality.classes.map((one, place) => ({ ...one, size: sizes[place] })).sort((a, b) => b.size - a.size);
-  show(byId("class-count"), classes.length > CLASSES ? `the largest ${CLASSES} of ${count(classes.length)}` : `${classes.length} in all`);
+  const classes = quality.classes.map((one, index) => ({ ...one, size: sizes[index] })).sort((a, b) => b.size - a.size);
+  show(byId("class-count"), classes.length > MAX_CLASSES ? `the largest ${MAX_CLASSES} of ${count(classes.length)}` : `${classes.length} in all`);
   show(byId("labels"), classes.map(({ label }) => html("option", { value: String(label) })));
-  show(byId("classes"), classes.slice(0, CLASSES).map(({ label, size, recent, held_back: now, best_held_back: best }) =>
+  show(byId("classes"), classes.slice(0, MAX_CLASSES).map(({ label, size, recent, held_back: now, best_held_back: best }) =>
     html("tr", {},
       html("td", {}, classChip(label)),
       html("td", {}, count(size)),
       html("td", {}, bar(recent.recall ?? 0, colour(label)), html("span", { class: "figure" }, percent(recent.recall))),
       html("td", {}, percent(recent.precision)),
       html("td", { class: "wide" },
-        now != null && best - now >= 0.05 ? html("small", { class: "error" }, `▼${(100 * (best - now)).toFixed(0)} `) : null,
+        now != null && best - now >= MARKED_DROP ? html("small", { class: "error" }, `▼${(100 * (best - now)).toFixed(0)} `) : null,
         percent(now)))));
 }

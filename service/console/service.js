@@ -1,16 +1,20 @@
-// Requests to the service. A failure is an Error with the service's sentence and its `status`.
+// Sends requests to the service, with the key that the user has entered in this tab.
+
+const TIMEOUT_MS = 35_000; // a little longer than the service waits for a worker to apply a write
 
 export const key = {
   get: () => sessionStorage.getItem("ocgl-key"),
   set: (value) => sessionStorage.setItem("ocgl-key", value),
 };
 
+// Returns the JSON reply to a GET of a path below /v1/graphs, or to a POST if there is a body. A failure throws an
+// Error whose message is the service's, and which has the HTTP `status` if there was a reply.
 export async function request(path, body) {
   const reply = await fetch(`v1/graphs${path}`, {
     method: body ? "POST" : "GET",
     body: body && JSON.stringify(body),
     headers: key.get() ? { authorization: `Bearer ${key.get()}` } : {},
-    signal: AbortSignal.timeout(35_000),
+    signal: AbortSignal.timeout(TIMEOUT_MS),
   }).catch(() => {
     throw new Error("The service doesn't answer. This page keeps trying.");
   });
@@ -21,7 +25,8 @@ export async function request(path, body) {
   throw Object.assign(new Error(detail), { status: reply.status });
 }
 
-// A label may be an integer of 64 bits. As text, it is the same class.
+// A reviver for JSON.parse. A label may be a 64-bit integer, which a JavaScript number would round. It is kept as
+// text, which the service takes for the same class.
 function exactIntegers(name, value, context) {
   return Number.isInteger(value) && !Number.isSafeInteger(value) && context ? context.source : value;
 }

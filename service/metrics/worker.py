@@ -21,7 +21,7 @@ from ocgl.service.worker.follower import Follower
 
 _MAX_CLASSES = 20  # only a graph's largest classes are reported, which bounds the number of time series
 _PAUSE_SECONDS = 0.001  # between two graphs, so that a scrape doesn't hold up the waiting queries
-# They carry ids or edges.
+# The operations that carry a batch of ids or edges, whose sizes are reported.
 _BATCHED_OPS = [str(op) for op, operation in OPERATIONS.items() if operation.columns]
 _FIGURES = ("accuracy", "balanced_accuracy", "roc_auc", "average_precision", "calibration_error")
 _WINDOWS = ("recent", "overall")

@@ -37,7 +37,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No worker is running.
-              action: &start Read the workers' logs and start one. Writes are kept meanwhile, up to the backlog.
+              action: &start Read the workers' logs and start one. Until then, writes are stored as long as they fit within --backlog.
           - exp_labels: {severity: critical, graph: lost}
             exp_annotations: {summary: No worker serves lost., action: *start}
 
@@ -75,7 +75,7 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 19m, exp_samples: []}
 
-  - name: held nodes, until they are let go
+  - name: held nodes, until they are allowed to expire
     interval: 1m
     input_series:
       - {series: 'ocgl_held_nodes{graph="held", instance="a"}', values: 0 790x5 0x4}
@@ -88,7 +88,7 @@ tests:
           - exp_labels: {severity: warning, graph: held}
             exp_annotations:
               summary: held holds 790 nodes that a jump of its clock or an import would have expired.
-              action: Check the times that you send, and the retention. To let the nodes go, POST /v1/graphs/held/resume.
+              action: Check the times that you send, and the retention. To let the nodes expire, send POST /v1/graphs/held/resume.
       - {alertname: OcglNodesHeld, eval_time: 9m, exp_alerts: []}
 
   - name: drift, also where only a rare class's ranking shows it

@@ -1,4 +1,7 @@
-"""The Compose file's services as plain processes, with its paths in a folder and its addresses on loopback."""
+"""Runs the Compose file's services as plain processes, so that they can be tested without Docker.
+
+Their volumes become folders, and their addresses become free ports on loopback.
+"""
 
 import json
 import os
@@ -16,6 +19,7 @@ DOCKER = ROOT / "docker"
 
 
 def compose(*overrides, **variables):
+    """Return the services of the Compose file, as `docker compose config` resolves them."""
     files = [word for file in (ROOT / "docker-compose.yml", *overrides) for word in ("-f", file)]
     command = [program("docker-compose"), *files, "--env-file", os.devnull, "--profile", "demo", "config"]
     environment = {"PATH": os.environ["PATH"]} | variables
@@ -23,6 +27,8 @@ def compose(*overrides, **variables):
 
 
 class Stack:
+    """Starts the Compose services one by one, with their files under `folder`."""
+
     def __init__(self, folder, **variables):
         self.folder, self.services = folder, compose(**variables)
         self.ports = {port: free_port() for port in ("6379", "8000", "9090", "9100")}
@@ -33,7 +39,7 @@ class Stack:
         )
 
     def _root(self, name):
-        """A service's own file system, in which it finds only the volumes that it mounts."""
+        """Return the folder that stands for a service's file system. It has only the volumes that it mounts."""
         root = self.folder / name
         for mount in self.services[name]["volumes"]:
             if mount["type"] == "volume" and not (target := root / mount["target"][1:]).exists():
@@ -43,6 +49,7 @@ class Stack:
         return root
 
     def _local(self, name, text, ports=None):
+        """Replace a container's hosts, ports and paths in a text with the local ones."""
         ports = self.ports | (ports or {})
         text = re.sub(r"0\.0\.0\.0|\b(redis|api)(?=:\d)", "127.0.0.1", text.replace("$$", "$"))
         text = re.sub(rf"\b({'|'.join(ports)})\b", lambda port: str(ports[port[0]]), text)
@@ -63,7 +70,7 @@ class Stack:
         return process.log.read_text()
 
     def healthy(self, name, process, ports=None):
-        """Waits for the service's own health check to pass."""
+        """Wait for the service's own health check to pass."""
         kind, *words = [self._local(name, word, ports) for word in self.services[name]["healthcheck"]["test"]]
         command = words if kind == "CMD" else ["sh", "-c", *words]
 
@@ -74,7 +81,7 @@ class Stack:
         wait_until(passes, what=f"the health of {name}", pause=0.5)
 
     def prometheus(self, worker_ports):
-        """With the workers' addresses in place of their name in DNS, and scraping every second."""
+        """Start Prometheus, scraping every second, with the workers' addresses in place of their name in DNS."""
         config = yaml.safe_load(self._local("prometheus", (DOCKER / "prometheus/prometheus.yml").read_text()))
         config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
         config["rule_files"] = [str(DOCKER / "prometheus" / file) for file in config["rule_files"]]

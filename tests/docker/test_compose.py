@@ -20,7 +20,7 @@ class Running(Stack):
         return self.http.get(url, params=params, headers=headers)
 
     def query(self, expression):
-        """The values that are numbers. None while Prometheus is starting."""
+        """Return the values of a PromQL query that are numbers, or None while Prometheus is starting."""
         try:
             reply = self.get("9090", "/api/v1/query", query=expression)
         except httpx.ConnectError:
@@ -35,7 +35,7 @@ class Running(Stack):
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
-    """As after `docker compose --profile demo up --scale worker=2`, with a second graph of two classes."""
+    """The services as after `docker compose --profile demo up --scale worker=2`, with a second graph of two classes."""
     stack = Running(tmp_path_factory.mktemp("compose"), DEMO_NODES=str(NODES), DEMO_RATE="500")
     assert stack.run("keys") == ""
     stack.keys, second = stack.show_keys(), {"9100": free_port()}

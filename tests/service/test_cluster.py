@@ -1,4 +1,4 @@
-"""Three primaries with their replicas, two APIs and three workers."""
+"""Two APIs and three workers on a Redis cluster of three primaries with their replicas."""
 
 import time
 from collections import Counter
@@ -30,7 +30,7 @@ def running(cluster, tmp_path_factory):
 
 @pytest.fixture
 def fleet(running, cluster):
-    """Whole, and without graphs."""
+    """The fleet with all of its processes running, and without graphs."""
     cluster.settle()
     running.wait_for_workers()
     yield running
@@ -155,11 +155,13 @@ def test_a_worker_rebuilds_when_a_failover_loses_entries_that_it_has_applied(fle
     graph = replicated(fleet, 1)
     graph.post("/flush")
     before, (primary, replica) = graph.predictions(), cluster.shard("g")
-    with processes.api(tmp_path, fleet.url) as hasty:
+    with processes.api(tmp_path, fleet.url) as unreplicated_api:
         primary.run("ACL SETUSER default -psync -sync")
         primary.run("CLIENT KILL TYPE replica")
-        lost = Graph(hasty, "g").post("/nodes", nodes=[node | {"label": "lost"} for node in orders(20, 30)])
-        Graph(hasty, "g").post("/flush")
+        lost = Graph(unreplicated_api, "g").post(
+            "/nodes", nodes=[node | {"label": "lost"} for node in orders(20, 30)]
+        )
+        Graph(unreplicated_api, "g").post("/flush")
     primary.kill()
     wait_until(lambda: replica.client.info("replication")["role"] == "master")
     primary.start()

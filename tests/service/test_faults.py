@@ -30,7 +30,8 @@ def test_kills_under_load_lose_nothing_and_change_no_prediction(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def apart(tmp_path_factory):
+def separate(tmp_path_factory):
+    """Redis, a worker and an API, each of which a test can stop by itself."""
     folder = tmp_path_factory.mktemp("faults")
     command = [sys.executable, "-P", faulty_worker.__file__, "worker", "--redis-url"]
     with (
@@ -43,12 +44,12 @@ def apart(tmp_path_factory):
 
 
 @pytest.fixture
-def taught(apart):
-    """Makes graphs with forty labelled nodes, and deletes them after the test."""
+def labelled_graph(separate):
+    """A function that makes a graph with forty labelled nodes. The graphs are deleted after the test."""
     graphs = []
 
     def make(name="g"):
-        graphs.append(graph := Graph(apart.api, name))
+        graphs.append(graph := Graph(separate.api, name))
         graph.post("/nodes", nodes=orders())
         return graph
 
@@ -61,9 +62,9 @@ def key(graph, part):
     return f"ocgl:{{{graph.name}}}:{part}"
 
 
-def test_without_a_worker_writes_are_stored_up_to_a_bound_and_queries_fail_fast(apart, taught):
-    graph = taught()
-    apart.worker.pause()
+def test_without_a_worker_writes_are_stored_up_to_a_bound_and_queries_fail_fast(separate, labelled_graph):
+    graph = labelled_graph()
+    separate.worker.pause()
     try:
         with ThreadPoolExecutor(8) as pool:
             waiting = [
@@ -75,7 +76,7 @@ def test_without_a_worker_writes_are_stored_up_to_a_bound_and_queries_fail_fast(
             assert {query.result().status_code for query in queries} == {429, 503}
             assert [reply.result().get("predictions") for reply in waiting] == [None, None]
         graph.post("/predict", 503, ids=[1])
-        assert [apart.api.http.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
+        assert [separate.api.http.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
         statuses = [
             graph.send("POST", "/nodes?wait=false", json={"nodes": orders(500, 500 * i)}).status_code
             for i in range(6)
@@ -83,30 +84,30 @@ def test_without_a_worker_writes_are_stored_up_to_a_bound_and_queries_fail_fast(
         assert statuses == [202] * 4 + [429] * 2
         assert graph.frame({"op": "edges", "edges": []})["status"] == 429
     finally:
-        apart.worker.resume()
+        separate.worker.resume()
     assert graph.status()["nodes"] == 2_004
     wait_until(lambda: graph.send("POST", "/flush").status_code == 200)
 
 
-def test_without_redis_all_get_503_and_then_recover_unaided(apart, taught):
-    graph = taught()
+def test_without_redis_all_get_503_and_then_recover_unaided(separate, labelled_graph):
+    graph = labelled_graph()
     graph.post("/flush")
     before = graph.predictions()
     requests = [("POST", "/edges", {"edges": []}), ("POST", "/predict", {"ids": [1]}), ("GET", "", None)]
     requests += [("GET", "/export", None), ("PUT", "", {}), ("PATCH", "", {}), ("DELETE", "", None)]
-    apart.redis.kill()
+    separate.redis.kill()
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda request: graph.expect(503, *request[:2], json=request[2]), requests))
     assert graph.frame({"op": "flush"})["status"] == 503
-    assert [apart.api.http.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
-    apart.redis.start()
+    assert [separate.api.http.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
+    separate.redis.start()
     graph.status()
     assert_same(graph.predictions(), before)
 
 
-def test_a_redis_that_hangs_gives_503_too(apart, taught):
-    graph = taught()
-    apart.redis.pause()
+def test_a_redis_that_hangs_gives_503_too(separate, labelled_graph):
+    graph = labelled_graph()
+    separate.redis.pause()
     try:
         with ThreadPoolExecutor() as pool:
             replies = [
@@ -115,12 +116,12 @@ def test_a_redis_that_hangs_gives_503_too(apart, taught):
             ]
             assert all("detail" in reply.result() for reply in replies)
     finally:
-        apart.redis.resume()
+        separate.redis.resume()
     assert graph.status()["labelled"] == 40
 
 
-def test_a_full_store_refuses_writes_while_queries_work_and_deleting_frees_it(apart, taught):
-    other, graph, redis = taught(), Graph(apart.api, "large"), apart.redis.client
+def test_a_full_store_refuses_writes_while_queries_work_and_deleting_frees_it(separate, labelled_graph):
+    other, graph, redis = labelled_graph(), Graph(separate.api, "large"), separate.redis.client
     redis.config_set("maxmemory", int((redis.info("memory")["used_memory"] + 24 * 2**20) / 0.8))
 
     def write(number):
@@ -144,9 +145,9 @@ def test_a_full_store_refuses_writes_while_queries_work_and_deleting_frees_it(ap
         graph.send("DELETE")
 
 
-def test_a_full_disk_loses_nothing_that_was_acknowledged(apart, taught):
+def test_a_full_disk_loses_nothing_that_was_acknowledged(separate, labelled_graph):
     """The kernel cuts a write short and then ends Redis, as Redis itself does when the disk is full."""
-    graph, redis = taught(), apart.redis
+    graph, redis = labelled_graph(), separate.redis
     wait_until(lambda: not redis.client.info("persistence")["aof_rewrite_in_progress"])
     size = max((path.stat().st_mtime, path.stat().st_size) for path in redis.folder.glob("*/*.incr.aof"))[1]
     process = psutil.Process(redis.popen.pid)
@@ -162,20 +163,20 @@ def test_a_full_disk_loses_nothing_that_was_acknowledged(apart, taught):
     assert graph.status()["labelled"] == stored > 40
 
 
-def test_a_failing_learner_shows_in_the_status_and_stops_nothing_else(apart, taught):
-    other = taught()
+def test_a_failing_learner_shows_in_the_status_and_stops_nothing_else(separate, labelled_graph):
+    other = labelled_graph()
     for seed, cause in faulty_worker.CAUSES.items():
-        graph = Graph(apart.api, "failing")
+        graph = Graph(separate.api, "failing")
         graph.expect(201, "PUT", json={"seed": seed})
         graph.send("POST", "/nodes", json={"nodes": orders(20)})
         assert graph.post("/nodes", 202, nodes=orders(20, 20))["predictions"] is None
         graph.post("/flush")
-        failures = apart.worker.log.read_text().count("A learner failed")
+        failures = separate.worker.log.read_text().count("A learner failed")
         graph.post("/nodes", 202, nodes=orders(20, 40))
         assert cause in graph.status()["error"]
         assert cause in graph.post("/predict", 503, ids=[1])["detail"]
         assert other.predictions()[1]["label"] == 1
-        assert apart.worker.log.read_text().count("A learner failed") == failures
+        assert separate.worker.log.read_text().count("A learner failed") == failures
 
         graph.expect(200, "PATCH", json={"seed": 0})
         assert (graph.status()["error"], graph.status()["labelled"]) == (None, 60)
@@ -183,8 +184,8 @@ def test_a_failing_learner_shows_in_the_status_and_stops_nothing_else(apart, tau
         graph.expect(204, "DELETE")
 
 
-def test_updating_the_same_nodes_for_ever_leaves_one_record_each(apart, taught):
-    graph, redis = taught(), apart.redis.client
+def test_updating_the_same_nodes_for_ever_leaves_one_record_each(separate, labelled_graph):
+    graph, redis = labelled_graph(), separate.redis.client
     for round in range(1, 9):
         graph.post("/nodes", nodes=[node | {"features": [round, 1, 2]} for node in orders()])
         graph.post("/flush")
@@ -195,10 +196,10 @@ def test_updating_the_same_nodes_for_ever_leaves_one_record_each(apart, taught):
 
 
 @pytest.fixture(scope="module")
-def restarted(apart):
-    """Three graphs, each in trouble of its own when the worker is killed. The sound one is relearning."""
-    graphs = {name: Graph(apart.api, name) for name in ("current", "nodes-0", "sound")}
-    redis = apart.redis.client
+def restarted(separate):
+    """Three graphs after a restart of the worker: one has a damaged model, one damaged nodes, and one relearns."""
+    graphs = {name: Graph(separate.api, name) for name in ("current", "nodes-0", "sound")}
+    redis = separate.redis.client
     for graph in graphs.values():
         graph.post("/nodes", nodes=orders(1_500 if graph.name == "sound" else 40))
         graph.post("/flush")
@@ -207,21 +208,23 @@ def restarted(apart):
     graphs["sound"].send("GET", "/export")  # a checkpoint, with both models
     manifest = json.loads(redis.hget(key(graphs["sound"], "meta"), "manifest"))
     assert redis.hget(key(graphs["sound"], "pieces"), manifest["parts"]["successor"][0])
-    apart.worker.kill()
+    separate.worker.kill()
     for name in ("current", "nodes-0"):
         manifest = json.loads(redis.hget(key(graphs[name], "meta"), "manifest"))
         redis.hset(key(graphs[name], "pieces"), manifest["parts"][name.replace("-", "/")][0], b"rotten")
-    apart.worker.start()
+    separate.worker.start()
     yield SimpleNamespace(graphs=graphs, before=before)
     for graph in graphs.values():
         graph.expect(204, "DELETE")
 
 
-def test_a_damaged_model_is_learned_again_even_without_a_quiet_moment(apart, restarted):
+def test_a_damaged_model_is_learned_again_even_if_the_graph_is_never_idle(separate, restarted):
     graph = restarted.graphs["current"]
     wait_until(lambda: graph.send("POST", "/nodes?timeout=0.2", json={"nodes": orders(1)}).status_code == 200)
-    assert "learning again from the records" in apart.worker.log.read_text()
-    assert any(b'"relearn"' in entry[b"event"] for _, entry in apart.redis.client.xrange(key(graph, "log")))
+    assert "learning again from the records" in separate.worker.log.read_text()
+    assert any(
+        b'"relearn"' in entry[b"event"] for _, entry in separate.redis.client.xrange(key(graph, "log"))
+    )
     graph.post("/flush")
     assert_same(graph.predictions(), restarted.before)
 
@@ -232,8 +235,8 @@ def test_damaged_nodes_give_an_error_that_says_so(restarted):
     graph.post("/flush", 202)
 
 
-def test_relearning_goes_on_after_a_restart(apart, restarted):
-    graph, fresh = restarted.graphs["sound"], Graph(apart.api, "fresh")
+def test_relearning_goes_on_after_a_restart(separate, restarted):
+    graph, fresh = restarted.graphs["sound"], Graph(separate.api, "fresh")
     wait_until(lambda: graph.status()["relearning"] is None)
     fresh.expect(201, "PUT", json={"fanout": 3})
     fresh.post("/nodes", nodes=orders(1_500))

@@ -98,7 +98,7 @@ def test_expiry_default_labels_and_the_clock_are_shown(service, graph):
     assert abs(time.time() - 86_400 - scrape.total("clock_timestamp_seconds", graph=graph)) < 600
 
 
-def test_held_nodes_are_counted_until_they_are_let_go(service, graph):
+def test_held_nodes_are_counted_until_they_are_allowed_to_expire(service, graph):
     service.http.put(f"/v1/graphs/{graph}", json={"retention": "180d"})
     post(service, graph, "nodes", nodes=nodes(2_000, [None], time=1_600_000_000, neighbors=[]))
     post(service, graph, "nodes", nodes=nodes(20, [None], 2_000, neighbors=[]))

@@ -1,4 +1,4 @@
-"""What was deleted leaves Redis's memory and the private Redis's files."""
+"""A purge removes deleted data from Redis's memory and from the files of the private Redis."""
 
 import os
 import subprocess
@@ -17,7 +17,7 @@ DAY = 86_400
 
 
 def on_disk(folder, *addresses):
-    """Those of the addresses that any file under the folder has."""
+    """Return those of the addresses that occur in any file under the folder."""
     files = [file.read_bytes() for file in folder.rglob("*") if file.is_file()]
     return {address for address in addresses if any(address.encode() in data for data in files)}
 
@@ -30,7 +30,7 @@ def customers(count, start=0, **more):
 
 
 def everywhere(address, **more):
-    """A node that has the address as its id, its label, and the name and value of a feature."""
+    """Return a node that has the address as its id, its label, and the name and value of a feature."""
     features = {"mail": address, address: 1}
     return {"id": address, "features": features, "label": address, "neighbors": ["kept-1"]} | more
 

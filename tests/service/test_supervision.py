@@ -14,7 +14,7 @@ from tests.processes import wait_until
 
 
 def refusal(folder, *arguments, **environment):
-    """The one line of a command that won't run."""
+    """Run a command that must refuse to start, and return the one line that it prints."""
     command = [*processes.OCGL, *map(str, arguments)]
     ended = subprocess.run(
         command, cwd=folder, env=os.environ | environment, capture_output=True, text=True, timeout=120
@@ -58,7 +58,7 @@ def test_serve_restarts_its_children_keeps_its_folder_and_leaves_no_orphan(tmp_p
 
 
 def started(folder, *options):
-    """`ocgl serve` as soon as its port takes connections."""
+    """Start `ocgl serve`, and return it as soon as its port takes connections."""
     service = processes.Listener("serve", folder, "--data-dir", folder / "data", *options)
 
     def listening():
@@ -70,6 +70,7 @@ def started(folder, *options):
 
 
 def sentences(service):
+    """Return the lines that the service has printed for the user, without its JSON logs."""
     return [line for line in service.log.read_text().splitlines() if not line.startswith('{"time"')]
 
 

@@ -17,7 +17,7 @@ spec:
       labels: {app: ocgl-api}
     spec:
       automountServiceAccountToken: false
-      enableServiceLinks: false  # they would set OCGL_PORT to the Service's address
+      enableServiceLinks: false  # otherwise Kubernetes would set OCGL_PORT to the Service's address
       securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: api
@@ -29,7 +29,7 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
             failureThreshold: 150
-          readinessProbe:  # patient, since the API stores writes while a worker starts again
+          readinessProbe:  # slow to fail, because the API can still store writes while a worker restarts
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
@@ -38,7 +38,7 @@ spec:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
           lifecycle:
-            preStop:  # until the Service has stopped sending requests here
+            preStop:  # wait until the Service has stopped sending requests here
               exec: {command: [sleep, "5"]}
           resources:
             requests: {cpu: 500m, memory: 512Mi}

@@ -36,7 +36,7 @@ spec:
             periodSeconds: 5
           livenessProbe:
             tcpSocket: {port: redis}
-          resources:  # a rewrite of the append-only file forks, and may need as much again
+          resources:  # Redis forks to rewrite its append-only file, which can double its memory
             requests: {cpu: 500m, memory: 5Gi}
             limits: {memory: 8Gi}
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}

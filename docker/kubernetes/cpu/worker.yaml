@@ -3,7 +3,7 @@ kind: Deployment
 metadata: {name: ocgl-worker}
 spec:
   replicas: 2
-  strategy:  # the new worker is there before the old one hands over
+  strategy:  # start the new worker first, so that the old one can hand its graphs over to it
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels: {app: ocgl-worker}
