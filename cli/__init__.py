@@ -1,1 +1,14 @@
-"""The `ocgl` command."""
+"""The `ocgl` command. `main` registers the commands, and most have a module of their own name.
+
+The other modules are shared by several commands:
+
+- `options` declares the common options, and `display` prints tables, notes and progress bars.
+- `confirmation` asks before a command destroys data. `stored_nodes`, `label_changes` and `overwrite_check` work
+  out what a file would destroy.
+- `table_check` checks a user's table and warns of likely mistakes, and `table_summary` shows how it reads.
+- `dataset_argument` opens the DATASET of `replay`, `evaluate` and `demo`. `replay_run` replays it, and
+  `scores` prints the result. `evaluate_table` is `evaluate` for a user's own table.
+
+`ocgl --help` imports every command's module. To keep that fast, those modules import NumPy, torch and the client
+only inside the functions that need them.
+"""

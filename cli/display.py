@@ -1,29 +1,33 @@
-"""Results for standard output, and progress for standard error. Users' text is never markup."""
+"""Prints results to standard output and progress to standard error. A user's text is never taken as markup."""
 
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-_LINE_SECONDS = 5
+_LOG_INTERVAL_SECONDS = 5  # between progress lines in a log; often enough to show that a command is alive
 
 
 def printable(value: object) -> str:
+    """Returns a value as text with its control characters escaped, so that it can't drive the terminal."""
     text = str(value)
     return text if text.isprintable() else repr(text)[1:-1]
 
 
 def note(text: str) -> None:
+    """Prints a line to standard error."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
-def some(texts: Iterable[str], most: int = 5) -> str:
+def short_list(texts: Iterable[str], most: int = 5) -> str:
+    """Joins the first few texts and counts the rest, as in `a, b, c and 12 more`."""
     listed = list(texts)
     rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest or "none yet"
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
+    """Prints rows to standard output, in left-aligned columns."""
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -32,7 +36,10 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
 
 @contextmanager
 def progress(title: str, total: int | None = None, shown: bool = True) -> Iterator[Callable[..., None]]:
-    """Gives `advance(count, remark)`. A terminal gets a bar, and a log gets a line now and then."""
+    """Shows progress on standard error, and yields the function `advance(count, remark="")`.
+
+    A terminal gets a bar, unless `shown` is false. Anything else, such as a log, gets a line every few seconds.
+    """
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -43,24 +50,26 @@ def progress(title: str, total: int | None = None, shown: bool = True) -> Iterat
         TimeRemainingColumn(),
         TextColumn("{task.fields[remark]}", markup=False),
     )
-    on_terminal, logged = sys.stderr.isatty(), time.monotonic()
-    console, hidden = Console(stderr=True), not (shown and on_terminal)
+    on_terminal = sys.stderr.isatty()
+    hidden = not (shown and on_terminal)
+    console = Console(stderr=True)
+    last_logged = time.monotonic()
     with Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False) as bar:
         task = bar.add_task(printable(title), total=total, remark="")
 
         def advance(count: int, remark: str = "") -> None:
-            nonlocal logged
+            nonlocal last_logged
             bar.update(task, advance=count, remark=remark)
-            if not on_terminal and time.monotonic() > logged + _LINE_SECONDS:
-                logged = time.monotonic()
+            if not on_terminal and time.monotonic() > last_logged + _LOG_INTERVAL_SECONDS:
+                last_logged = time.monotonic()
                 of_total = f" of {total:,}" if total else ""
                 note(f"{title}: {bar.tasks[0].completed:,.0f}{of_total}  {remark}".rstrip())
 
         yield advance
 
 
-def held_nodes(count: int, graph: str) -> str:
-    """Says that a graph holds nodes, and how to let them go."""
+def describe_held_nodes(count: int, graph: str) -> str:
+    """Returns the sentence that says why a graph keeps nodes past their retention, and how to let them expire."""
     return (
         f"{count:,} nodes are kept from expiring, since a large part of the graph would have gone at once; "
         f"`ocgl graphs resume {graph}` lets them go"

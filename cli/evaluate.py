@@ -1,4 +1,4 @@
-"""`ocgl evaluate`: the papers' experiments, without a server."""
+"""`ocgl evaluate`: scores learners without a service, with the papers' protocols or on a user's own table."""
 
 import sys
 from dataclasses import replace
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import orjson
 from typer import Argument, Option
 
-from ocgl.cli.options import key_and_value, reads_tables
-from ocgl.cli.replay import DATASET_HELP, DefaultLabel, check_no_reading, evaluate_table
+from ocgl.cli.dataset_argument import DATASET_HELP, DefaultLabel, refuse_table_options
+from ocgl.cli.evaluate_table import evaluate_table
+from ocgl.cli.options import parse_learner_option, reads_tables
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
@@ -22,55 +23,103 @@ SAVED_RUNS = Path("~/.cache/ocgl/runs")
 
 @reads_tables
 def evaluate(
-    reading: TableOptions,
+    table_options: TableOptions,
     dataset: Annotated[str | None, Argument(help=DATASET_HELP)] = None,
     learner: Annotated[
-        list[str] | None, Option(help="A name or file.py:Class; may be repeated.  [default: closed-form]")
+        list[str] | None,
+        Option(
+            help="A learner to score, by its name or as file.py:Class. May be repeated.  [default: closed-form]"
+        ),
     ] = None,
     option: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="For each learner that has it; may be repeated.")
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="Set an option of every learner that has it. May be repeated."),
     ] = None,
     preset: Annotated[
-        str | None, Option(help="A paper's table, such as ocgl-8 or sea-er-cora. Other options override it.")
+        str | None,
+        Option(
+            help="Reproduce a paper's table, such as ocgl-8 or sea-er-cora. Other options override its settings."
+        ),
     ] = None,
     protocol: Annotated[
         Literal["class", "task"] | None,
-        Option(help="class: one pass, one head (OCGL). task: one head a task (SEA-ER).  [default: class]"),
+        Option(
+            help="With class, the model sees the stream once and chooses among all classes, as in the OCGL paper. "
+            "With task, it has a separate output head for each task, as in the SEA-ER paper.  [default: class]"
+        ),
     ] = None,
     order: Annotated[
-        Literal["class", "time", "random"] | None, Option(help="How the nodes arrive.  [default: class]")
+        Literal["class", "time", "random"] | None,
+        Option(help="The order in which the nodes arrive.  [default: time for a table, else class]"),
     ] = None,
-    classes_per_task: Annotated[int | None, Option(min=1, help="In class order.  [default: 2]")] = None,
+    classes_per_task: Annotated[
+        int | None, Option(min=1, help="The number of classes in a task, for --order class.  [default: 2]")
+    ] = None,
     batch_size: Annotated[
-        int | None, Option(min=1, max=limits.NODES, help="Nodes, labelled or not.  [default: 50]")
+        int | None,
+        Option(
+            min=1, max=limits.NODES, help="The number of nodes in a batch, labelled or not.  [default: 50]"
+        ),
     ] = None,
-    fanout: Annotated[str | None, Option(help="Neighbours read at each hop, or all.  [default: 10]")] = None,
+    fanout: Annotated[
+        str | None, Option(help="The most neighbours to read at each hop, or all.  [default: 10]")
+    ] = None,
     anytime_every: Annotated[
-        int | None, Option(min=0, help="Batches between the validations for AAA; 0 for none.  [default: 1]")
+        int | None,
+        Option(
+            min=0,
+            help="Score the validation nodes after this many batches, for the average anytime accuracy (AAA). "
+            "Use 0 to skip that.  [default: 1]",
+        ),
     ] = None,
-    seeds: Annotated[int | None, Option(min=1, max=1_000, help="How many runs.  [default: 1]")] = None,
-    seed: Annotated[int | None, Option(min=0, max=2**31, help="The first run's.  [default: 0]")] = None,
+    seeds: Annotated[
+        int | None,
+        Option(min=1, max=1_000, help="The number of runs, each with the next seed.  [default: 1]"),
+    ] = None,
+    seed: Annotated[
+        int | None, Option(min=0, max=2**31, help="The seed of the first run.  [default: 0]")
+    ] = None,
     tune: Annotated[
         bool | None,
-        Option("--tune/--no-tune", help="Choose the options on the first tasks' validation nodes."),
+        Option(
+            "--tune/--no-tune",
+            help="Search for the options that score best on the first tasks' validation nodes.",
+        ),
     ] = None,
     tune_limit: Annotated[
         int | None,
-        Option(min=1, help="Try a seeded sample of this many points of each grid.  [default: all]"),
+        Option(
+            min=1,
+            help="Tune on a random sample of this many combinations of each learner's options.  [default: all]",
+        ),
     ] = None,
     runs: Annotated[
-        Path | None, Option(help=f"Save each run here, and reuse it.  [default: {SAVED_RUNS} when tuning]")
+        Path | None,
+        Option(
+            help=f"Save each run in this folder, and reuse those that it has.  [default: {SAVED_RUNS} when tuning]"
+        ),
     ] = None,
-    jobs: Annotated[int, Option(min=1, max=256, help="Runs at a time, each in a process.")] = 1,
-    device: Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the networks run.")] = "auto",
+    jobs: Annotated[
+        int, Option(min=1, max=256, help="The number of runs at a time, each in its own process.")
+    ] = 1,
+    device: Annotated[
+        Literal["auto", "cpu", "cuda"], Option(help="The device on which the models compute.")
+    ] = "auto",
     json: Annotated[bool, Option("--json", help="Print a line of JSON for each row of the table.")] = False,
-    report: Annotated[Path | None, Option(help="Write an HTML page with the table and the figures.")] = None,
+    report: Annotated[
+        Path | None, Option(help="Write an HTML page with the results and their figures to this file.")
+    ] = None,
     default_label: DefaultLabel = None,
 ) -> None:
-    """Score learners on a data set that arrives as a stream."""
+    """Score learners on a data set that arrives as a stream.
+
+    This needs no service. A table of your own is replayed as by `ocgl replay`. Any other data set is scored with
+    the protocols of the papers.
+    """
+    # The options that the user set, under the names of `Experiment`'s fields. They override a preset's.
     given: dict[str, Any] = {
         "dataset": dataset,
-        "options": dict(map(key_and_value, option or ())),
+        "options": dict(map(parse_learner_option, option or ())),
         "protocol": protocol,
         "order": order,
         "classes_per_task": classes_per_task,
@@ -83,34 +132,43 @@ def evaluate(
     }
     given = {name: value for name, value in given.items() if value is not None}
     if fanout is not None:
-        given["fanout"] = _fanout(fanout)
+        given["fanout"] = _parse_fanout(fanout)
     if not (dataset or preset):
         raise Refused("Give a data set or a --preset, as in: ocgl evaluate synthetic")
-    if report and (report.is_dir() or not report.parent.is_dir()):
-        raise Refused(f"--report needs a file in a folder that exists, not {quoted(report)}.")
-    if report and report.exists():
-        from ocgl.evaluation.report import is_replaceable
-
-        if not is_replaceable(report):
-            raise Refused(f"{report} exists and is not an earlier report; give --report another name.")
+    if report:
+        _check_report_path(report)
 
     from ocgl.streams.datasets.loading import is_table
 
     if dataset and is_table(dataset):
         others = {"preset": preset, "report": report, "runs": runs, "jobs": jobs > 1}
         given |= {name: value for name, value in others.items() if value}  # so that they are refused
-        return evaluate_table(reading, default_label, learner, device, json, **given)
-    check_no_reading(dataset or str(preset), reading, default_label)
-    return _print(_run(_experiment(preset, learner, given), device, runs, jobs, report), json)
+        evaluate_table(given, table_options, default_label, learner, device, json)
+        return
+    refuse_table_options(dataset or str(preset), table_options, default_label)
+    experiment = _build_experiment(preset, learner, given)
+    _print_results(_run_experiment(experiment, device, runs, jobs, report), json)
 
 
-def _fanout(text: str) -> int | None:
+def _check_report_path(report: Path) -> None:
+    """Refuses a path that can't be written, or that holds another file, before the runs take their time."""
+    if report.is_dir() or not report.parent.is_dir():
+        raise Refused(f"--report needs a file in a folder that exists, not {quoted(report)}.")
+    if report.exists():
+        from ocgl.evaluation.report import is_replaceable
+
+        if not is_replaceable(report):
+            raise Refused(f"{report} exists and is not an earlier report; give --report another name.")
+
+
+def _parse_fanout(text: str) -> int | None:
     if text != "all" and not (text.isdecimal() and 1 <= int(text) <= limits.FANOUT):
         raise Refused(f"--fanout takes a number from 1 to {limits.FANOUT}, or all, not {quoted(text)}.")
     return None if text == "all" else int(text)
 
 
-def _experiment(preset: str | None, learners: list[str] | None, given: dict[str, Any]) -> "Experiment":
+def _build_experiment(preset: str | None, learners: list[str] | None, given: dict[str, Any]) -> "Experiment":
+    """Returns the preset, or the default experiment, with the user's options and learners applied."""
     from ocgl.evaluation.experiment import Experiment
     from ocgl.evaluation.presets import PRESETS
 
@@ -122,9 +180,10 @@ def _experiment(preset: str | None, learners: list[str] | None, given: dict[str,
     return experiment
 
 
-def _run(
+def _run_experiment(
     experiment: "Experiment", device: str, runs: Path | None, jobs: int, report: Path | None
 ) -> list["Row"]:
+    """Runs the experiment behind a progress bar, writes its `report` if one is wanted, and returns its results."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
@@ -132,7 +191,8 @@ def _run(
     from ocgl.model.device.choice import choose_device
     from ocgl.streams.datasets.loading import load
 
-    device, dataset = str(choose_device(device)), load(str(experiment.dataset))
+    device = str(choose_device(device))
+    dataset = load(str(experiment.dataset))
     folder = runs or (SAVED_RUNS.expanduser() if experiment.tune else None)
     columns = SpinnerColumn(), "Runs", MofNCompleteColumn(), TimeElapsedColumn()
     console = Console(stderr=True)
@@ -144,18 +204,19 @@ def _run(
     def progress(done: int, total: int) -> None:
         bar.update(task, completed=done, total=total)
 
-    sweep = TrialRunner(dataset, device, folder, jobs, progress)
+    runner = TrialRunner(dataset, device, folder, jobs, progress)
     with bar:
-        rows = experiment.rows(sweep)
+        rows = experiment.rows(runner)
         if report:
             from ocgl.evaluation.report import page
             from ocgl.evaluation.studies import studies
 
-            report.write_text(page(rows, studies(experiment, sweep)), "utf-8")
+            report.write_text(page(rows, studies(experiment, runner)), "utf-8")
     return rows
 
 
-def _print(rows: list["Row"], json: bool) -> None:
+def _print_results(rows: list["Row"], json: bool) -> None:
+    """Prints the results as a table, or as JSON without each run's long curve of anytime accuracy."""
     from ocgl.evaluation.table import caption, table
 
     if json:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option, Typer
 
-from ocgl.cli.consent import Yes, confirm, confirm_on_terminal, is_large_part, typed_option
-from ocgl.cli.display import held_nodes, note, print_table, some
-from ocgl.cli.options import URL, Graph, Json, Url, connect, key_and_value
+from ocgl.cli.confirmation import Yes, confirm, confirm_on_terminal, destructive_option, is_large_part
+from ocgl.cli.display import describe_held_nodes, note, print_table, short_list
+from ocgl.cli.options import URL, Graph, Json, Url, connect, parse_learner_option
 from ocgl.schema.errors import Refused, quoted
 
 if TYPE_CHECKING:
@@ -17,9 +17,11 @@ if TYPE_CHECKING:
 
 app = Typer(help="List, show, create, change and delete graphs.", rich_markup_mode=None)
 
-Name = Annotated[str | None, Argument(help="The graph's name, in place of --graph.", show_default=False)]
+Name = Annotated[
+    str | None, Argument(help="The graph's name. It can also be given as --graph.", show_default=False)
+]
 _OFF = "off"
-_FIGURES = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "roc_auc": "ROC AUC"}
+_METRIC_TITLES = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "roc_auc": "ROC AUC"}
 
 
 @app.command("list")
@@ -42,43 +44,48 @@ def list_graphs(url: Url = URL, as_json: Json = False) -> None:
 
 @app.command()
 def show(name: Name = None, url: Url = URL, graph: Graph = "default", as_json: Json = False) -> None:
-    """Show a graph's settings, size and live quality. --json gives every field."""
+    """Show a graph's settings, size and live quality.
+
+    This is a summary. With --json you get every field of the status.
+    """
     with connect(url, name or graph) as client:
         status = client.status()
     if as_json:
         print(json.dumps(status))
     else:
-        print_table(_summary(status, client.graph))
+        print_table(_status_rows(status, client.graph))
 
 
-def _summary(status: Mapping[str, Any], graph: str) -> Iterator[tuple[str, str]]:
-    kinds = f"{status['labelled']:,} labelled, {status['featureless']:,} without features"
-    yield "nodes", f"{status['nodes']:,} ({kinds})"
+def _status_rows(status: Mapping[str, Any], graph: str) -> Iterator[tuple[str, str]]:
+    """Yields the title and the text of each line that `ocgl graphs show` prints."""
+    breakdown = f"{status['labelled']:,} labelled, {status['featureless']:,} without features"
+    yield "nodes", f"{status['nodes']:,} ({breakdown})"
     if status["held"]:
-        yield "held", held_nodes(status["held"], graph)
+        yield "held", describe_held_nodes(status["held"], graph)
     yield "edges", f"{status['edges']:,}"
     sizes = sorted(zip(status["classes"], status["class_sizes"], strict=True), key=lambda each: -each[1])
-    yield "classes", some(f"{quoted(label)} ({size:,})" for label, size in sizes)
+    yield "classes", short_list(f"{quoted(label)} ({size:,})" for label, size in sizes)
     if isinstance(features := status["features"], int):
         yield "features", f"vectors of {features:,} values"
     else:
-        yield "features", some(map(quoted, features or ()))
-    if (figures := status["quality"]["overall"])["scored"]:
-        known = [name for name in _FIGURES if figures[name] is not None]
-        scores = ", ".join(f"{_FIGURES[name]} {figures[name]:.1%}" for name in known)
-        yield "on arrival", f"{scores}, of {figures['scored']:,} predictions"
+        yield "features", short_list(map(quoted, features or ()))
+    if (metrics := status["quality"]["overall"])["scored"]:
+        known = [name for name in _METRIC_TITLES if metrics[name] is not None]
+        scores = ", ".join(f"{_METRIC_TITLES[name]} {metrics[name]:.1%}" for name in known)
+        yield "on arrival", f"{scores}, of {metrics['scored']:,} predictions"
     if status["nodes"]:
-        yield "clock", _clock(status["clock"])
-    yield from _settings(status["settings"])
+        yield "clock", _clock_text(status["clock"])
+    yield from _settings_rows(status["settings"])
     if status["relearning"] is not None:
         yield "new model", f"{status['relearning']:.0%} learned"
     if status["error"]:
         yield "error", status["error"]
 
 
-def _settings(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    own = {name: settings[name] for name in ("fanout", "seed")} | settings["options"]
-    listed = ", ".join(f"{name}={json.dumps(value)}" for name, value in own.items())
+def _settings_rows(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yields the title and the text of each setting."""
+    learner_settings = {name: settings[name] for name in ("fanout", "seed")} | settings["options"]
+    listed = ", ".join(f"{name}={json.dumps(value)}" for name, value in learner_settings.items())
     yield "learner", f"{settings['learner']} ({listed})"
     yield "retention", settings["retention"] or _OFF
     default = settings["default_label"]
@@ -87,63 +94,82 @@ def _settings(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "replicas", str(settings["replicas"])
 
 
-def _clock(seconds: float) -> str:
+def _clock_text(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
 
 
-@app.command("create", help="Create a graph with settings.")
-@app.command("set", help="Change a graph's settings. A new model is learned while the old one answers.")
+@app.command("create", help="Create a graph with the given settings.")
+@app.command(
+    "set",
+    help="Change a graph's settings.\n\nIf that needs a new model, the old one answers until it is learned.",
+)
 def configure(
     context: Context,
     name: Name = None,
     url: Url = URL,
     graph: Graph = "default",
-    learner: Annotated[str | None, Option(help="The learning method.")] = None,
+    learner: Annotated[str | None, Option(help="The learning method, such as closed-form.")] = None,
     option: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="One of the learner's options; null resets it.")
+        list[str] | None,
+        Option(
+            metavar="KEY=VALUE",
+            help="Set one of the learner's options, or reset it with null. May be repeated.",
+        ),
     ] = None,
     fanout: Annotated[int | None, Option(help="The most neighbours that are read at each hop.")] = None,
-    seed: int | None = None,
+    seed: Annotated[int | None, Option(help="The seed for the model's random choices.")] = None,
     retention: Annotated[
-        str | None, typed_option(help="Delete nodes at this age, such as 180d, or off.")
+        str | None,
+        destructive_option(help="Delete nodes when they reach this age, such as 180d. Use off to keep them."),
     ] = None,
     default_label: Annotated[
-        str | None, typed_option(help="For nodes that get no label in time, or off.")
+        str | None,
+        destructive_option(
+            help="Give this label to nodes that still have none at the age --after. Use off to stop that."
+        ),
     ] = None,
-    after: Annotated[str | None, typed_option(help="The age at which they get it, such as 60d.")] = None,
-    replicas: Annotated[int | None, Option(help="Further workers that share the graph's queries.")] = None,
+    after: Annotated[
+        str | None, destructive_option(help="The age at which a node gets the default label, such as 60d.")
+    ] = None,
+    replicas: Annotated[
+        int | None, Option(help="The number of further workers that share the graph's queries.")
+    ] = None,
     yes: Yes = False,
 ) -> None:
-    from ocgl.streams.tables.cells import label
+    """Runs both `graphs create` and `graphs set`, which take the same options."""
+    from ocgl.streams.tables.cells import parse_label
 
     given = {"learner": learner, "fanout": fanout, "seed": seed, "replicas": replicas, "retention": retention}
     settings: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     if retention == _OFF:
         settings["retention"] = None
     if default_label and after:
-        settings["default_label"] = {"label": label(default_label), "after": after}
+        settings["default_label"] = {"label": parse_label(default_label), "after": after}
     elif default_label == _OFF:
         settings["default_label"] = None
     elif default_label or after:
         raise Refused("--default-label and --after go together, as in --default-label ok --after 60d.")
     if option:
-        settings["options"] = dict(map(key_and_value, option))
+        settings["options"] = dict(map(parse_learner_option, option))
     with connect(url, name or graph) as client:
         effects = None
         if context.info_name == "create":
             client.create(**settings)
         elif settings:
-            effects = _confirmed_effects(client, settings, yes)
+            effects = _preview_and_confirm(client, settings, yes)
             client.configure(**settings)
         else:
             raise Refused("Give a setting to change; `ocgl graphs set --help` lists them.")
-        print_table(_settings(client.status()["settings"]))  # type: ignore[arg-type]
+        print_table(_settings_rows(client.status()["settings"]))  # type: ignore[arg-type]
     if effects:
         print(effects)
 
 
-def _confirmed_effects(client: "Client", settings: dict[str, Any], yes: bool) -> str | None:
-    """Says what a new retention or default label does to the stored nodes, and asks if that is drastic."""
+def _preview_and_confirm(client: "Client", settings: dict[str, Any], yes: bool) -> str | None:
+    """Returns a sentence on what a new retention or default label does to the stored nodes, if it changes.
+
+    It first asks the user if any node would be deleted, or if many would get the default label.
+    """
     status = client.status()
     old: Any = status["settings"]
     changed = [name for name in ("retention", "default_label") if settings.get(name) not in (None, old[name])]
@@ -153,7 +179,7 @@ def _confirmed_effects(client: "Client", settings: dict[str, Any], yes: bool) ->
     expiring = preview["expiring"] if "retention" in changed else 0
     effects = (
         f"Of the graph's {preview['nodes']:,} nodes, this deletes {preview['expiring']:,} and gives "
-        f"{preview['defaulting']:,} the default label. Ages count back from its clock, {_clock(status['clock'])}."
+        f"{preview['defaulting']:,} the default label. Ages count back from its clock, {_clock_text(status['clock'])}."
     )
     if expiring or is_large_part(preview["defaulting"], status["labelled"]):
         confirm(effects, yes)
@@ -162,9 +188,15 @@ def _confirmed_effects(client: "Client", settings: dict[str, Any], yes: bool) ->
 
 @app.command()
 def resume(name: Name = None, url: Url = URL, graph: Graph = "default", yes: Yes = False) -> None:
-    """Let a graph's held nodes expire."""
-    with connect(url, graph := name or graph) as client:
-        if not (held := client.status()["held"]):
+    """Let a graph's held nodes expire.
+
+    When more than a tenth of a graph would expire at once, the service holds those nodes for you to decide.
+    To keep them, set a longer retention first.
+    """
+    graph = name or graph
+    with connect(url, graph) as client:
+        held = client.status()["held"]
+        if not held:
             note(f"The graph {quoted(graph)} holds no nodes.")
             return
         confirm_on_terminal(
@@ -177,22 +209,29 @@ def resume(name: Name = None, url: Url = URL, graph: Graph = "default", yes: Yes
 
 @app.command()
 def rename_class(
-    names: Annotated[list[str], Argument(metavar="[GRAPH] OLD NEW", show_default=False)],
+    names: Annotated[
+        list[str],
+        Argument(
+            metavar="[GRAPH] OLD NEW",
+            help="The graph's name, unless --graph gives it, and the class's old and new names.",
+            show_default=False,
+        ),
+    ],
     url: Url = URL,
     graph: Graph = "default",
     yes: Yes = False,
 ) -> None:
     """Rename the class OLD, or merge it into NEW if that exists."""
     from ocgl.schema.labels import class_name
-    from ocgl.streams.tables.cells import label
+    from ocgl.streams.tables.cells import parse_label
 
     if len(names) not in (2, 3):
         raise Refused("Give the graph and two classes, as in: ocgl graphs rename-class shop chargeback fraud")
-    graph, old, new = [graph, *names][-3:]
+    graph, old, new = names if len(names) == 3 else [graph, *names]
     with connect(url, graph) as client:
         status = client.status()
         sizes = dict(zip(map(class_name, status["classes"]), status["class_sizes"], strict=True))
-        source, target = class_name(old), class_name(label(new))
+        source, target = class_name(old), class_name(parse_label(new))
         if source not in sizes:
             raise Refused(f"The graph {quoted(graph)} has no class {quoted(old)}.")
         if target in sizes and target != source:
@@ -201,7 +240,7 @@ def rename_class(
                 f"{quoted(target)}, which can't be undone.",
                 yes,
             )
-        client.rename({old: label(new)})
+        client.rename({old: parse_label(new)})
     note(f"The class {quoted(old)} of the graph {quoted(graph)} is now {quoted(new)}.")
 
 
@@ -209,7 +248,7 @@ def rename_class(
 def delete(
     name: Name = None,
     url: Url = URL,
-    graph: Annotated[str | None, typed_option(help="The graph's name.")] = None,
+    graph: Annotated[str | None, destructive_option(help="The graph's name.")] = None,
     yes: Yes = False,
 ) -> None:
     """Delete a graph with its model."""

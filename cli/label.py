@@ -1,34 +1,39 @@
-"""`ocgl label`: sends the labels of a file, and nothing else."""
+"""`ocgl label`: compares a file's labels with the stored ones, and sends them."""
 
 from itertools import compress
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from ocgl.cli.consent import Yes, confirm, typed_option
-from ocgl.cli.display import note, printable, progress, some
-from ocgl.cli.options import URL, Graph, NotPredictions, TableFile, Url, connect
+from ocgl.cli.confirmation import Yes, confirm, destructive_option
+from ocgl.cli.display import note, printable, progress, short_list
+from ocgl.cli.options import URL, Graph, NotPredictions, TablePath, Url, connect
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
-    from ocgl.cli.stored import LabelChanges
+    from ocgl.cli.label_changes import LabelChanges
     from ocgl.schema.labels import Label
 
 
 def label(
-    file: TableFile,
-    id_column: Annotated[str, Option(help="The column of the nodes' ids.")] = TableOptions.id_column,
+    file: TablePath,
+    id_column: Annotated[str, Option(help="The column with the nodes' ids.")] = TableOptions.id_column,
     label_column: Annotated[
         str | None,
-        Option(help="The column of the labels.  [default: label; correction on a sheet of predictions]"),
+        Option(help="The column with the labels.  [default: label; correction on a sheet of predictions]"),
     ] = None,
     encoding: Annotated[
         str, Option(help="The file's text encoding.  [default: utf-8]", show_default=False)
     ] = TableOptions.encoding,
-    create: Annotated[bool, typed_option("--create", help="Make a node for each unknown id.")] = False,
+    create: Annotated[
+        bool, destructive_option("--create", help="Create a node for each id that the graph doesn't have.")
+    ] = False,
     withdraw_empty: Annotated[
-        bool, typed_option("--withdraw-empty", help="Withdraw the label of each row that has none.")
+        bool,
+        destructive_option(
+            "--withdraw-empty", help="Withdraw the stored label of each node whose cell is empty."
+        ),
     ] = False,
     not_predictions: NotPredictions = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would change, and send nothing.")] = False,
@@ -36,8 +41,12 @@ def label(
     url: Url = URL,
     graph: Graph = "default",
 ) -> None:
-    """Send a file's labels, or the corrections on a sheet of `predict --for-review`."""
-    from ocgl.cli.stored import LabelChanges, StoredNodes
+    """Send the labels of a file, and nothing else.
+
+    From a sheet that `ocgl predict --for-review` printed, only the corrections are sent.
+    """
+    from ocgl.cli.label_changes import LabelChanges
+    from ocgl.cli.stored_nodes import StoredNodes
     from ocgl.schema.labels import class_name
     from ocgl.streams.tables.label_file import read_labels
     from ocgl.streams.tables.table import Table
@@ -50,10 +59,13 @@ def label(
             raise Refused(
                 "On a sheet of predictions, an empty cell means no correction; drop --withdraw-empty."
             )
-        labels: dict[str, Label | None] = dict.fromkeys(found.empty if withdraw_empty else ()) | found.labels
+        labels: dict[str, Label | None] = (
+            dict.fromkeys(found.unlabelled if withdraw_empty else ()) | found.labels
+        )
         if not labels:
             raise Refused(f"{table.file.name} has no labels in its column {quoted(found.column)}.")
-        changes = LabelChanges(stored := StoredNodes(client, status))
+        stored = StoredNodes(client, status)
+        changes = LabelChanges(stored)
         with progress("Comparing"):
             unknown = list(compress(labels, [not there for there in stored.has(list(labels))]))
             skipped = [node for node in unknown if not create or labels[node] is None]
@@ -64,35 +76,41 @@ def label(
         new_classes = [name for name in given if name not in stored.class_sizes]
         if labels and not dry_run:
             # A graph that is still getting its first two classes has none that a label could misspell.
-            _confirm(table.file.name, changes, new_classes if len(stored.class_sizes) > 1 else [], yes)
+            _confirm_changes(
+                table.file.name, changes, new_classes if len(stored.class_sizes) > 1 else [], yes
+            )
             with progress("Sending"):
                 client.label(labels)
     print(f"{'Would send' if dry_run else 'Sent'} {len(labels):,} labels from {quoted(found.column)}:")
-    created, left_empty = len(unknown) - len(skipped), 0 if withdraw_empty else len(found.empty)
-    for line in _summary(changes, new_classes, created, left_empty):
+    created = len(unknown) - len(skipped)
+    left_empty = 0 if withdraw_empty else len(found.unlabelled)
+    for line in _summary_lines(changes, new_classes, created, left_empty):
         print(f"  {printable(line)}")
     if skipped:
         note(
-            f"ocgl: the graph doesn't have {len(skipped):,} of these ids ({some(map(quoted, skipped), 3)}), "
+            f"ocgl: the graph doesn't have {len(skipped):,} of these ids ({short_list(map(quoted, skipped), 3)}), "
             "so their labels were left out; --create makes nodes for them."
         )
         raise Exit(1)
 
 
-def _confirm(file: str, changes: "LabelChanges", new_classes: list[str], yes: bool) -> None:
+def _confirm_changes(file: str, changes: "LabelChanges", new_classes: list[str], yes: bool) -> None:
+    """Asks if many labels would be overwritten, or if a class would be added, which may be a typing mistake."""
     consequences = [f"overwrite {changes.describe_overwritten()}"] if changes.is_drastic else []
     if new_classes:
-        consequences.append(f"add classes that the graph doesn't have ({some(map(quoted, new_classes))})")
+        consequences.append(
+            f"add classes that the graph doesn't have ({short_list(map(quoted, new_classes))})"
+        )
     if consequences:
         confirm(f"{file} would {' and '.join(consequences)}.", yes)
 
 
-def _summary(changes: "LabelChanges", new_classes: list[str], created: int, empty: int) -> list[str]:
+def _summary_lines(changes: "LabelChanges", new_classes: list[str], created: int, empty: int) -> list[str]:
     lines = [f"{changes.added:,} for nodes that had none", f"{changes.kept:,} the same as before"]
     if changes.overwritten:
         lines.append(f"in place of {changes.describe_overwritten()}")
     if new_classes:
-        lines.append(f"new classes: {some(map(quoted, new_classes))}")
+        lines.append(f"new classes: {short_list(map(quoted, new_classes))}")
     if created:
         lines.append(f"new nodes: {created:,}")
     if empty:

@@ -1,4 +1,4 @@
-"""`ocgl load`: a user's own files into a graph."""
+"""`ocgl load`: checks a user's files of nodes and edges, and sends them to a graph."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -7,58 +7,71 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from ocgl.cli.consent import Yes, typed_option
-from ocgl.cli.display import held_nodes, note, print_table, progress, some
+from ocgl.cli.confirmation import Yes, destructive_option
+from ocgl.cli.display import describe_held_nodes, note, print_table, progress, short_list
 from ocgl.cli.options import (
     URL,
     Graph,
     NotPredictions,
-    TableFile,
+    TablePath,
     Url,
     connect,
     reads_tables,
-    status_if_there,
+    status_if_exists,
 )
-from ocgl.cli.tables import checked_table, described, warn
+from ocgl.cli.table_check import checked_table, print_warnings
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
-    from ocgl.client import Client
+    from ocgl.client import Client, Status
     from ocgl.schema.event import Event
     from ocgl.streams.tables.table import Table
 
-_EXPIRED_NAMED = 3  # ids, as examples
+_EXPIRED_NAMED = 3  # ids that the warning gives as examples, to look up in the file
 
 
 @reads_tables
 def load(
-    nodes: TableFile,
-    reading: TableOptions,
+    nodes: TablePath,
+    table_options: TableOptions,
     url: Url = URL,
     graph: Graph = "default",
-    dry_run: Annotated[bool, Option("--dry-run", help="Check the files, and show how they read.")] = False,
+    dry_run: Annotated[
+        bool,
+        Option("--dry-run", help="Check the files and show how each column is read. This needs no service."),
+    ] = False,
     replace_features: Annotated[
-        bool, typed_option("--replace-features", help="Drop the stored features that a row doesn't give.")
+        bool,
+        destructive_option(
+            "--replace-features",
+            help="Drop a stored node's features that its row doesn't have, instead of keeping them.",
+        ),
     ] = False,
     not_predictions: NotPredictions = False,
     yes: Yes = False,
 ) -> None:
-    """Send a table of nodes, and perhaps one of edges, to a service."""
-    from ocgl.cli.overwrites import check_overwrites
+    """Send a table of nodes, and perhaps one of edges, to a service.
+
+    Every row is checked before any is sent. A row whose id the graph has already updates that node.
+    """
+    from ocgl.cli.overwrite_check import check_overwrites
+    from ocgl.cli.table_summary import summary_rows
 
     with connect(url, graph) as client:
-        status = None if dry_run else status_if_there(client)
-        features, classes = (status["features"], status["classes"]) if status else (None, [])
-        types, width = (features, 0) if isinstance(features, dict) else ({}, features or 0)
-        table = checked_table(nodes, reading, types, None if not_predictions else classes)
-        print_table(described(table))
-        warn(table, classes, graph)
+        status = None if dry_run else status_if_exists(client)
+        classes = status["classes"] if status else []
+        types, width = _stored_features(status)
+        table = checked_table(nodes, table_options, types, None if not_predictions else classes)
+        print_table(summary_rows(table))
+        print_warnings(table, classes, graph)
         if dry_run:
             return
-        _check_fit(table, types, width, graph)
+        _check_features_fit(table, types, width, graph)
         merge = not replace_features
-        changes = check_overwrites(client, status, table, merge, yes) if status and status["nodes"] else None
+        changes = None
+        if status and status["nodes"]:
+            changes = check_overwrites(client, status, table, merge, yes)
         expired, examples = _send_table(client, table, merge)
         with progress("Learning"):
             client.flush()
@@ -71,46 +84,56 @@ def load(
         note(f"Overwrote {changes.describe_overwritten()}.")
     if expired:
         note(
-            f"Warning: {expired:,} rows were already past the retention, such as {some(map(quoted, examples))}."
+            f"Warning: {expired:,} rows were already past the retention, such as {short_list(map(quoted, examples))}."
         )
     if status["held"]:
-        note(f"Held: {held_nodes(status['held'], graph)}.")
+        note(f"Held: {describe_held_nodes(status['held'], graph)}.")
     if len(status["classes"]) < 2:
         note("Predictions need two classes; see --label-column, or `ocgl graphs set --default-label`.")
 
 
+def _stored_features(status: "Status | None") -> tuple[Mapping[str, str], int]:
+    """Returns the types of a graph's named features, and the width of its vectors. It has at most one of them."""
+    features = status["features"] if status else None
+    return (features, 0) if isinstance(features, dict) else ({}, features or 0)
+
+
 def _send_table(client: "Client", table: "Table", merge: bool) -> tuple[int, list[str]]:
     """Sends both files. Returns how many rows were already past the retention, and the first of their ids."""
-    edge_file, expired, examples = table.edge_file, 0, list[str]()
+    edge_file = table.edge_file
+    expired = 0
+    examples: list[str] = []
     events = (replace(table.event(chunk), args={"merge": True} if merge else {}) for chunk in table.chunks())
     with progress("Sending", table.rows + (edge_file.count if edge_file else 0)) as advance:
         # Edges go first, so that each label is learned with its neighbourhood.
-        for event, _ in _sent(client, edge_file.events() if edge_file else ()):
+        for event, _ in _send_events(client, edge_file.events() if edge_file else ()):
             advance(len(event.edges))
-        for event, reply in _sent(client, events):
-            expired += len(ids := reply.get("expired", ()))
+        for event, reply in _send_events(client, events):
+            ids = reply.get("expired", ())
+            expired += len(ids)
             examples += ids[: _EXPIRED_NAMED - len(examples)]
             advance(len(event.ids))
     return expired, examples
 
 
-def _check_fit(table: "Table", types: Mapping[str, str], width: int, graph: str) -> None:
-    """The graph has named features of these `types`, vectors of this `width`, or neither yet."""
+def _check_features_fit(table: "Table", types: Mapping[str, str], width: int, graph: str) -> None:
+    """Refuses a table whose features don't fit the graph's: named ones of these `types`, or vectors of `width`."""
     size = table.layout.size
-    if (types and size) or (width and (table.features or size not in (0, width))):
+    if (types and size) or (width and (table.feature_types or size not in (0, width))):
         taken = f"vectors of {width:,} values" if width else "named features"
         raise Refused(f"The graph {quoted(graph)} takes {taken}, unlike this file; give --graph a new name.")
-    for name, column in table.features.items():
-        kind = "number" if column.kind == "date" else column.kind
-        if (known := types.get(table.feature_name(name), kind)) != kind:
+    for name, column_type in table.feature_types.items():
+        sent_type = "number" if column_type.name == "date" else column_type.name
+        stored_type = types.get(table.feature_name(name), sent_type)
+        if stored_type != sent_type:
             raise Refused(
-                f"{quoted(name)} is a {known} in the graph {quoted(graph)} and a {kind} here; "
+                f"{quoted(name)} is a {stored_type} in the graph {quoted(graph)} and a {sent_type} here; "
                 "rename the column, leave it out with --ignore, or give --graph a new name."
             )
 
 
-def _sent(client: "Client", events: Iterable["Event"]) -> Iterator[tuple["Event", dict[str, Any]]]:
-    """Yields each event with its reply. The next is read while the service works on the one before."""
+def _send_events(client: "Client", events: Iterable["Event"]) -> Iterator[tuple["Event", dict[str, Any]]]:
+    """Sends the events in order, and yields each with its reply. It reads one while the service applies another."""
     with ThreadPoolExecutor(1) as sender:
         previous = None
         for event in events:

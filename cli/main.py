@@ -1,4 +1,4 @@
-"""The `ocgl` command. Each command imports what is heavy only when it runs."""
+"""The entry point of the `ocgl` command. It registers the commands, and reports their errors."""
 
 import os
 import sys
@@ -10,6 +10,10 @@ from ocgl.cli import demo, evaluate, export, graphs, label, load, predict, purge
 from ocgl.cli.display import note
 from ocgl.schema.errors import Refused
 
+# Torch's idle threads spin, so on a busy machine a large pool stalls itself, the API and Redis.
+_CORES_PER_THREAD = 4
+_MAX_THREADS = 4
+
 app = typer.Typer(
     help="Classify the nodes of a graph while it is still arriving.",
     add_completion=False,
@@ -18,13 +22,14 @@ app = typer.Typer(
 )
 
 
-def _help_alone(context: typer.Context) -> None:
+def _print_help_if_no_command(context: typer.Context) -> None:
+    """Prints the help when `ocgl` or `ocgl graphs` is run without a command."""
     if not context.invoked_subcommand:
         print(context.get_help())
 
 
 @app.callback(invoke_without_command=True)
-def _start(
+def _global_options(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", is_eager=True, help="Show the version.")] = False,
 ) -> None:
@@ -33,7 +38,7 @@ def _start(
 
         print(f"ocgl {metadata.version('ocgl')}")
         raise typer.Exit
-    _help_alone(context)
+    _print_help_if_no_command(context)
 
 
 for command in (demo.demo, serve.serve, serve.api, serve.worker, load.load, label.label, predict.predict):
@@ -41,14 +46,14 @@ for command in (demo.demo, serve.serve, serve.api, serve.worker, load.load, labe
 app.command()(replay.replay)
 app.command()(evaluate.evaluate)
 app.command()(sample.sample)
-app.add_typer(graphs.app, name="graphs", callback=_help_alone, invoke_without_command=True)
+app.add_typer(graphs.app, name="graphs", callback=_print_help_if_no_command, invoke_without_command=True)
 app.command()(export.export)
 app.command("import")(export.restore)
 app.command()(purge.purge)
 
 
 def _read_environment(command: object) -> None:
-    """Lets each option be set as OCGL_<OPTION>, except those that `consent.typed_option` made."""
+    """Lets each option be set as OCGL_<OPTION>, except those that `destructive_option` declared."""
     for parameter in getattr(command, "params", ()):
         if parameter.opts[0].startswith("--") and parameter.allow_from_autoenv and not parameter.is_eager:
             parameter.envvar = "OCGL_" + parameter.opts[0][2:].upper().replace("-", "_")
@@ -57,8 +62,8 @@ def _read_environment(command: object) -> None:
 
 
 def main() -> None:
-    # Torch's idle threads spin, so on a busy machine a large pool stalls itself, the API and Redis.
-    threads = min(max((os.cpu_count() or 1) // 4, 1), 4)
+    """Runs the command that `sys.argv` names. A user's mistake ends as one line, without a traceback."""
+    threads = min(max((os.cpu_count() or 1) // _CORES_PER_THREAD, 1), _MAX_THREADS)
     os.environ["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS") or str(threads)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     command = typer.main.get_command(app)

@@ -1,4 +1,4 @@
-"""The options that several commands share, and the client that they name."""
+"""Declares the options that several commands share, and connects to the service that they name."""
 
 import dataclasses
 import functools
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import orjson
 from typer import Argument, Option
 
-from ocgl.cli.consent import typed_option
+from ocgl.cli.confirmation import destructive_option
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
 
@@ -17,44 +17,67 @@ if TYPE_CHECKING:
     from ocgl.client import Client, Status
 
 URL = "http://127.0.0.1:8000"
-Url = Annotated[str, Option(help="The service. Its key, if it has one, is read from OCGL_API_KEY.")]
+Url = Annotated[str, Option(help="The service's address. Its key, if it has one, is read from OCGL_API_KEY.")]
 Graph = Annotated[str, Option(help="The graph's name.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-TableFile = Annotated[str, Argument(help="CSV, TSV, Parquet or JSON Lines, also gzipped; - for stdin.")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+TablePath = Annotated[
+    str,
+    Argument(help="A CSV, TSV, Parquet or JSON Lines file, which may be gzipped. Use - for standard input."),
+]
 NotPredictions = Annotated[
-    bool, typed_option("--not-predictions", help="The file only looks like a sheet that `predict` printed.")
+    bool,
+    destructive_option(
+        "--not-predictions",
+        help="Read the file as an ordinary table, although it looks like the output of `ocgl predict`.",
+    ),
 ]
 
 
 def connect(url: str, graph: str = "default") -> "Client":
+    """Returns a client of the service. The import waits until now, since it brings in NumPy."""
     from ocgl.client import Client
 
     return Client(url, graph)
 
 
-def status_if_there(client: "Client") -> "Status | None":
+def status_if_exists(client: "Client") -> "Status | None":
+    """Returns the status of the client's graph, or None if the service has no such graph."""
     return client.status() if client.graph in client.graphs() else None
 
 
 def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
-    """Turns the command's parameter `reading` into one option for each field of `TableOptions`."""
+    """Decorates a command that has a parameter of the type `TableOptions`.
+
+    Typer builds a command's options from its signature. So the signature is rewritten to have one option for each
+    field of `TableOptions` in that parameter's place, and the wrapper gathers their values again.
+    """
     fields, signature = dataclasses.fields(TableOptions), inspect.signature(command)
+    (gathered,) = (name for name, each in signature.parameters.items() if each.annotation is TableOptions)
 
     @functools.wraps(command)
-    def with_reading(**given: Any) -> None:
-        command(reading=TableOptions(**{field.name: given.pop(field.name) for field in fields}), **given)
+    def wrapper(**given: Any) -> None:
+        options = TableOptions(**{field.name: given.pop(field.name) for field in fields})
+        command(**given, **{gathered: options})
 
-    parameters = [parameter for name, parameter in signature.parameters.items() if name != "reading"]
+    parameters = [parameter for name, parameter in signature.parameters.items() if name != gathered]
     for field in fields:
-        option = Option(help=field.metadata["help"], show_default="[default" not in field.metadata["help"])
-        kind, annotation = inspect.Parameter.KEYWORD_ONLY, Annotated[field.type, option]
-        parameters.append(inspect.Parameter(field.name, kind, default=field.default, annotation=annotation))
-    with_reading.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    with_reading.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_reading
+        help_text = field.metadata["help"]
+        option = Option(help=help_text, show_default="[default" not in help_text)
+        parameters.append(
+            inspect.Parameter(
+                field.name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=field.default,
+                annotation=Annotated[field.type, option],
+            )
+        )
+    wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
 
 
-def key_and_value(text: str) -> tuple[str, Any]:
+def parse_learner_option(text: str) -> tuple[str, Any]:
+    """Splits the `KEY=VALUE` of an `--option`. The value is read as JSON if it is JSON, and else as text."""
     key, equals, value = text.partition("=")
     if not equals:
         raise Refused(f"--option takes KEY=VALUE, as in lr=0.001, not {quoted(text)}.")

@@ -1,4 +1,4 @@
-"""`ocgl sample`: a table to try the other commands on."""
+"""`ocgl sample`: prints a table to try the other commands on."""
 
 import sys
 from typing import Annotated
@@ -7,11 +7,14 @@ from typer import Option
 
 
 def sample(
-    days: Annotated[int, Option(min=1, max=36_500)] = 365,
-    per_day: Annotated[int, Option(min=1, max=1_000_000, help="Orders a day.")] = 40,
-    seed: Annotated[int, Option(min=0)] = 0,
+    days: Annotated[int, Option(min=1, max=36_500, help="The number of days, which end today.")] = 365,
+    per_day: Annotated[int, Option(min=1, max=1_000_000, help="The number of orders on each day.")] = 40,
+    seed: Annotated[int, Option(min=0, help="The same seed gives the same orders.")] = 0,
 ) -> None:
-    """Print a made-up shop's orders up to today as CSV, to try `load` and `replay` on."""
+    """Print a made-up shop's orders as CSV.
+
+    Use them to try `ocgl load`, `ocgl replay` and `ocgl evaluate`. One order in a hundred is fraud.
+    """
     from ocgl.streams.orders import write_orders
 
     write_orders(sys.stdout, days, per_day, seed)

@@ -1,4 +1,4 @@
-"""Prints a replay's report."""
+"""Prints the report of a replay, as text or as JSON."""
 
 import json
 from typing import Any
@@ -14,20 +14,21 @@ _TITLES = {
     "accuracy": "accuracy at the end",
     "aa": "the same, as a mean over tasks",
 }
-_AT_A_THRESHOLD = ("flagged", "precision", "recall")
+_THRESHOLD_COLUMNS = ("flagged", "precision", "recall")
 
 
 def print_scores(report: dict[str, Any], as_json: bool = False) -> None:
+    """Prints the scores and the speed. A table's scores stand beside those that it got without its edges."""
     if as_json:
         print(json.dumps(report), flush=True)
         return
-    if alone := report.get("features_only"):
-        print_table([["", "with edges", "features only"], *_rows(report, alone)])
+    if features_only := report.get("features_only"):
+        print_table([["", "with edges", "features only"], *_score_rows(report, features_only)])
         print(f"Scored on arrival: {report['scored']:,} rows\n")
         if "thresholds" in report:
             _print_thresholds(report)
     else:
-        print_table(_rows(report))
+        print_table(_score_rows(report))
     latency = report["latency_ms"]
     print(
         f"{report['nodes']:,} nodes in {report['seconds']:.1f} s, {report['nodes_per_second']:,.0f} a second; "
@@ -36,15 +37,17 @@ def print_scores(report: dict[str, Any], as_json: bool = False) -> None:
     )
 
 
-def _rows(*reports: dict[str, Any]) -> list[list[str]]:
+def _score_rows(*reports: dict[str, Any]) -> list[list[str]]:
+    """Returns a row for each score that the first report has, with a column for each report."""
     names = [name for name in _TITLES if reports[0].get(name) is not None]
     return [[_TITLES[name], *(_percent(report.get(name)) for report in reports)] for name in names]
 
 
 def _print_thresholds(report: dict[str, Any]) -> None:
-    rows = [[f"probability of {quoted(report['rare_class'])}", *_AT_A_THRESHOLD]]
+    """Prints how well each cut-off on the rarer class's probability finds that class."""
+    rows = [[f"probability of {quoted(report['rare_class'])}", *_THRESHOLD_COLUMNS]]
     for row in report["thresholds"]:
-        rows.append([f"{row['threshold']} or more", *(_percent(row[name]) for name in _AT_A_THRESHOLD)])
+        rows.append([f"{row['threshold']} or more", *(_percent(row[name]) for name in _THRESHOLD_COLUMNS)])
     print_table(rows)
     print()
 

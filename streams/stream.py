@@ -1,4 +1,4 @@
-"""A data set as it would have arrived: a split, an order, tasks, and batches of events."""
+"""Replays a data set as batches of events, as if its nodes were arriving one after another."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,22 +15,52 @@ from ocgl.streams.datasets.dataset import UNLABELLED, Dataset, Nodes
 
 Order = Literal["class", "time", "random"]
 TRAIN, VALIDATION, TEST = 0, 1, 2
-SHARES = (0.6, 0.2, 0.2)
-PERIODS = 5  # the tasks of a stream that isn't ordered by class
+SHARES = (0.6, 0.2, 0.2)  # of each class in those three parts, as in the papers
+PERIODS = 5  # the tasks of a stream that isn't ordered by class, so that forgetting can still be measured
 
 
 @dataclass(frozen=True, slots=True)
 class Batch:
+    """The nodes that arrive in one request. Send `event`, and then `late` if there is one."""
+
     task: int
     nodes: Nodes
     event: Event  # the nodes, their edges to earlier nodes, and the labels that come with them
-    late: Event | None  # the delayed labels that are due after it
+    late: Event | None  # the delayed labels that are due once these nodes have arrived
 
 
 class Stream:
-    """
-    `order` lists the nodes as they arrive, and `tasks` cuts it into consecutive parts: two classes
-    each in class order, else five equal periods. `split` and `task` have an entry for each node.
+    """A data set's nodes in an order of arrival, cut into tasks and split into training, validation and test.
+
+    Every node arrives, but only the training nodes' labels are ever sent. A user's history in time order
+    is not split: all of its labelled nodes count as training nodes.
+
+    Args:
+        dataset: The graph.
+        order: `class` sends a few classes at a time, in random order within them, and each such group is a
+            task. `time` follows the data set's times, and `random` shuffles. Both make five tasks of equal size.
+        seed: Decides the split and the random part of the order.
+        classes_per_task: The number of classes in a task, in class order.
+        whole: Whether classes that are too few for a full task join the last one, and don't form their own.
+
+    Attributes:
+        order: The nodes' numbers in their order of arrival.
+        tasks: `order`, cut into one array for each task.
+        task: Each node's task, [nodes].
+        split: Each node's part, [nodes]: TRAIN, VALIDATION, TEST, or UNLABELLED for a node without a label.
+        history: Whether this is a user's history in time order.
+
+    Raises:
+        Refused: The order is `time`, and the data set has no times.
+
+    Example:
+        >>> from ocgl.streams.datasets.loading import load
+        >>> stream = Stream(load("synthetic:nodes=200,classes=4"), order="class")
+        >>> [sorted(set(stream.dataset.labels_of(nodes))) for nodes in stream.tasks]
+        [[0, 1], [2, 3]]
+        >>> batch = next(stream.batches(50))
+        >>> batch.task, len(batch.event.ids)
+        (0, 50)
     """
 
     def __init__(
@@ -39,85 +69,111 @@ class Stream:
         order: Order = "class",
         seed: int = 0,
         classes_per_task: int = 2,
-        whole: bool = False,  # classes that are too few for a task of their own join the last
+        whole: bool = False,
     ) -> None:
         self.dataset = dataset
         count, labels = len(dataset), dataset.labels
         rng = np.random.default_rng(seed)
-        self.split = _split(labels, rng)
+        self.split = _stratified_split(labels, rng)
         self.order = rng.permutation(count)
         self.history = dataset.history and order == "time"
-        if self.history:
-            self.split, self.order = np.where(labels < 0, UNLABELLED, TRAIN), np.arange(count)
+        if self.history:  # rows with equal times keep the file's order
+            self.split = np.where(labels < 0, UNLABELLED, TRAIN)
+            self.order = np.arange(count)
         if order == "time":
             if dataset.times is None:
                 raise Refused(f"{dataset.name} has no times; use --order class or random.")
             self.order = self.order[np.argsort(dataset.times[self.order], kind="stable")]
         if order == "class":
             tasks = max(1, (floor if whole else ceil)(len(dataset.classes) / classes_per_task))
+            # A node without a label arrives in a random task.
             self.task = np.where(labels < 0, rng.integers(tasks, size=count), labels // classes_per_task)
             self.task = np.minimum(self.task, tasks - 1)
             self.order = self.order[np.argsort(self.task[self.order], kind="stable")]
         else:
             self.task = np.empty(count, np.int64)
             self.task[self.order] = np.arange(count) * min(PERIODS, count) // count
+        # A "position" is an index into `order`. Task k has those from `_bounds[k]` up to `_bounds[k + 1]`.
         self._bounds = np.searchsorted(self.task[self.order], np.arange(self.task.max() + 2)).tolist()
         self.tasks = [self.order[start:end] for start, end in pairwise(self._bounds)]
         self._label_times = dataset.label_times if order == "time" else None
-        self._earlier = _earlier(dataset, self.order)
+        self._earlier = _earlier_neighbors(dataset, self.order)
 
     def nodes(self, part: int, task: int | None = None) -> Nodes:
-        """The TRAIN, VALIDATION or TEST nodes of one task or of all, in their order of arrival."""
+        """Returns the numbers of the nodes in one part of the split, in their order of arrival.
+
+        Args:
+            part: TRAIN, VALIDATION or TEST.
+            task: The only task to include. By default all are.
+        """
         nodes = self.order if task is None else self.tasks[task]
         return nodes[self.split[nodes] == part]
 
     def batches(self, size: int, label_delay: int = 0, task: int | None = None) -> Iterator[Batch]:
-        """
-        The batches of one task or of all; none spans two tasks. A training node's label comes with
-        it, or `label_delay` nodes later. Labels that are due after the last node are not sent.
+        """Yields the stream as events. No batch spans two tasks.
+
+        Args:
+            size: The most nodes in a batch, labelled or not.
+            label_delay: Sends each training label this many nodes after its own node. In time order, a label
+                also waits for its label time. Labels that are due after the last node are never sent.
+            task: The only task to include. By default all are.
         """
         dataset = self.dataset
         delayed = bool(label_delay) or self._label_times is not None
-        taught, due = self._due(label_delay)
+        training, due = self._label_schedule(label_delay)
         for number in range(len(self.tasks)) if task is None else [task]:
             first, last = self._bounds[number : number + 2]
-            for start, end in pairwise([*self._starts(first, last, size), last]):
+            for start, end in pairwise([*self._batch_starts(first, last, size), last]):
                 late = None
-                if delayed and len(nodes := taught[slice(*np.searchsorted(due, [start, end]))]):
-                    late = Event("labels", dataset.ids(nodes), labels=dataset.labels_of(nodes))
+                if delayed:
+                    low, high = np.searchsorted(due, [start, end])
+                    if high > low:
+                        nodes = training[low:high]
+                        late = Event("labels", dataset.ids(nodes), labels=dataset.labels_of(nodes))
                 yield Batch(number, self.order[start:end], self._event(start, end, not delayed), late)
 
-    def _due(self, label_delay: int) -> tuple[Nodes, Nodes]:
-        """The training nodes, and the places in the order after which their labels come, soonest first."""
-        places = np.flatnonzero(self.split[self.order] == TRAIN)
-        taught, due, times = self.order[places], places + label_delay, self.dataset.times
+    def _label_schedule(self, label_delay: int) -> tuple[Nodes, Nodes]:
+        """Returns the training nodes, and the position after which each one's label is due, soonest first."""
+        positions = np.flatnonzero(self.split[self.order] == TRAIN)
+        training, due = self.order[positions], positions + label_delay
+        times = self.dataset.times
         if times is not None and self._label_times is not None:
-            due = np.maximum(due, np.searchsorted(times[self.order], self._label_times[taught], "right") - 1)
+            arrived_by_then = np.searchsorted(times[self.order], self._label_times[training], "right")
+            due = np.maximum(due, arrived_by_then - 1)
         soonest = np.argsort(due, kind="stable")
-        return taught[soonest], due[soonest]
+        return training[soonest], due[soonest]
 
-    def _starts(self, first: int, last: int, size: int) -> Iterator[int]:
-        """In a history, a batch ends before a node that would show in the neighbourhood of one in it."""
+    def _batch_starts(self, first: int, last: int, size: int) -> Iterator[int]:
+        """Yields the position at which each batch starts.
+
+        In a history, two nodes that are neighbours or share a neighbour are sent in separate batches, so the
+        earlier one is never scored with knowledge of the later.
+        """
         if not self.history:
             yield from range(first, last, size)
             return
-        start, near = first - size, set[int]()
+        start = first - size  # so that the first position starts a batch
+        near: set[int] = set()  # the batch's nodes and their neighbours
         bounds, earlier = self._earlier.indptr.tolist(), self._earlier.indices
-        for place in range(first, last):
-            neighbors = earlier[bounds[place] : bounds[place + 1]].tolist()
-            if place - start == size or not near.isdisjoint(neighbors):
-                start, near = place, set()
+        for position in range(first, last):
+            neighbors = earlier[bounds[position] : bounds[position + 1]].tolist()
+            if position - start == size or not near.isdisjoint(neighbors):
+                start, near = position, set()
                 yield start
-            near.update(neighbors, [int(self.order[place])])
+            near.update(neighbors, [int(self.order[position])])
 
-    def _event(self, start: int, end: int, labelled: bool) -> Event:
+    def _event(self, start: int, end: int, with_labels: bool) -> Event:
+        """Returns the event for the nodes at these positions, each with its edges to earlier nodes."""
         dataset, nodes = self.dataset, self.order[start:end]
         starts = self._earlier.indptr[start : end + 1]
-        others, places = np.unique(self._earlier.indices[starts[0] : starts[-1]], return_inverse=True)
-        edges = np.empty((len(places), 2), np.int32)
-        edges[:, 0], edges[:, 1] = np.arange(len(nodes)).repeat(np.diff(starts)), places + len(nodes)
-        taught = (self.split[nodes] == TRAIN) & labelled
-        labels = zip(dataset.labels_of(nodes), taught.tolist(), strict=True) if taught.any() else ()
+        others, other_indices = np.unique(self._earlier.indices[starts[0] : starts[-1]], return_inverse=True)
+        edges = np.empty((len(other_indices), 2), np.int32)  # indices into `nodes` followed by `others`
+        edges[:, 0] = np.arange(len(nodes)).repeat(np.diff(starts))
+        edges[:, 1] = other_indices + len(nodes)
+        brings_label = (self.split[nodes] == TRAIN) & with_labels
+        labels = (
+            zip(dataset.labels_of(nodes), brings_label.tolist(), strict=True) if brings_label.any() else ()
+        )
         return Event(
             "nodes",
             dataset.ids(nodes),
@@ -130,23 +186,27 @@ class Stream:
         )
 
 
-def _split(labels: Nodes, rng: np.random.Generator) -> Nodes:
-    """Each class in the same shares. A node without a label is in no part."""
+def _stratified_split(labels: Nodes, rng: np.random.Generator) -> Nodes:
+    """Returns each node's part. Every class is split in the same shares, and an unlabelled node is in no part."""
     shuffled = rng.permutation(len(labels))
     nodes = shuffled[np.argsort(labels[shuffled], kind="stable")]
     _, firsts, sizes = np.unique(labels[nodes], return_index=True, return_counts=True)
-    share = (np.arange(len(nodes)) - firsts.repeat(sizes) + 0.5) / sizes.repeat(sizes)
+    # Each node's quantile within its class, which the shuffle has made random.
+    quantile = (np.arange(len(nodes)) - firsts.repeat(sizes) + 0.5) / sizes.repeat(sizes)
     split = np.empty(len(labels), np.int8)
-    split[nodes] = np.searchsorted(np.cumsum(SHARES), share)
+    split[nodes] = np.searchsorted(np.cumsum(SHARES), quantile)
     split[labels == UNLABELLED] = UNLABELLED
     return split
 
 
-def _earlier(dataset: Dataset, order: Nodes) -> sparse.csr_array:
-    """[place in the order, node]: the neighbours that were there first. Hubs always were."""
-    places = np.full(len(dataset) + dataset.hubs, -1, np.int32)
-    places[order] = np.arange(len(order))
+def _earlier_neighbors(dataset: Dataset, order: Nodes) -> sparse.csr_array:
+    """Returns a matrix, [positions, nodes], whose row marks the neighbours that arrived before that position.
+
+    So each edge appears once, at its later end. Hubs count as having been there from the start.
+    """
+    positions = np.full(len(dataset) + dataset.hubs, -1, np.int32)
+    positions[order] = np.arange(len(order))
     one, other = dataset.edges.T
-    later = np.maximum(places[one], places[other])
-    earlier = np.where(places[one] == later, other, one)
-    return sparse.csr_array((np.ones(len(later), bool), (later, earlier)), (len(order), len(places)))
+    later = np.maximum(positions[one], positions[other])
+    earlier = np.where(positions[one] == later, other, one)
+    return sparse.csr_array((np.ones(len(later), bool), (later, earlier)), (len(order), len(positions)))

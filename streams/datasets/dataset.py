@@ -1,4 +1,4 @@
-"""A whole labelled graph in memory, to be replayed as a stream."""
+"""Defines `Dataset`, the one form that public graphs, generated graphs and users' tables are replayed from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,35 +12,58 @@ from scipy import sparse
 from ocgl.schema.features import Features, dense_features, sparse_features
 from ocgl.schema.labels import Label, class_name
 
-Nodes = NDArray[np.integer]
+Nodes = NDArray[np.integer]  # nodes' numbers, or one integer for each node
 UNLABELLED = -1
+_NO_CLASS = -2  # a prediction that is wrong for every node, even an unlabelled one
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """A whole graph with its features and labels, which a `Stream` replays. Nodes are numbered from 0.
+
+    Attributes:
+        name: What reports call it.
+        rows: The features. `rows[nodes]` is a dense or CSR matrix, [nodes, width]. A user's table has its
+            encoded `Features` here instead.
+        labels: Each node's index into `classes`, or UNLABELLED, [nodes].
+        classes: The label of each class.
+        edges: Each undirected edge once, [edges, 2].
+        times: When each node arrives, [nodes], if the graph has an order in time.
+        label_times: When each node's label became known, [nodes].
+        names: Each node's id, [nodes + hubs]. Without them, a node's id is its number.
+        kinds: The kind of each node that is an entity, and None for the others, [nodes].
+        hubs: The number of nodes that only edges mention, such as the cards that orders link to. They have no
+            features or labels, don't count in `len`, and are numbered after the other nodes.
+        history: Whether this is a user's own past, whose times are real. In time order, such a graph isn't
+            split: every node is scored on arrival, and every label is sent once it was known.
+    """
+
     name: str
-    rows: Any  # `rows[nodes]` is a dense or CSR matrix [nodes, width]; a user's table has `Features` instead
-    labels: Nodes  # [nodes], into `classes`, or UNLABELLED
+    rows: Any
+    labels: Nodes
     classes: Sequence[Label]
-    edges: NDArray[np.int32]  # [edges, 2], each once, in either direction
-    times: NDArray[np.float64] | None = None  # [nodes], the order of arrival
-    label_times: NDArray[np.float64] | None = None  # [nodes], when each label became known
-    names: NDArray[np.object_] | None = None  # the ids, where they aren't the nodes' numbers
-    kinds: NDArray[np.object_] | None = None  # [nodes], the kind of each entity, and None for the others
-    hubs: int = 0  # featureless nodes that only edges mention, numbered from len(self)
-    history: bool = False  # a user's own past: the times are real, and every label is sent once it was known
+    edges: NDArray[np.int32]
+    times: NDArray[np.float64] | None = None
+    label_times: NDArray[np.float64] | None = None
+    names: NDArray[np.object_] | None = None
+    kinds: NDArray[np.object_] | None = None
+    hubs: int = 0
+    history: bool = False
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @property
     def from_table(self) -> bool:
+        """Whether the graph was read from a user's table."""
         return isinstance(self.rows, Features)
 
     def ids(self, nodes: Nodes) -> list[str]:
+        """Returns the ids under which these nodes are sent."""
         return list(map(str, nodes.tolist())) if self.names is None else self.names[nodes].tolist()
 
     def features(self, nodes: Nodes) -> Features:
+        """Returns these nodes' features, encoded for an event."""
         if isinstance(self.rows, Features):
             return replace(self.rows, records=[self.rows.records[node] for node in nodes.tolist()])
         rows = self.rows[nodes]
@@ -49,21 +72,25 @@ class Dataset:
         return dense_features(rows)
 
     def labels_of(self, nodes: Nodes) -> list[Label | None]:
+        """Returns these nodes' true labels, with None for a node that has none."""
         return [None if index < 0 else self.classes[index] for index in self.labels[nodes].tolist()]
 
     def indices_of(self, labels: Sequence[Label | None]) -> Nodes:
-        """Predicted labels as indices into `classes`, to compare with `labels`. -2 matches no node's."""
-        known = self._indices
-        return np.array([-2 if label is None else known.get(class_name(label), -2) for label in labels], int)
+        """Converts predicted labels into indices into `classes`, so that they can be compared with `labels`."""
+        known = self._class_indices
+        indices = [
+            _NO_CLASS if label is None else known.get(class_name(label), _NO_CLASS) for label in labels
+        ]
+        return np.array(indices, int)
 
     @cached_property
-    def _indices(self) -> dict[str, int]:
+    def _class_indices(self) -> dict[str, int]:
         return {class_name(label): index for index, label in enumerate(self.classes)}
 
 
 def simple_edges(pairs: Nodes, count: int) -> NDArray[np.int32]:
-    """[edges, 2] without self-loops or repeats, among `count` nodes."""
+    """Returns pairs among `count` nodes as undirected edges, [edges, 2], without self-loops or repeats."""
     low, high = pairs.min(axis=1).astype(np.int64), pairs.max(axis=1).astype(np.int64)
-    keys = np.sort((high * count + low)[low != high])
+    keys = np.sort((high * count + low)[low != high])  # one integer for each edge
     keys = keys[np.diff(keys, prepend=-1) != 0]
     return np.stack(np.divmod(keys, count), axis=1).astype(np.int32)

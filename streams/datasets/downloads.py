@@ -1,4 +1,4 @@
-"""Downloads a public graph once, and stores it in the `.npz` layout that `datasets.load` reads.
+"""Downloads a public graph once, and stores it in the `.npz` layout that `npz.read_npz` reads.
 
 The publishers' files are read as plain arrays and text, so nothing that was downloaded is ever
 unpickled. The result gets its name only when it is complete, so a broken download leaves nothing
@@ -23,8 +23,9 @@ from ocgl.schema.errors import Refused
 Arrays = dict[str, Any]  # by their names in the `.npz` file
 
 _CSR_PARTS = ("data", "indices", "indptr", "shape")
-_SILENCE_SECONDS = 60  # after which a download counts as broken
-# The papers use Planetoid's numbers for Cora's classes. These are they, from the smallest class to the largest.
+_SILENCE_SECONDS = 60  # without any data, after which a download counts as broken
+_CAUSE_CHARACTERS = 200  # of a library's error, so that the message stays one readable line
+# The papers number Cora's classes as Planetoid does. These are its numbers, from the smallest class to the largest.
 _CORA_CLASSES_BY_SIZE = (6, 1, 5, 0, 2, 4, 3)
 
 
@@ -33,7 +34,7 @@ def _adjacency(sources: np.ndarray, targets: np.ndarray, nodes: int) -> Arrays:
     return {f"adj_{part}": getattr(matrix, part) for part in _CSR_PARTS}
 
 
-def _read_npz(path: Path) -> Arrays:
+def _read_gnn_benchmark(path: Path) -> Arrays:
     """Reads a file that has our layout already. Its other arrays are pickles, and are left unread."""
     names = ["labels", *(f"{matrix}_{part}" for matrix in ("adj", "attr") for part in _CSR_PARTS)]
     with np.load(path) as file:
@@ -42,7 +43,7 @@ def _read_npz(path: Path) -> Arrays:
 
 def _read_cora(path: Path) -> Arrays:
     """Renumbers the classes, because their numbers decide which of them form a task."""
-    arrays = _read_npz(path)
+    arrays = _read_gnn_benchmark(path)
     size_ranks = np.bincount(arrays["labels"]).argsort().argsort()
     return arrays | {"labels": np.take(_CORA_CLASSES_BY_SIZE, size_ranks[arrays["labels"]])}
 
@@ -50,15 +51,15 @@ def _read_cora(path: Path) -> Arrays:
 def _read_arxiv(path: Path) -> Arrays:
     """Reads the Open Graph Benchmark's archive, which holds gzipped CSV files without headers."""
 
-    def table(name: str, dtype: type) -> np.ndarray:
+    def read_csv(name: str, dtype: type) -> np.ndarray:
         with ZipFile(path) as archive, gzip.open(archive.open(f"arxiv/raw/{name}.csv.gz"), "rt") as text:
             return np.loadtxt(text, dtype, delimiter=",", ndmin=2)
 
-    labels, edges = table("node-label", np.int64).ravel(), table("edge", np.int64)
+    labels, edges = read_csv("node-label", np.int64).ravel(), read_csv("edge", np.int64)
     return _adjacency(edges[:, 0], edges[:, 1], len(labels)) | {
-        "attr_matrix": table("node-feat", np.float32),
+        "attr_matrix": read_csv("node-feat", np.float32),
         "labels": labels,
-        "timestamps": table("node_year", np.int64).ravel(),
+        "timestamps": read_csv("node_year", np.int64).ravel(),
     }
 
 
@@ -71,7 +72,7 @@ def _read_reddit(path: Path) -> Arrays:
     return _adjacency(edges.row, edges.col, len(labels)) | {"attr_matrix": rows, "labels": labels}
 
 
-class Source(NamedTuple):
+class Publication(NamedTuple):
     """Where a public graph is published, and the function that reads the file found there."""
 
     url: str
@@ -80,12 +81,16 @@ class Source(NamedTuple):
 
 _GNN_BENCHMARK = "https://github.com/shchur/gnn-benchmark/raw/master/data/npz"
 SOURCES = {
-    "amazon-computers": Source(f"{_GNN_BENCHMARK}/amazon_electronics_computers.npz", _read_npz),
-    "corafull": Source("https://github.com/abojchevski/graph2gauss/raw/master/data/cora.npz", _read_npz),
-    "arxiv": Source("https://snap.stanford.edu/ogb/data/nodeproppred/arxiv.zip", _read_arxiv),
-    "reddit": Source("https://data.dgl.ai/dataset/reddit.zip", _read_reddit),
-    "cora": Source(f"{_GNN_BENCHMARK}/cora.npz", _read_cora),
-    "coauthor-cs": Source(f"{_GNN_BENCHMARK}/ms_academic_cs.npz", _read_npz),
+    "amazon-computers": Publication(
+        f"{_GNN_BENCHMARK}/amazon_electronics_computers.npz", _read_gnn_benchmark
+    ),
+    "corafull": Publication(
+        "https://github.com/abojchevski/graph2gauss/raw/master/data/cora.npz", _read_gnn_benchmark
+    ),
+    "arxiv": Publication("https://snap.stanford.edu/ogb/data/nodeproppred/arxiv.zip", _read_arxiv),
+    "reddit": Publication("https://data.dgl.ai/dataset/reddit.zip", _read_reddit),
+    "cora": Publication(f"{_GNN_BENCHMARK}/cora.npz", _read_cora),
+    "coauthor-cs": Publication(f"{_GNN_BENCHMARK}/ms_academic_cs.npz", _read_gnn_benchmark),
 }
 
 
@@ -95,14 +100,15 @@ def download(name: str, destination: Path) -> None:
     try:
         destination.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix="downloading-", dir=destination.parent) as folder:
-            _fetch(source.url, published := Path(folder) / "published")
-            with (converted := Path(folder) / "converted").open("wb") as file:
+            published, converted = Path(folder) / "published", Path(folder) / "converted"
+            _fetch(source.url, published)
+            with converted.open("wb") as file:
                 np.savez(file, **source.read(published))
                 file.flush()
                 os.fsync(file.fileno())
             converted.replace(destination)
     except (httpx.HTTPError, OSError, EOFError, KeyError, ValueError, BadZipFile, zlib.error) as error:
-        cause = " ".join(str(error).split())[:200]
+        cause = " ".join(str(error).split())[:_CAUSE_CHARACTERS]
         raise Refused(f"Can't download {name} ({cause}); try again, or give an .npz file.") from None
 
 

@@ -1,96 +1,52 @@
-"""Finds the graph that a DATASET argument names."""
+"""Loads the graph that a DATASET argument names: a generated one, an `.npz` file or a public one."""
 
 import os
-import zlib
 from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
 
-import numpy as np
-from scipy import sparse
-
-from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
-from ocgl.streams.datasets.dataset import UNLABELLED, Dataset, simple_edges
+from ocgl.streams.datasets.dataset import Dataset
 from ocgl.streams.datasets.downloads import SOURCES, download
-from ocgl.streams.datasets.synthetic import synthetic
+from ocgl.streams.datasets.npz import read_npz
+from ocgl.streams.datasets.synthetic import parse_sizes, synthetic
 
-_CLASSES_KEPT = {"reddit": 40}  # of 41, for the OCGL paper's 20 tasks of two
-_SYNTHETIC = {
-    "nodes": (1, 20_000_000),
-    "features": (1, limits.FEATURES),
-    "edges": (0, 100),
-    "classes": (1, limits.CLASSES),
-    "seed": (0, 2**32 - 1),
-}
-
-
-def is_table(dataset: str) -> bool:
-    """Whether a DATASET argument is a user's own table, which `load` doesn't read."""
-    known = dataset.partition(":")[0] == "synthetic" or dataset.endswith(".npz") or dataset in SOURCES
-    return not known and (dataset == "-" or "." in dataset or Path(dataset).exists())
+# Reddit has 41 classes. The OCGL paper keeps 40, which make 20 tasks of two.
+_CLASSES_KEPT = {"reddit": 40}
 
 
 def load(dataset: str) -> Dataset:
-    """An `.npz` file, a public graph's name, `synthetic`, or `synthetic:nodes=100000,features=128`."""
+    """Returns a graph by its name. A public graph is downloaded on first use.
+
+    Args:
+        dataset: `synthetic`, perhaps with sizes as in `synthetic:nodes=100000,features=128`; the path of an
+            `.npz` file; or the name of a public graph, such as `cora`. Public graphs are kept in the folder
+            `OCGL_DATA`, or in `~/.cache/ocgl` if that is unset.
+
+    Raises:
+        Refused: The name is unknown, or the file can't be downloaded or read.
+
+    Example:
+        >>> graph = load("synthetic:nodes=500,classes=3")
+        >>> len(graph), list(graph.classes)
+        (500, [0, 1, 2])
+    """
     name, _, sizes = dataset.partition(":")
     if name == "synthetic":
-        return synthetic(**dict(map(_size, filter(None, sizes.split(",")))))
+        return synthetic(**parse_sizes(sizes))
     if dataset.endswith(".npz"):
-        return _from_file(Path(dataset), Path(dataset).stem)
+        path = Path(dataset)
+        return read_npz(path, path.stem, _CLASSES_KEPT.get(path.stem))
     if dataset not in SOURCES:
         raise Refused(
             f"There is no data set {quoted(dataset)}; give a file, synthetic, or one of {', '.join(SOURCES)}."
         )
     folder = Path(os.environ.get("OCGL_DATA") or Path.home() / ".cache" / "ocgl")
-    file = folder / f"{dataset.replace('-', '_')}.npz"
-    if not file.exists():
-        download(dataset, file)
-    return _from_file(file, dataset)
+    path = folder / f"{dataset.replace('-', '_')}.npz"
+    if not path.exists():
+        download(dataset, path)
+    return read_npz(path, dataset, _CLASSES_KEPT.get(dataset))
 
 
-def _size(text: str) -> tuple[str, int]:
-    name, _, value = text.partition("=")
-    if name not in _SYNTHETIC:
-        raise Refused(f"synthetic takes {', '.join(_SYNTHETIC)}, as in synthetic:nodes=50000,features=32.")
-    least, most = _SYNTHETIC[name]
-    if not (value.isdecimal() and least <= int(value) <= most):
-        raise Refused(f"synthetic takes {name} from {least:,} to {most:,}, not {quoted(value)}.")
-    return name, int(value)
-
-
-def _from_file(path: Path, name: str) -> Dataset:
-    try:
-        with np.load(path) as file:
-
-            def matrix(part: str) -> sparse.csr_array:
-                arrays = tuple(file[f"{part}_{array}"] for array in ("data", "indices", "indptr"))
-                result = sparse.csr_array(arrays, tuple(file[f"{part}_shape"]))
-                result.check_format()
-                return result
-
-            rows = file["attr_matrix"] if "attr_matrix" in file else matrix("attr")
-            pairs = np.stack(matrix("adj").nonzero(), axis=1)
-            return _assembled(name, rows, file["labels"], pairs, file.get("timestamps"))
-    except OSError as error:
-        raise Refused(f"Can't read {path}: {error.strerror}.") from None
-    except (KeyError, ValueError, TypeError, EOFError, BadZipFile, zlib.error) as error:
-        raise Refused(f"{path} is not a graph with adj_*, attr_* and labels arrays: {error}") from None
-
-
-def _assembled(name: str, rows: Any, labels: np.ndarray, pairs: np.ndarray, times: Any) -> Dataset:
-    count = len(labels)
-    lengths = {rows.shape[0], count if times is None else len(times)}
-    if not count or labels.ndim != 1 or rows.ndim != 2 or lengths != {count} or pairs.max(initial=0) >= count:
-        raise ValueError("they don't have one row for each node")
-    if name in _CLASSES_KEPT:
-        kept = labels < _CLASSES_KEPT[name]
-        pairs = (np.cumsum(kept) - 1)[pairs[kept[pairs].all(axis=1)]]
-        rows, labels, times = rows[kept], labels[kept], None if times is None else times[kept]
-    if sparse.issparse(rows):
-        rows.sum_duplicates()
-    known = labels >= 0 if labels.dtype.kind in "if" else np.ones(len(labels), bool)
-    indices = np.full(len(labels), UNLABELLED)
-    classes, indices[known] = np.unique(labels[known], return_inverse=True)
-    times = None if times is None else times.astype(np.float64)
-    return Dataset(name, rows, indices, range(len(classes)), simple_edges(pairs, len(labels)), times)
+def is_table(dataset: str) -> bool:
+    """Whether a DATASET argument is a user's own table, which `streams.tables` reads in place of `load`."""
+    known = dataset.partition(":")[0] == "synthetic" or dataset.endswith(".npz") or dataset in SOURCES
+    return not known and (dataset == "-" or "." in dataset or Path(dataset).exists())

@@ -1,4 +1,4 @@
-"""What the cells of a user's file mean: numbers, dates, booleans, labels and missing values."""
+"""Parses the text of one cell as a number, a date, a boolean or a label, and lists the texts for no value."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -11,17 +11,23 @@ from dateutil import parser
 from ocgl.schema.features import LARGEST
 from ocgl.schema.labels import Label
 
-Read = Callable[[str], Any]  # raises ValueError for a cell of another kind
+Parse = Callable[[str], Any]  # raises ValueError for a cell of another type
 
+# These mean "no value" in any column.
 MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "NaT", r"\N"])
 _DASHES = {"-", "--", "–", "—", "?", "."}
-_ERRORS = {"#DIV/0!", "#VALUE!", "#NUM!"}
-NO_VALUE = MISSING | _DASHES | _ERRORS | {"None", "none", "na", "n.a."}  # among numbers and dates
+_SPREADSHEET_ERRORS = {"#DIV/0!", "#VALUE!", "#NUM!"}
+# Among numbers, dates and booleans there are more, which could be real values in a category.
+MISSING_NUMBER = MISSING | _DASHES | _SPREADSHEET_ERRORS | {"None", "none", "na", "n.a."}
 BOOLEANS = {"true": True, "True": True, "TRUE": True, "false": False, "False": False, "FALSE": False}
 
 _EPOCH = datetime(1970, 1, 1)
-_WHOLE = re.compile(r"(0|-?[1-9][0-9]*)(?:[.,](?!000$)0+)?")  # 1,000 and 1.000 may be a thousand
+_LABEL_DIGITS = 18  # an integer label has 64 bits, which any number of this length fits
+# An integer, perhaps with a fraction of zeros. 1,000 and 1.000 don't match, since they may be a thousand.
+_INTEGER = re.compile(r"(0|-?[1-9][0-9]*)(?:[.,](?!000$)0+)?")
+# Replaces the typographic minus, and drops currencies and the spaces or apostrophes between thousands.
 _SYMBOLS = str.maketrans("−", "-", "$€£¥₹ \u00a0\u202f'’")
+# For each decimal mark, a number whose digits may be grouped by the other mark: 1,234.5 or 12,34,567.
 _NUMBERS = {
     decimal: re.compile(
         rf"[-+]?(?:[1-9]\d{{0,2}}(?:\{group}\d{{2,3}})*\{group}\d{{3}}|\d*)(?:\{decimal}\d*)?(?:[eE][-+]?\d+)?"
@@ -29,7 +35,10 @@ _NUMBERS = {
     for decimal, group in (".,", ",.")
 }
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+# A date that may start with the day or the month. The groups are the first number, then the separator and the
+# second number of 01/02/24 or 01-02-2024, or else the second number of 01.02.2024.
 DAY_AND_MONTH = re.compile(r"(\d\d?)(?:([/-])(\d\d?)\2(?:\d\d)?|\.(\d\d?)\.(?:\d\d)?)\d\d(?:[ ,T]|$)")
+# A date with only one reading, perhaps after a weekday: 2024/1/31, 31 Jan 2024 or January 31, 2024.
 _OTHER_DATE = re.compile(
     rf"(?:[a-z]{{3,9}},? )?(?:\d{{4}}([-/.])\d\d?\1\d\d?"
     rf"|\d\d?[ -]{_MONTH}[ ,-]+\d\d(?:\d\d)?|{_MONTH} \d\d?,? \d{{4}})(?:[ ,T]|$)",
@@ -38,28 +47,32 @@ _OTHER_DATE = re.compile(
 _COMPACT_DATE = re.compile(r"((?:19|20)\d{6})(?:[T ]?(\d{4}(?:\d\d)?(?:Z|[-+]\d\d:?\d\d)?))?(?:[.,]0+)?")
 
 
-def whole(text: str) -> str:
-    """`17` for the `17.0` that a data frame writes where a column has gaps."""
-    return match[1] if (match := _WHOLE.fullmatch(text)) else text
+def without_zero_fraction(text: str) -> str:
+    """Turns `17.0` into `17`. A data frame writes integers that way if their column has gaps."""
+    match = _INTEGER.fullmatch(text)
+    return match[1] if match else text
 
 
-def label(text: str) -> Label:
-    """The label that a cell spells. Spaces around it are dropped, as the service would drop them."""
+def parse_label(text: str) -> Label:
+    """Returns a cell as a boolean, integer or text label. Like the service, it drops surrounding spaces."""
     text = text.strip()
     if text in BOOLEANS:
         return BOOLEANS[text]
-    match = _WHOLE.fullmatch(text)
-    return int(match[1]) if match and len(match[1]) < 19 else text  # an integer label has 64 bits
+    match = _INTEGER.fullmatch(text)
+    return int(match[1]) if match and len(match[1]) <= _LABEL_DIGITS else text
 
 
-def boolean(text: str) -> bool:
+def parse_boolean(text: str) -> bool:
     if text not in BOOLEANS:
         raise ValueError
     return BOOLEANS[text]
 
 
-def number(text: str, decimal: str) -> float:
-    """As a spreadsheet shows it: `1,234.50`, `€ 12`, `(3.5)` or `12%`."""
+def parse_number(text: str, decimal: str) -> float:
+    """Parses a number as a spreadsheet shows it, such as `1,234.50`, `€ 12`, `(3.5)` or `12%`.
+
+    `decimal` is the decimal mark. A number too large to be a feature raises ValueError, like any other text.
+    """
     text = text.translate(_SYMBOLS)
     if text[:1] == "(" and text[-1:] == ")":
         text = "-" + text[1:-1]
@@ -73,27 +86,28 @@ def number(text: str, decimal: str) -> float:
     return value
 
 
-def date(text: str, day_first: bool) -> float:
-    """Unix seconds. A time without a zone is in UTC."""
+def parse_date(text: str, day_first: bool) -> float:
+    """Parses a date, perhaps with a time of day, into Unix seconds. Without a zone it is in UTC."""
     try:
         if text[4:5] != "-" or text[7:8] != "-":
             raise ValueError  # `fromisoformat` would also take the number 20240131
         time = datetime.fromisoformat(text)
     except ValueError:
-        time = _spelled_date(text, day_first)
+        time = _parse_other_date(text, day_first)
     return time.timestamp() if time.tzinfo else (time - _EPOCH).total_seconds()
 
 
-def compact_date(text: str) -> float:
-    """Unix seconds for a date without separators, such as `20270104`, `202701041230` or `20270104T123000Z`."""
+def parse_compact_date(text: str) -> float:
+    """Parses a date without separators, such as `20270104` or `20270104T123000Z`, into Unix seconds."""
     if not (match := _COMPACT_DATE.fullmatch(text)):
         raise ValueError
     time = datetime.fromisoformat(f"{match[1]}T{match[2] or '0000'}")
     return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 
-@lru_cache(4_096)
-def _spelled_date(text: str, day_first: bool) -> datetime:
+@lru_cache(4_096)  # dateutil is slow, and this holds every day of eleven years
+def _parse_other_date(text: str, day_first: bool) -> datetime:
+    """Parses a date that isn't ISO 8601. The patterns come first, since dateutil accepts almost any text."""
     numeric = DAY_AND_MONTH.match(text)
     if not (numeric or _OTHER_DATE.match(text)):
         raise ValueError
@@ -102,23 +116,24 @@ def _spelled_date(text: str, day_first: bool) -> datetime:
     if numeric and numeric[4] and not day_first:
         raise ValueError  # no country writes month.day.year
     try:
-        return parser.parse(text, dayfirst=bool(numeric and day_first), tzinfos=_zone)
+        return parser.parse(text, dayfirst=bool(numeric and day_first), tzinfos=_zone_offset)
     except OverflowError:
         raise ValueError from None
 
 
-def _zone(name: str | None, offset: int | None) -> int:
+def _zone_offset(name: str | None, offset: int | None) -> int:
+    """Tells dateutil a zone's offset from UTC, in seconds."""
     if name and offset is None:
         raise ValueError  # an abbreviation such as CST names several zones
     return offset or 0
 
 
-def attempted(read: Read, texts: Sequence[str]) -> list[Any]:
-    """Each cell's value, or None where it has none of this kind."""
+def parse_each(parse: Parse, texts: Sequence[str]) -> list[Any]:
+    """Returns each cell's value, or None for a cell that `parse` rejects."""
     values = []
     for text in texts:
         try:
-            values.append(read(text))
+            values.append(parse(text))
         except ValueError:
             values.append(None)
     return values

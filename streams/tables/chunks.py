@@ -1,4 +1,4 @@
-"""Some rows of a user's file, as columns of text."""
+"""The form in which rows pass from the parsers to the later stages, whatever the file's format."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,12 +10,45 @@ from ocgl.schema.errors import Refused, quoted
 
 @dataclass
 class Chunk:
-    lines: Sequence[int]
-    columns: dict[str, list[str]] = field(default_factory=dict)  # an empty text where there is no value
-    strings: set[str] = field(default_factory=set)  # columns that the file itself declares as text
-    nested: dict[str, list[Any]] = field(default_factory=dict)  # columns with objects or lists, as they are
+    """Consecutive rows of a file, stored by column. Every column has one entry for each row.
 
-    def add(self, name: str, values: list[Any]) -> None:
+    Attributes:
+        lines: Each row's line in the file (in Parquet, its row number), for error messages.
+        columns: The cells as text, without surrounding spaces. A cell with no value is an empty string.
+        declared_text: The columns that JSON or Parquet declares as strings, so that `"17"` is no number.
+        nested: The columns that hold objects or lists, as Python values.
+    """
+
+    lines: Sequence[int]
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    declared_text: set[str] = field(default_factory=set)
+    nested: dict[str, list[Any]] = field(default_factory=dict)
+
+    def add_objects(self, rows: list[dict[Any, Any]], prefix: str = "") -> None:
+        """Adds a column for each key that any of the rows has, named with `prefix` in front."""
+        key_sets = dict.fromkeys(map(tuple, rows))  # few, since most rows have the same keys
+        keys = dict.fromkeys(key for key_set in key_sets for key in key_set)
+        check_feature_count(len(keys))
+        for key in keys:
+            self._add_column(f"{prefix}{key}".strip(), [row.get(key) for row in rows])
+
+    def flatten(self, name: str) -> None:
+        """Replaces a nested column by one column for each part, such as `address.city` or `sizes.0`.
+
+        The parts of `features` get no prefix. Rows that hold a plain value keep it under the column's own name.
+        """
+        values = self.nested.pop(name)
+        other_nested = set(self.nested)
+        rows = [dict(enumerate(value)) if isinstance(value, list | tuple) else value for value in values]
+        scalars = [None if type(row) is dict else row for row in rows]
+        if scalars.count(None) < len(scalars):
+            self._add_column(name, scalars)
+        prefix = "" if name == "features" else f"{name}."
+        self.add_objects([row if type(row) is dict else {} for row in rows], prefix)
+        for part in [part for part in self.nested if part not in other_nested]:
+            self.flatten(part)
+
+    def _add_column(self, name: str, values: list[Any]) -> None:
         if name in self.columns or name in self.nested:
             raise Refused(f"Two keys both give the column {quoted(name)}; rename one.")
         types = set(map(type, values)) - {type(None)}
@@ -24,29 +57,11 @@ class Chunk:
             return
         self.columns[name] = ["" if value is None else str(value).strip() for value in values]
         if types == {str}:
-            self.strings.add(name)
-
-    def add_objects(self, rows: list[dict[Any, Any]], prefix: str = "") -> None:
-        """A column for each key."""
-        keys = dict.fromkeys(key for keys in dict.fromkeys(map(tuple, rows)) for key in keys)
-        check_name_count(len(keys))
-        for key in keys:
-            self.add(f"{prefix}{key}".strip(), [row.get(key) for row in rows])
-
-    def flatten(self, name: str) -> None:
-        """The parts of an object or a list become the columns `address.city` or `embedding.0`."""
-        values, others = self.nested.pop(name), set(self.nested)
-        rows = [dict(enumerate(value)) if isinstance(value, list | tuple) else value for value in values]
-        scalars = [None if type(row) is dict else row for row in rows]
-        if scalars.count(None) < len(scalars):
-            self.add(name, scalars)
-        prefix = "" if name == "features" else f"{name}."
-        self.add_objects([row if type(row) is dict else {} for row in rows], prefix)
-        for part in [part for part in self.nested if part not in others]:
-            self.flatten(part)
+            self.declared_text.add(name)
 
 
-def check_name_count(count: int) -> None:
+def check_feature_count(count: int) -> None:
+    """Refuses more columns than a graph can have named features."""
     if count > limits.FEATURE_NAMES:
         raise Refused(
             f"A graph takes at most {limits.FEATURE_NAMES:,} named features; "

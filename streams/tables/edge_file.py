@@ -1,4 +1,4 @@
-"""A user's file of edges, with or without a header."""
+"""Reads a user's file of edges, which may or may not have a header."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
@@ -6,95 +6,116 @@ import numpy as np
 
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event
-from ocgl.streams.tables.cells import whole
-from ocgl.streams.tables.files import TableFile
-from ocgl.streams.tables.headers import NO_HEADER, Row, find_column, meant, possible_headers
+from ocgl.streams.tables.cells import without_zero_fraction
+from ocgl.streams.tables.column_names import find_column, matching_columns
+from ocgl.streams.tables.csv_header import NO_HEADER, CsvRow, possible_headers
 from ocgl.streams.tables.options import TableOptions
+from ocgl.streams.tables.table_file import TableFile
 
-_TOP = 3  # rows: a title, a header and an edge
-_USUAL = (("source", "target"), ("src", "dst"), ("from", "to"))
-
-
-def _bare(node: str) -> str:
-    """The same for the ids that a spreadsheet or a data frame makes of one: `007`, `7` and `7.0`."""
-    return whole(node).lstrip("0").casefold()
+_TOP_ROWS = 3  # enough for a title, a header and the first edge
+_USUAL_END_COLUMNS = (("source", "target"), ("src", "dst"), ("from", "to"))
 
 
 class EdgeFile:
-    def __init__(self, path: str, reading: TableOptions) -> None:
-        self.file = TableFile(path, reading.encoding)
-        self.count = 0
-        self.ends: list[str] = []  # the two columns, once a row was read
-        self._asked = {"--source-column": reading.source_column, "--target-column": reading.target_column}
-        self._key = reading.source_column or reading.target_column
-        self._top = possible_headers(self.file.preview, self._key)[:_TOP] if self.file.format == "CSV" else []
-        self._top_nodes: set[str] = set()  # the cells of those rows that are ids in the table
-        self._first_ids: Sequence[str] = []  # of the table
+    """The file that `--edges` names. `Table` shows it the nodes' ids, and then has it `check` itself.
 
-    def notice(self, ids: Sequence[str]) -> None:
-        """The table's ids show which of the top rows are edges already, and which a header."""
-        self._top_nodes |= {cell for row in self._top for cell in row.cells[:2]}.intersection(ids)
-        self._first_ids = self._first_ids or ids
+    Attributes:
+        count: The number of edges, after `check`.
+        end_columns: The names of the source's and the target's column, once a row was read.
+    """
+
+    def __init__(self, path: str, options: TableOptions) -> None:
+        self.file = TableFile(path, options.encoding)
+        self.count = 0
+        self.end_columns: list[str] = []
+        self._options = options
+        self._named_column = options.source_column or options.target_column
+        self._top_rows: list[CsvRow] = []
+        if self.file.format == "CSV":
+            self._top_rows = possible_headers(self.file.preview, self._named_column)[:_TOP_ROWS]
+        self._ids_in_top_rows: set[str] = set()
+        self._first_table_ids: Sequence[str] = []  # those of the table's first chunk
+
+    def observe_table_ids(self, ids: Sequence[str]) -> None:
+        """Takes in a chunk of the table's ids. A top row that has one of them is an edge, and not a header."""
+        self._ids_in_top_rows |= {cell for row in self._top_rows for cell in row.cells[:2]}.intersection(ids)
+        self._first_table_ids = self._first_table_ids or ids
 
     def check(self, advance: Callable[[int], object]) -> str | None:
-        """Reads every edge. Returns a warning if the ends seem to miss the rows that they mean."""
-        ids, first_ends, touched = set(self._first_ids), list[str](), False
+        """Reads and counts every edge. Returns a warning if the ends seem to miss the table's rows."""
+        table_ids = set(self._first_table_ids)
+        first_ends: list[str] = []
+        touches_table = False
         for event in self.events():
             first_ends = first_ends or list(event.others)
-            touched = touched or not ids.isdisjoint(event.others)
+            touches_table = touches_table or not table_ids.isdisjoint(event.others)
             self.count += len(event.edges)
             advance(len(event.edges))
-        alike = {_bare(node): node for node in ids}
+        by_plain_form = {_plain_form(node): node for node in table_ids}
         for end in first_ends:
-            if end not in ids and (node := alike.get(_bare(end))):
+            if end not in table_ids and (node := by_plain_form.get(_plain_form(end))):
                 return (
                     f"{self.file.name} has the id {quoted(end)} where the table has {quoted(node)}. "
                     "Those are two nodes; write the ids alike to join them."
                 )
-        if touched or not first_ends:
+        if touches_table or not first_ends:
             return None
         return (
-            f"No edge of {self.file.name} touches the table's first {len(self._first_ids):,} rows: it has ids "
-            f"such as {quoted(first_ends[0])}, and they such as {quoted(self._first_ids[0])}. "
+            f"No edge of {self.file.name} touches the table's first {len(self._first_table_ids):,} rows: it has "
+            f"ids such as {quoted(first_ends[0])}, and they such as {quoted(self._first_table_ids[0])}. "
             "Check --id-column, --source-column and --target-column."
         )
 
     def events(self) -> Iterator[Event]:
+        """Reads the file from its start, and yields an event with the edges of each chunk."""
         for chunk in self.file.chunks(self._header()):
-            self.ends = self.ends or self._find_ends(chunk.columns)
-            sources, targets = (self.file.ids(chunk, name) for name in self.ends)
-            edges = np.arange(2 * len(sources), dtype=np.int32).reshape(2, -1).T
+            self.end_columns = self.end_columns or self._find_end_columns(chunk.columns)
+            sources, targets = (self.file.ids(chunk, name) for name in self.end_columns)
+            edges = np.arange(2 * len(sources), dtype=np.int32).reshape(2, -1).T  # [edges, 2], into `others`
             yield Event("edges", others=sources + targets, edges=edges)
 
-    def _header(self) -> Row:
-        """The row above the first edge. Where there is none, one is made up."""
+    def _header(self) -> CsvRow:
+        """Returns the row above the first edge. If the file starts with an edge, a header is made up."""
         if self.file.format != "CSV":
             return NO_HEADER
-        if not self._top:
-            raise self._no_ends()
-        top, is_edge = self._top[0], list(map(self._is_edge, self._top))
-        if self._key or not any(is_edge):
+        if not self._top_rows:
+            raise self._no_end_columns()
+        top = self._top_rows[0]
+        is_edge = list(map(self._is_edge, self._top_rows))
+        if self._named_column or not any(is_edge):
             return top
         if not is_edge[0]:
-            return self._top[is_edge.index(True) - 1]
-        return top._replace(cells=[f"column {place + 1}" for place in range(len(top.cells))], last=top.above)
+            return self._top_rows[is_edge.index(True) - 1]
+        names = [f"column {place + 1}" for place in range(len(top.cells))]
+        return top._replace(cells=names, last_line=top.lines_above)
 
-    def _is_edge(self, row: Row) -> bool:
-        return not self._top_nodes.isdisjoint(row.cells[:2]) or "".join(row.cells[:2]).isdecimal()
+    def _is_edge(self, row: CsvRow) -> bool:
+        return not self._ids_in_top_rows.isdisjoint(row.cells[:2]) or "".join(row.cells[:2]).isdecimal()
 
-    def _find_ends(self, columns: Collection[str]) -> list[str]:
-        for pair in () if self._key else _USUAL:
-            sources, targets = (meant(name, columns) for name in pair)
-            if sources and targets:
-                return [sources[0], targets[0]]
+    def _find_end_columns(self, columns: Collection[str]) -> list[str]:
+        """Prefers the columns that the options name, then those with the usual names, then the first ones."""
+        if not self._named_column:
+            for pair in _USUAL_END_COLUMNS:
+                sources, targets = (matching_columns(name, columns) for name in pair)
+                if sources and targets:
+                    return [sources[0], targets[0]]
+        typed = {
+            "--source-column": self._options.source_column,
+            "--target-column": self._options.target_column,
+        }
         named = [
-            name and find_column(name, columns, self.file.name, option)
-            for option, name in self._asked.items()
+            name and find_column(name, columns, self.file.name, option) for option, name in typed.items()
         ]
-        rest = (name for name in columns if name not in named)
-        if not all(ends := [name or next(rest, "") for name in named]):
-            raise self._no_ends()
+        remaining = (name for name in columns if name not in named)
+        ends = [name or next(remaining, "") for name in named]
+        if not all(ends):
+            raise self._no_end_columns()
         return ends
 
-    def _no_ends(self) -> Refused:
+    def _no_end_columns(self) -> Refused:
         return Refused(f"{self.file.name} has no two columns for the ends of its edges.")
+
+
+def _plain_form(node: str) -> str:
+    """Returns one form for `007`, `7` and `7.0`, which a spreadsheet or a data frame may make of the same id."""
+    return without_zero_fraction(node).lstrip("0").casefold()

@@ -1,4 +1,4 @@
-"""A user's table of nodes. All of it is checked before any of it is sent."""
+"""Drives the pipeline for a table of nodes: one pass checks every row, and another turns them into events."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,134 +17,208 @@ from ocgl.schema.features import named_features
 from ocgl.schema.labels import Label
 from ocgl.schema.layout import FeatureLayout
 from ocgl.schema.requests import parse
-from ocgl.streams.tables import cells
-from ocgl.streams.tables.chunks import Chunk, check_name_count
-from ocgl.streams.tables.columns import CATEGORY, CODE, Column
+from ocgl.streams.tables.cells import MISSING, parse_label, without_zero_fraction
+from ocgl.streams.tables.chunks import Chunk, check_feature_count
+from ocgl.streams.tables.column_names import find_column, matching_columns, normalized
+from ocgl.streams.tables.column_types import CATEGORY, DECLARED_CATEGORY, ColumnType
+from ocgl.streams.tables.csv_header import NO_HEADER, possible_headers
 from ocgl.streams.tables.edge_file import EdgeFile
-from ocgl.streams.tables.files import TableFile
-from ocgl.streams.tables.guesses import Guesses
-from ocgl.streams.tables.headers import NO_HEADER, find_column, loose, meant, possible_headers
 from ocgl.streams.tables.options import TableOptions
-from ocgl.streams.tables.roles import Roles
-from ocgl.streams.tables.sheets import HOW_TO_CORRECT
+from ocgl.streams.tables.roles import ColumnRole, ColumnRoles
+from ocgl.streams.tables.table_file import TableFile
+from ocgl.streams.tables.type_inference import TypeInference
 
-_TOTALS = ("total", "totals", "grandtotal", "sum")
+_TOTALS = ("total", "totals", "grandtotal", "sum")  # the "ids" of a spreadsheet's last row, normalized
 
 
 class Table:
-    """`types` are those of the features that the graph already has; a column keeps to them."""
+    """A user's table with one node in each row, and perhaps a file of edges beside it.
 
-    def __init__(self, path: str, reading: TableOptions, types: Mapping[str, str] | None = None) -> None:
-        if path == reading.edges == "-":
+    Call `check` once, and then `event` on each of the `chunks`. `column_names`, `chunks` and `ids` also work
+    without the check, for commands that don't care what the other columns hold.
+
+    Args:
+        path: The file, or `-` for standard input.
+        options: What the columns are for.
+        stored_types: The type of each named feature that the graph has already. A column that matches such a
+            feature takes its name, and stays a category if the feature is one.
+
+    Attributes, which `check` fills in:
+        rows: The number of rows.
+        label_counts: The number of rows with each label. None counts the rows without one.
+        types: The type of each column of features or times that has any value.
+        layout: The width and encoding of the rows' vectors, if they have any.
+        edge_warning: A warning if the edge file seems to use other ids than the table.
+    """
+
+    def __init__(
+        self, path: str, options: TableOptions, stored_types: Mapping[str, str] | None = None
+    ) -> None:
+        if path == options.edges == "-":
             raise Refused("Only one of the two files can come from standard input.")
-        if reading.kind and reading.kind_column:
+        if options.kind and options.kind_column:
             raise Refused("Give --kind or --kind-column, not both.")
-        self.file, self.reading, self._types = TableFile(path, reading.encoding), reading, types or {}
-        self.edge_file = EdgeFile(reading.edges, reading) if reading.edges else None
-        self.roles = Roles(reading, self.file.name)
-        self.guesses = Guesses(self.file, self.roles, reading)
-        # What `check` finds:
+        self.options = options
+        self.file = TableFile(path, options.encoding)
+        self.edge_file = EdgeFile(options.edges, options) if options.edges else None
+        self.roles = ColumnRoles(options, self.file.name)
+        self.inference = TypeInference(self.file, self.roles, options)
         self.rows = 0
-        self.labels: Counter[Label | None] = Counter()
-        self.columns: dict[str, Column] = {}  # of the features and the times
-        self.layout = FeatureLayout()  # of the vectors, if it has any
-        self.warning: str | None = None  # about the edges
+        self.label_counts: Counter[Label | None] = Counter()
+        self.types: dict[str, ColumnType] = {}
+        self.layout = FeatureLayout()
+        self.edge_warning: str | None = None
+        self._stored_types = stored_types or {}
         self._header = NO_HEADER
         if self.file.format == "CSV":
-            if not (rows := possible_headers(self.file.preview, reading.id_column)):
-                raise Refused(f"{self.file.name} has no header with a column {quoted(reading.id_column)}.")
-            self._header = rows[0]
-            self.roles.require(self._header.cells)
+            headers = possible_headers(self.file.preview, options.id_column)
+            if not headers:
+                raise Refused(f"{self.file.name} has no header with a column {quoted(options.id_column)}.")
+            self._header = headers[0]
+            self.roles.require_named_columns(self._header.cells)
 
-    @property
-    def features(self) -> dict[str, Column]:
-        return {name: column for name, column in self.columns.items() if self.roles[name] == "feature"}
-
-    def feature_name(self, name: str) -> str:
-        """As the graph spells it, unless that is another column's name."""
-        found = meant(name, self._types)
-        return next((known for known in found if known not in self.roles), name)
+    # Reading, which needs no check.
 
     def chunks(self) -> Iterator[Chunk]:
+        """Reads the table from its start. Nested columns are flattened, unless they have a role as a whole."""
         for chunk in self.file.chunks(self._header):
             for name, values in list(chunk.nested.items()):
-                if not self.roles.adopt_nested(name, values):
+                if not self.roles.assign_nested(name, values):
                     chunk.flatten(name)
             yield chunk
 
     def column_names(self) -> list[str]:
-        """Needs no `check`. JSON Lines has no header, so there the names are those in the first chunk."""
+        """Returns the names in a CSV file's header. For the other formats, they are those of the first chunk."""
         if self.file.format == "CSV":
             return [name for name in self._header.cells if name]
         return next((list(chunk.columns) for chunk in self.chunks()), [])
 
-    def sheet_refusal(self, column: str) -> Refused:
-        """The error for a sheet of predictions, which this column gave away."""
-        return Refused(
-            f"{self.file.name} has a column {quoted(column)}, so it seems to hold predictions, which would "
-            f"overwrite true labels. {HOW_TO_CORRECT} If it holds none, pass --not-predictions."
-        )
-
     def ids(self, chunk: Chunk) -> list[str]:
-        """Needs no `check`, so the other columns may hold anything."""
-        name = self.roles.column("id")
-        name = name or find_column(self.reading.id_column, chunk.columns, self.file.name, "--id-column")
+        """Returns each row's id, and refuses an empty or overlong one."""
+        name = self.roles.column(ColumnRole.ID)
+        name = name or find_column(self.options.id_column, chunk.columns, self.file.name, "--id-column")
         return self.file.ids(chunk, name)
 
+    # The first pass: checking.
+
     def check(self, advance: Callable[[int], object] = lambda rows: None) -> None:
-        """Read every row of both files, and settle what each column is."""
+        """Reads every row of both files, decides each column's role and type, and refuses the first mistake.
+
+        `advance` is called with the number of rows in each chunk, for a progress bar.
+        """
         for chunk in self.chunks():
             for name in [name for name in chunk.columns if name not in self.roles]:
-                self.roles.adopt(name, chunk.columns)
-                self.guesses.adopt(name, self._types.get(self.feature_name(name)))
+                self.roles.assign(name, chunk.columns)
+                self.inference.add_column(name, self._stored_types.get(self.feature_name(name)))
             ids = self.ids(chunk)
             self._check_chunk(chunk, ids)
             self.rows += len(ids)
             advance(len(ids))
         if not self.rows:
             raise Refused(f"{self.file.name} has no rows.")
-        if loose(ids[-1]) in _TOTALS:
+        if normalized(ids[-1]) in _TOTALS:
             cause = "the last row seems to be a total; remove it, or move it up."
-            raise self.file.fault(chunk.lines[-1], cause)
-        self.roles.require(self.roles)
-        self.columns = self.guesses.settled(self._header.delimiter)
-        check_name_count(len(self.features))
-        if vector := self.roles.column("vector"):
-            if not self.layout.size:
-                raise Refused(f"{quoted(vector)} must hold lists of numbers, in JSON Lines or Parquet.")
-            if self.features:
-                other = quoted(min(self.features))
-                raise Refused(f"A graph takes vectors or named features, not both; --ignore {other}.")
+            raise self.file.error_at(chunk.lines[-1], cause)
+        self.roles.require_named_columns(self.roles.keys())
+        self.types = self.inference.final_types(self._header.delimiter)
+        check_feature_count(len(self.feature_types))
+        self._check_vector_column()
         if self.edge_file:
-            self.warning = self.edge_file.check(advance)
+            self.edge_warning = self.edge_file.check(advance)
 
     def _check_chunk(self, chunk: Chunk, ids: list[str]) -> None:
-        self._with_lists(chunk, ids)
+        self._parse_nested(chunk, ids)
         if self.edge_file:
-            self.edge_file.notice(ids)
+            self.edge_file.observe_table_ids(ids)
         for name in chunk.columns:
-            if self.roles[name] in ("label", "kind"):
+            if self.roles[name] in (ColumnRole.LABEL, ColumnRole.KIND):
                 self.file.check_lengths(chunk, name)
-            elif self.roles[name] == "link":
+            elif self.roles[name] == ColumnRole.LINK:
                 self.file.check_lengths(chunk, name, self.roles.link_prefix(name))
-            elif name in self.guesses:
-                self.guesses.see(chunk, name, ids)
-        self.labels.update(self.labels_of(chunk))
-        if len(self.labels.keys() - {None}) > limits.CLASSES:
-            column = quoted(self.roles.column("label"))
+            elif name in self.inference:
+                self.inference.observe(chunk, name, ids)
+        self.label_counts.update(self.labels(chunk))
+        if len(self.label_counts.keys() - {None}) > limits.CLASSES:
+            column = quoted(self.roles.column(ColumnRole.LABEL))
             raise Refused(f"{column} has over {limits.CLASSES:,} labels; a graph takes no more.")
 
-    def _with_lists(self, chunk: Chunk, ids: list[str]) -> Event:
-        """The chunk's nodes with their vectors and neighbours, checked as a request is."""
+    def _check_vector_column(self) -> None:
+        name = self.roles.column(ColumnRole.VECTOR)
+        if name and not self.layout.size:
+            raise Refused(f"{quoted(name)} must hold lists of numbers, in JSON Lines or Parquet.")
+        if name and self.feature_types:
+            other = quoted(min(self.feature_types))
+            raise Refused(f"A graph takes vectors or named features, not both; --ignore {other}.")
+
+    # The second pass: converting.
+
+    @property
+    def feature_types(self) -> dict[str, ColumnType]:
+        """The type of each column that is sent as a named feature."""
+        return {name: self.types[name] for name in self.types if self.roles[name] == ColumnRole.FEATURE}
+
+    def feature_name(self, name: str) -> str:
+        """Returns the name under which a column is sent: that of the graph's matching feature, if it has one.
+
+        The column keeps its own name if another column has exactly the feature's.
+        """
+        stored_names = matching_columns(name, self._stored_types)
+        return next((stored for stored in stored_names if stored not in self.roles), name)
+
+    def event(self, chunk: Chunk) -> Event:
+        """Returns the event that writes a chunk's nodes, with their features, labels, kinds, times and links."""
+        event = self._add_links(chunk, self._parse_nested(chunk, self.ids(chunk)))
+        features = {
+            self.feature_name(name): column_type.values(chunk.columns[name])
+            for name, column_type in self.feature_types.items()
+            if name in chunk.columns
+        }
+        times = self.times(chunk, ColumnRole.TIME).tolist() if self.options.time_column else []
+        return replace(
+            event,
+            features=named_features(_as_rows(features)) if features else event.features,
+            labels=self.labels(chunk),
+            kinds=self._kinds(chunk),
+            times=[None if isnan(time) else time for time in times],
+        )
+
+    def labels(self, chunk: Chunk) -> Sequence[Label | None]:
+        """Returns each row's label, or None where it has none."""
+        name = self.roles.column(ColumnRole.LABEL)
+        if name is None or name not in chunk.columns:
+            return [None] * len(chunk.lines)
+        missing = (DECLARED_CATEGORY if self.roles.is_declared_category(name) else CATEGORY).missing
+        labels = {text: parse_label(text) for text in set(chunk.columns[name]) if text.strip() not in missing}
+        return list(map(labels.get, chunk.columns[name]))
+
+    def times(self, chunk: Chunk, role: ColumnRole) -> np.ndarray:
+        """Returns each row's time or label time in Unix seconds, with NaN where it has none."""
+        name = self.roles.column(role)
+        if name is None or name not in chunk.columns or name not in self.types:
+            return np.full(len(chunk.lines), np.nan)
+        return np.array(self.types[name].values(chunk.columns[name]), float)
+
+    def _kinds(self, chunk: Chunk) -> Sequence[str | None]:
+        if self.options.kind:
+            return [self.options.kind] * len(chunk.lines)
+        name = self.roles.column(ColumnRole.KIND)
+        return CATEGORY.values(chunk.columns[name]) if name in chunk.columns else []
+
+    def _parse_nested(self, chunk: Chunk, ids: list[str]) -> Event:
+        """Returns an event with the chunk's ids, vectors and neighbours, and extends `layout` by the vectors.
+
+        They go through the HTTP API's own parser, so a file is held to the same rules as a request.
+        """
         fields = {
-            "features" if self.roles[name] == "vector" else name: values
+            "features" if self.roles[name] == ColumnRole.VECTOR else name: values
             for name, values in chunk.nested.items()
-            if self.roles[name] != "left out"
+            if self.roles[name] != ColumnRole.IGNORED
         }
         if not fields:
             return Event("nodes", ids)
         try:
-            event = parse("nodes", orjson.dumps({"nodes": _rows({"id": ids} | fields)}, float))
+            body = orjson.dumps({"nodes": _as_rows({"id": ids} | fields)}, default=float)  # for decimals
+            event = parse("nodes", body)
             self.layout = self.layout.extended(event)
         except Refused as refusal:
             raise Refused(f"{self.file.name}: {refusal.detail}") from None
@@ -152,57 +226,24 @@ class Table:
             raise Refused(f"{self.file.name} has a list that can't be sent: {error}.") from None
         return event
 
-    def labels_of(self, chunk: Chunk) -> Sequence[Label | None]:
-        """Each row's label, or None where it has none."""
-        name = self.roles.column("label")
-        if name is None or name not in chunk.columns:
-            return [None] * len(chunk.lines)
-        missing = (CODE if self.roles.asked("code", name) else CATEGORY).missing
-        labels = {text: cells.label(text) for text in set(chunk.columns[name]) if text.strip() not in missing}
-        return list(map(labels.get, chunk.columns[name]))
-
-    def _kinds(self, chunk: Chunk) -> Sequence[str | None]:
-        if self.reading.kind:
-            return [self.reading.kind] * len(chunk.lines)
-        return CATEGORY.values(chunk.columns.get(self.roles.column("kind") or "", ()))
-
-    def times(self, chunk: Chunk, role: str) -> np.ndarray:
-        """Unix seconds, and NaN where there is none."""
-        name = self.roles.column(role)
-        if name is None or name not in chunk.columns or name not in self.columns:
-            return np.full(len(chunk.lines), np.nan)
-        return np.array(self.columns[name].values(chunk.columns[name]), float)
-
-    def event(self, chunk: Chunk) -> Event:
-        """A checked chunk's nodes, with their features, labels, times and links."""
-        event = self._with_links(chunk, self._with_lists(chunk, self.ids(chunk)))
-        features = {
-            self.feature_name(name): column.values(chunk.columns[name])
-            for name, column in self.features.items()
-            if name in chunk.columns
-        }
-        times = self.times(chunk, "time").tolist() if self.reading.time_column else []
-        return replace(
-            event,
-            features=named_features(_rows(features)) if features else event.features,
-            labels=self.labels_of(chunk),
-            kinds=self._kinds(chunk),
-            times=[None if isnan(time) else time for time in times],
-        )
-
-    def _with_links(self, chunk: Chunk, event: Event) -> Event:
+    def _add_links(self, chunk: Chunk, event: Event) -> Event:
+        """Returns the event with an edge from each row to the node, such as `card:17`, of each of its links."""
         edges, others = [event.edges], list(event.others)
         for name, texts in chunk.columns.items():
-            if self.roles[name] == "link":
-                given, prefix = [text not in cells.MISSING for text in texts], self.roles.link_prefix(name)
-                rows = np.flatnonzero(given)
-                edges.append(np.stack([rows, len(event.ids) + len(others) + np.arange(len(rows))], axis=1))
-                others += [
-                    prefix + (cells.whole(text) if text[-1] == "0" else text)  # spares most cells the call
-                    for text in compress(texts, given)
-                ]
+            if self.roles[name] != ColumnRole.LINK:
+                continue
+            prefix = self.roles.link_prefix(name)
+            has_link = [text not in MISSING for text in texts]
+            rows = np.flatnonzero(has_link)
+            # An edge's ends index into the event's `ids` followed by its `others`.
+            targets = len(event.ids) + len(others) + np.arange(len(rows))
+            edges.append(np.stack([rows, targets], axis=1))
+            others += [
+                prefix + (without_zero_fraction(text) if text[-1] == "0" else text)  # most skip the regex
+                for text in compress(texts, has_link)
+            ]
         return replace(event, others=others, edges=np.concatenate(edges, dtype=np.int32))
 
 
-def _rows(columns: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+def _as_rows(columns: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -1,3 +1,5 @@
+"""Fixtures that run the `ocgl` command against a real service."""
+
 import gc
 import io
 import os

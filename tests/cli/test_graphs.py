@@ -1,3 +1,5 @@
+"""`ocgl graphs`, `export` and `import`, and what all commands share: help, errors and confirmation."""
+
 import json
 import os
 import re
@@ -119,10 +121,10 @@ def test_no_variable_makes_a_command_destructive(ocgl, client, monkeypatch):
 def test_held_nodes_are_shown_survive_an_import_and_go_when_resumed(ocgl, client):
     client.create(retention="30d")
     add_aged(client, [100] * 200)
-    cure = f"200 nodes are kept from expiring.*`ocgl graphs resume {client.graph}`"
+    advice = f"200 nodes are kept from expiring.*`ocgl graphs resume {client.graph}`"
     ocgl("load", "-", stdin=("id\n" + "".join(f"live-{number}\n" for number in range(20))).encode())
-    assert re.search(cure, ocgl.notes)
-    assert re.search(cure, ocgl("graphs", "show"))
+    assert re.search(advice, ocgl.notes)
+    assert re.search(advice, ocgl("graphs", "show"))
     ocgl("export", "backup")
     ocgl("graphs", "resume", typed="n", status=1)
     assert counts(client) == (220, 0)

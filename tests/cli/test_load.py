@@ -1,3 +1,5 @@
+"""`ocgl load` and `ocgl predict`, against a running service."""
+
 import csv
 import gzip
 import io
@@ -73,7 +75,7 @@ def test_a_file_with_other_features_than_the_graphs_is_refused(ocgl, first, seco
     assert f"takes {taken}" in ocgl.notes
 
 
-def test_load_warns_of_twin_labels_and_of_edges_that_miss(ocgl, client, tmp_path):
+def test_load_warns_of_lookalike_labels_and_of_edges_that_miss(ocgl, client, tmp_path):
     client.label({"0009": "Stays"})
     (tmp_path / "edges.csv").write_text("1,2\n")
     rows = b"id,label\n0001,Churned\n0002,churned\n0003,churned\n0004,stays.\n"

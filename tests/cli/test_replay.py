@@ -1,3 +1,5 @@
+"""`ocgl replay`, `ocgl demo`, and `ocgl evaluate` on a table."""
+
 import json
 import re
 import socket

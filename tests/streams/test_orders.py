@@ -1,3 +1,5 @@
+"""The made-up shop's orders."""
+
 import time
 
 from ocgl.streams.orders import DAY, orders

@@ -1,3 +1,5 @@
+"""Data sets, and the order, split and batches in which a `Stream` replays them."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -7,9 +9,9 @@ from ocgl.schema.errors import Refused
 from ocgl.schema.event import read_event
 from ocgl.streams.datasets.loading import load
 from ocgl.streams.stream import TRAIN, Stream
-from ocgl.streams.tables.history import table_dataset
 from ocgl.streams.tables.options import TableOptions
 from ocgl.streams.tables.table import Table
+from ocgl.streams.tables.to_dataset import table_dataset
 
 DATA = load("synthetic:nodes=600,classes=5,features=8")
 
@@ -66,7 +68,7 @@ def test_a_history_shows_nothing_before_it_was_known(tmp_path):
     assert not any(batch.event.labels for batch in batches)
 
 
-def test_nodes_that_could_see_each_other_never_share_a_batch_of_a_history():
+def test_in_a_history_neighbours_and_nodes_with_a_common_neighbour_never_share_a_batch():
     for batch in Stream(replace(DATA, history=True), "time").batches(50):
         others = [batch.event.others[place - len(batch.nodes)] for place in batch.event.edges[:, 1]]
         assert len({*others, *batch.event.ids}) == len(others) + len(batch.nodes)

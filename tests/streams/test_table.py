@@ -1,3 +1,5 @@
+"""Reading a user's tables and edge files: the values that come out, and the errors for bad files."""
+
 import gzip
 
 import duckdb
@@ -97,7 +99,7 @@ def test_parquet_keeps_its_types_and_flattens_its_lists(read, tmp_path):
     assert read((tmp_path / "nested.parquet").read_bytes()) == {"17": (features, None)}
 
 
-def test_a_name_may_first_appear_late_and_a_late_date_settles_the_order(read):
+def test_a_name_may_first_appear_late_and_a_late_date_decides_the_order(read):
     lines = "".join(f'{{"id": {number}, "day": "01/02/2024"}}\n' for number in range(10_000))
     nodes = read(lines + '{"id": "z", "day": "01/13/2024", "x": 2, "y": NaN}\n')
     assert (nodes["0"][0], nodes["z"][0]) == ({"day": 1_704_153_600}, {"day": 1_705_104_000, "x": 2})
@@ -219,7 +221,7 @@ def test_edges_that_miss_their_rows_get_a_warning(tmp_path, edges, words):
     (tmp_path / "edges").write_text(edges)
     table = Table(str(tmp_path / "nodes"), TableOptions(edges=str(tmp_path / "edges")))
     table.check()
-    assert words in table.warning if words else table.warning is None
+    assert words in table.edge_warning if words else table.edge_warning is None
 
 
 def test_rows_may_be_nodes_as_the_api_takes_them(tmp_path):

@@ -12,12 +12,12 @@ _ROUTINE_COUNT = 10  # nodes; changing so few is everyday work, even in a small 
 _ROUTINE_SHARE = 0.1  # the same share at which the service holds nodes that would expire at once
 
 
-def typed_option(*names: str, help: str) -> Any:
-    """An option that can destroy data. It is never read from the environment, where it could be a leftover."""
+def destructive_option(*names: str, help: str) -> Any:
+    """Declares an option that can destroy data. It is never read from the environment, where it may be forgotten."""
     return Option(*names, help=help, allow_from_autoenv=False)
 
 
-Yes = Annotated[bool, typed_option("--yes", help="Go ahead without asking.")]
+Yes = Annotated[bool, destructive_option("--yes", help="Go ahead without asking.")]
 
 
 def is_large_part(count: int, total: int) -> bool:
@@ -26,14 +26,14 @@ def is_large_part(count: int, total: int) -> bool:
 
 
 def confirm(consequence: str, yes: bool) -> None:
-    """Returns only if the user accepts a consequence that they may not expect: by `--yes`, or when asked."""
+    """Asks about a consequence that the user may not expect. Without a terminal or `--yes`, it refuses."""
     if not (yes or sys.stdin.isatty()):
         raise Refused(f"{printable(consequence)} Nothing was changed; pass --yes to go ahead.")
     confirm_on_terminal(consequence, yes)
 
 
 def confirm_on_terminal(consequence: str, yes: bool) -> None:
-    """For a command whose very purpose is to delete. A person is asked, and a script goes ahead."""
+    """Asks only if there is a terminal. This suits a command whose purpose is to delete: a script goes ahead."""
     if yes or not sys.stdin.isatty():
         return
     print(f"{printable(consequence)} Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,30 @@
+"""Matches the column name that a user typed with the names in a table's header."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+
+from ocgl.schema.errors import Refused, quoted
+
+_NAMES_LISTED = 20  # in an error message, which has to stay readable for a wide table
+
+
+def normalized(name: str) -> str:
+    """Returns the name without case, spaces and punctuation, so that `Order ID` equals `order_id`."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name).casefold()) or name
+
+
+def matching_columns(name: str, columns: Collection[str]) -> list[str]:
+    """Returns the column with exactly this name, or else all whose `normalized` names equal it."""
+    if name in columns:
+        return [name]
+    return [column for column in columns if normalized(column) == normalized(name)]
+
+
+def find_column(name: str, columns: Collection[str], file_name: str, option: str) -> str:
+    """Returns the column that `option` names. If there is none, the refusal lists the file's columns."""
+    if found := matching_columns(name, columns):
+        return found[0]
+    known = [quoted(column) for column in columns if column]
+    listed = ", ".join(known if len(known) <= _NAMES_LISTED else [*known[:_NAMES_LISTED], "..."])
+    raise Refused(f"{file_name} has no column {quoted(name)}; give {option} one of {listed}.")

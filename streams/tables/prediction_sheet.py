@@ -1,0 +1,60 @@
+"""Defines the CSV sheet that `ocgl predict` prints, and recognises such a sheet when a user sends it back.
+
+A sheet's `label` column holds the model's predictions. Read as true labels, they would overwrite the real ones.
+"""
+
+import re
+from collections.abc import Collection, Iterable
+
+from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.labels import Label, class_name
+from ocgl.streams.tables.column_names import normalized
+
+# The names of a sheet's columns:
+PREDICTED = "label"
+CONFIDENCE = "confidence"
+CORRECTION = "correction"
+PROBABILITY_OF = "probability_of_"  # followed by a class
+
+# A spreadsheet would run these as formulas, or a reader would strip their spaces. A text that already
+# has apostrophes before such a start gets one more, so that removing one always restores the original.
+_NEEDS_ESCAPE = re.compile(r"'*(?:\s|[=@]|[-+](?!\d+(\.\d+)?$))")
+
+
+def escaped(value: object) -> str:
+    """Returns an id or a label as a cell. A leading apostrophe makes a spreadsheet show it as plain text."""
+    if value is None:
+        return ""
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return "'" + text if _NEEDS_ESCAPE.match(text) else text
+
+
+def unescaped(cell: str) -> str:
+    """Removes the apostrophe that `escaped` added, if it added one."""
+    return cell[1:] if cell.startswith("'") and _NEEDS_ESCAPE.match(cell) else cell
+
+
+def telltale_column(
+    columns: Collection[str], classes: Iterable[Label] = (), label_column: str | None = None
+) -> str | None:
+    """Returns a column that shows a table to be a sheet of predictions, or None for an ordinary table.
+
+    That is the probability of one of the graph's `classes`. It is also `confidence` or `correction`, if the table
+    has labels or nothing else but ids. Only the header counts, since a spreadsheet may have rewritten every
+    number. The columns may stand in any order, among any others.
+    """
+    telltales = {normalized(PROBABILITY_OF + class_name(label)) for label in classes}
+    others = set(map(normalized, columns)) - {CONFIDENCE, CORRECTION}
+    has_labels = bool(others & {PREDICTED, normalized(label_column or PREDICTED)})
+    if has_labels or len(others) == 1:
+        telltales |= {CONFIDENCE, CORRECTION}
+    return next((name for name in columns if normalized(name) in telltales), None)
+
+
+def refusal(file_name: str, telltale: str) -> Refused:
+    """Returns the error for a sheet whose predictions were about to be sent as labels."""
+    return Refused(
+        f"{file_name} has a column {quoted(telltale)}, so it seems to hold predictions, which would overwrite "
+        "true labels. To send corrections, fill in the correction column of `ocgl predict --for-review`, "
+        "and give that sheet to `ocgl label`. If it holds none, pass --not-predictions."
+    )

@@ -1,0 +1,73 @@
+"""Refuses times that would be misread. Any number passes for Unix seconds, but many are meant otherwise."""
+
+import re
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.times import TIMES, Timescale, check_range, timescale
+from ocgl.streams.tables.cells import without_zero_fraction
+from ocgl.streams.tables.table_file import TableFile
+
+_DAY_NUMBERS = (32_874, 54_789)  # the years 1990 to 2050, as a spreadsheet counts days
+_YEAR, _MONTH, _DAY = r"(19|20)\d\d", r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
+# Dates without separators that have no sure reading: 04012027, 040127, 270104 or 2027010412.
+_AMBIGUOUS_DATE = re.compile(
+    rf"({_DAY}{_MONTH}|{_MONTH}{_DAY})({_YEAR}|\d\d)|\d\d{_MONTH}{_DAY}|{_YEAR}{_MONTH}{_DAY}([01]\d|2[0-3])"
+)
+
+
+def refuse_ambiguous_dates(name: str, sample: Sequence[str]) -> None:
+    """Refuses a column whose cells all look like `04012027`. As Unix seconds, most would land in 1970."""
+    if sample and all(map(_is_ambiguous_date, sample)):
+        raise Refused(
+            f"{quoted(name)} seems to hold dates without separators, such as {quoted(sample[0])}; "
+            "write them as 2027-01-04, or 2027-01-04 12:00."
+        )
+
+
+def _is_ambiguous_date(text: str) -> bool:
+    digits = without_zero_fraction(text)
+    if len(digits) == 7:  # a spreadsheet drops the leading zero of 04012027
+        digits = digits.zfill(8)
+    return bool(_AMBIGUOUS_DATE.fullmatch(digits))
+
+
+def refuse_day_numbers(name: str, times: np.ndarray) -> None:
+    """Refuses a column whose times, apart from NaN, all look like a spreadsheet's count of days."""
+    given = times[~np.isnan(times)]
+    if len(given) and _DAY_NUMBERS[0] < given.min() <= given.max() < _DAY_NUMBERS[1]:
+        raise Refused(f"{quoted(name)} seems to hold a spreadsheet's day numbers; save them as dates.")
+
+
+def refuse_milliseconds(file: TableFile, name: str, lines: Sequence[int], times: np.ndarray) -> None:
+    """Refuses the first time outside the range that a graph takes, which is usually one in milliseconds."""
+    outside = np.flatnonzero((times < TIMES[0]) | (times >= TIMES[1]))
+    if len(outside):
+        cause = f"{quoted(name)} is past the year 9999; use seconds or dates, not milliseconds."
+        raise file.error_at(lines[outside[0]], cause)
+
+
+class NodeTimeCheck:
+    """Applies the service's own rules for nodes' times to one chunk after another.
+
+    The service would refuse the same times, but only after it had stored the rows above them.
+    """
+
+    def __init__(self, file_name: str) -> None:
+        self._file_name = file_name
+        self._timescale: Timescale | None = None  # of the times so far
+
+    def check(self, ids: Sequence[str], times: np.ndarray) -> None:
+        """Checks the next rows. `times` has NaN for a row without a time."""
+        given = ~np.isnan(times)
+        if not given.any():
+            return
+        timed_ids, seconds = list(compress(ids, given)), times[given].tolist()
+        try:
+            check_range(timed_ids, seconds)
+            self._timescale = timescale(self._timescale, timed_ids, seconds, aging=False)
+        except Refused as refusal:
+            raise Refused(f"{self._file_name}: {refusal.detail}") from None
