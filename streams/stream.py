@@ -11,6 +11,7 @@ from scipy import sparse
 
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
+from ocgl.schema.operations import Op
 from ocgl.streams.datasets.dataset import UNLABELLED, Dataset, Nodes
 
 Order = Literal["class", "time", "random"]
@@ -129,7 +130,7 @@ class Stream:
                     low, high = np.searchsorted(due, [start, end])
                     if high > low:
                         nodes = training[low:high]
-                        late = Event("labels", dataset.ids(nodes), labels=dataset.labels_of(nodes))
+                        late = Event(Op.LABELS, dataset.ids(nodes), labels=dataset.labels_of(nodes))
                 yield Batch(number, self.order[start:end], self._event(start, end, not delayed), late)
 
     def _label_schedule(self, label_delay: int) -> tuple[Nodes, Nodes]:
@@ -175,7 +176,7 @@ class Stream:
             zip(dataset.labels_of(nodes), brings_label.tolist(), strict=True) if brings_label.any() else ()
         )
         return Event(
-            "nodes",
+            Op.NODES,
             dataset.ids(nodes),
             dataset.features(nodes),
             [label if sent else None for label, sent in labels],

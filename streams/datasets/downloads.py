@@ -7,14 +7,16 @@ that a later run could mistake for the graph.
 
 import gzip
 import os
+import shutil
 import zlib
 from collections.abc import Callable
+from http.client import HTTPException
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
+from urllib.request import urlopen
 from zipfile import BadZipFile, ZipFile
 
-import httpx
 import numpy as np
 from scipy import sparse
 
@@ -107,13 +109,12 @@ def download(name: str, destination: Path) -> None:
                 file.flush()
                 os.fsync(file.fileno())
             converted.replace(destination)
-    except (httpx.HTTPError, OSError, EOFError, KeyError, ValueError, BadZipFile, zlib.error) as error:
+    except (HTTPException, OSError, EOFError, KeyError, ValueError, BadZipFile, zlib.error) as error:
         cause = " ".join(str(error).split())[:_CAUSE_CHARACTERS]
         raise Refused(f"Can't download {name} ({cause}); try again, or give an .npz file.") from None
 
 
 def _fetch(url: str, path: Path) -> None:
-    with httpx.stream("GET", url, follow_redirects=True, timeout=_SILENCE_SECONDS) as response:
-        response.raise_for_status()
-        with path.open("wb") as file:
-            file.writelines(response.iter_bytes())
+    """Saves a URL's content. Every source is a zip archive, so one that was cut short fails when it is read."""
+    with urlopen(url, timeout=_SILENCE_SECONDS) as response, path.open("wb") as file:
+        shutil.copyfileobj(response, file)

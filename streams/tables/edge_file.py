@@ -6,6 +6,7 @@ import numpy as np
 
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event
+from ocgl.schema.operations import Op
 from ocgl.streams.tables.cells import without_zero_fraction
 from ocgl.streams.tables.column_names import find_column, matching_columns
 from ocgl.streams.tables.csv_header import NO_HEADER, CsvRow, possible_headers
@@ -72,7 +73,7 @@ class EdgeFile:
             self.end_columns = self.end_columns or self._find_end_columns(chunk.columns)
             sources, targets = (self.file.ids(chunk, name) for name in self.end_columns)
             edges = np.arange(2 * len(sources), dtype=np.int32).reshape(2, -1).T  # [edges, 2], into `others`
-            yield Event("edges", others=sources + targets, edges=edges)
+            yield Event(Op.EDGES, others=sources + targets, edges=edges)
 
     def _header(self) -> CsvRow:
         """Returns the row above the first edge. If the file starts with an edge, a header is made up."""

@@ -16,6 +16,7 @@ from ocgl.schema.event import Event
 from ocgl.schema.features import named_features
 from ocgl.schema.labels import Label
 from ocgl.schema.layout import FeatureLayout
+from ocgl.schema.operations import Op
 from ocgl.schema.requests import parse
 from ocgl.streams.tables.cells import MISSING, parse_label, without_zero_fraction
 from ocgl.streams.tables.chunks import Chunk, check_feature_count
@@ -215,10 +216,10 @@ class Table:
             if self.roles[name] != ColumnRole.IGNORED
         }
         if not fields:
-            return Event("nodes", ids)
+            return Event(Op.NODES, ids)
         try:
             body = orjson.dumps({"nodes": _as_rows({"id": ids} | fields)}, default=float)  # for decimals
-            event = parse("nodes", body)
+            event = parse(Op.NODES, body)
             self.layout = self.layout.extended(event)
         except Refused as refusal:
             raise Refused(f"{self.file.name}: {refusal.detail}") from None
