@@ -1,4 +1,4 @@
-"""One pass of the default learner over each stream, beside a model trained offline on the same labels.
+"""Measures the default learner's accuracy after one pass over each stream, beside a model trained offline.
 
 OCGL_DATA=folder python -m benchmarks.accuracy [--only WORD ...] [--seeds 3 4 5] [--jobs 2]
 """
@@ -49,7 +49,7 @@ def score(case: Case, stream: Stream, probabilities: np.ndarray, nodes: Nodes) -
 
 
 def scored_nodes(case: Case, stream: Stream, part: int) -> Nodes:
-    """Arrivals count from halfway, where the stream has taught half of what the rival is trained on."""
+    """Arrivals count from halfway, where the stream has sent half of what the rival is trained on."""
     nodes = stream.nodes(part)
     return nodes[len(nodes) // 2 :] if case.rival == "history" else nodes
 
@@ -103,7 +103,7 @@ def online(name: str, seed: int, arguments: argparse.Namespace) -> dict[str, flo
 
 
 def history(case: Case, stream: Stream) -> np.ndarray:
-    """[orders, columns]: an order's features, and what was known of its card when it arrived."""
+    """Return [orders, columns]: each order's features, and what was known of its card when it arrived."""
     data, columns = stream.dataset, []
     card = data.edges[:, 1] - len(data)
     sums, counts = np.zeros((data.hubs, data.rows.shape[1])), np.zeros((data.hubs, 3))  # labels 0, 1; orders
@@ -134,8 +134,10 @@ def rival(name: str, seed: int, device: str) -> dict[str, float]:
                 HistGradientBoostingClassifier(learning_rate=0.05, max_depth=4, random_state=seed),
                 make_pipeline(QuantileTransformer(random_state=seed), LogisticRegression(max_iter=1_000)),
             ]
-        taught, held = stream.nodes(TRAIN), stream.nodes(VALIDATION)
-        fitted = (model.fit(x[taught], stream.dataset.labels[taught]).predict_proba(x) for model in models)
+        training, held = stream.nodes(TRAIN), stream.nodes(VALIDATION)
+        fitted = (
+            model.fit(x[training], stream.dataset.labels[training]).predict_proba(x) for model in models
+        )
         probabilities = max(fitted, key=lambda probabilities: measure(probabilities[held], held))
     parts = {name: scored_nodes(case, stream, part) for name, part in PARTS.items()}
     return {name: measure(probabilities[nodes], nodes) for name, nodes in parts.items()}

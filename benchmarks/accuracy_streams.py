@@ -24,7 +24,7 @@ class Case:
     data: Callable[[Random], Dataset]
     order: Order = "random"
     metric: str = "accuracy"  # or "aa", "auc", "ap"
-    labels: Callable[[Stream, Random], None] | None = None  # changes what is taught
+    labels: Callable[[Stream, Random], None] | None = None  # changes the labels that are sent
     delay: int = 0  # nodes between a node and its label
     rival: str = "network"  # or "linear": logistic regression; or "history", scored on arrival
 
@@ -40,7 +40,7 @@ class Case:
 
 @dataclass(frozen=True, eq=False)
 class PartlyBlank(Dataset):
-    """Some nodes are sent without features."""
+    """A stream in which some nodes are sent without features."""
 
     blank: np.ndarray | None = None
 
@@ -67,25 +67,25 @@ def two_percent(stream: Stream, rng: Random) -> None:
 
 
 def twenty_a_class(stream: Stream, rng: Random) -> None:
-    taught = rng.permutation(stream.nodes(TRAIN))
+    training = rng.permutation(stream.nodes(TRAIN))
     for label in range(len(stream.dataset.classes)):
-        stream.split[taught[stream.dataset.labels[taught] == label][20:]] = UNLABELLED
+        stream.split[training[stream.dataset.labels[training] == label][20:]] = UNLABELLED
 
 
 def single_example(stream: Stream, rng: Random) -> None:
-    taught = rng.permutation(stream.nodes(TRAIN))
-    stream.split[taught[stream.dataset.labels[taught] == 0][1:]] = UNLABELLED
+    training = rng.permutation(stream.nodes(TRAIN))
+    stream.split[training[stream.dataset.labels[training] == 0][1:]] = UNLABELLED
 
 
 def tenth_wrong(stream: Stream, rng: Random) -> None:
-    labels, classes, taught = stream.dataset.labels.copy(), len(stream.dataset.classes), stream.nodes(TRAIN)
-    wrong = rng.choice(taught, len(taught) // 10, replace=False)
+    labels, classes, training = stream.dataset.labels.copy(), len(stream.dataset.classes), stream.nodes(TRAIN)
+    wrong = rng.choice(training, len(training) // 10, replace=False)
     labels[wrong] = (labels[wrong] + rng.integers(1, classes, len(wrong))) % classes
     stream.dataset = replace(stream.dataset, labels=labels)
 
 
 def one_in_a_hundred(data: Dataset, rng: Random) -> Dataset:
-    """The first class against the rest. All but enough of its nodes for one in a hundred are removed."""
+    """Make the task the first class against the rest, and thin that class out to one node in a hundred."""
     rare, others = np.flatnonzero(data.labels == 0), np.flatnonzero(data.labels != 0)
     kept = np.concatenate([others, rng.permutation(rare)[: len(others) // 99]])
     numbers = np.full(len(data), -1, np.int32)
@@ -113,14 +113,14 @@ def half_blank(data: Dataset, rng: Random) -> Dataset:
 
 
 def bipartite(data: Dataset, rng: Random) -> Dataset:
-    """Only the side without features has labels."""
+    """Make a graph with two sides, of which only the side without features has labels."""
     side = rng.random(len(data)) < 0.5
     across = data.edges[side[data.edges[:, 0]] != side[data.edges[:, 1]]]
     return blanked(replace(data, edges=across, labels=np.where(side, data.labels, UNLABELLED)), side)
 
 
 def wild_columns(data: Dataset, rng: Random) -> Dataset:
-    """Scales from millionths to millions, two constant columns, a tenth missing, and one absurd value."""
+    """Scale the columns from millionths to millions, and add two constants, missing values and an outlier."""
     rows = data.rows[np.arange(len(data))]
     rows = rows.toarray() if sparse.issparse(rows) else rows
     rows = rows * 10.0 ** rng.uniform(-6, 6, rows.shape[1])
@@ -131,7 +131,7 @@ def wild_columns(data: Dataset, rng: Random) -> Dataset:
 
 
 def embeddings(labels: Nodes, width: int, signal: float, rng: Random) -> np.ndarray:
-    """As a text encoder gives them: unit length, a shared direction, and a slowly falling spectrum."""
+    """Make features like a text encoder's: unit length, a shared direction, and a slowly falling spectrum."""
     spectrum = np.arange(10, width + 10) ** -0.5
     centres = rng.standard_normal((labels.max() + 1, width)) * spectrum**1.25 * signal
     rows = (centres[labels] + rng.standard_normal((len(labels), width)) * spectrum).astype(np.float32)
@@ -151,7 +151,7 @@ def long_tail(rng: Random) -> Dataset:
 
 
 def orders(rng: Random, count: int = 30_000, cards: int = 4_000) -> Dataset:
-    """Orders linked by their cards. Some cards are stolen at some time, and then mostly used for fraud."""
+    """Generate orders linked by their cards. Some cards are stolen at some time, and then mostly used for fraud."""
     shares = 1 / np.arange(20, cards + 20)
     card = rng.choice(cards, count, p=shares / shares.sum())
     stolen_at = np.where(rng.random(cards) < 0.1, rng.uniform(-count, count, cards), np.inf)
@@ -166,7 +166,7 @@ def orders(rng: Random, count: int = 30_000, cards: int = 4_000) -> Dataset:
 
 
 def mines(rng: Random, side: int = 100) -> Dataset:
-    """Minesweeper: half of the cells show how many mines they touch. A neighbour's label misleads."""
+    """Generate Minesweeper: half of the cells show how many mines they touch. A neighbour's label misleads."""
     cells = np.arange(side**2).reshape(side, side)
     shifts = [(cells[1:], cells[:-1]), (cells[:, 1:], cells[:, :-1])]
     shifts += [(cells[1:, 1:], cells[:-1, :-1]), (cells[1:, :-1], cells[:-1, 1:])]
@@ -178,7 +178,7 @@ def mines(rng: Random, side: int = 100) -> Dataset:
 
 
 def sentences(rng: Random, count: int = 12_000, classes: int = 12) -> Dataset:
-    """Words in a row. Each one's class follows from the last one's, and is seldom the same."""
+    """Generate a chain of words. Each word's class follows from the previous one's, and is seldom the same."""
     follows = rng.dirichlet(np.full(classes, 0.2), classes).cumsum(1)
     labels = np.zeros(count, int)
     for place, draw in enumerate(rng.random(count - 1)):

@@ -1,4 +1,4 @@
-"""The usual build, to measure against: the graph in Redis sets, and a GCN with replay in the API's process.
+"""The baseline for speed: the graph in Redis sets, and a GCN with replay in the API's process.
 
 python -m benchmarks.baseline REDIS_URL PORT THREADS DEVICE
 """

@@ -1,4 +1,4 @@
-"""The engine alone, without Redis or HTTP, on a device.
+"""Measures the speed of the engine alone, without Redis or HTTP, on one device.
 
 python -m benchmarks.engine synthetic:nodes=200000,features=128,edges=20 --device cuda --batch 4096
 """
@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from ocgl.model.device.choice import choose_device
-from ocgl.model.engine.engine import Engine, run_to_end
+from ocgl.model.engine.engine import Engine
+from ocgl.model.engine.slices import run_to_end
 from ocgl.model.engine.warm_up import warm_up
 from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings

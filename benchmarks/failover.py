@@ -1,4 +1,4 @@
-"""The time to take a graph over, and the cost of a replica, on a cluster of six Redis servers.
+"""Measures how long a failover takes and what a replica costs, on a cluster of six Redis servers.
 
 python -m benchmarks.failover --repeats 5
 """
@@ -56,7 +56,7 @@ def _cost(fleet: Fleet, graph: Graph, replicas: int) -> list[float]:
 
 
 def _outage(fleet: Fleet, graph: Graph, fault: Callable[[], object]) -> list[float]:
-    """Seconds without an answered query, failed queries, and seconds until a write and an export are answered."""
+    """Return the seconds without answers, the failed queries, and the seconds until a write and an export work."""
     with querying(graph) as replies:
         began = time.monotonic()
         fault()

@@ -20,9 +20,10 @@ from tests import processes
 from tests.traffic import KINDS, Comparison, Traffic
 
 VICTIMS = ("api", "worker", "redis", "all")
+# When to kill. At "fold" a checkpoint stores feature records, and at "sweep" the log is trimmed.
 MOMENTS = ("random", "refresh", "fold", "checkpoint", "sweep", "relearning", "deletion")
 # The key and the command that Redis announces when a moment has come.
-_SIGNS = {
+_NOTIFICATIONS = {
     "fold": ("records", b"hset"),
     "checkpoint": ("pieces", b"hset"),
     "sweep": ("log", b"xtrim"),
@@ -32,30 +33,30 @@ _DOOMED = "/v1/graphs/doomed"
 
 
 def _bring_about(moment: str, traffic: Traffic, redis: processes.Redis, rng: random.Random) -> None:
-    """Returns as the moment begins."""
+    """Make the service enter one of the `MOMENTS`, and return as that begins."""
     http = traffic.apis[0].http
     if moment == "relearning":
         traffic.change_settings()
     elif moment == "refresh":
         traffic.request("POST", "/flush?wait=false")
         time.sleep(rng.uniform(0, 0.03))
-    elif moment in _SIGNS:
-        key, command = _SIGNS[moment]
+    elif moment in _NOTIFICATIONS:
+        key, command = _NOTIFICATIONS[moment]
         graph = "doomed" if moment == "deletion" else traffic.name
         if moment == "deletion":
             http.post(_DOOMED + "/nodes", json={"nodes": [{"id": 1, "features": [1], "label": 1}]})
             http.post(_DOOMED + "/flush?wait=false")
-        with redis.client.pubsub() as signs, ExitStack() as later:
-            signs.subscribe(f"__keyspace@0__:ocgl:{{{graph}}}:{key}")
-            signs.get_message(timeout=10)
+        with redis.client.pubsub() as notifications, ExitStack() as later:
+            notifications.subscribe(f"__keyspace@0__:ocgl:{{{graph}}}:{key}")
+            notifications.get_message(timeout=10)
             if moment == "deletion":
                 connection = later.enter_context(traffic.apis[0].connect())
                 connection.sendall(f"DELETE {_DOOMED} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
             for _ in range(100):
                 if moment != "deletion":
                     traffic.request("POST", "/flush?wait=false")
-                while sign := signs.get_message(timeout=1):
-                    if sign["data"] == command:
+                while notification := notifications.get_message(timeout=1):
+                    if notification["data"] == command:
                         return
             raise TimeoutError(f"no {moment} came")
 
@@ -63,10 +64,10 @@ def _bring_about(moment: str, traffic: Traffic, redis: processes.Redis, rng: ran
 def run(
     folder: Path, kills: Sequence[tuple[str, str]], seed: int
 ) -> tuple[dict[Traffic, Comparison], dict[str, list[float]]]:
-    """Each graph's comparison, and the seconds from each kill until every graph had answered a write."""
+    """Return each graph's comparison, and the seconds from each kill until every graph had answered a write."""
     rng, recoveries = random.Random(seed), defaultdict(list)
     with ExitStack() as stack:
-        # A small log is rewritten often, and a small cache makes the worker read the folded records.
+        # A small log is rewritten often, and a small cache makes the worker read records from the store.
         options = "--notify-keyspace-events", "Kght", "--auto-aof-rewrite-min-size", "8mb"
         redis = stack.enter_context(processes.Redis(folder, *options))
         worker = stack.enter_context(processes.worker(folder, redis.url, "--threads", 1, "--cache-memory", 1))

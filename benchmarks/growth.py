@@ -1,4 +1,4 @@
-"""What a query and an arrival cost as the graph grows, and what the graph costs to hold and to restart.
+"""Measures the cost of a query and an arrival as a graph grows, and the cost of holding and restarting it.
 
 python -m benchmarks.growth --nodes 20000 2000000 --small-cache
 python -m benchmarks.growth --nodes 20000 1010000 --edges 1 --hub
@@ -43,7 +43,7 @@ def memory(service: processes.Listener) -> np.ndarray:
 
 
 def idle_share(service: processes.Listener) -> float:
-    """Of one core, for all of the service's processes, once the log has stopped growing."""
+    """Return the share of one core that the service's processes use once the log has stopped growing."""
     offsets = [-1]
 
     def quiet() -> bool:

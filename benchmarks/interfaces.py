@@ -1,4 +1,4 @@
-"""Every route and command, on a graph and on one ten times as large, with inputs ten times as large.
+"""Times every route and command on a graph, and again with a graph and inputs ten times as large.
 
 python -m benchmarks.interfaces
 """
@@ -30,7 +30,7 @@ def timed(work: Callable[[], Any]) -> float:
 
 
 def measure(folder: Path, nodes: int) -> dict[str, float]:
-    """Seconds. A request holds a hundredth of the graph's nodes."""
+    """Return the seconds that each route and command takes. A request holds a hundredth of the graph's nodes."""
     size, rng, figures = nodes // 100, np.random.default_rng(0), {}
     events = [batch.event for batch in Stream(synthetic(nodes), "time").batches(size)]
     began = time.perf_counter()

@@ -1,4 +1,4 @@
-"""`ocgl load` against the binary ingest of the same nodes, made ready beforehand. Both end with a flush.
+"""Times `ocgl load` against sending the same nodes as ready-made binary events. Both end with a flush.
 
 python -m benchmarks.load [ROWS] [csv|parquet|jsonl]
 """

@@ -1,4 +1,4 @@
-"""Tables in the docs' form, printed a row at a time."""
+"""Prints Markdown tables for the docs, one row at a time."""
 
 
 def row(*cells: object) -> None:

@@ -1,4 +1,4 @@
-"""Named features against vectors, on Tolokers in random order: the test nodes' ROC AUC after a flush.
+"""Compares named features with vectors on Tolokers in random order, by the test ROC AUC after a flush.
 
 OCGL_DATA=... python -m benchmarks.named [SEEDS]
 """
@@ -18,7 +18,10 @@ VALUES = 12  # of a category
 
 
 def spellings(dataset, seed):
-    """The useful category is drawn from one half of its values or the other, by the label, 70% of the time."""
+    """Return the features in each form that is compared.
+
+    The useful category is drawn from one half of its values or the other, by the label, 70% of the time.
+    """
     rng, rows = np.random.default_rng(seed), dataset.rows
     scaled = rows * 10 ** rng.uniform(-6, 6, rows.shape[1])
     useless, unique = rng.integers(VALUES, size=len(rows)), np.arange(len(rows))

@@ -27,7 +27,7 @@ MIB = 2**20
 
 
 def _bodies() -> Iterator[bytes]:
-    """Each differs from all before it in one feature of every node, so each is real work."""
+    """Yield request bodies that each change one feature of every node, so that each is real work."""
     templates = []
     for start in range(0, NODES, BATCH):
         nodes = [node | {"features": [*node["features"], "?"]} for node in orders(BATCH, start, WIDTH - 1)]
@@ -97,7 +97,7 @@ async def _flood(service: processes.Listener, folder: Path, minutes: int, factor
 
 
 def main(minutes: int = 10, factor: float = 10) -> None:
-    """The last four columns are each minute's peaks, in MiB."""
+    """Print a row for each minute. The last four columns are that minute's peaks, in MiB."""
     with tempfile.TemporaryDirectory() as folder, processes.serve(folder) as service:
         graph = Graph(service, "g")
         for body in itertools.islice(_bodies(), NODES // BATCH):

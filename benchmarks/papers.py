@@ -1,4 +1,4 @@
-"""The papers' tables, ours beside theirs, as Markdown: `python -m benchmarks.papers [TABLE ...]`.
+"""Prints the papers' tables with our results beside theirs: `python -m benchmarks.papers [TABLE ...]`.
 
 Every run is saved under `--runs`, so the command can be stopped and started again.
 """
@@ -42,8 +42,8 @@ def prepared(preset, arguments, **changes):
 
 
 def compared(preset, arguments):
-    experiment, sweep = prepared(preset, arguments)
-    rows, by_task = experiment.rows(sweep), experiment.protocol == "task"
+    experiment, runner = prepared(preset, arguments)
+    rows, by_task = experiment.rows(runner), experiment.protocol == "task"
     scores = {"aa": "ATP", "af": "ATF"} if by_task else {"aa": "AA", "aaa": "AAA", "af": "AF"}
     headings = [heading for name in scores.values() for heading in (name, "paper")]
     for size in experiment.batch_sizes:
@@ -59,12 +59,12 @@ def compared(preset, arguments):
 
 
 def ablations(arguments):
-    """Appendix F, on Cora. Only the methods that train the network have a row."""
+    """Print the ablations of Appendix F, on Cora. Only the methods that train the network have a row."""
     learners = arguments.learner or ["bare", "er", "ewc", "agem", "lwf", "mas", "twp"]
     lines = {}
     for preset in ABLATIONS.values():
-        experiment, sweep = prepared(preset, arguments, dataset="cora", anytime_every=0)
-        for row in experiment.with_learners(learners).rows(sweep):
+        experiment, runner = prepared(preset, arguments, dataset="cora", anytime_every=0)
+        for row in experiment.with_learners(learners).rows(runner):
             lines.setdefault((row["learner"], row["settings"]["batch_size"]), []).append(cell(row, "aa"))
     markdown.head("Learner", "Batch", *ABLATIONS)
     for names, cells in lines.items():

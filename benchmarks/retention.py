@@ -1,4 +1,4 @@
-"""The memory of Redis and of the worker under a steady stream of orders, over five periods of `retention`.
+"""Measures the memory of Redis and the worker under a steady stream of orders, over five retention periods.
 
 python -m benchmarks.retention [ORDERS_A_DAY]
 """

@@ -1,4 +1,4 @@
-"""ocgl beside the usual build, over HTTP, both durable. Prints the ratios, and ocgl's tail under ingest.
+"""Compares ocgl's speed with the baseline's, over HTTP and both durable, and measures its tail under ingest.
 
 python -m benchmarks.speed amazon-computers synthetic
 """
@@ -31,7 +31,7 @@ INGEST, BINARY, ER = "ingest, JSON (nodes/s)", "ingest, Python client (nodes/s)"
 
 
 class Workload:
-    """The nodes in random order, 60% of them labelled: all in batches, or the last thousand singly."""
+    """A dataset's nodes in random order, 60% of them labelled: all in batches, or the last thousand singly."""
 
     def __init__(self, name: str) -> None:
         self.stream = Stream(load(name), "random")
@@ -50,20 +50,20 @@ class Workload:
         return [request(graph, "predict", {"ids": self.ids[at : at + size]}) for at in starts]
 
     def accuracy(self, connection: Connection, graph: str) -> float:
-        """On the test nodes, straight after the last write: no flush and no quiet moment."""
+        """Return the accuracy on the test nodes straight after the last write, with no flush or quiet moment."""
         dataset, nodes = self.stream.dataset, self.stream.nodes(TEST)[:10_000]
         reply = orjson.loads(connection.exchange(request(graph, "predict", {"ids": dataset.ids(nodes)})))
         labels = dataset.indices_of([prediction["label"] for prediction in reply["predictions"]])
         return 100 * float(np.mean(labels == dataset.labels[nodes]))
 
     def ingest(self, connection: Connection, graph: str) -> float:
-        """The last node is sent twice. A write waits for all the work of the one before it."""
+        """Ingest the workload. The last node is sent twice, since a write waits for all work on the one before."""
         again = request(graph, "nodes", {"nodes": self.nodes[-1:]})
         return len(self.nodes) / connection.timed([*self.batches(graph), again]).sum()
 
 
 def measure(port: int, work: Workload) -> Figures:
-    """What both builds can do."""
+    """Measure the operations that both ocgl and the baseline have."""
     connection = Connection(port)
     connection.timed(work.batches("warm", 1_000))
     figures = {INGEST: work.ingest(connection, "a"), "accuracy (%)": work.accuracy(connection, "a")}
@@ -99,7 +99,7 @@ def usual_build(folder: Path, threads: int, device: str) -> Iterator[int]:
 
 
 def tail(port: int, work: Workload, rate: float, seconds: float = 20) -> Figures:
-    """Queries at 200 a second while another client ingests ever new nodes into the same graph."""
+    """Time queries at 200 a second while another client keeps ingesting new nodes into the same graph."""
     requests, copy = [], 0
     while len(requests) * BATCH < rate * seconds:
         copy += 1

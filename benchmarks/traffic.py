@@ -15,7 +15,7 @@ from ocgl.schema.features import spelled
 
 
 def request(graph: str, route: str, body: Any) -> bytes:
-    """A whole HTTP request, made before the clock starts. An event is sent in the binary encoding."""
+    """Return a whole HTTP request as bytes, to be built before timing starts. Events use the binary encoding."""
     kind, data = (
         (MEDIA_TYPE, body.to_bytes()) if isinstance(body, Event) else ("application/json", orjson.dumps(body))
     )
@@ -58,7 +58,7 @@ class Connection:
         return self.reply()
 
     def timed(self, requests: Iterable[bytes], seconds: float = 600) -> np.ndarray:
-        """Each request's seconds, one after the other."""
+        """Send requests one after the other, and return the seconds that each took."""
         times = [time.perf_counter()]
         for data in requests:
             self.exchange(data)
@@ -69,7 +69,7 @@ class Connection:
 
 
 def paced(port: int, requests: Sequence[bytes], rate: float, connections: int) -> np.ndarray:
-    """Each request's seconds from when it was due, however late it could be sent."""
+    """Send requests at a fixed rate. Return each one's seconds from when it was due, even if it was sent late."""
     idle, selector = [Connection(port) for _ in range(connections)], selectors.SelectSelector()
     began, sent, delays = time.perf_counter(), 0, []
     while len(delays) < len(requests):
@@ -89,7 +89,7 @@ def paced(port: int, requests: Sequence[bytes], rate: float, connections: int) -
 
 
 def concurrent_rate(port: int, requests: Sequence[bytes], connections: int, seconds: float) -> float:
-    """Replies a second, with one request in flight on each connection."""
+    """Return the replies per second, with one request in flight on each connection."""
     waiting, selector, done = cycle(requests), selectors.DefaultSelector(), 0
     opened = [Connection(port) for _ in range(connections)]
     began = time.perf_counter()

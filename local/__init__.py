@@ -1,4 +1,4 @@
-"""The client's verbs on an engine in this process, for notebooks and tests."""
+"""The Python client's methods on a graph in this process, for notebooks and tests."""
 
 from ocgl.local.graph import LocalGraph
 

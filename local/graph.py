@@ -1,7 +1,8 @@
-"""A graph and its model in memory: no Redis, no server, and nothing on disk until `save`."""
+"""`LocalGraph`, which runs the service's engine in the caller's process."""
 
 import threading
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,86 +11,141 @@ from ocgl.client.verbs import Call, Verbs
 from ocgl.model.device.choice import choose_device
 from ocgl.model.engine import snapshot
 from ocgl.model.engine.engine import Engine
-from ocgl.model.engine.expiry import due
 from ocgl.model.learners import learner_class, learner_options
 from ocgl.schema import archive
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event, checked
 from ocgl.schema.graph_schema import admit, resolved
-from ocgl.schema.requests import BODIES
+from ocgl.schema.operations import OPERATIONS, POSTED, Op, Sender
+from ocgl.schema.results import Reply
 from ocgl.schema.settings import Settings
-
-_QUERIES = ("predict", "what-if", "status", "node", "page")
 
 
 class LocalGraph(Verbs):
-    """Takes a graph's settings, as `create` does. Threads may share it."""
+    """A graph and its model in memory, with the same methods as `ocgl.client.Client`.
+
+    It needs no Redis and no server, and writes nothing to disk until `save`. Threads may share it. A service refits
+    its model in quiet moments, but here there are none, so call `flush` after loading a large graph.
+
+    Args:
+        device: Where the model runs: "cpu", a GPU such as "cuda", or "auto" for a GPU if one works.
+        **settings: The graph's settings, as `create` takes them, such as `learner`, `options`, `fanout`, `seed`,
+            `retention` and `default_label`.
+
+    Raises:
+        Refused: A setting, the learner's name or one of its options is not valid.
+
+    Example:
+        >>> graph = LocalGraph(device="cpu")
+        >>> features = [[0.1, 1.0], [0.2, 0.9], [1.0, 0.1], [0.9, 0.2]]
+        >>> _ = graph.add(["a", "b", "c", "d"], features, labels=["ok", "ok", "fraud", "fraud"])
+        >>> graph.add(["e"], [[0.95, 0.15]])["predictions"][0]["label"]
+        'fraud'
+    """
 
     def __init__(self, *, device: str = "auto", **settings: Any) -> None:
         self._device = choose_device(device)
         self._lock = threading.Lock()
-        self._engine = Engine(_settings(Settings(), settings), self._device)
+        self._engine = Engine(_changed_settings(Settings(), settings), self._device)
 
     def _call(self, call: Call) -> Any:
+        """Carry out one operation. Users' writes and queries go to the engine, unless `_HANDLERS` has them."""
+        event = call.event
         with self._lock:
-            event, engine = call.event, self._engine
-            match event.op:
-                case "export" if call.file:
-                    call.file.writelines(snapshot.exported(engine))
-                case "import" if call.file:
-                    if not event.args.get("replace"):
-                        self._check_unused("This graph is in use; restore with replace=True to replace it.")
-                    chunks = iter(partial(call.file.read, archive.PIECE), b"")
-                    self._engine = snapshot.imported(Engine(device=self._device), chunks)
-                    self._write(Event("imported"))
-                case "create":
-                    if (settings := _settings(Settings(), event.args)) != engine.settings:
-                        self._check_unused("This graph has other settings; change them with configure.")
-                        self._engine = Engine(settings, self._device)
-                case "graphs":
-                    return {"graphs": ["default"]}
-                case "drop":
-                    self._engine = Engine(Settings(), self._device)
-                case "settings":
-                    settings = _settings(engine.settings, event.args)
-                    self._write(replace(event, args={"settings": settings.model_dump()}))
-                case "preview":
-                    args = {"settings": _settings(engine.settings, event.args).model_dump()}
-                    return engine.read(replace(event, args=args)) | args
-                case op if op in _QUERIES:
-                    return engine.read(checked(event))
-                case op if op in BODIES:
+            if handler := _HANDLERS.get(event.op):
+                return handler(self, call)
+            operation = OPERATIONS.get(event.op)
+            if operation and operation.sender is not Sender.SERVICE:
+                if operation.is_query:
+                    return self._engine.read(checked(event))
+                if operation.is_write:
                     return self._write(checked(event))
-                case op:
-                    raise Refused(f"op must be one of {', '.join(BODIES)}, not {quoted(op)}.")
-            return None
+            raise _unsupported(event)
 
-    def _check_unused(self, refusal: str) -> None:
+    def _list_graphs(self, call: Call) -> Reply:
+        return {"graphs": ["default"]}
+
+    def _create(self, call: Call) -> None:
+        settings = _changed_settings(Settings(), call.event.args)
+        if settings != self._engine.settings:
+            self._refuse_if_used("This graph has other settings; change them with configure.")
+            self._engine = Engine(settings, self._device)
+
+    def _drop(self, call: Call) -> None:
+        self._engine = Engine(Settings(), self._device)
+
+    def _configure(self, call: Call) -> None:
+        self._write(self._with_whole_settings(call.event))
+
+    def _preview(self, call: Call) -> Reply:
+        query = self._with_whole_settings(call.event)
+        return self._engine.read(query) | query.args
+
+    def _export(self, call: Call) -> None:
+        if not call.file:
+            raise _unsupported(call.event)
+        call.file.writelines(snapshot.exported(self._engine))
+
+    def _import(self, call: Call) -> None:
+        if not call.file:
+            raise _unsupported(call.event)
+        if not call.event.args.get("replace"):
+            self._refuse_if_used("This graph is in use; restore with replace=True to replace it.")
+        chunks = iter(partial(call.file.read, archive.PIECE), b"")
+        self._engine = snapshot.imported(Engine(device=self._device), chunks)
+        self._write(Event(Op.IMPORTED))
+
+    def _with_whole_settings(self, event: Event) -> Event:
+        """Turn an event with changes to the settings into one with all the settings, as the engine takes it."""
+        settings = _changed_settings(self._engine.settings, event.args)
+        return replace(event, args={"settings": settings.model_dump()})
+
+    def _refuse_if_used(self, detail: str) -> None:
         if self._engine.offset:
-            raise Refused(refusal, 409)
+            raise Refused(detail, 409)
 
-    def _write(self, event: Event) -> Any:
-        shape = self._engine.shape
-        admit(shape, event := resolved(shape, event))
-        reply = self._engine.write(event)
-        self._catch_up(aging=event.op in ("settings", "resume"))
+    def _write(self, event: Event) -> Reply:
+        """Admit a write as the API would, apply it, and do the work that a worker would do after it."""
+        engine = self._engine
+        schema = engine.state.schema()
+        event = resolved(schema, event)
+        admit(schema, event)
+        reply = engine.write(event)
+        if event.op in (Op.SETTINGS, Op.RESUME):  # these can make many nodes due at once
+            now = time.time()
+            while engine.has_due_nodes(now):
+                engine.write(Event(Op.TICK), now)
+        self._finish_relearning()
         return reply
 
-    def _catch_up(self, aging: bool) -> None:
-        """No worker uses the quiet moments here, so a new model is learned at once.
-
-        With `aging`, all the nodes that are due expire or get the default label now, too.
-        """
-        engine, now = self._engine, time.time()
-        while aging and any(map(len, due(engine.graph, engine.settings, engine.aging.clock(now)))):
-            engine.write(Event("tick"), now)
+    def _finish_relearning(self) -> None:
+        """Learn a new model to the end, since no worker will do that in the background."""
+        engine = self._engine
         while engine.models.successor or not engine.models.current:
-            if not (event := engine.wanted(time.time())):
+            event = engine.wanted(time.time())
+            if not event:
                 return
             engine.write(event)
 
 
-def _settings(old: Settings, changes: dict[str, Any]) -> Settings:
+# The operations for which the service's API does more than pass an event to the engine.
+_HANDLERS: Mapping[str, Callable[[LocalGraph, Call], Any]] = {
+    Op.GRAPHS: LocalGraph._list_graphs,
+    Op.CREATE: LocalGraph._create,
+    Op.DROP: LocalGraph._drop,
+    Op.SETTINGS: LocalGraph._configure,
+    Op.PREVIEW: LocalGraph._preview,
+    Op.EXPORT: LocalGraph._export,
+    Op.IMPORT: LocalGraph._import,
+}
+
+
+def _unsupported(event: Event) -> Refused:
+    return Refused(f"op must be one of {', '.join(POSTED)}, not {quoted(event.op)}.")
+
+
+def _changed_settings(old: Settings, changes: dict[str, Any]) -> Settings:
+    """Return settings with changes applied. Refuse an unknown learner, and options that it doesn't take."""
     settings = old.changed(changes)
     learner_options(learner_class(settings.learner), settings)
     return settings

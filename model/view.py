@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from ocgl.model.arrays import NO_NODES, Floats, Ints, kernel
+from ocgl.model.counters import timed
 from ocgl.model.device.mirror import DeviceMirror
 from ocgl.model.features.cache import FeatureCache
 from ocgl.model.features.sparse_rows import SparseRows
@@ -14,7 +15,6 @@ from ocgl.model.graph import sampling
 from ocgl.model.graph.adjacency import LOW
 from ocgl.model.graph.graph import Graph
 from ocgl.model.graph.sampling import Subgraph
-from ocgl.model.quality.counters import timed
 from ocgl.schema.labels import Label
 
 

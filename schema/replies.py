@@ -1,4 +1,7 @@
-"""What users get back."""
+"""The JSON replies that users get, as types for the OpenAPI description and the Python clients.
+
+`results.py` builds the replies from what the engine returns.
+"""
 
 from typing import Annotated, Any, NotRequired
 
@@ -10,15 +13,21 @@ from ocgl.schema.settings import Settings
 
 
 class Error(TypedDict):
+    """The body of every refusal."""
+
     detail: Annotated[str, Field(description="One sentence that names the cause and the cure.")]
 
 
 class ClassProbability(TypedDict):
+    """One of a prediction's likeliest classes."""
+
     label: Label
     probability: float
 
 
 class Prediction(TypedDict):
+    """The predicted class of one node."""
+
     id: str
     label: Annotated[Label | None, Field(description="Null before the graph's first label.")]
     confidence: Annotated[float | None, Field(description="Null until the graph has two classes.")]
@@ -28,10 +37,14 @@ class Prediction(TypedDict):
 
 
 class Written(TypedDict):
+    """The reply to a write. The reply to a query has the offset of the last write that it reflects."""
+
     offset: Annotated[int, Field(description="The position in the graph's log.")]
 
 
 class Predicted(Written):
+    """The predictions for the nodes of a write or a query."""
+
     predictions: Annotated[list[Prediction] | None, Field(description="In the order sent. Null in a 202.")]
     expired: NotRequired[
         Annotated[list[str], Field(description="The ids that were already past the retention, if any.")]
@@ -40,6 +53,8 @@ class Predicted(Written):
 
 
 class Labelled(Written):
+    """The reply to a write of labels."""
+
     unknown: NotRequired[
         Annotated[list[str], Field(description="The ids that nothing had mentioned before.")]
     ]
@@ -47,11 +62,15 @@ class Labelled(Written):
 
 
 class Renamed(Written):
+    """The reply to a rename of classes."""
+
     unknown: NotRequired[Annotated[list[str], Field(description="The old names that no class had.")]]
     warning: NotRequired[str]
 
 
 class Configured(TypedDict):
+    """A graph's settings after it was created or changed."""
+
     settings: Settings
     offset: NotRequired[int]
     warning: NotRequired[str]
@@ -67,6 +86,8 @@ class Preview(Written):
 
 
 class StoredNode(TypedDict):
+    """What is stored about one node, with its present prediction."""
+
     id: str
     features: list[float | None] | dict[str, Any] | None
     label: Label | None
@@ -78,21 +99,29 @@ class StoredNode(TypedDict):
 
 
 class NodeId(TypedDict):
+    """A node in a page that lists only ids."""
+
     id: str
 
 
 class Page(Written):
+    """One page of a graph's nodes."""
+
     nodes: list[StoredNode | NodeId]
     cursor: Annotated[str | None, Field(description="For the next page. Null on the last.")]
 
 
 class CalibrationBin(TypedDict):
+    """The mean confidence and the accuracy of the predictions in one tenth of the confidence."""
+
     scored: int
     confidence: float
     accuracy: float
 
 
 class Figures(TypedDict):
+    """The quality of the predictions on arrival, over all classes."""
+
     scored: Annotated[int, Field(description="Predictions on arrival whose labels have come.")]
     accuracy: float | None
     balanced_accuracy: Annotated[float | None, Field(description="The mean of the classes' recalls.")]
@@ -103,12 +132,16 @@ class Figures(TypedDict):
 
 
 class ClassFigures(TypedDict):
+    """The quality of the predictions on arrival for one class."""
+
     scored: int
     recall: float | None
     precision: float | None
 
 
 class ClassQuality(TypedDict):
+    """One class's quality on arrival, and on labels that the learner leaves out."""
+
     label: Label
     recent: ClassFigures
     overall: ClassFigures
@@ -117,6 +150,8 @@ class ClassQuality(TypedDict):
 
 
 class QualityReport(TypedDict):
+    """The live quality of a graph's predictions, both recent and over its whole life."""
+
     recent: Figures
     overall: Figures
     positive: Annotated[Label | None, Field(description="The rarest class, mistyped labels aside.")]
@@ -125,21 +160,29 @@ class QualityReport(TypedDict):
 
 
 class Uncertain(Written):
+    """The recent unlabelled nodes that were predicted with the lowest confidence."""
+
     predictions: Annotated[list[Prediction], Field(description="As served on arrival, least sure first.")]
 
 
 class HistoryPoint(TypedDict):
+    """The accuracy on arrival in one stretch of a graph's life."""
+
     time: float
     scored: Annotated[int, Field(description="Predictions scored up to here.")]
     accuracy: Annotated[float, Field(description="Of those since the point before.")]
 
 
 class History(Written):
+    """The accuracy on arrival over a graph's whole life."""
+
     arrived: Annotated[int, Field(description="Nodes, ever.")]
     points: list[HistoryPoint]
 
 
 class Neighbor(TypedDict):
+    """A node in a neighbourhood, with its distance from the centre in hops."""
+
     id: str
     label: Label | None
     hops: int
@@ -147,11 +190,15 @@ class Neighbor(TypedDict):
 
 
 class Neighborhood(Written):
+    """A node and two hops of the neighbours that the model samples for it."""
+
     nodes: Annotated[list[Neighbor], Field(description="The node itself, then by distance.")]
     edges: Annotated[list[tuple[int, int]], Field(description="Pairs of places in `nodes`.")]
 
 
 class Status(Written):
+    """A graph's settings, size and live quality."""
+
     settings: Settings
     nodes: int
     edges: int
@@ -171,4 +218,6 @@ class Status(Written):
 
 
 class GraphNames(TypedDict):
+    """The names of a service's graphs."""
+
     graphs: list[str]

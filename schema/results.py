@@ -1,15 +1,261 @@
-"""What the engine returns for a write or a query, and the JSON replies that are made of it."""
+"""What the engine returns for a write or a query, and the JSON replies that are made of it.
 
+The engine knows nothing of HTTP. It returns a `WriteResult` or a `QueryResult`, and the worker or `LocalGraph`
+passes that to `as_reply`. The replies themselves are described in `replies.py`.
+
+The answer to a new query is a frozen dataclass here. Its fields become the keys of the reply, after `offset`, so it
+needs no further code unless its reply has another form.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import singledispatch
 from typing import Any
 
-Result = dict[str, Any]
+from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.graph_schema import GraphSchema
+from ocgl.schema.labels import Label
+from ocgl.schema.replies import HistoryPoint, Neighbor, Prediction, QualityReport
+from ocgl.schema.settings import Settings
+
+Reply = dict[str, Any]
 
 
-def as_reply(result: Result) -> dict[str, Any]:
+class NodeNotFound(Refused):
+    """A query is about a node that the graph doesn't have."""
+
+    def __init__(self, node: str) -> None:
+        super().__init__(f"There is no node {quoted(node)} in this graph.", 404)
+
+
+class ModelUnavailable(Refused):
+    """A query needs a model, but the graph's has failed or is still being learned."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(detail, 503)
+
+
+@dataclass(slots=True)
+class PredictionBatch:
+    """The predictions for the nodes of one request, as columns in the order of `ids`."""
+
+    ids: Sequence[str]
+    labels: Sequence[Label | None]  # None before the graph's first label
+    confidences: Sequence[float | None]  # None until two classes have labels
+    top: Sequence[list[tuple[Label | None, float]]] | None = None  # the likeliest classes, if asked for
+    warning: str | None = None  # why there are no labels or no confidences
+    unknown: Sequence[int] = ()  # the places of the ids that the graph doesn't have
+    explanations: dict[int, dict[str, Any] | None] = field(default_factory=dict)  # by place, if asked for
+
+
+@dataclass(frozen=True)
+class NoPredictions:
+    """Nodes were stored while the graph had no working model."""
+
+
+@dataclass(frozen=True)
+class UnknownNames:
+    """The ids that a write labelled, or the classes that it renamed, which the graph didn't have."""
+
+    unknown: list[Any]
+
+
+Outcome = PredictionBatch | NoPredictions | UnknownNames | None
+
+
+@dataclass(slots=True)
+class WriteResult:
+    """The result of applying one entry of the log."""
+
+    offset: int
+    outcome: Outcome  # None for the writes that have nothing to report
+    expired: Sequence[str | None]  # the ids of the nodes sent that were already past the retention
+    warnings: Sequence[str]
+
+
+@dataclass(slots=True)
+class QueryResult:
+    """The answer to a query, and the offset of the last entry that had been applied."""
+
+    offset: int
+    answer: object  # a `PredictionBatch`, a `GraphSchema`, or one of the dataclasses below
+
+
+Result = WriteResult | QueryResult
+
+
+@dataclass(frozen=True)
+class GraphStatus:
+    """A graph's settings, size and live quality. `replies.Status` describes the fields."""
+
+    settings: Settings
+    nodes: int
+    edges: int
+    labelled: int
+    featureless: int
+    held: int
+    classes: list[Label | None]
+    class_sizes: list[int]
+    features: int | dict[str, str] | None
+    applied: int
+    clock: float
+    relearning: float | None
+    error: str | None
+    accuracy: float | None
+    quality: QualityReport
+
+
+@dataclass(frozen=True)
+class SettingsEffect:
+    """How many of a graph's nodes other settings would delete, and give the default label."""
+
+    nodes: int
+    expiring: int
+    defaulting: int
+
+
+@dataclass(frozen=True)
+class NodeDetails:
+    """What is stored about one node. `replies.StoredNode` describes the fields."""
+
+    id: str
+    features: Any
+    label: Label | None
+    time: float | None
+    kind: str | None
+    degree: int
+    neighbors: list[str | None]
+
+
+@dataclass(frozen=True)
+class NodeLookup:
+    """One node with its present prediction, if a model serves."""
+
+    node: NodeDetails
+    predictions: PredictionBatch | None
+
+
+@dataclass(frozen=True)
+class NodePage:
+    """A page of nodes with their present predictions, if a model serves."""
+
+    nodes: list[NodeDetails]
+    predictions: PredictionBatch | None
+    next_node: int | None  # the number at which the next page starts; None on the last page
+
+
+@dataclass(frozen=True)
+class IdPage:
+    """A page of the nodes' ids alone."""
+
+    ids: list[str | None]
+    next_node: int | None
+
+
+@dataclass(frozen=True)
+class UncertainNodes:
+    """The predictions that recent unlabelled nodes were given on arrival, least confident first."""
+
+    predictions: list[Prediction]
+
+
+@dataclass(frozen=True)
+class SampledNeighborhood:
+    """A node and two hops of its sampled neighbours. Each edge is a pair of places in `nodes`."""
+
+    nodes: list[Neighbor]
+    edges: list[list[int]]
+
+
+@dataclass(frozen=True)
+class AccuracyHistory:
+    """The accuracy on arrival over a graph's life, and the number of nodes that have ever arrived."""
+
+    arrived: int
+    points: list[HistoryPoint]
+
+
+def as_reply(result: Result) -> Reply:
     """Return the JSON reply for a result of `Engine.apply` or `Engine.answer`."""
-    return result
+    reply: Reply = {"offset": result.offset}
+    if isinstance(result, QueryResult):
+        return reply | _fields(result.answer)
+    fields = {} if result.outcome is None else _fields(result.outcome)
+    if result.warnings:  # a reply has one `warning`, so the predictions' own goes at the end of it
+        reply["warning"] = " ".join([*result.warnings, fields.pop("warning", "")]).strip()
+    if result.expired:
+        reply["expired"] = result.expired
+    return reply | fields
 
 
 def status_of(result: Result) -> int:
     """Return the HTTP status: 202 for nodes that were stored without getting predictions, otherwise 200."""
-    return 202 if result.get("predictions", ()) is None else 200
+    return 202 if isinstance(result, WriteResult) and isinstance(result.outcome, NoPredictions) else 200
+
+
+@singledispatch
+def _fields(answer: object) -> Reply:
+    """Return the keys that an answer adds to a reply. By default they are the fields of its dataclass."""
+    return dict(vars(answer))
+
+
+@_fields.register
+def _prediction_fields(batch: PredictionBatch) -> Reply:
+    predictions: list[Reply] = [
+        {"id": node, "label": label, "confidence": confidence}
+        for node, label, confidence in zip(batch.ids, batch.labels, batch.confidences, strict=True)
+    ]
+    if batch.top is not None:
+        for prediction, top in zip(predictions, batch.top, strict=True):
+            prediction["top"] = [{"label": label, "probability": probability} for label, probability in top]
+    for place, explanation in batch.explanations.items():
+        predictions[place]["explanation"] = explanation
+    for place in batch.unknown:
+        predictions[place] = {
+            "id": batch.ids[place],
+            "label": None,
+            "confidence": None,
+            "error": "unknown node",
+        }
+    if batch.warning:
+        return {"predictions": predictions, "warning": batch.warning}
+    return {"predictions": predictions}
+
+
+@_fields.register
+def _no_prediction_fields(_: NoPredictions) -> Reply:
+    return {"predictions": None}
+
+
+@_fields.register
+def _status_fields(status: GraphStatus) -> Reply:
+    return vars(status) | {"settings": status.settings.model_dump()}
+
+
+@_fields.register
+def _schema_fields(schema: GraphSchema) -> Reply:
+    return {"shape": schema.to_bytes().decode()}
+
+
+@_fields.register
+def _lookup_fields(lookup: NodeLookup) -> Reply:
+    return _stored_nodes([lookup.node], lookup.predictions)[0]
+
+
+@_fields.register
+def _node_page_fields(page: NodePage) -> Reply:
+    return {"nodes": _stored_nodes(page.nodes, page.predictions), "cursor": _cursor(page.next_node)}
+
+
+@_fields.register
+def _id_page_fields(page: IdPage) -> Reply:
+    return {"nodes": [{"id": node} for node in page.ids], "cursor": _cursor(page.next_node)}
+
+
+def _stored_nodes(nodes: list[NodeDetails], batch: PredictionBatch | None) -> list[Reply]:
+    predictions = _prediction_fields(batch)["predictions"] if batch else [None] * len(nodes)
+    return [vars(node) | {"prediction": one} for node, one in zip(nodes, predictions, strict=True)]
+
+
+def _cursor(next_node: int | None) -> str | None:
+    return None if next_node is None else str(next_node)

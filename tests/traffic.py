@@ -1,4 +1,4 @@
-"""Seeded writes of every kind, and the proof that a service treated them as one unbroken engine would."""
+"""Sends seeded writes of every kind, and checks that a service treated them as one uninterrupted engine would."""
 
 import asyncio
 import threading
@@ -12,9 +12,11 @@ import numpy as np
 import orjson
 import torch
 
-from ocgl.model.engine.engine import Engine, run_to_end
+from ocgl.model.engine.engine import Engine
+from ocgl.model.engine.slices import run_to_end
 from ocgl.schema.event import Event
 from ocgl.schema.requests import parse
+from ocgl.schema.results import as_reply
 from ocgl.store.client import RedisClient
 from ocgl.store.log import GraphLog
 
@@ -75,7 +77,7 @@ class Traffic:
         self.copy_log()
 
     def request(self, method, route, body=None):
-        """Takes the APIs in turn. A wait of two minutes or any other error is a fault."""
+        """Send a request to the APIs in turn until one takes it. Fail after two minutes, or on any other error."""
         deadline = time.monotonic() + 120
         while time.monotonic() < deadline:
             api = self.apis[self.statuses.total() % len(self.apis)]
@@ -137,7 +139,7 @@ class Traffic:
         self.acknowledged.append(("settings", None, reply.json()))
 
     def copy_log(self):
-        """Read on. As a reader with a lease of a day, it lets the log be trimmed only up to there."""
+        """Copy the log's new entries. A reader's lease of a day keeps the log from being trimmed past them."""
 
         async def read(log):
             while entries := await log.read(len(self.entries), 0):
@@ -146,9 +148,9 @@ class Traffic:
                     self.entries.pop()  # a failover lost it
                 else:
                     self.entries += entries
-            (born,) = await log.fields("born")
+            (incarnation,) = await log.fields("born")
             await log.server.script(
-                "renew", log.keys, "copy", born, 24 * _HOUR * 1_000, len(self.entries), 0, 0
+                "renew", log.keys, "copy", incarnation, 24 * _HOUR * 1_000, len(self.entries), 0, 0
             )
 
         on_log(self.redis_url, self.name, read)
@@ -182,7 +184,7 @@ class Traffic:
             raise self.error
 
     def compare(self):
-        """With one engine that applies the whole log: each write's predictions, and all nodes at the end."""
+        """Compare each write's predictions, and all nodes' at the end, with an engine that applies the whole log."""
         self.stop()
         while self.request("POST", "/flush").status_code != 200:
             pass
@@ -192,8 +194,8 @@ class Traffic:
         torch.set_num_threads(1)
         engine, result, replies = Engine(), Comparison(), {}
         for entry in self.entries:
-            replies[entry.offset] = run_to_end(
-                engine.apply(entry.offset, entry.at, Event.from_bytes(entry.event))
+            replies[entry.offset] = as_reply(
+                run_to_end(engine.apply(entry.offset, entry.at, Event.from_bytes(entry.event)))
             )
             if entry.offset == last["offset"]:
                 result.add(last["predictions"], engine.read(Event("predict", ids))["predictions"])

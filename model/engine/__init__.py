@@ -1,1 +1,5 @@
-"""The engine, which applies a graph's log to the graph and its models, and answers queries."""
+"""The engine, which applies a graph's log and answers its queries.
+
+Start with `engine.py`. A write goes through `writes.py` to `editor.py`, and a query through `queries.py`. Both work
+on the `GraphState` of `state.py`, and reach the learners through `models.py`.
+"""

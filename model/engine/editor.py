@@ -1,184 +1,213 @@
-"""The changes that an entry of the log is made of, and how the learners hear of them."""
+"""The steps that writes are made of, each of which keeps the graph, its features and its models in agreement."""
 
 from collections.abc import Generator, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ocgl.model.arrays import NO_NODES, Ints, distinct
+from ocgl.model.engine.entry import Entry, last_values
+from ocgl.model.engine.expiry import GraphClock
+from ocgl.model.engine.models import Models
+from ocgl.model.features.records import FeatureRecords
 from ocgl.model.graph.graph import SENT, WITHDRAWN
 from ocgl.model.learner import Changes
-from ocgl.schema.event import Event
+from ocgl.schema.errors import quoted
+from ocgl.schema.features import Features
 from ocgl.schema.labels import Label, class_name
-from ocgl.schema.settings import seconds
+from ocgl.schema.operations import Op
 
-if TYPE_CHECKING:
-    from ocgl.model.engine.engine import Engine
-
-_SLICE = 16_384  # ids or edges between two yields
-WARNINGS = 3  # in one reply
+_SLICE = 16_384  # ids or edges between two yields; with more, queries would wait longer behind a large write
+_MAX_WARNINGS = 3  # in one reply, which keeps it readable when a whole request has the same fault
 
 
 class Editor:
-    """Changes a graph's nodes, edges and labels for one `Write`, and keeps count of what `teach` must pass on."""
+    """Changes a graph for one entry of the log, and collects the changes until `notify_learners` passes them on."""
 
-    def __init__(self, engine: "Engine", offset: int, at: float, event: Event) -> None:
-        self.engine, self.graph, self.models = engine, engine.graph, engine.models
-        self.offset, self.at, self.event = offset, at, event
-        self.touched: list[Ints] = []  # changed in any way, since the learners were last told
-        self.relabelled: list[Ints] = []  # those of them with another label or other features
-        self.created = 0  # nodes, sent or mentioned
+    def __init__(self, records: FeatureRecords, models: Models, clock: GraphClock, entry: Entry) -> None:
+        self._graph, self._records, self._models = records.graph, records, models
+        self._clock, self._entry = clock, entry
+        self._track_records = models.track_records.values()
+        self._touched: list[Ints] = []  # nodes that changed in any way since the learners were last told
+        self._relabelled: list[Ints] = []  # those of them that have another label or other features
+        self.created = 0  # how many nodes the entry has created, by sending or by mentioning them
         self.warnings: list[str] = []
-        # Format 1 held no nodes, renewed none and spared no entities, and took every label as it was spelled.
-        self.format_1 = event.format == 1
+        self._graph.begin_entry(entry.offset)
+        for record in self._track_records:
+            record.served.begin_entry(entry.offset)
 
-    def touch(self, nodes: Ints, relabelled: bool = False) -> None:
-        if len(nodes):
-            self.graph.changed(nodes, self.offset)
-            self.touched.append(nodes)
-            if relabelled:
-                self.relabelled.append(nodes)
+    @property
+    def has_changes(self) -> bool:
+        """Whether anything has changed that the learners haven't been told of."""
+        return bool(self._touched)
 
-    def _touch_edges(self, a: Ints, b: Ints) -> None:
-        if len(a):
-            self.graph.changed(np.maximum(a, b), self.offset)  # an edge is stored with its later node
-            self.touched.append(a)
+    def warn(self, warning: str) -> None:
+        """Add a sentence to the write's reply, unless that has enough of them."""
+        if len(self.warnings) < _MAX_WARNINGS:
+            self.warnings.append(warning)
 
-    def mention(self) -> Generator[None, None, tuple[Ints, list[int]]]:
-        """Create the nodes and edges that are new. Returns the event's own nodes, and the new ones."""
-        graph, event = self.graph, self.event
-        names, parts, created = [*event.ids, *event.others], [NO_NODES], []
-        for start in range(0, len(names), _SLICE):
-            if start:
-                yield
-            nodes, new = graph.add(names[start : start + _SLICE])
-            parts.append(nodes)
-            created += new
-        nodes = np.concatenate(parts)
-        self.touch(np.array(created, np.int64))
+    def add_nodes_and_edges(self) -> Generator[None, None, tuple[Ints, Ints]]:
+        """Create the event's nodes and edges that are new. Return the nodes of its `ids`, and all those created."""
+        graph, event = self._graph, self._entry.event
+        ids = [*event.ids, *event.others]
+        nodes, created = graph.add(ids[:_SLICE])
+        for start in range(_SLICE, len(ids), _SLICE):
+            yield
+            more_nodes, more_created = graph.add(ids[start : start + _SLICE])
+            nodes, created = np.append(nodes, more_nodes), np.append(created, more_created)
+        for record in self._track_records:
+            record.served.reserve(len(graph.ids))
+        self._touch(created)
         self.created = len(created)
         for start in range(0, len(event.edges), _SLICE):
             if start:
                 yield
             pairs = nodes[event.edges[start : start + _SLICE]]
-            self._touch_edges(*graph.link(pairs[:, 0], pairs[:, 1]))
+            self._touch(graph.link(pairs[:, 0], pairs[:, 1]))
         return nodes[: len(event.ids)], created
 
-    def _class(self, label: Label) -> int:
-        classes = self.graph.classes
-        if (number := classes.numbers.get(class_name(label))) is not None:
-            return number
-        if not self.format_1:
-            label, warning = classes.meant(label)
-            if warning and warning not in self.warnings[:WARNINGS]:
-                self.warnings.append(warning)
-        return classes.number(label)
+    def write_features(self, nodes: Ints, features: Features, merge: bool) -> Ints:
+        """Store the nodes' features, and return the nodes whose features have changed.
+
+        With `merge`, named features are merged into the stored ones. A vector is one value, so it is replaced.
+        """
+        records, named = self._records, features.spelling == "named"
+        if named and not records.named:
+            return NO_NODES  # the graph has taken no layout from these rows, so none of them has a value
+        if named:
+            records.decoder.add_entry(features)
+        if named and merge:
+            written, too_large = records.merge(nodes, features.records)
+            for node in too_large:
+                self.warn(
+                    f"Node {quoted(self._graph.ids[node])} keeps its features, since the merged ones would be "
+                    "larger than a request may be; remove some."
+                )
+        else:
+            written = records.write(*last_values(nodes, features.records))
+        self._models.drop_cached(written)
+        self._touch(written, relabelled=True)
+        return written
 
     def label(self, nodes: Ints, labels: Sequence[Label | None], origin: int = SENT) -> None:
-        graph, default = self.graph, self.engine.settings.default_label
-        new = np.array([-1 if label is None else self._class(label) for label in labels], np.int16)
-        if len(marked := nodes[graph.label_origin[nodes] != origin]):
-            graph.label_origin[marked] = origin
-            graph.changed(marked, self.offset)
-        if (
-            default and None in labels and not self.format_1
-        ):  # or the default would undo the withdrawal at once
-            old = self.engine.aging.clock(self.at) - graph.time[nodes] >= seconds(default.after)
-            withdrawn = nodes[old & (new < 0) & (graph.version[nodes] != 0)]
-            graph.label_origin[withdrawn] = WITHDRAWN
-            graph.changed(withdrawn, self.offset)
-        differs = graph.label[nodes] != new
-        nodes, new = nodes[differs], new[differs]
+        """Set the labels of distinct nodes (None withdraws one), and score their predictions against them."""
+        graph = self._graph
+        classes = np.array([-1 if label is None else self._class_of(label) for label in labels], np.int16)
+        graph.set_label_origin(nodes, origin)
+        differs = graph.label[nodes] != classes
+        nodes, classes = nodes[differs], classes[differs]
         if len(nodes):
-            self.engine.quality.relabel(graph, nodes, new, self.engine.aging.clock(self.at))
-            self.engine.calibration.judge(graph, nodes, new)
-            graph.set_labels(nodes, new)
-            self.touch(nodes, relabelled=True)
+            for record in self._track_records:
+                record.score(graph, nodes, classes, self._clock.time(self._entry.at))
+            graph.set_labels(nodes, classes)
+            self._touch(nodes, relabelled=True)
+
+    def block_default_label(self, nodes: Ints, after: float) -> None:
+        """Keep the default label, which is due `after` so many seconds, from undoing a withdrawal at once."""
+        graph = self._graph
+        old = self._clock.time(self._entry.at) - graph.time[nodes] >= after
+        graph.set_label_origin(nodes[old & (graph.label[nodes] < 0) & (graph.version[nodes] != 0)], WITHDRAWN)
 
     def unlink(self, a: Ints, b: Ints) -> Iterator[None]:
+        """Remove the edge between each `a` and `b`, if there is one."""
         for start in range(0, len(a), _SLICE):
             if start:
                 yield
-            self._touch_edges(*self.graph.unlink(a[start : start + _SLICE], b[start : start + _SLICE]))
+            self._touch(self._graph.unlink(a[start : start + _SLICE], b[start : start + _SLICE]))
 
     def delete(self, nodes: Ints) -> Generator[None, None, Ints]:
-        """Returns the former neighbours."""
-        graph = self.graph
+        """Delete distinct nodes with their edges, features and labels. Return their former neighbours."""
+        graph = self._graph
         neighbors = np.concatenate([NO_NODES, *map(graph.neighbors, nodes.tolist())])
         yield from self.unlink(nodes.repeat(graph.degrees(nodes)), neighbors)
-        self.engine.records.drop(self.offset, nodes)
-        self.models.drop(nodes)
-        graph.set_labels(nodes, np.full(len(nodes), -1, np.int16))
-        self.touch(nodes, relabelled=True)
-        yield from self.teach()
-        graph.release(nodes)
+        self._records.drop(nodes)
+        self._models.drop_cached(nodes)
+        graph.set_labels(
+            nodes, np.full(len(nodes), -1, np.int16)
+        )  # unlike `label`, this keeps their outcomes
+        self._touch(nodes, relabelled=True)
+        yield from self.notify_learners()  # while the numbers still belong to these nodes
+        graph.remove(nodes)
+        for record in self._track_records:
+            record.served.forget(nodes)
         return neighbors
 
-    def set_held(self, nodes: Ints, held: bool) -> None:
-        self.graph.held[nodes] = held
-        self.graph.changed(nodes, self.offset)
-
-    def rename(self, rename: dict[str, Label]) -> None:
-        """All names change at once, so two classes can swap theirs."""
-        graph, classes = self.graph, self.graph.classes
-        self.engine.settings = self.engine.settings.renamed(rename)
-        kept = {name: number for name, number in classes.numbers.items() if name not in rename}
+    def rename_classes(self, rename: dict[str, Label]) -> None:
+        """Rename classes, and merge those that end up with one name. Two classes can swap their names."""
+        classes = self._graph.classes
+        by_new_name = {name: number for name, number in classes.numbers.items() if name not in rename}
         renamed = {name: number for name, number in classes.numbers.items() if name in rename}
-        classes.remember(renamed, set(map(class_name, rename.values())))
-        for name, old in renamed.items():
-            if (new := kept.setdefault(class_name(rename[name]), old)) == old:
-                classes.rename(old, rename[name])
-                continue
-            self.engine.quality.merge(graph, old, new)
-            nodes = np.flatnonzero(graph.label == old)
-            graph.set_labels(nodes, np.full(len(nodes), new, np.int16))
-            graph.set_learned_labels(
-                nodes, np.where(graph.learned_label[nodes] < 0, -1, new).astype(np.int16)
-            )
-            graph.changed(nodes, self.offset)
-            self._merge(old, new)
+        classes.add_former_names(renamed, set(map(class_name, rename.values())))
+        for name, number in renamed.items():
+            target = by_new_name.setdefault(class_name(rename[name]), number)
+            if target == number:
+                classes.rename(number, rename[name])
+            else:
+                self._merge_class(number, target)
 
-    def _merge(self, old: int, new: int | None) -> None:
-        for column in (self.graph.served, self.graph.runner_up):
-            nodes = np.flatnonzero(column == old)
-            column[nodes] = -1 if new is None else new
-            self.graph.changed(nodes, self.offset)
-        self.graph.classes.merge(old, new)
-        self.models.merge(old, new)
+    def notify_learners(self, renew: bool = False) -> Iterator[None]:
+        """Tell the learners how the graph differs from what they were last told, and remove emptied classes.
 
-    def teach(self, renew: bool = False) -> Iterator[None]:
-        """Tell the learners how the graph now differs from what they were last told.
-
-        With `renew` the changes are new edges or labels, from which a node that was only mentioned gets its time.
+        Set `renew` if the changes are new edges or labels, from which nodes that were only mentioned get their time.
         """
-        if not self.touched:
+        if not self._touched:
             return
-        graph, engine = self.graph, self.engine
-        touched = distinct(np.concatenate(self.touched))
-        mentioned = touched[~graph.sent[touched]] if renew or self.format_1 else NO_NODES
-        if len(mentioned):
-            arriving = self.event.op == "nodes" and not self.format_1
-            untimed = self.at if arriving else engine.aging.clock(self.at)
-            now = max((time for time in self.event.times if time is not None), default=untimed)
-            graph.time[mentioned] = np.fmax(graph.time[mentioned], min(self.at, now))
+        graph = self._graph
+        touched = distinct(np.concatenate(self._touched))
+        if renew or not self._entry.rules.renews_by_arrival:
+            mentioned = touched[~graph.sent[touched]]
+            if len(mentioned):
+                graph.renew_mentioned(mentioned, self._time_of_mention())
 
-        old = graph.learned_label[touched]
-        new = np.where((graph.version[touched] != 0) | (graph.degrees(touched) > 0), graph.label[touched], -1)
+        old, new = graph.learned_label[touched], graph.learnable_labels(touched)
         differs = old != new
-        if self.relabelled:
-            differs[np.searchsorted(touched, np.concatenate(self.relabelled))] = True
-        self.touched, self.relabelled = [], []
+        if self._relabelled:  # a node with other features is learned again, even under the same label
+            differs[np.searchsorted(touched, np.concatenate(self._relabelled))] = True
+        self._touched, self._relabelled = [], []
         nodes, old, new = touched[differs], old[differs], new[differs]
         graph.set_learned_labels(nodes, new)
-        graph.changed(np.concatenate([nodes, mentioned]), self.offset)
-        fresh = nodes[(new >= 0) & (new != old)]
-        graph.label_sequence[fresh] = np.arange(graph.labels_taught, graph.labels_taught + len(fresh))
-        graph.labels_taught += len(fresh)
         withdrawn = old >= 0
         changes = Changes(
-            self.offset, nodes[withdrawn], old[withdrawn].astype(np.int64), nodes[new >= 0], len(touched)
+            offset=self._entry.offset,
+            withdrawn=nodes[withdrawn],
+            withdrawn_from=old[withdrawn].astype(np.int64),
+            labelled=nodes[new >= 0],
+            touched=len(touched),
         )
-        yield from self.models.learn(changes)
+        yield from self._models.learn(changes)
         for number in graph.classes.emptied():
-            engine.quality.merge(graph, number, None)
-            self._merge(number, None)
+            self._merge_class(number, None)
+
+    def _touch(self, nodes: Ints, relabelled: bool = False) -> None:
+        if len(nodes):
+            self._touched.append(nodes)
+            if relabelled:
+                self._relabelled.append(nodes)
+
+    def _class_of(self, label: Label) -> int:
+        """Return the number of a label's class, which is created if it is new."""
+        classes = self._graph.classes
+        number = classes.numbers.get(class_name(label))
+        if number is not None:
+            return number
+        if self._entry.rules.resolves_labels:
+            label, warning = classes.resolve(label)
+            if warning and warning not in self.warnings:
+                self.warn(warning)
+        return classes.number(label)
+
+    def _merge_class(self, old: int, new: int | None) -> None:
+        for record in self._track_records:
+            record.merge_class(self._graph, old, new)
+        self._graph.merge_class(old, new)
+        self._models.merge_class(old, new)
+
+    def _time_of_mention(self) -> float:
+        """Return the time that this entry gives to the nodes it mentions, which is never in the future.
+
+        That is the latest time in the event. Without any, it is the time that the event's own nodes get or, for
+        edges and labels, the time of the graph's clock.
+        """
+        entry = self._entry
+        arriving = entry.event.op == Op.NODES and entry.rules.renews_by_arrival
+        untimed = entry.at if arriving else self._clock.time(entry.at)
+        return min(entry.at, max((time for time in entry.event.times if time is not None), default=untimed))

@@ -1,49 +1,63 @@
-"""The engine: a graph and its model, as a function of the log. It knows nothing of Redis or HTTP."""
+"""The engine: a graph and its models as a function of the log. It knows nothing of Redis or HTTP."""
 
 import time
 from collections.abc import Callable, Generator, Sequence
-from typing import TypeVar
 
 import torch
 
 from ocgl.model.arrays import Floats, Ints
+from ocgl.model.counters import BATCH_BOUNDS
 from ocgl.model.device.choice import cache_budget
-from ocgl.model.engine.expiry import GraphClock, due
-from ocgl.model.engine.holding import WATCHED
-from ocgl.model.engine.inspection import sampled_sizes
+from ocgl.model.engine import queries
+from ocgl.model.engine.entry import Entry
+from ocgl.model.engine.expiry import any_due
+from ocgl.model.engine.format_1 import rules_for
+from ocgl.model.engine.holding import NOTICE_SECONDS
+from ocgl.model.engine.inspection import sample_sizes
 from ocgl.model.engine.measurements import Measurements
-from ocgl.model.engine.models import Models
-from ocgl.model.engine.queries import READS, predict
-from ocgl.model.engine.writes import Reply, Write
+from ocgl.model.engine.models import ModelRole, Models
+from ocgl.model.engine.predictions import predict_stored
+from ocgl.model.engine.slices import run_to_end
+from ocgl.model.engine.state import GraphState
+from ocgl.model.engine.writes import Write
 from ocgl.model.features.records import FeatureRecords, Fetch
 from ocgl.model.graph.graph import Graph
 from ocgl.model.learner import Learner
 from ocgl.model.learners import learner_class
-from ocgl.model.quality.calibration import LiveCalibration
-from ocgl.model.quality.counters import SIZES
-from ocgl.model.quality.label_shift import LabelShift
-from ocgl.model.quality.live import LiveQuality
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
-from ocgl.schema.graph_schema import GraphSchema
-from ocgl.schema.layout import FeatureLayout
+from ocgl.schema.operations import Op
+from ocgl.schema.results import QueryResult, Reply, WriteResult, as_reply
 from ocgl.schema.settings import Settings
-from ocgl.schema.times import SMALL, Timescale
 
-T = TypeVar("T")
+# The most memory for cached features, unless the caller sets a budget. The cache only grows as nodes are read.
 CACHE_BYTES = 4 * 2**30
 
 
-def run_to_end(slices: Generator[None, None, T]) -> T:
-    """Run sliced work to its end."""
-    while True:
-        try:
-            next(slices)
-        except StopIteration as stop:
-            return stop.value
-
-
 class Engine:
+    """Applies the entries of one graph's log, and answers queries about the graph.
+
+    Two engines that apply the same entries give the same answers, which is what replicas and recovery rely on.
+    A worker calls `apply` and `answer`. Without a log, `write` and `read` do the same and return JSON replies.
+    An engine is not thread-safe.
+
+    Args:
+        settings: The graph's settings. Without them, the log's first entry or a checkpoint brings them.
+        device: Where the models and their caches live.
+        fetch: Returns feature records from the store. Without it, all records stay in memory.
+        cache_bytes: The budget of each model's feature cache. By default it depends on the device.
+        learners: Returns the learner class that has a given name.
+
+    Example:
+        >>> from ocgl.schema.features import dense_features
+        >>> engine = Engine(Settings())
+        >>> features = dense_features([[0, 1], [1, 0]])
+        >>> engine.write(Event(Op.NODES, ["a", "b"], features, labels=["ok", "fraud"]))["offset"]
+        1
+        >>> engine.read(Event(Op.STATUS))["classes"]
+        ['ok', 'fraud']
+    """
+
     def __init__(
         self,
         settings: Settings | None = None,
@@ -52,110 +66,110 @@ class Engine:
         cache_bytes: int | None = None,
         learners: Callable[[str], type[Learner]] = learner_class,
     ) -> None:
-        """Without `settings`, the log's first entry or a checkpoint brings them."""
         device = torch.device(device)
+        budget = cache_budget(CACHE_BYTES, device) if cache_bytes is None else cache_bytes
         self.graph = Graph()
         self.records = FeatureRecords(self.graph, fetch)
-        budget = cache_budget(CACHE_BYTES, device) if cache_bytes is None else cache_bytes
         self.models = Models(self.records, device, budget, learners)
-        self.settings, self.layout = settings or Settings(), FeatureLayout()
-        self.aging = GraphClock()
-        self.quality: LiveQuality = LiveQuality()
-        self.trend, self.calibration = LabelShift(), LiveCalibration()
-        self.offset, self.at = 0, 0.0  # of the last entry applied
-        self.chunk = 256 if device.type == "cpu" else 4_096  # nodes in one forward pass
+        self.state = GraphState(self.graph, self.records, self.models, settings or Settings())
         if settings:
-            self.models.current = self.models.build(settings, self.layout)
-            self.models.current.cursor = None
+            model = self.models.build(settings, self.state.layout)
+            model.cursor = None  # an empty graph has no labels to catch up with
+            self.models.by_role[ModelRole.CURRENT] = model
 
     @property
-    def shape(self) -> GraphSchema:
-        """The shape of what the graph holds now, without the features, classes and kinds that are gone."""
-        scale: Timescale | None = None
-        if self.aging.delays:
-            scale = "steps" if self.aging.clock(self.at) < SMALL else "dates"
-        classes, kinds = frozenset(self.graph.classes.numbers), self.graph.kinds.in_use()
-        return GraphSchema(self.settings, self.layout_in_use(), classes, kinds, scale)
+    def offset(self) -> int:
+        """The offset of the last entry that was applied."""
+        return self.state.offset
 
-    def layout_in_use(self) -> FeatureLayout:
-        """The layout without what no node has any more: the same object if that is nothing."""
-        layout, counts = self.layout, self.records.feature_counts
-        if layout.spelling and not self.graph.featured:
-            return FeatureLayout(generation=layout.generation + 1)
-        return layout.keeping(counts) if len(counts) < len(layout.names) else layout
+    @property
+    def settings(self) -> Settings:
+        return self.state.settings
 
-    def apply(self, offset: int, at: float, event: Event) -> Generator[None, None, Reply]:
-        """Apply an admitted entry, stored at the Unix time `at`. Queries may be answered at each yield."""
+    @property
+    def chunk(self) -> int:
+        """The most nodes in one forward pass."""
+        return self.models.chunk
+
+    @chunk.setter
+    def chunk(self, nodes: int) -> None:
+        self.models.chunk = nodes
+
+    # Writes
+
+    def apply(self, offset: int, at: float, event: Event) -> Generator[None, None, WriteResult]:
+        """Apply an admitted entry that was stored at the Unix time `at`. Queries may be answered at each yield."""
         yield from self.work_ahead()
-        reply = yield from Write(self, offset, at, event).run()
-        self.offset, self.at = offset, at
+        result = yield from Write(self.state, Entry(offset, at, event, rules_for(event))).run()
+        self.state.offset, self.state.at = offset, at
         self.graph.counters.count(event)
-        return reply
+        return result
 
     def work_ahead(self) -> Generator[None, None, None]:
-        """The part of the last entry's learning that no answer shows. If no one has, the next entry does it."""
-        return self.models.work_ahead()
+        """Do the part of the last entry's learning that changes no answer.
+
+        A worker calls this after it has sent the entry's reply. If nobody does, the next `apply` begins with it.
+        """
+        yield from self.models.work_ahead()
+        self.records.decoder.end_entry()
 
     def write(self, event: Event, at: float | None = None) -> Reply:
-        """Apply an event at once, where there is no log."""
-        return run_to_end(self.apply(self.offset + 1, time.time() if at is None else at, event))
+        """Apply an event at once as the next entry, and return its reply. `at` is the present by default."""
+        return as_reply(run_to_end(self.apply(self.offset + 1, time.time() if at is None else at, event)))
 
     def wanted(self, at: float) -> Event | None:
-        """The entry that a quiet moment should add to the log, if any."""
-        settings, models = self.settings, self.models
-        if not (models.failure or models.fitting(settings, self.layout)):
-            return Event("relearn")
-        if models.stale() or (
-            settings.aging and any(map(len, due(self.graph, settings, self.aging.clock(at))))
-        ):
-            # After a long silence the graph may have been stopped, so the time since may be a jump.
-            return Event("tick", args={"late": True} if at - self.at > WATCHED else {})
+        """Return the entry that should be added to the log in a quiet moment at the Unix time `at`, if any.
+
+        Even background work goes through the log, so that every replica does it at the same offset.
+        """
+        state, models = self.state, self.models
+        if not (models.failure or models.fitting(state.settings, state.layout)):
+            return Event(Op.RELEARN)
+        if models.stale() or self.has_due_nodes(at):
+            # After a long silence the graph may have been stopped, so the time since then may be a jump.
+            return Event(Op.TICK, args={"late": True} if at - state.at > NOTICE_SECONDS else {})
         return None
 
-    def probabilities(self, nodes: Ints) -> Floats:
-        """[nodes, classes], for the nodes' numbers (`graph.find`) and the classes' (`graph.classes`)."""
-        model = self.models.serving()
-        probabilities = run_to_end(model.probabilities(nodes, self.chunk))
-        if self.calibration.sharpness < 1 and model.learner.prior() is not None:
-            self.calibration.adjust(probabilities, self.graph.classes.learned_sizes)
-        return probabilities
+    def has_due_nodes(self, at: float) -> bool:
+        """Return whether any node should have expired or got the default label by the Unix time `at`."""
+        state = self.state
+        return bool(state.settings.aging) and any_due(self.graph, state.settings, state.clock.time(at))
 
-    def answer(self, queries: Sequence[Event]) -> list[Reply | Refused]:
-        """The predictions of stored nodes share one pass."""
-        shared = [query for query in queries if query.op == "predict"]
+    # Queries
+
+    def answer(self, events: Sequence[Event]) -> list[QueryResult | Refused]:
+        """Return a result or a refusal for each query. All the `predict` queries share one forward pass."""
+        shared = [event for event in events if event.op == Op.PREDICT]
         try:
-            predictions = iter(predict(self, shared) if shared else ())
-        except Refused as refusal:
-            predictions = iter([refusal] * len(shared))  # type: ignore[list-item]
-        replies: list[Reply | Refused] = []
-        for query in queries:
-            self.graph.counters.count(query)
+            batches = predict_stored(self.graph, self.models, shared) if shared else []
+        except Refused:
+            batches = []  # each of them then gets its refusal from its handler
+        predicted = iter(batches)
+        results: list[QueryResult | Refused] = []
+        for event in events:
+            self.graph.counters.count(event)
             try:
-                reply = next(predictions) if query.op == "predict" else READS[query.op](self, query)
-                replies.append(reply if isinstance(reply, Refused) else {"offset": self.offset, **reply})
+                if batches and event.op == Op.PREDICT:
+                    answer: object = next(predicted)
+                else:
+                    answer = queries.HANDLERS[event.op](self.state, event)
+                results.append(QueryResult(self.state.offset, answer))
             except Refused as refusal:
-                replies.append(refusal)
-        return replies
+                results.append(refusal)
+        return results
 
     def read(self, query: Event) -> Reply:
-        if isinstance(reply := self.answer([query])[0], Refused):
-            raise reply
-        return reply
+        """Answer one query, and return its reply or raise its refusal."""
+        (result,) = self.answer([query])
+        if isinstance(result, Refused):
+            raise result
+        return as_reply(result)
 
-    def measurements(self) -> Measurements:
-        """Return everything that the worker's metrics report about this engine."""
-        counters, model = self.graph.counters, self.models.current
-        return Measurements(
-            status=self.read(Event("status")),
-            batch_bounds=SIZES,
-            batches=counters.batches,
-            work_seconds=counters.seconds,
-            sample_sizes=sampled_sizes(self),
-            expired=counters.expired,
-            defaulted=counters.defaulted,
-            cache_reads=model.cache.reads if model else None,
-            cache_misses=model.cache.misses if model else None,
-        )
+    def probabilities(self, nodes: Ints) -> Floats:
+        """Return [nodes, classes] for node numbers from `graph.find`, in the order of `graph.classes.labels`."""
+        return self.models.probabilities(nodes)
+
+    # For the worker
 
     @property
     def node_count(self) -> int:
@@ -167,14 +181,29 @@ class Engine:
         """The number of nodes with features, each of which has one feature record."""
         return self.graph.featured
 
+    def measurements(self) -> Measurements:
+        """Return everything that the worker's metrics report about this engine."""
+        counters, model = self.graph.counters, self.models.current
+        return Measurements(
+            status=QueryResult(self.offset, queries.status(self.state, Event(Op.STATUS))),
+            batch_bounds=BATCH_BOUNDS,
+            batches=counters.batches,
+            work_seconds=counters.seconds,
+            sample_sizes=sample_sizes(self.state),
+            expired=counters.expired,
+            defaulted=counters.defaulted,
+            cache_reads=model.cache.reads if model else None,
+            cache_misses=model.cache.misses if model else None,
+        )
+
     def set_cache_budget(self, cache_bytes: int) -> None:
         """Limit the size of each model's feature cache. A cache that is already larger stops growing."""
-        self.models.budget(cache_bytes)
+        self.models.set_cache_budget(cache_bytes)
 
     def unsaved_records(self) -> tuple[dict[bytes, bytes], bytes]:
         """Return the feature records that the store lacks, by name, and the joined names of obsolete ones."""
-        return dict(self.records.unfolded), b"".join(names for _, names in self.records.replaced)
+        return dict(self.records.unfolded), self.records.obsolete_names()
 
     def records_saved(self, offset: int) -> None:
         """Release the feature records written up to this offset, which the store now holds."""
-        self.records.folded(offset)
+        self.records.release_saved(offset)

@@ -1,96 +1,99 @@
-"""The graph's clock, and the nodes that it has made old."""
+"""The graph's clock, and the search for nodes that are due to expire or to get the default label."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ocgl.model.arrays import NO_NODES, Ints, kernel
-from ocgl.model.graph.adjacency import LOW, SIZE, START
+from ocgl.model.arrays import NO_NODES, Ints
 from ocgl.model.graph.graph import WITHDRAWN, Graph
 from ocgl.schema.settings import Settings, seconds
 
-WINDOW = 65_536  # nodes looked at for one entry
-_WITNESSES = 15  # the latest arrivals that set the clock; it takes 8 of them to move it
-_SKEW = 86_400  # a time further in the future is a mistake, and says nothing about the clock
+_SCANNED_NODES = 65_536  # that one entry looks at, so that a write's cost doesn't grow with the graph
+_CLOCK_ARRIVALS = 15  # the latest arrivals, which set the clock; it takes 8 of them to move it
+_MAX_SKEW = 86_400  # seconds; a time further in the future is a mistake, and doesn't set the clock
 
 
 @dataclass
 class GraphClock:
-    """The clock runs behind the log's own time by the median delay of the latest arrivals.
+    """The graph's own time, by which its nodes age. The fields' names are those in a checkpoint.
 
-    Live, that is no delay; in a replayed history it is the history's time. A few mistaken times
-    don't move a median, and the clock is never ahead of the real time.
+    It runs behind the time of the log by the median delay of the latest arrivals. With live data there is no
+    delay, and in a replayed history the clock shows the history's time. A few mistaken times don't move a median,
+    and the clock is never ahead of the real time.
     """
 
-    delays: list[float] = field(default_factory=list)
-    cursor: int = 0  # the node at which the next sweep starts
-    skipped: float = 0  # nodes that small jumps of the clock have expired, less the arrivals since
+    delays: list[float] = field(default_factory=list)  # seconds from each node's own time to its arrival
+    cursor: int = 0  # the node at which `next_due` goes on
+    skipped: float = 0  # the nodes that small jumps of the clock have expired, less the arrivals since
 
-    def arrived(self, at: float, times: np.ndarray) -> None:
-        delays = [at - time for time in times[-_WITNESSES:].tolist() if time < at + _SKEW]
-        self.delays = [*self.delays, *delays][-_WITNESSES:]
+    def add_arrivals(self, at: float, times: np.ndarray) -> None:
+        """Set the clock by nodes with these times, which were stored at the Unix time `at`."""
+        delays = [at - time for time in times[-_CLOCK_ARRIVALS:].tolist() if time < at + _MAX_SKEW]
+        self.delays = [*self.delays, *delays][-_CLOCK_ARRIVALS:]  # a new list, since `Aging` keeps the old
         self.skipped = max(self.skipped - len(times), 0)
 
-    def clock(self, at: float) -> float:
+    def time(self, at: float) -> float:
+        """Return the graph's time at the Unix time `at`."""
         return at - max(sorted(self.delays)[len(self.delays) // 2], 0) if self.delays else at
 
-    def sweep(
-        self, graph: Graph, settings: Settings, at: float, limit: int, spare: bool
+    def next_due(
+        self, graph: Graph, settings: Settings, at: float, limit: int, spare_entities: bool
     ) -> tuple[Ints, Ints]:
-        """What is `due` in the next window of nodes, at most `limit` of each sort."""
-        expired, unlabelled = due(graph, settings, self.clock(at), self.cursor, self.cursor + WINDOW, spare)
+        """Return at most `limit` nodes to delete and as many to label, from the next stretch of the graph.
+
+        The search moves on to the following stretch once this one has nothing left.
+        """
+        end = self.cursor + _SCANNED_NODES
+        expired, unlabelled = _due(graph, settings, self.time(at), slice(self.cursor, end), spare_entities)
         if max(len(expired), len(unlabelled)) <= limit:
-            self.cursor = self.cursor + WINDOW if self.cursor + WINDOW < len(graph.ids) else 0
+            self.cursor = end if end < len(graph.ids) else 0
         return expired[:limit], unlabelled[:limit]
 
 
-def due(
-    graph: Graph, settings: Settings, clock: float, start: int = 0, end: int | None = None, spare: bool = True
-) -> tuple[Ints, Ints]:
-    """Of the nodes from `start` to `end`, those to delete and those that get the default label.
-
-    With `spare`, entities that still have edges are not deleted.
-    """
-    age = clock - graph.time[start:end]
-    expired = unlabelled = NO_NODES
-    if settings.retention:
-        expired = start + np.flatnonzero((age > seconds(settings.retention)) & ~graph.held[start:end])
-        if spare and len(expired):
-            expired = expired[~graph.linked_entities(expired)]
-    if settings.default_label:
-        waiting = (graph.label[start:end] < 0) & (graph.version[start:end] != 0)
-        waiting &= age >= seconds(settings.default_label.after)
-        waiting[expired - start] = False
-        if len(unlabelled := start + np.flatnonzero(waiting)):
-            unlabelled = unlabelled[
-                (graph.kind[unlabelled] == 0) & (graph.label_origin[unlabelled] != WITHDRAWN)
-            ]
-    return expired, unlabelled
-
-
-def expiring(graph: Graph, retention: str, clock: float, nodes: Ints) -> Ints:
-    """Those of the nodes that the retention deletes."""
-    nodes = nodes[clock - graph.time[nodes] > seconds(retention)]
+def expiring(graph: Graph, retention: str, now: float, nodes: Ints) -> Ints:
+    """Return those of the nodes that the retention deletes at the graph's time `now`."""
+    nodes = nodes[now - graph.time[nodes] > seconds(retention)]
     return nodes[~graph.held[nodes] & ~graph.linked_entities(nodes)] if len(nodes) else nodes
 
 
-def preview(graph: Graph, settings: Settings, clock: float) -> tuple[int, int]:
-    """How many nodes these settings would delete, with the entities that follow, and give the default label."""
-    expired, unlabelled = due(graph, settings, clock)
-    staying = np.ones(len(graph.time), np.bool_)
+def any_due(graph: Graph, settings: Settings, now: float) -> bool:
+    """Return whether the settings delete or label any node at the graph's time `now`."""
+    expired, unlabelled = _due(graph, settings, now)
+    return len(expired) > 0 or len(unlabelled) > 0
+
+
+def count_due(graph: Graph, settings: Settings, now: float) -> tuple[int, int]:
+    """Return how many nodes the settings would delete, and how many they would give the default label.
+
+    The first number includes the old entities that would expire next, having lost all their neighbours.
+    """
+    expired, unlabelled = _due(graph, settings, now)
+    staying = np.ones(graph.capacity, np.bool_)
     staying[expired] = False
-    old, _ = due(graph, settings, clock, spare=False)
-    lists = graph.edges.neighbors
-    return len(expired) + _orphans(lists.heads, lists.items, old[staying[old]], staying), len(unlabelled)
+    old, _ = _due(graph, settings, now, spare_entities=False)
+    orphans = ~graph.edges.has_neighbor_in(old[staying[old]], staying)
+    return len(expired) + int(np.count_nonzero(orphans)), len(unlabelled)
 
 
-@kernel
-def _orphans(heads: Ints, items: Ints, nodes: Ints, staying: np.ndarray) -> int:
-    """How many of the nodes have no neighbour that is staying."""
-    count = len(nodes)
-    for node in nodes:
-        for place in range(heads[node, START], heads[node, START] + heads[node, SIZE]):
-            if staying[items[place] & LOW]:
-                count -= 1
-                break
-    return count
+def _due(
+    graph: Graph, settings: Settings, now: float, stretch: slice = slice(0, None), spare_entities: bool = True
+) -> tuple[Ints, Ints]:
+    """Return the nodes to delete, and those to give the default label, in a stretch of node numbers.
+
+    With `spare_entities`, entities that still have edges are not deleted.
+    """
+    age = now - graph.time[stretch]  # NaN at the free numbers, so they are never due
+    expired = unlabelled = NO_NODES
+    if settings.retention:
+        expired = stretch.start + np.flatnonzero((age > seconds(settings.retention)) & ~graph.held[stretch])
+        if spare_entities and len(expired):
+            expired = expired[~graph.linked_entities(expired)]
+    if settings.default_label:
+        waiting = (graph.label[stretch] < 0) & (graph.version[stretch] != 0)
+        waiting &= age >= seconds(settings.default_label.after)
+        waiting[expired - stretch.start] = False
+        unlabelled = stretch.start + np.flatnonzero(waiting)
+        if len(unlabelled):
+            eligible = (graph.kind[unlabelled] == 0) & (graph.label_origin[unlabelled] != WITHDRAWN)
+            unlabelled = unlabelled[eligible]
+    return expired, unlabelled

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from ocgl.schema.results import Result
+from ocgl.schema.results import QueryResult
 
 
 @dataclass(frozen=True, slots=True)
 class Measurements:
     """An engine's state at one moment, and the work that it has done since it was created."""
 
-    status: Result  # what a status query returns
+    status: QueryResult  # the result of a status query, whose answer is a `GraphStatus`
     batch_bounds: tuple[int, ...]  # the upper bounds of the buckets in `batches`
     # For each op: the number of events in each bucket, the number of larger ones, and the sum of all sizes.
     # It gives zeros for an op that has not occurred.

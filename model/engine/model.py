@@ -1,4 +1,4 @@
-"""One learner with its view of the graph."""
+"""A model: one learner, together with its feature cache and its view of the graph."""
 
 from collections.abc import Generator, Iterator
 from dataclasses import replace
@@ -7,17 +7,23 @@ import numpy as np
 import torch
 
 from ocgl.model.arrays import NO_NODES, Floats, Ints, kernel
+from ocgl.model.counters import timed
 from ocgl.model.features.cache import FeatureCache
 from ocgl.model.features.records import FeatureRecords
 from ocgl.model.learner import Changes, Learner, Spec
 from ocgl.model.learners import learner_options
-from ocgl.model.quality.counters import timed
 from ocgl.model.view import GraphView
 from ocgl.schema.layout import FeatureLayout
 from ocgl.schema.settings import Settings
 
 
 class Model:
+    """Calls a learner on behalf of `Models`, and times the calls.
+
+    A model that starts on a graph with labels goes through them in the order of the nodes' numbers (`catch_up`).
+    Until it is done, it is told only of changes to the nodes that it has passed.
+    """
+
     def __init__(
         self,
         learner: type[Learner],
@@ -32,15 +38,19 @@ class Model:
         self.learner = learner(spec, learner_options(learner, settings))
         self.cache = FeatureCache(records, layout, self.learner.encode, device, cache_bytes)
         self.view = GraphView(records.graph, self.cache)
-        self.cursor: int | None = 0  # it has the labels of the nodes below this number; None: of all
+        self.cursor: int | None = 0  # it has learned the labels of the nodes below this number; None: of all
 
     def fits(self, settings: Settings, layout: FeatureLayout) -> bool:
+        """Return whether it has these settings, and its columns mean what this layout's do."""
         spec = self.learner.spec
-        same_columns = (spec.width, spec.hashed) == (layout.width, layout.hashed)
-        return same_columns and settings.same_model(self.settings)
+        return (
+            self.cache.layout.generation == layout.generation
+            and (spec.width, spec.hashed) == (layout.width, layout.hashed)
+            and settings.same_model(self.settings)
+        )
 
     def probabilities(self, nodes: Ints, chunk: int) -> Generator[None, None, Floats]:
-        """[nodes, classes], over the classes that have labels."""
+        """Return [nodes, classes], computed `chunk` nodes at a time. A class without labels gets 0."""
         result = np.zeros((len(nodes), self.view.classes), np.float32)
         if not np.count_nonzero(self.view.class_sizes):
             return result
@@ -50,26 +60,20 @@ class Model:
             self._predict(nodes[start : start + chunk], result[start : start + chunk])
         return result
 
-    @timed("predicting")
-    def _predict(self, nodes: Ints, result: Floats) -> None:
-        with torch.no_grad():
-            logits = self.learner.logits(self.view, nodes).float().numpy(force=True)
-        if not _softmax(np.ascontiguousarray(logits), self.view.class_sizes, result):
-            raise FloatingPointError("a score is not a number")
-
     def learn(self, changes: Changes) -> Iterator[None]:
+        """Learn one entry's changes, without those of nodes that `catch_up` has yet to reach."""
         if self.cursor is not None:
-            known = changes.withdrawn < self.cursor
+            passed = changes.withdrawn < self.cursor
             changes = replace(
                 changes,
-                withdrawn=changes.withdrawn[known],
-                withdrawn_from=changes.withdrawn_from[known],
+                withdrawn=changes.withdrawn[passed],
+                withdrawn_from=changes.withdrawn_from[passed],
                 labelled=changes.labelled[changes.labelled < self.cursor],
             )
-        yield from self.counters.learning(self.learner.learn(self.view, changes))
+        return self.counters.learning(self.learner.learn(self.view, changes))
 
     def catch_up(self, offset: int, count: int) -> Iterator[None]:
-        """Learn the next of the labels that were stored before this model began."""
+        """Learn up to `count` more of the labels that the graph has and this model hasn't seen."""
         assert self.cursor is not None
         nodes, cursor = self.view.labelled(self.cursor, count)
         self.cursor = cursor if cursor < self.view.size else None
@@ -77,22 +81,42 @@ class Model:
             changes = Changes(offset, NO_NODES, NO_NODES, nodes, len(nodes))
             yield from self.counters.learning(self.learner.learn(self.view, changes))
 
+    def work_ahead(self) -> Iterator[None]:
+        return self.counters.learning(self.learner.work_ahead(self.view))
+
+    def refresh(self, whole: bool) -> Iterator[None]:
+        return self.counters.learning(self.learner.refresh(self.view, whole))
+
+    def merge_class(self, old: int, new: int | None) -> Iterator[None]:
+        self.learner.merge(old, new)
+        yield from ()
+
+    @timed("predicting")
+    def _predict(self, nodes: Ints, result: Floats) -> None:
+        with torch.no_grad():
+            logits = self.learner.logits(self.view, nodes).float().numpy(force=True)
+        if not _softmax(np.ascontiguousarray(logits), self.view.class_sizes, result):
+            raise FloatingPointError("a score is not a number")
+
 
 @kernel
 def _softmax(logits: Floats, sizes: Ints, result: Floats) -> bool:
-    """Whether the logits were numbers. A class that the learner has no column for yet gets nothing."""
-    live = np.flatnonzero(sizes[: logits.shape[1]])
+    """Write the softmax over the classes that have labels into `result`. Return False for a NaN or +inf logit.
+
+    A class for which the learner has no column yet gets 0. If that is so for all of them, they share equally.
+    """
+    labelled = np.flatnonzero(sizes[: logits.shape[1]])
     for row in range(len(logits)):
         best, total = -np.inf, 0.0
-        for c in live:
+        for c in labelled:
             if np.isnan(logits[row, c]) or logits[row, c] == np.inf:
                 return False
             best = max(best, logits[row, c])
-        for c in live:
+        for c in labelled:
             result[row, c] = np.exp(logits[row, c] - best) if best > -np.inf else 1.0
             total += result[row, c]
-        for c in live:
+        for c in labelled:
             result[row, c] /= total
-        if len(live) == 0:
+        if len(labelled) == 0:
             result[row] = (sizes > 0) / max(len(np.flatnonzero(sizes)), 1)
     return True

@@ -1,4 +1,15 @@
-"""An engine as named parts of bytes, and back: tensors and JSON, never pickle."""
+"""Saves an engine as named parts of bytes, and loads it again. The parts are JSON and tensors, never pickles.
+
+| Part | Holds |
+|---|---|
+| `state` | The offset, settings, layout, classes, clock and other small values, as JSON |
+| `shape` | The graph's schema |
+| `nodes/N` | Block N of the nodes: ids, columns, edges and the predictions that they got on arrival |
+| `current`, `successor` | The `state_dict` of the learner in that role; empty if there is none |
+| `quality`, `trend` | The live quality, and the arrivals from which the label shift is estimated |
+
+A checkpoint keeps the feature records beside the parts, and an export file includes them.
+"""
 
 import logging
 from collections.abc import Generator, Iterator, Mapping
@@ -10,174 +21,78 @@ import orjson
 import safetensors.numpy
 import safetensors.torch
 
-from ocgl.model.arrays import Ints, kernel
-from ocgl.model.engine.engine import Engine, run_to_end
+from ocgl.model.engine import format_1
+from ocgl.model.engine.engine import Engine
 from ocgl.model.engine.expiry import GraphClock
-from ocgl.model.graph.adjacency import LOW, SIZE, START
+from ocgl.model.engine.model import Model
+from ocgl.model.engine.models import ModelRole, Models
+from ocgl.model.engine.slices import run_to_end
+from ocgl.model.engine.state import GraphState
 from ocgl.model.graph.classes import Classes
-from ocgl.model.graph.graph import BLOCK, COLUMNS, Graph
-from ocgl.model.graph.kinds import Kinds
+from ocgl.model.graph.columns import BLOCK, block_count
 from ocgl.model.quality.calibration import LiveCalibration
-from ocgl.model.quality.label_shift import WINDOW, LabelShift
 from ocgl.schema import archive
 from ocgl.schema.layout import FeatureLayout
 from ocgl.schema.settings import Settings
 
 log = logging.getLogger(__name__)
-_STORED_AS = {"learned_label": "taught", "label_sequence": "serial"}  # the other columns keep their names
-_ROLES = ("current", "successor")
-DISPENSABLE = {*_ROLES, "quality", "trend", "shape"}  # the parts that `load` can do without
-_TAUGHT_AT_ONCE = 32_768  # nodes; with more, a load is faster but keeps other graphs waiting longer
+DISPENSABLE = {
+    *(role.value for role in ModelRole),
+    "quality",
+    "trend",
+    "shape",
+}  # `load` can do without these
 
 
 def save(engine: Engine, since: int = -1) -> Generator[None, None, dict[str, bytes]]:
-    """The parts that have changed after an offset. No entry may be applied meanwhile."""
-    graph, models = engine.graph, engine.models
-    state: dict[str, Any] = {
-        "offset": engine.offset,
-        "at": engine.at,
-        "settings": engine.settings.model_dump(),
-        "layout": asdict(engine.layout),
-        "size": len(graph.ids),
-        "classes": graph.classes.labels,
-        "former_classes": graph.classes.former,
-        "kinds": graph.kinds.names,
-        "feature_counts": engine.records.feature_counts,
-        "failure": models.failure,
-        "labels_taught": graph.labels_taught,
-        "aging": asdict(engine.aging),
-        "calibration": asdict(engine.calibration),
-    }
+    """Return the engine's parts, without the blocks of nodes that haven't changed after the offset `since`.
+
+    Queries may be answered at each yield, but no entry may be applied before the end.
+    """
+    graph, record = engine.graph, engine.models.track_record
+    stored = _small_values(engine.state)
     parts = {
-        "shape": engine.shape.to_bytes(),
-        "quality": safetensors.numpy.save(engine.quality.state_dict()),
-        "trend": safetensors.numpy.save(vars(engine.trend)),
+        "shape": engine.state.schema().to_bytes(),
+        "quality": safetensors.numpy.save(record.quality.state_dict()),
+        "trend": safetensors.numpy.save(record.label_shift.state_dict()),
     }
-    for role in _ROLES:
-        parts[role] = b""
-        if model := getattr(models, role):
-            state[role] = (model.settings.model_dump(), asdict(model.cache.layout), model.cursor)
-            tensors = model.learner.state_dict()
-            parts[role] = safetensors.torch.save(
-                {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-            )
+    for role in ModelRole:
+        parts[role.value] = b""
+        if model := engine.models.by_role.get(role):
+            stored[role.value] = (model.settings.model_dump(), asdict(model.cache.layout), model.cursor)
+            parts[role.value] = _learner_bytes(model)
             yield
-    for block in range(-(-len(graph.ids) // BLOCK)):
-        if graph.changed_at[block] > since:
-            parts[f"nodes/{block}"] = _block(graph, block * BLOCK, min(len(graph.ids), (block + 1) * BLOCK))
+    for block in range(block_count(len(graph.ids))):
+        if graph.changed_since(block, since) or record.served.changed_since(block, since):
+            start, end = block * BLOCK, min((block + 1) * BLOCK, len(graph.ids))
+            arrays = graph.stored_block(start, end) | record.served.stored_columns(start, end)
+            parts[f"nodes/{block}"] = safetensors.numpy.save(arrays)
             yield
-    return parts | {"state": orjson.dumps(state)}
-
-
-def _block(graph: Graph, start: int, end: int) -> bytes:
-    lists = graph.edges.neighbors
-    arrays = {_STORED_AS.get(name, name): getattr(graph, name)[start:end] for name in COLUMNS}
-    arrays["ids"] = np.frombuffer(orjson.dumps(graph.ids[start:end]), np.uint8)
-    arrays["edge_counts"], arrays["edges"] = _lower_neighbors(lists.heads, lists.items, start, end)
-    return safetensors.numpy.save(arrays)
-
-
-@kernel
-def _lower_neighbors(heads: Ints, items: Ints, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
-    """An edge is stored once, at its later node, so that a growing graph changes few blocks."""
-    counts, edges, n = np.zeros(end - start, np.int32), np.empty(heads[start:end, SIZE].sum(), np.int32), 0
-    for node in range(start, end):
-        for place in range(heads[node, START], heads[node, START] + heads[node, SIZE]):
-            if items[place] & LOW < node:
-                edges[n] = items[place] & LOW
-                counts[node - start] += 1
-                n += 1
-    return counts, edges[:n]
+    return parts | {"state": orjson.dumps(stored)}
 
 
 def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, None]:
-    """Fill a new engine. A model that is missing or can't be read is left out, to be learned again."""
-    state, graph = orjson.loads(parts["state"]), engine.graph
-    engine.offset, engine.at, engine.aging = state["offset"], state["at"], GraphClock(**state["aging"])
-    engine.settings, engine.layout = Settings(**state["settings"]), FeatureLayout(**state["layout"])
-    engine.calibration = LiveCalibration(**state.get("calibration", {}))
-    graph.classes = Classes(state["classes"], state.get("former_classes"))
-    graph.labels_taught, engine.models.failure = state["labels_taught"], state.get("failure")
-    yield from _load_nodes(graph, [parts[f"nodes/{block}"] for block in range(-(-state["size"] // BLOCK))])
-    kinds = state.get("kinds", [None])
-    _check(graph.kind, len(kinds), "a node's kind", lowest=0)
-    _check(np.array(list(graph.classes.former.values())), len(graph.classes), "a renamed class", lowest=0)
-    graph.kinds = Kinds(kinds, graph.kind)
-    engine.records.named = engine.layout.spelling == "named"
-    if "feature_counts" in state:
-        engine.records.feature_counts.update(state["feature_counts"])
-    elif engine.records.named:
-        yield from engine.records.count_features()
+    """Fill a new engine, in slices. A model that is missing or unreadable is left out, to be learned again.
+
+    Any other damage raises an exception.
+    """
+    stored = format_1.upgraded_state(orjson.loads(parts["state"]))
+    state, record = engine.state, engine.models.track_record
+    state.offset, state.at = stored["offset"], stored["at"]
+    state.settings, state.clock = Settings(**stored["settings"]), GraphClock(**stored["aging"])
+    state.set_layout(FeatureLayout(**stored["layout"]))
+    yield from _load_nodes(state, stored, parts)
+    yield from format_1.restore_feature_counts(state.records, stored)
+    record.calibration = LiveCalibration(**stored["calibration"])
     if "quality" in parts:
-        engine.quality.load_state_dict(safetensors.numpy.load(parts["quality"]))
+        record.quality.load_state_dict(format_1.upgraded_quality(safetensors.numpy.load(parts["quality"])))
     if "trend" in parts:
-        engine.trend = _trend(safetensors.numpy.load(parts["trend"]), graph)
-    for role in _ROLES:
-        if role in state:
-            settings, layout, cursor = state[role]
-            try:
-                model = engine.models.build(Settings(**settings), FeatureLayout(**layout))
-                model.learner.load_state_dict(safetensors.torch.load(parts[role]))
-            except Exception as error:
-                log.warning(
-                    "The stored model can't be read (%r); it will be learned again from the records", error
-                )
-                engine.models.current = engine.models.failure = None
-                return
-            model.cursor = cursor
-            setattr(engine.models, role, model)
-
-
-def _check(numbers: np.ndarray, count: int, what: str, lowest: int = -1) -> None:
-    """The kernels don't check their indices, and an imported file may come from anywhere."""
-    if not ((numbers >= lowest) & (numbers < count)).all():
-        raise ValueError(f"{what} is out of range")
-
-
-def _trend(arrays: dict[str, np.ndarray], graph: Graph) -> LabelShift:
-    trend = LabelShift(**arrays)
-    if any(array.shape != (WINDOW,) for array in arrays.values()):
-        raise ValueError("the latest arrivals have the wrong shape")
-    _check(trend.nodes, len(graph.ids), "an arrival")
-    _check(trend.likeliest[trend.nodes >= 0], len(graph.classes), "an arrival's class")
-    return trend
-
-
-def _load_nodes(graph: Graph, blocks: list[bytes]) -> Iterator[None]:
-    graph.reserve(len(blocks) * BLOCK)
-    edges, labels, taught = [], np.full_like(graph.label, -1), np.full_like(graph.learned_label, -1)
-    for block in blocks:
-        arrays = safetensors.numpy.load(block)
-        ids = orjson.loads(arrays["ids"].tobytes())
-        nodes = np.arange(len(graph.ids), len(graph.ids) + len(ids))
-        graph.ids += ids
-        graph.numbers.update(zip(ids, nodes.tolist(), strict=True))
-        graph.hash_ids(nodes, [name or "" for name in ids])
-        for name in {"label", "taught", "served", "runner_up"} & arrays.keys():
-            _check(arrays[name], len(graph.classes), "a node's class")
-        labels[nodes], taught[nodes] = arrays.pop("label"), arrays.pop("taught")
-        for name in COLUMNS:
-            if (stored := _STORED_AS.get(name, name)) in arrays:
-                getattr(graph, name)[nodes] = arrays[stored]
-        later = nodes.astype(np.int32).repeat(arrays["edge_counts"])
-        earlier = arrays["edges"].astype(np.int32)
-        if later.shape != earlier.shape or not ((earlier >= 0) & (earlier < later)).all():
-            raise ValueError("an edge leads to no node")
-        edges.append((later, earlier))
-        yield
-    yield from graph.edges.fill(edges, graph.key)
-    for start in range(0, len(graph.ids), _TAUGHT_AT_ONCE):
-        nodes = np.arange(start, min(start + _TAUGHT_AT_ONCE, len(graph.ids)))
-        graph.set_labels(nodes, labels[nodes])
-        graph.set_learned_labels(nodes, taught[nodes])
-        yield
-    graph.numbers.pop(None, None)  # type: ignore[call-overload]
-    graph.free = [node for node, name in enumerate(graph.ids) if name is None]
-    graph.featured = int(np.count_nonzero(graph.version))
+        record.label_shift.load_state_dict(safetensors.numpy.load(parts["trend"]), state.graph)
+    _load_models(state.models, stored, parts)
 
 
 def exported(engine: Engine) -> Iterator[bytes]:
-    """The export file of an engine that has no store."""
+    """Yield the export file of an engine that has no store, in pieces."""
     writer = archive.ArchiveWriter()
     yield archive.HEADER
     for part, data in run_to_end(save(engine)).items():
@@ -188,7 +103,7 @@ def exported(engine: Engine) -> Iterator[bytes]:
 
 
 def imported(engine: Engine, chunks: Iterator[bytes]) -> Engine:
-    """Fill a new engine that has no store from an export file."""
+    """Fill a new engine that has no store from the pieces of an export file, and return it."""
     reader = archive.ArchiveReader()
     parts: dict[str, list[bytes]] = {}
     for chunk in chunks:
@@ -196,7 +111,73 @@ def imported(engine: Engine, chunks: Iterator[bytes]) -> Engine:
             if isinstance(item, dict):
                 engine.records.unfolded |= item
             else:
-                parts.setdefault(item[0], []).append(item[1])
+                name, piece = item
+                parts.setdefault(name, []).append(piece)
     reader.close()
     run_to_end(load(engine, {name: b"".join(pieces) for name, pieces in parts.items()}))
     return engine
+
+
+def _small_values(state: GraphState) -> dict[str, Any]:
+    """Return the contents of the part `state`, apart from the entries for the models."""
+    graph = state.graph
+    return {
+        "offset": state.offset,
+        "at": state.at,
+        "settings": state.settings.model_dump(),
+        "layout": asdict(state.layout),
+        "size": len(graph.ids),
+        "classes": graph.classes.labels,
+        "former_classes": graph.classes.former,
+        "kinds": graph.kinds.names,
+        "feature_counts": state.records.feature_counts,
+        "failure": state.models.failure,
+        "labels_taught": graph.labels_taught,
+        "aging": asdict(state.clock),
+        "calibration": asdict(state.models.track_record.calibration),
+    }
+
+
+def _learner_bytes(model: Model) -> bytes:
+    tensors = model.learner.state_dict()
+    return safetensors.torch.save(
+        {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    )
+
+
+def _load_nodes(state: GraphState, stored: dict[str, Any], parts: Mapping[str, bytes]) -> Iterator[None]:
+    """Load the blocks of nodes. Each holds columns of both the graph and the served predictions."""
+    graph, served = state.graph, state.models.track_record.served
+    classes = Classes(stored["classes"], stored["former_classes"])
+    # Looking the blocks up first refuses a wrong size before any memory is reserved for it.
+    blocks = [parts[f"nodes/{block}"] for block in range(block_count(stored["size"]))]
+    served.reserve(stored["size"])
+
+    def graph_blocks() -> Iterator[dict[str, np.ndarray]]:
+        for block in blocks:
+            arrays, start = safetensors.numpy.load(block), len(graph.ids)
+            yield arrays
+            served.restore(np.arange(start, len(graph.ids)), arrays, len(classes))
+
+    yield from graph.restore(
+        graph_blocks(), stored["size"], classes, stored["kinds"], stored["labels_taught"]
+    )
+
+
+def _load_models(models: Models, stored: dict[str, Any], parts: Mapping[str, bytes]) -> None:
+    """Load the model in each role or, if any of them can't be read, none."""
+    loaded = {}
+    for role in ModelRole:
+        if role in stored:
+            settings, layout, cursor = stored[role]
+            try:
+                model = models.build(Settings(**settings), FeatureLayout(**layout))
+                model.learner.load_state_dict(safetensors.torch.load(parts[role]))
+            except Exception as error:
+                log.warning(
+                    "The stored model can't be read (%r); it will be learned again from the records", error
+                )
+                return
+            model.cursor = cursor
+            loaded[role] = model
+    models.by_role, models.failure = loaded, stored["failure"]

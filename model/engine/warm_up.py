@@ -1,4 +1,4 @@
-"""Runs every kind of event once, so that no user's request waits for a kernel to be compiled."""
+"""Compiles the engine's kernels at start-up, so that no user's request has to wait for that."""
 
 import numpy as np
 import torch
@@ -7,23 +7,29 @@ from ocgl.model.engine import snapshot
 from ocgl.model.engine.engine import Engine
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features
+from ocgl.schema.operations import Op
 from ocgl.schema.settings import Settings
+
+_NODES, _EDGES = 120, 600  # a graph that is small, but large enough for the default learner to fit a model
+_WIDTHS = 4, 600  # the default learner runs different kernels for narrow and for wide features
 
 
 def warm_up(device: torch.device) -> None:
+    """Run each kind of write and query that has kernels, and a save and a load, on small random graphs."""
     rng = np.random.default_rng(0)
-    ids = [str(node) for node in range(120)]
-    edges = rng.integers(len(ids), size=(600, 2), dtype=np.int32)
-    for width in (4, 600):
+    ids = [str(node) for node in range(_NODES)]
+    labels = [node % 2 for node in range(_NODES)]
+    edges = rng.integers(_NODES, size=(_EDGES, 2), dtype=np.int32)
+    for width in _WIDTHS:
         engine = Engine(Settings(), device)
-        features = dense_features(rng.random((len(ids), width)))
-        engine.write(Event("nodes", ids, features, [node % 2 for node in range(len(ids))], edges=edges))
-        engine.write(Event("nodes", ["last"]))
-        engine.write(Event("labels", ids[:1], labels=[1]))
-        engine.write(Event("delete", ids[:1]))
-        engine.write(Event("flush"))
-        engine.read(Event("predict", ids[1:2], args={"top_k": 2}))
-        engine.read(Event("what-if", ids, features, edges=edges))
-        engine.read(Event("preview", args={"settings": {}}))
+        features = dense_features(rng.random((_NODES, width)))
+        engine.write(Event(Op.NODES, ids, features, labels, edges=edges))
+        engine.write(Event(Op.NODES, ["last"]))
+        engine.write(Event(Op.LABELS, ids[:1], labels=[1]))
+        engine.write(Event(Op.DELETE, ids[:1]))
+        engine.write(Event(Op.FLUSH))
+        engine.read(Event(Op.PREDICT, ids[1:2], args={"top_k": 2}))
+        engine.read(Event(Op.WHAT_IF, ids, features, edges=edges))
+        engine.read(Event(Op.PREVIEW, args={"settings": {}}))
         engine.models.serving().view.subgraph(np.arange(1, 3), 2, 2)
         snapshot.imported(Engine(device=device), snapshot.exported(engine))

@@ -1,248 +1,198 @@
-"""Applies one entry of the log to an engine, in slices."""
+"""Applies one entry of the log. `Write.run` has the steps that all writes share, and `_HANDLERS` each op's own.
+
+The work is done by generators. Wherever one yields, the worker may answer queries before it goes on.
+"""
 
 import json
-from collections.abc import Generator, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ocgl.model.arrays import NO_NODES, Floats, Ints, distinct, kernel
-from ocgl.model.engine.editor import WARNINGS, Editor
-from ocgl.model.engine.expiry import GraphClock, expiring
-from ocgl.model.engine.holding import Passage, held_by_import, held_by_jump
-from ocgl.model.engine.predictions import described
+from ocgl.model.arrays import NO_NODES, Ints, distinct
+from ocgl.model.engine.aging import Aging
+from ocgl.model.engine.editor import Editor
+from ocgl.model.engine.entry import Entry, last_values
+from ocgl.model.engine.predictions import prediction_batch
+from ocgl.model.engine.state import GraphState
 from ocgl.model.graph.graph import DEFAULTED
-from ocgl.model.quality.calibration import LiveCalibration
-from ocgl.model.quality.label_shift import LabelShift
-from ocgl.schema.errors import quoted
-from ocgl.schema.event import Event
-from ocgl.schema.features import Features
+from ocgl.schema.labels import Label
 from ocgl.schema.layout import FeatureLayout
+from ocgl.schema.operations import Op
+from ocgl.schema.results import NoPredictions, Outcome, UnknownNames, WriteResult
 from ocgl.schema.settings import Settings, seconds
 
-if TYPE_CHECKING:
-    from ocgl.model.engine.engine import Engine
-
-Reply = dict[str, Any]
-_AGED = 512  # nodes that an entry may expire or label, beyond twice its own
+Handling = Generator[None, None, Outcome]  # a handler's work in slices, and what it has to report
+# With each write, a successor learns this many stored labels plus twice as many as the write has ids. So it catches
+# up even if the graph is never quiet, and slows a write only in proportion to its size.
+_BASE_CATCH_UP, _CATCH_UP_PER_ID = 64, 2
 _NO_TIMES = np.empty(0)
 
 
-def latest(nodes: Ints, column: Sequence[Any], nulls: bool = False) -> tuple[Ints, list[Any]]:
-    """The last value that a request gives for each node."""
-    given = {
-        node: value for node, value in zip(nodes.tolist(), column, strict=False) if nulls or value is not None
-    }
-    return np.array(list(given), np.int64), list(given.values())
+class Write:
+    """Applies one entry: its own operation first, then the learning and the aging that follow from it."""
 
-
-class Write(Editor):
-    """One entry: its own op, then the holding, expiry and default labels that its time brings."""
-
-    def __init__(self, engine: "Engine", offset: int, at: float, event: Event) -> None:
-        super().__init__(engine, offset, at, event)
+    def __init__(self, state: GraphState, entry: Entry) -> None:
+        self.state, self.entry = state, entry
+        self.graph, self.models, self.event = state.graph, state.models, entry.event
+        self.editor = Editor(state.records, state.models, state.clock, entry)
         self.sent = NO_NODES  # the nodes that the entry sends
-        self.arrivals = _NO_TIMES  # the times of those that are new, and not entities
-        self.aging_before = GraphClock(engine.aging.delays)
+        self.arrival_times = _NO_TIMES  # the times of those that are new and are not entities
 
-    def run(self) -> Generator[None, None, Reply]:
-        engine, event = self.engine, self.event
-        reply: Reply = {}
-        retention = engine.settings.retention  # what a new retention expires is the user's wish, and no jump
+    def run(self) -> Generator[None, None, WriteResult]:
+        state, event, editor = self.state, self.event, self.editor
+        aging = Aging(self.graph, state.clock, editor, self.entry)
+        old_retention = state.settings.retention
+
+        # 1. Adopt the entry's settings and features, and start a new model if they need one. Unused features are
+        # freed first, in a step of their own, because the event may bring a freed name back with another type.
         if "settings" in event.args:
             self._configure(Settings(**event.args["settings"]))
-        layout = engine.layout_in_use()
-        yield from self._adapt(layout)  # on its own first, as the event may bring a freed name back
-        yield from self._adapt(
-            layout.extended(event), asked="settings" in event.args or event.op == "relearn"
-        )
-        match event.op:
-            case "nodes":
-                reply = yield from self._nodes()
-            case "labels":
-                nodes, created = yield from self.mention()
-                reply["unknown"] = [self.graph.ids[node] for node in created]
-                self.label(*latest(nodes, event.labels, nulls=True))
-            case "edges":
-                yield from self.mention()
-            case "delete":
-                nodes = self.graph.find([*event.ids, *event.others])
-                pairs = nodes[event.edges]
-                yield from self.unlink(*pairs[(pairs >= 0).all(axis=1)].T)
-                nodes = nodes[: len(event.ids)]
-                yield from self.delete(distinct(nodes[nodes >= 0]))
-            case "flush":
-                # The order of arrival is to leave no trace.
-                engine.trend, engine.calibration = LabelShift(), LiveCalibration()
-            case "resume":
-                self.set_held(np.flatnonzero(self.graph.held), False)
-            case "classes":
-                reply["unknown"] = sorted(event.args["rename"].keys() - self.graph.classes.numbers)
-                self.rename(event.args["rename"])
-        changed = bool(self.touched)
-        yield from self.teach(renew=event.op != "delete")
-        if retention and engine.settings.retention and not self.format_1 and event.op != "resume":
-            self._hold(max(retention, engine.settings.retention, key=seconds))
-            reply = self._already_expired(retention) | reply
-        if engine.settings.aging:
-            yield from self._age()
-        yield from self._adapt(engine.layout_in_use())
-        if event.op in ("tick", "flush"):
-            yield from self.models.refresh(self.offset, whole=event.op == "flush")
+        layout = state.layout_in_use()
+        yield from self._adopt_layout(layout)
+        requested = "settings" in event.args or event.op == Op.RELEARN
+        yield from self._adopt_layout(layout.extended(event), requested)
+
+        # 2. Change the graph, and let the learners learn from that.
+        handler = _HANDLERS.get(event.op)
+        outcome = (yield from handler(self)) if handler else None
+        changed = editor.has_changes
+        yield from editor.notify_learners(renew=event.op != Op.DELETE)
+
+        # 3. Let time pass. What a shorter retention deletes is the user's wish, so the longer one finds jumps.
+        expired: Sequence[str | None] = ()
+        retention = state.settings.retention
+        if old_retention and retention and self.entry.rules.holds_nodes and event.op != Op.RESUME:
+            aging.hold(max(old_retention, retention, key=seconds), state.at, self.arrival_times)
+            expired = aging.already_expired(old_retention, self.sent)
+        if state.settings.aging:
+            yield from aging.expire_and_label(state.settings)
+        yield from self._adopt_layout(state.layout_in_use())
+
+        # 4. Do the models' background work.
+        quiet = event.op in (Op.TICK, Op.FLUSH)
+        if quiet:
+            yield from self.models.refresh(self.entry.offset, whole=event.op == Op.FLUSH)
         elif changed:
-            yield from self.models.catch_up(self.offset, 64 + 2 * len(event.ids))
-        if model := self.models.current:
-            engine.quality.review(self.graph, model.learner, quiet=event.op in ("tick", "flush"))
-        if self.warnings:
-            warnings = [*self.warnings[:WARNINGS], reply.pop("warning", "")]
-            reply = {"warning": " ".join(warnings).strip()} | reply
-        return {"offset": self.offset} | reply
+            count = _BASE_CATCH_UP + _CATCH_UP_PER_ID * len(event.ids)
+            yield from self.models.catch_up(self.entry.offset, count)
+        self.models.review_recall(quiet)
+        return WriteResult(self.entry.offset, outcome, expired, editor.warnings)
+
+    def add_nodes(self) -> Handling:
+        """Store nodes, predict them, and only then apply the labels that came with them."""
+        graph, event = self.graph, self.event
+        nodes, _ = yield from self.editor.add_nodes_and_edges()
+        first = ~graph.sent[nodes]
+        arriving = first  # a node arrives when it is first sent, and again when it first gets features
+        if event.features:
+            had_features = graph.version[nodes] != 0
+            written = self.editor.write_features(nodes, event.features, bool(event.args.get("merge")))
+            arriving = first | (~had_features & (graph.version[nodes] != 0))
+            if self.entry.rules.renews_untimed and np.count_nonzero(first) < len(nodes):
+                graph.renew_untimed(written, self.entry.at)
+        new = nodes[first]
+        graph.set_sent(new, self.entry.at)
+        if event.times:
+            graph.set_times(*last_values(nodes, event.times))
+        if event.kinds:
+            self._set_kinds(*last_values(nodes, event.kinds))
+            new = new[graph.kind[new] == 0]  # an entity's time says nothing about how far a history has got
+        self.sent, self.arrival_times = nodes, graph.time[new]
+        self.state.clock.add_arrivals(self.entry.at, self.arrival_times)
+
+        outcome: Outcome = NoPredictions()
+        probabilities = yield from self.models.predict_arrivals(nodes, arriving)
+        if probabilities is not None:
+            outcome = prediction_batch(graph.classes, event.ids, probabilities, event.args.get("top_k"))
+        if event.labels:
+            self._label(*last_values(nodes, event.labels))
+        return outcome
+
+    def set_labels(self) -> Handling:
+        """Set or withdraw labels. An unknown id gets a node, since a label may overtake the node itself."""
+        nodes, created = yield from self.editor.add_nodes_and_edges()
+        self._label(*last_values(nodes, self.event.labels, keep_none=True))
+        return UnknownNames([self.graph.ids[node] for node in created.tolist()])
+
+    def add_edges(self) -> Handling:
+        yield from self.editor.add_nodes_and_edges()
+        return None
+
+    def delete(self) -> Handling:
+        """Delete the event's edges and nodes. Those that the graph doesn't have are ignored."""
+        event = self.event
+        nodes = self.graph.find([*event.ids, *event.others])
+        pairs = nodes[event.edges]
+        yield from self.editor.unlink(*pairs[(pairs >= 0).all(axis=1)].T)
+        nodes = nodes[: len(event.ids)]
+        yield from self.editor.delete(distinct(nodes[nodes >= 0]))
+        return None
+
+    def rename_classes(self) -> Handling:
+        """Rename or merge classes, in the graph and in the setting `default_label`."""
+        yield from ()
+        rename = self.event.args["rename"]
+        unknown = sorted(rename.keys() - self.graph.classes.numbers)
+        self.state.settings = self.state.settings.renamed(rename)
+        self.editor.rename_classes(rename)
+        return UnknownNames(unknown)
+
+    def flush(self) -> Handling:
+        """Forget what depends on the order of arrival. Step 4 of `run` then refits the model."""
+        yield from ()
+        for record in self.models.track_records.values():
+            record.reset_corrections()
+        return None
+
+    def resume(self) -> Handling:
+        """Let the held nodes expire."""
+        yield from ()
+        self.graph.set_held(np.flatnonzero(self.graph.held), False)
+        return None
 
     def _configure(self, settings: Settings) -> None:
-        old, self.engine.settings = self.engine.settings, settings
+        old = self.state.settings
+        self.state.settings = settings
         dropped = {name: value for name, value in old.options.items() if name not in settings.options}
         if dropped and settings.learner != old.learner:
-            self.warnings.append(
+            self.editor.warn(
                 f"The options of {old.learner} were dropped: {json.dumps(dropped)}; send them again to go back."
             )
 
-    def _adapt(self, layout: FeatureLayout, asked: bool = False) -> Iterator[None]:
-        """Take on a layout, and see to a model for it. After a failure, a new one has to be `asked` for."""
-        engine, models = self.engine, self.models
-        if changed := layout is not engine.layout:
-            models.follow(engine.layout, layout)
-            engine.layout, engine.records.named = layout, layout.spelling == "named"
-        if asked or (changed and (models.successor or not models.failure)):
-            yield from models.adapt(
-                self.offset, engine.settings, layout, asked and self.event.op == "relearn"
-            )
+    def _adopt_layout(self, layout: FeatureLayout, requested: bool = False) -> Iterator[None]:
+        """Switch to a layout, and make sure that a model fits it and the settings.
 
-    def _hold(self, retention: str) -> None:
-        """Keep a jump of the clock or an import from expiring much of the graph."""
-        engine, event = self.engine, self.event
-        if event.op == "imported":
-            nodes = held_by_import(self.graph, retention, engine.aging.clock(self.at))
-        else:
-            watched = event.op == "tick" and not event.args.get("late")
-            passage = Passage(self.aging_before, engine.at, self.at, self.arrivals, watched)
-            nodes = held_by_jump(self.graph, retention, engine.aging, passage)
-        if len(nodes):
-            self.set_held(nodes, True)
-            self.warnings.append(
-                f"The graph's clock has jumped, and the retention would delete much of the graph at once, so "
-                f"{len(nodes):,} nodes are held; resume lets them expire."
-            )
+        After a learner has failed, a change of the layout starts no new model. That has to be `requested`.
+        """
+        state, models = self.state, self.models
+        changed = layout is not state.layout
+        if changed:
+            models.change_layout(state.layout, layout)
+            state.set_layout(layout)
+        if requested or (changed and (models.successor or not models.failure)):
+            from_scratch = requested and self.event.op == Op.RELEARN
+            yield from models.ensure_fitting(self.entry.offset, state.settings, layout, from_scratch)
 
-    def _already_expired(self, retention: str) -> Reply:
-        """The reply's `expired`. Old nodes count even if there are enough of them to set the clock back."""
-        clocks = [aging.clock(self.at) for aging in (self.aging_before, self.engine.aging) if aging.delays]
-        nodes = expiring(self.graph, retention, max(clocks, default=self.at), self.sent)
-        return (
-            {"expired": [self.graph.ids[node] for node in dict.fromkeys(nodes.tolist())]}
-            if len(nodes)
-            else {}
-        )
+    def _label(self, nodes: Ints, labels: Sequence[Label | None]) -> None:
+        self.editor.label(nodes, labels)
+        default = self.state.settings.default_label
+        if default and None in labels and self.entry.rules.withdrawal_blocks_default:
+            self.editor.block_default_label(nodes, seconds(default.after))
 
-    def _nodes(self) -> Generator[None, None, Reply]:
-        engine, graph, event = self.engine, self.graph, self.event
-        nodes, _ = yield from self.mention()
-        first = ~graph.sent[nodes]
-        arriving, written = first, NO_NODES
-        if event.features:
-            had = graph.version[nodes] != 0
-            written = self._write_features(nodes, event.features)
-            self.models.drop(written)
-            self.touch(written, relabelled=True)
-            arriving = first | (~had & (graph.version[nodes] != 0))
-        new = nodes[first]
-        if len(new) < len(nodes) and not self.format_1:
-            graph.time[written[graph.untimed[written]]] = self.at
-        graph.sent[new], graph.time[new], graph.untimed[new] = True, self.at, True
-        if event.times:
-            timed, times = latest(nodes, event.times)
-            graph.time[timed], graph.untimed[timed] = times, False
-        if event.kinds:
-            entities, kinds = latest(nodes, event.kinds)
-            graph.set_kinds(entities, kinds)
-            defaulted = entities[graph.label_origin[entities] == DEFAULTED]
-            self.label(defaulted, [None] * len(defaulted))
-            new = new[graph.kind[new] == 0]  # a card's time says nothing about how far a history has got
-        graph.changed(nodes, self.offset)
-        self.sent, self.arrivals = nodes, graph.time[new]
-        engine.aging.arrived(self.at, self.arrivals)
-        engine.quality.arrived(nodes, arriving)
-
-        reply = yield from self._serve(nodes, arriving)
-        if event.labels:
-            self.label(*latest(nodes, event.labels))
-        return reply
-
-    def _write_features(self, nodes: Ints, features: Features) -> Ints:
-        """Returns the nodes whose features have changed. A vector is one value, so a merge replaces it."""
-        records, named = self.engine.records, features.spelling == "named"
-        if named and not records.named:
-            return NO_NODES  # these are rows without any value
-        if not (named and self.event.args.get("merge")):
-            return records.write(self.offset, *latest(nodes, features.records))
-        written, too_large = records.merge(self.offset, nodes, features.records)
-        self.warnings += [
-            f"Node {quoted(self.graph.ids[node])} keeps its features, since the merged ones would be larger "
-            "than a request may be; remove some."
-            for node in too_large
-        ]
-        return written
-
-    def _serve(self, nodes: Ints, arriving: np.ndarray) -> Generator[None, None, Reply]:
-        """Predict, and remember the answers for the nodes that are new, to score them later."""
-        graph, event = self.graph, self.event
-        probabilities = yield from self.models.arrivals(nodes, self.engine.chunk)
-        if probabilities is None or not self.models.current:
-            return {"predictions": None}
-        new = arriving & (graph.label[nodes] < 0)
-        if (counts := self.models.current.learner.prior()) is not None:
-            self.engine.trend.arrive(graph, nodes, new, probabilities, counts)
-            _remember_confidence(graph.raw_confidence, nodes, new, probabilities)
-            self.engine.calibration.adjust(probabilities, graph.classes.learned_sizes)
-        reply = described(graph.classes, event.ids, probabilities, event.args.get("top_k"))
-        if np.count_nonzero(graph.classes.learned_sizes):
-            places = graph.served, graph.confidence, graph.runner_up, graph.runner_up_share
-            _remember(*places, nodes, new, probabilities, "warning" not in reply)
-        return reply
-
-    def _age(self) -> Iterator[None]:
-        engine, graph, settings = self.engine, self.graph, self.engine.settings
-        own = len(self.event.ids) if self.format_1 else max(len(self.event.ids), self.created)
-        expired, unlabelled = engine.aging.sweep(graph, settings, self.at, _AGED + 2 * own, not self.format_1)
-        graph.counters.expired += len(expired)
-        graph.counters.defaulted += len(unlabelled)
-        if settings.default_label and len(unlabelled):
-            self.label(unlabelled, [settings.default_label.label] * len(unlabelled), DEFAULTED)
-            yield from self.teach()
-        if settings.retention and len(expired):
-            left = np.setdiff1d((yield from self.delete(expired)), expired)
-            left = left[(~graph.sent[left] | (graph.kind[left] != 0)) & (graph.degrees(left) == 0)]
-            if not self.format_1:
-                left = expiring(graph, settings.retention, engine.aging.clock(self.at), left)
-            yield from self.delete(left)
+    def _set_kinds(self, nodes: Ints, kinds: Sequence[str]) -> None:
+        """Make nodes entities. An entity gets no default label, so one that it already has is withdrawn."""
+        self.graph.set_kinds(nodes, kinds)
+        defaulted = nodes[self.graph.label_origin[nodes] == DEFAULTED]
+        self._label(defaulted, [None] * len(defaulted))
 
 
-@kernel
-def _remember_confidence(confidence: Floats, nodes: Ints, new: np.ndarray, probabilities: Floats) -> None:
-    for row in np.flatnonzero(new):
-        confidence[nodes[row]] = probabilities[row].max()
-
-
-@kernel
-def _remember(
-    served: np.ndarray, confidence: Floats, runner_up: np.ndarray, runner_up_share: Floats,
-    nodes: Ints, new: np.ndarray, probabilities: Floats, sure: bool,
-) -> None:  # fmt: skip
-    """Keep the first two classes of the `new` nodes' predictions. Unless `sure`, there is only one class."""
-    for row in np.flatnonzero(new):
-        node, shares = nodes[row], probabilities[row]
-        served[node] = best = shares.argmax()
-        confidence[node] = shares[best] if sure else np.nan
-        runner_up[node], runner_up_share[node] = -1, 0
-        for c, share in enumerate(shares):
-            if c != best and share > runner_up_share[node]:
-                runner_up[node], runner_up_share[node] = c, share
+# The other writes (`settings`, `tick`, `save`, `relearn` and `imported`) need only the shared steps.
+_HANDLERS: Mapping[str, Callable[[Write], Handling]] = {
+    Op.NODES: Write.add_nodes,
+    Op.LABELS: Write.set_labels,
+    Op.EDGES: Write.add_edges,
+    Op.DELETE: Write.delete,
+    Op.CLASSES: Write.rename_classes,
+    Op.FLUSH: Write.flush,
+    Op.RESUME: Write.resume,
+}

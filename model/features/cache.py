@@ -1,6 +1,7 @@
-"""A bounded cache of encoded feature rows, on the model's device."""
+"""A bounded cache of the nodes' encoded features, kept on the model's device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,14 +16,27 @@ from ocgl.model.features.vectors import FeatureVectors, vectors
 from ocgl.schema.layout import FeatureLayout
 
 Slots = NDArray[np.int32]
-_ENCODED_AT_ONCE = 2**22  # values, were the rows dense
-_BOOKKEEPING = 16  # bytes a slot
+# Missing rows are encoded in batches of this many values, counted as if the rows were dense and at least
+# `_MIN_WIDTH` wide. That bounds the temporary memory, also for a learner that widens narrow rows.
+_VALUES_PER_BATCH, _MIN_WIDTH = 2**22, 1_024
+_BOOKKEEPING_BYTES = 16  # charged to the budget for each slot, on top of its row
+_MIN_GROWTH = 1_024  # slots that are added beyond doubling, so that a small cache is seldom copied
+
+
+class _SlotTable(NamedTuple):
+    """What the cache knows about each of its slots."""
+
+    nodes: Ints  # the node whose row is in each slot
+    needed_by: Ints  # the last load during which each slot was needed, and so couldn't be evicted
+    free: Ints  # a stack: the number of slots that were given up, followed by those slots
 
 
 class FeatureCache:
-    """Grows up to its budget, then replaces its oldest rows. It always holds one whole look-up.
+    """Holds the output of one learner's `encode` for the nodes that were read recently.
 
-    Slot 0, all zeros, is that of padding and of nodes without features.
+    A *slot* is a row of the tensor `rows`. Slot 0 is all zeros, and serves for padding and for nodes without
+    features. The cache grows up to its budget in bytes, and then evicts its oldest rows. It exceeds the budget if
+    that is what it takes to hold all the nodes of a single look-up.
     """
 
     def __init__(
@@ -33,21 +47,27 @@ class FeatureCache:
         device: torch.device,
         budget: int,
     ) -> None:
-        self.source, self.layout, self.encode, self.budget = records, layout, encode, budget
-        self.device, self.changed = device, ChangeListeners()  # told of each node that gets or loses a slot
-        self.rows = torch.zeros_like(encode(vectors([b""], layout)), device=device)  # [slots, encoded width]
-        self.waiting: tuple[Ints, Tensor] | None = None  # the slots and rows that the next `send` writes
-        self.slots: Slots = np.empty(0, np.int32)  # each node's; 0 for none, negated until its row is there
-        self.nodes = np.zeros(1, np.int64)  # each slot's
-        self.needed = np.zeros(1, np.int64)  # the last load that each slot was needed beside
-        self.spare = np.zeros(1, np.int64)  # how many slots were given up, and then those slots
-        self.records: dict[int, bytes] | None = None  # each slot's, once a learner has asked for any
-        self.size, self.hand, self.loads, self.record_bytes = 1, 0, 0, 0
-        self.reads = self.misses = 0
+        self.layout, self.budget, self.device = layout, budget, device
+        self._source, self._encode = records, encode
+        self.rows = torch.zeros_like(encode(self._vectors([b""])), device=device)  # [slots, encoded width]
+        self.slots: Slots = np.empty(0, np.int32)  # each node's; 0 for none, and negated while it is loading
+        self.changed = ChangeListeners()  # told of each node that gets or loses a slot
+        self.reads = 0  # look-ups of nodes with features
+        self.misses = 0  # rows that had to be loaded
+        self._table = _SlotTable(np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros(1, np.int64))
+        self._size = 1  # the slots that have been given out so far
+        self._next_evicted = 0  # eviction goes round the slots, and continues at this one
+        self._loads = 0
+        self._unsent: tuple[Ints, Tensor] | None = None  # the slots and rows that the next `send` writes
+        self._records: dict[int, bytes] | None = None  # each slot's record, once `features` has been called
+        self._record_bytes = 0
 
     def locate(self, nodes: Ints) -> Ints:
-        """The slots of nodes in an array of any shape, padded with -1. They hold until the next call."""
-        version, flat = self.source.graph.version, nodes.ravel()
+        """Return the slots of nodes, in an array of any shape that is padded with -1, and load what is missing.
+
+        The slots are valid until the next call.
+        """
+        version, flat = self._source.graph.version, nodes.ravel()
         if len(self.slots) < len(version):
             self.slots = grown(self.slots, len(version), 0)
         slots, missing, reads = _locate(flat, self.slots, version)
@@ -58,106 +78,133 @@ class FeatureCache:
         return slots.reshape(nodes.shape)
 
     def send(self, *arrays: np.ndarray | Tensor) -> list[Tensor]:
-        """The arrays on the device. The latest rows travel with them, so `rows` is whole only after this."""
-        if not self.waiting:
+        """Copy arrays to the device, and return them as tensors.
+
+        The rows that were loaded last travel in the same transfer, so `rows` is complete only after this call.
+        """
+        if not self._unsent:
             return upload(self.device, *arrays)
-        slots, rows, *tensors = upload(self.device, *self.waiting, *arrays)
+        slots, rows, *tensors = upload(self.device, *self._unsent, *arrays)
         self.rows.index_copy_(0, slots, rows)
-        self.waiting = None
+        self._unsent = None
         return tensors
 
     def features(self, nodes: Ints) -> FeatureVectors:
-        if self.records is None:
-            self.records = {0: b""}
+        """Return the nodes' features before encoding. From the first call on, the cache keeps records too."""
+        if self._records is None:
+            self._records = {0: b""}
             self.drop(np.arange(len(self.slots)))
         slots = self.locate(nodes).tolist()
-        return vectors([self.records[slot] for slot in slots], self.layout)
+        return self._vectors([self._records[slot] for slot in slots])
 
     def drop(self, nodes: Ints) -> None:
-        """Forget nodes whose features have changed."""
-        _drop(self.slots, nodes, self.spare)
+        """Forget the rows of nodes whose features have changed."""
+        _drop(self.slots, nodes, self._table.free)
         self.changed.note(nodes)
 
+    def _vectors(self, records: Sequence[bytes]) -> FeatureVectors:
+        return vectors(records, self.layout, self._source.decoder.decode)
+
     def _load(self, nodes: Ints, in_use: Ints) -> None:
-        records = self.source.read(nodes)
+        """Read and encode the nodes' features, without evicting the slots `in_use`."""
+        records = self._source.read(nodes)
         slots = self._assign(nodes, in_use)
-        step = _ENCODED_AT_ONCE // max(self.layout.width, 1_024)
+        step = _VALUES_PER_BATCH // max(self.layout.width, _MIN_WIDTH)
         for start in range(0, len(nodes), step):
             self.send()
-            rows = self.encode(vectors(records[start : start + step], self.layout))
-            self.waiting = slots[start : start + step], rows.cpu()
-        if self.records is not None:
+            rows = self._encode(self._vectors(records[start : start + step]))
+            self._unsent = slots[start : start + step], rows.cpu()
+        if self._records is not None:
             for slot, record in zip(slots.tolist(), records, strict=True):
-                self.record_bytes += len(record) - len(self.records.get(slot, b""))
-                self.records[slot] = record
+                self._record_bytes += len(record) - len(self._records.get(slot, b""))
+                self._records[slot] = record
         self.slots[nodes] = slots
         self.changed.note(nodes)
         self.misses += len(nodes)
 
     def _assign(self, nodes: Ints, in_use: Ints) -> Ints:
-        row_bytes = self.rows.shape[1] * self.rows.element_size() + _BOOKKEEPING
-        affordable = self.budget // (row_bytes + self.record_bytes // self.size)
+        """Return a slot for each node. The cache grows as far as its budget allows before it evicts."""
+        row_bytes = self.rows.shape[1] * self.rows.element_size() + _BOOKKEEPING_BYTES
+        affordable = self.budget // (row_bytes + self._record_bytes // self._size)
         limit = max(affordable, int(np.count_nonzero(in_use)) + len(nodes) + 1)
-        if len(self.nodes) < (wanted := min(self.size + len(nodes) - int(self.spare[0]), limit)):
-            room = max(wanted, min(2 * self.size + 1_024, limit))
-            rows = self.rows.new_empty(room, self.rows.shape[1])
-            rows[: self.size] = self.rows[: self.size]
-            self.rows, self.nodes, self.needed = rows, grown(self.nodes, room, 0), grown(self.needed, room, 0)
-            self.spare = grown(self.spare, room, 0)
-        self.loads += 1
-        slots, evicted, self.size, self.hand = _assign(
-            nodes, in_use, self.slots, self.nodes, self.needed, self.spare, self.loads, self.size, limit, self.hand
-        )  # fmt: skip
+        wanted = min(self._size + len(nodes) - int(self._table.free[0]), limit)
+        if len(self._table.nodes) < wanted:
+            self._grow(max(wanted, min(2 * self._size + _MIN_GROWTH, limit)))
+        self._loads += 1
+        slots, evicted, self._size, self._next_evicted = _assign(
+            nodes, in_use, self.slots, self._table, self._loads, (self._size, limit, self._next_evicted)
+        )
         self.changed.note(evicted)
         return slots
+
+    def _grow(self, capacity: int) -> None:
+        rows = self.rows.new_empty(capacity, self.rows.shape[1])
+        rows[: self._size] = self.rows[: self._size]
+        self.rows = rows
+        self._table = _SlotTable(*(grown(array, capacity, 0) for array in self._table))
 
 
 @kernel
 def _locate(nodes: Ints, slot_of: Slots, version: Ints) -> tuple[Ints, Ints, int]:
-    slots, missing, n, reads = np.zeros(len(nodes), np.int64), np.empty(len(nodes), np.int64), 0, 0
+    """Return the nodes' slots (0: none), the nodes whose rows are missing, and how many nodes have features."""
+    slots, hits = np.zeros(len(nodes), np.int64), 0
+    missing, misses = np.empty(len(nodes), np.int64), 0
     for i, node in enumerate(nodes):
         if node >= 0:
             if slot_of[node] > 0:
                 slots[i] = slot_of[node]
-                reads += 1
+                hits += 1
             elif version[node] != 0:
-                missing[n] = node
-                n += 1
-    return slots, missing[:n], reads + n
+                missing[misses] = node
+                misses += 1
+    return slots, missing[:misses], hits + misses
 
 
 @kernel
-def _drop(slot_of: Slots, nodes: Ints, spare: Ints) -> None:
+def _drop(slot_of: Slots, nodes: Ints, free: Ints) -> None:
     for node in nodes:
         if node < len(slot_of) and slot_of[node]:
-            spare[0] += 1
-            spare[spare[0]], slot_of[node] = abs(slot_of[node]), 0
+            free[0] += 1
+            free[free[0]] = abs(slot_of[node])
+            slot_of[node] = 0
 
 
 @kernel
 def _assign(
-    nodes: Ints, in_use: Ints, slot_of: Slots, node_of: Ints, needed: Ints, spare: Ints,
-    load: int, size: int, limit: int, hand: int
-) -> tuple[Ints, Ints, int, int]:  # fmt: skip
-    """Each node's own slot, a spare one, a new one, or the next that this look-up doesn't need; and who lost theirs."""
-    slots, evicted, n = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64), 0
-    needed[0] = load
+    nodes: Ints, in_use: Ints, slot_of: Slots, table: _SlotTable, load: int, extent: tuple[int, int, int]
+) -> tuple[Ints, Ints, int, int]:
+    """Reserve a slot for each node. `extent` is the cache's size, its limit, and the next slot to evict.
+
+    Returns the slots, the nodes that were evicted, the new size and the next slot to evict.
+    """
+    node_of, needed_by, free = table
+    size, limit, victim = extent
+    needed_by[0] = load
     for slot in in_use:
-        needed[slot] = load
+        needed_by[slot] = load
     for node in nodes:
-        needed[-slot_of[node]] = load
+        needed_by[-slot_of[node]] = load
+
+    slots = np.empty(len(nodes), np.int64)
+    evicted, evictions = np.empty(len(nodes), np.int64), 0
     for i, node in enumerate(nodes):
-        if slot_of[node]:
+        if slot_of[node]:  # it was reserved by an earlier load that failed
             slots[i] = -slot_of[node]
-        elif spare[0]:
-            slots[i] = spare[spare[0]]
-            spare[0] -= 1
+        elif free[0]:
+            slots[i] = free[free[0]]
+            free[0] -= 1
         elif size < limit:
-            slots[i], size = size, size + 1
+            slots[i] = size
+            size += 1
         else:
-            while needed[hand] == load:
-                hand = (hand + 1) % size
-            evicted[n], n = node_of[hand], n + 1
-            slots[i], slot_of[node_of[hand]], hand = hand, 0, (hand + 1) % size
-        slot_of[node], node_of[slots[i]], needed[slots[i]] = -slots[i], node, load
-    return slots, evicted[:n], size, hand
+            while needed_by[victim] == load:
+                victim = (victim + 1) % size
+            evicted[evictions] = node_of[victim]
+            evictions += 1
+            slot_of[node_of[victim]] = 0
+            slots[i] = victim
+            victim = (victim + 1) % size
+        slot_of[node] = -slots[i]
+        node_of[slots[i]] = node
+        needed_by[slots[i]] = load
+    return slots, evicted[:evictions], size, victim

@@ -1,43 +1,43 @@
-"""The nodes' feature records: recent ones in memory, the rest in the store.
+"""The nodes' feature records. The recent ones are in memory, and the rest are fetched from the store.
 
-A record is named by the offset that wrote it and its node, and never changes. So the store can take
-records at any time, and a replay of the log finds the ones that the first run saw.
+A record is one node's features as bytes (see `schema/features.py`). It is named by its node and by the offset of the
+entry that wrote it, and it never changes. So the store can take records at any time, and a replay of the log finds
+the same records that the first run saw.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 
 import numpy as np
-import orjson
 
 from ocgl.model.arrays import Ints, hashes
+from ocgl.model.features.decoder import RecordDecoder
 from ocgl.model.graph.graph import Graph
 from ocgl.schema import limits
 from ocgl.schema.archive import record_names, written_at
-from ocgl.schema.features import merged
+from ocgl.schema.features import named_features
 
-Fetch = Callable[[list[bytes]], list[bytes]]
-WHAT_IF = -1  # the version of features that are being scored and not stored
-_READ_AT_ONCE = 1_024  # records, in a pass over all of them
-
-
-def _feature_names(records: Sequence[bytes]) -> Iterator[str]:
-    return chain.from_iterable(map(orjson.loads, records))
+Fetch = Callable[[list[bytes]], list[bytes]]  # returns the stored records that have these names
+_RECORDS_PER_SLICE = 1_024  # in a pass over all records; with more, it would keep queries waiting longer
 
 
 class FeatureRecords:
+    """Reads and writes the features of a graph's nodes, and counts how many nodes have each named feature."""
+
     def __init__(self, graph: Graph, fetch: Fetch | None) -> None:
         self.graph = graph
-        self.fetch = fetch  # None without a store: then nothing is ever folded
-        self.unfolded: dict[bytes, bytes] = {}
-        self.replaced: list[tuple[int, bytes]] = []  # an offset, and the names that it made obsolete
+        self.fetch = fetch  # None without a store, in which case all records stay in memory
+        self.decoder = RecordDecoder()
+        self.unfolded: dict[bytes, bytes] = {}  # the records that the store doesn't hold yet, by name
         self.named = False  # whether the records hold named features
-        self.feature_counts: Counter[str] = Counter()  # the nodes that have each named feature, if any do
+        self.feature_counts: Counter[str] = Counter()  # has only the names that some node has
+        self._obsolete: list[tuple[int, bytes]] = []  # an offset, and the joined names that it replaced
 
     def read(self, nodes: Ints) -> list[bytes]:
-        """The records of nodes that have features, with at most one round trip."""
-        names = record_names(self.graph.version[nodes], nodes)
+        """Return the records of nodes that have features, with at most one round trip to the store."""
+        names = self._names(nodes)
         records = list(map(self.unfolded.get, names))
         if missing := [place for place, record in enumerate(records) if record is None]:
             assert self.fetch
@@ -45,66 +45,100 @@ class FeatureRecords:
                 records[place] = record
         return records  # type: ignore[return-value]
 
-    def write(self, offset: int, nodes: Ints, records: Sequence[bytes]) -> Ints:
-        """Store the records that differ. Returns their nodes."""
+    def write(self, nodes: Ints, records: Sequence[bytes]) -> Ints:
+        """Store the records that differ from their nodes' present ones, and return those nodes."""
         graph, digests = self.graph, hashes(records)
         places = np.flatnonzero((graph.digest[nodes] != digests) | (graph.version[nodes] == 0))
-        nodes = nodes[places]
-        self.drop(offset, nodes)
-        graph.version[nodes], graph.digest[nodes] = offset, digests[places]
-        graph.featured += len(nodes)
-        names = record_names(graph.version[nodes], nodes)
-        records = [records[place] for place in places.tolist()]
-        self.unfolded.update(zip(names, records, strict=True))
+        nodes, records = nodes[places], [records[place] for place in places.tolist()]
+        self.drop(nodes)
+        graph.set_features(nodes, digests[places])
+        self.unfolded.update(zip(self._names(nodes), records, strict=True))
         if self.named:
-            self.feature_counts.update(_feature_names(records))
+            self.feature_counts.update(self._feature_names(records))
         return nodes
 
-    def merge(self, offset: int, nodes: Ints, updates: Sequence[bytes | None]) -> tuple[Ints, list[int]]:
-        """Merge named features into the stored ones, in the order given.
+    def merge(self, nodes: Ints, updates: Sequence[bytes | None]) -> tuple[Ints, list[int]]:
+        """Merge named features into the stored ones, in the order given. A node may occur several times.
 
-        Returns the nodes that changed, and those left as they were since no request could hold the result.
+        Returns the nodes that changed, and those that were left alone because no request could hold the result.
         """
         given = [(node, update) for node, update in zip(nodes.tolist(), updates, strict=True) if update]
         featured = np.array(sorted({node for node, _ in given if self.graph.version[node]}), np.int64)
         records: dict[int, bytes | None] = dict(zip(featured.tolist(), self.read(featured), strict=True))
         too_large = []
         for node, update in given:
-            record = merged(records.get(node), update)
+            record = self._merged(records.get(node), update)
             if len(record or b"") <= limits.BODY_BYTES:
                 records[node] = record
             else:
                 too_large.append(node)
         emptied = np.array([node for node in featured.tolist() if records[node] is None], np.int64)
-        self.drop(offset, emptied)
+        self.drop(emptied)
         kept = {node: record for node, record in records.items() if record is not None}
-        written = self.write(offset, np.array(list(kept), np.int64), list(kept.values()))
+        written = self.write(np.array(list(kept), np.int64), list(kept.values()))
         return np.append(written, emptied), too_large
 
-    def drop(self, offset: int, nodes: Ints) -> None:
+    def drop(self, nodes: Ints) -> None:
+        """Remove the features of those of the nodes that have any."""
         graph = self.graph
-        if len(nodes := nodes[graph.version[nodes] != 0]):
-            if self.named:
-                for feature, count in Counter(_feature_names(self.read(nodes))).items():
-                    self.feature_counts[feature] -= count
-                    if self.feature_counts[feature] <= 0:
-                        del self.feature_counts[feature]
-            names = record_names(graph.version[nodes], nodes)
-            for name in names:
-                self.unfolded.pop(name, None)
-            if self.fetch:
-                self.replaced.append((offset, b"".join(names)))
-            graph.version[nodes] = 0
-            graph.featured -= len(nodes)
+        nodes = nodes[graph.version[nodes] != 0]
+        if not len(nodes):
+            return
+        if self.named:
+            for feature, count in Counter(self._feature_names(self.read(nodes))).items():
+                self.feature_counts[feature] -= count
+                if self.feature_counts[feature] <= 0:
+                    del self.feature_counts[feature]
+        names = self._names(nodes)
+        for name in names:
+            self.unfolded.pop(name, None)
+        if self.fetch:
+            self._obsolete.append((graph.entry_offset, b"".join(names)))
+        graph.clear_features(nodes)
+
+    @contextmanager
+    def temporary(self, nodes: Ints, records: Sequence[bytes]) -> Iterator[None]:
+        """Give nodes these records for the length of a `with` block, as a what-if query does."""
+        with self.graph.temporary_features(nodes):
+            names = self._names(nodes)
+            self.unfolded.update(zip(names, records, strict=True))
+            try:
+                yield
+            finally:
+                for name in names:
+                    del self.unfolded[name]
 
     def count_features(self) -> Iterator[None]:
-        """Read every record, in slices, for the counts that a checkpoint of format 1 lacks."""
+        """Compute `feature_counts` by reading every record, in slices."""
         nodes = np.flatnonzero(self.graph.version)
-        for start in range(0, len(nodes), _READ_AT_ONCE):
-            self.feature_counts.update(_feature_names(self.read(nodes[start : start + _READ_AT_ONCE])))
+        for start in range(0, len(nodes), _RECORDS_PER_SLICE):
+            records = self.read(nodes[start : start + _RECORDS_PER_SLICE])
+            self.feature_counts.update(self._feature_names(records))
             yield
 
-    def folded(self, offset: int) -> None:
-        """The store now holds every record written up to this offset."""
+    def obsolete_names(self) -> bytes:
+        """Return the joined names of the records that were replaced or deleted since the last checkpoint."""
+        return b"".join(names for _, names in self._obsolete)
+
+    def release_saved(self, offset: int) -> None:
+        """Release the records written up to this offset, which the store now holds."""
         self.unfolded = {name: record for name, record in self.unfolded.items() if written_at(name) > offset}
-        self.replaced = [(at, names) for at, names in self.replaced if at > offset]
+        self._obsolete = [(at, names) for at, names in self._obsolete if at > offset]
+
+    def _names(self, nodes: Ints) -> list[bytes]:
+        return record_names(self.graph.version[nodes], nodes)
+
+    def _feature_names(self, records: Sequence[bytes]) -> Iterator[str]:
+        return chain.from_iterable(map(self.decoder.decode, records))
+
+    def _merged(self, stored: bytes | None, update: bytes) -> bytes | None:
+        """Return a record after an update, in which null removes a feature, or None if no feature is left."""
+        old = self.decoder.decode(stored) if stored else {}
+        new = {
+            name: value for name, value in (old | self.decoder.decode(update)).items() if value is not None
+        }
+        if new == old:
+            return stored
+        merged = named_features([new], cache_rows=True)
+        self.decoder.add_entry(merged)
+        return merged.records[0]

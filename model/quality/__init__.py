@@ -1,1 +1,1 @@
-"""What is known of the live predictions: their quality, their calibration, label shift, and counters of work."""
+"""What follows from the predictions on arrival: their live quality, and corrections for shift and overconfidence."""

@@ -1,10 +1,16 @@
-"""Lowers the confidence while the recent predictions on arrival have been wrong more often than it said.
+"""Lowers the confidence of predictions while recent ones have been wrong more often than they claimed.
 
-A model is calibrated on the labels that it has learned. When the world changes, only the live record shows it. So each
-prediction's *lead* is multiplied by a *sharpness* from 0 to 1, the one that best explains the recent verdicts. The lead
-is how far the log odds of the predicted class are above its *anchor*: the class's share of all labels, or a tie with
-the runner-up if that is more. So no prediction changes its class, and the rare class's score isn't raised everywhere.
-Labels that come for one class at a time, as chargebacks do, don't lower the sharpness of a model that is right.
+A learner is calibrated on the labels that it has learned. When the data drifts, only the predictions on arrival
+show it. The correction is a form of temperature scaling, with three terms:
+
+- A prediction's *anchor* is the log odds of its class's share of all labels or, if that is higher, the log odds at
+  which the class would tie with the runner-up.
+- Its *lead* is how far its log odds are above the anchor.
+- The *sharpness*, from 0 to 1, multiplies every lead. It is the value that best explains the recent outcomes.
+
+Shrinking towards the anchor never changes the predicted class, and doesn't raise a rare class's probability
+everywhere. Labels that come for one class at a time, as chargebacks do, don't lower the sharpness of a model that
+is right.
 """
 
 from dataclasses import dataclass, field
@@ -13,55 +19,61 @@ import numpy as np
 
 from ocgl.model.arrays import Floats, Ints, kernel
 from ocgl.model.graph.graph import Graph
+from ocgl.model.quality.served import ServedArrays, ServedPredictions
 
-_SHARPNESSES = np.linspace(0.1, 1, 10)  # those that are compared; above 0, so that scores keep their order
-_FADING = 0.5 ** (1 / 500)  # with each verdict: long enough to see confidence that is five points too high
-# By how much the best sharpness must beat 1, in log likelihood, to begin to count and to count in full. Chance
-# seldom gives the first, so a model that is right keeps its confidence exactly.
-_DOUBT, _CERTAINTY = 3.0, 6.0
-_KNOWN_CLASS = 16  # labels; missing a class that had fewer says nothing about the confidence in the others
-_SUREST = 1 - 1e-6  # about the highest probability that float32 can tell from 1
+# The candidates for the sharpness. All are above 0, so that scores keep their order.
+_SHARPNESSES = np.linspace(0.1, 1, 10)
+# An outcome's weight halves after 500 more, which is long enough to see confidence that is five points too high.
+_DECAY = 0.5 ** (1 / 500)
+# The best candidate begins to apply when its log likelihood beats that of 1 by the first margin, and applies in full
+# at the second. Chance seldom gives the first, so a model that is right keeps its confidence exactly.
+_FIRST_MARGIN, _FULL_MARGIN = 3.0, 6.0
+# Missing a class with fewer labels than this says nothing about the confidence in the other classes.
+_MIN_CLASS_LABELS = 16
+_MAX_PROBABILITY = 1 - 1e-6  # about the highest probability that float32 can tell from 1
 
 
 @dataclass
 class LiveCalibration:
-    """The faded log likelihood of the verdicts under each sharpness, and the sharpness that follows from it."""
+    """The decayed log likelihood of the outcomes under each candidate sharpness, and the sharpness in use."""
 
     likelihoods: list[float] = field(default_factory=lambda: [0.0] * len(_SHARPNESSES))
     sharpness: float = 1.0
 
     def adjust(self, probabilities: Floats, class_sizes: Ints) -> None:
-        """Lower the confidence of [nodes, classes], in place."""
+        """Lower the confidence of probabilities, [nodes, classes], in place."""
         if self.sharpness < 1:
             _adjust(probabilities, class_sizes / class_sizes.sum(), self.sharpness)
 
-    def judge(self, graph: Graph, nodes: Ints, labels: np.ndarray) -> None:
-        """Count the verdicts of nodes that are about to get these labels (-1: none)."""
+    def update(self, graph: Graph, served: ServedPredictions, nodes: Ints, labels: np.ndarray) -> None:
+        """Estimate the sharpness again, from nodes that are about to get these labels (-1: none)."""
+        # The kernel doesn't check its indices, so `reshape` refuses a stored list of another length.
         likelihoods = np.array(self.likelihoods).reshape(len(_SHARPNESSES))
-        answers = graph.served, graph.raw_confidence, graph.confidence, graph.runner_up_share
-        self.sharpness = _judge(
-            likelihoods, *answers, graph.label, graph.classes.learned_sizes, nodes, labels
-        )
+        class_sizes = graph.classes.learned_sizes
+        self.sharpness = _update(likelihoods, served.arrays, graph.label, class_sizes, nodes, labels)
         self.likelihoods = likelihoods.tolist()
 
 
 @kernel
 def _log_odds(probability: float) -> float:
-    probability = min(max(np.float64(probability), 1 - _SUREST), _SUREST)
+    probability = min(max(np.float64(probability), 1 - _MAX_PROBABILITY), _MAX_PROBABILITY)
     return np.log(probability / (1 - probability))
 
 
 @kernel
 def _anchor(prior: float, runner_up: float, rest: float) -> float:
-    """In log odds. `rest` is the probability of all classes but the predicted one."""
-    return max(_log_odds(prior), np.log(min(runner_up / rest, 1.0)) if runner_up > 0 and rest > 0 else 0.0)
+    """Return a prediction's anchor. `rest` is the probability of all classes but the predicted one."""
+    tie = np.log(min(runner_up / rest, 1.0)) if runner_up > 0 and rest > 0 else 0.0
+    return max(_log_odds(prior), tie)
 
 
 @kernel
 def _adjust(probabilities: Floats, priors: np.ndarray, sharpness: float) -> None:
+    """Scale each row's lead, and share what the predicted class loses among the others in proportion."""
     for row in probabilities:
         best = row.argmax()
-        confidence, row[best] = row[best], 0
+        confidence = row[best]
+        row[best] = 0
         rest = row.sum()
         anchor = _anchor(priors[best], row.max(), rest)
         lead = _log_odds(confidence) - anchor
@@ -73,22 +85,28 @@ def _adjust(probabilities: Floats, priors: np.ndarray, sharpness: float) -> None
 
 
 @kernel
-def _judge(
-    likelihoods: np.ndarray, served: np.ndarray, raw_confidence: Floats, confidence: Floats,
-    runner_up_share: Floats, old_labels: np.ndarray, class_sizes: Ints, nodes: Ints, labels: np.ndarray,
-) -> float:  # fmt: skip
-    """Updates the likelihoods, and returns the new sharpness. Only a node's first label is a verdict."""
+def _update(
+    likelihoods: np.ndarray,
+    served: ServedArrays,
+    old_labels: np.ndarray,
+    class_sizes: Ints,
+    nodes: Ints,
+    labels: np.ndarray,
+) -> float:
+    """Add the outcomes to `likelihoods`, and return the new sharpness. Only a node's first label counts."""
     total = class_sizes.sum()
     for i, node in enumerate(nodes):
-        guess, label = served[node], labels[i]
-        if min(guess, label) < 0 or old_labels[node] >= 0 or class_sizes[label] < _KNOWN_CLASS:
+        predicted, label = served.predicted[node], labels[i]
+        if min(predicted, label) < 0 or old_labels[node] >= 0 or class_sizes[label] < _MIN_CLASS_LABELS:
             continue
-        anchor = _anchor(class_sizes[guess] / total, runner_up_share[node], 1 - confidence[node])
-        if raw_confidence[node] > 0:  # it is NaN where there was none
-            lead, sign = max(_log_odds(raw_confidence[node]) - anchor, 0.0), -1 if guess == label else 1
+        if served.raw_confidence[node] > 0:  # false for NaN, which an uncalibrated learner leaves
+            prior = class_sizes[predicted] / total
+            anchor = _anchor(prior, served.runner_up_share[node], 1 - served.confidence[node])
+            lead = max(_log_odds(served.raw_confidence[node]) - anchor, 0.0)
+            sign = -1 if predicted == label else 1
             for place, sharpness in enumerate(_SHARPNESSES):
                 loss = np.log1p(np.exp(sign * (anchor + sharpness * lead)))
-                likelihoods[place] = _FADING * likelihoods[place] - loss
+                likelihoods[place] = _DECAY * likelihoods[place] - loss
     best = likelihoods.argmax()
-    weight = (likelihoods[best] - likelihoods[-1] - _DOUBT) / (_CERTAINTY - _DOUBT)
+    weight = (likelihoods[best] - likelihoods[-1] - _FIRST_MARGIN) / (_FULL_MARGIN - _FIRST_MARGIN)
     return 1 - min(max(weight, 0.0), 1.0) * (1 - _SHARPNESSES[best])

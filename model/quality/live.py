@@ -1,247 +1,331 @@
-"""How good the predictions were that nodes got on arrival, judged when their labels come.
+"""Prequential evaluation: each node's prediction on arrival is scored when its label comes.
 
-A corrected label changes its verdict and a withdrawn one takes it back. A deleted node's verdict stays.
+A prediction together with its label is an *outcome*. A corrected label changes the node's outcome, and a withdrawn
+label takes it back. The outcome of a deleted node stays. This module counts outcomes, and `figures.py` computes the
+metrics from the counts.
 """
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ocgl.model.arrays import Ints, grown, kernel
+from ocgl.model.arrays import Floats, Ints, grown, kernel
 from ocgl.model.graph.graph import Graph
-from ocgl.model.learner import Learner
 from ocgl.model.quality.figures import BINS, BOUNDS, figures, number, shares
+from ocgl.model.quality.served import ServedArrays, ServedPredictions
+from ocgl.schema.replies import HistoryPoint, QualityReport
+from ocgl.schema.results import AccuracyHistory
 
-WINDOW = 5_000  # the recent verdicts, and the recent arrivals
-_POINTS = 128  # of the history; when they are used up, pairs become one
-_REVIEW = 256  # labels between two looks at the learner's held-back accuracy
-_LEAST_LABELS = 50  # a smaller class's best held-back accuracy would be luck
-_RANKED_LABELS = 20  # a class with fewer is more likely a mistyped label than the one to watch
-_NODE, _SERVED, _LABEL, _BIN, _RUNNER_UP, _RUNNER_UP_BIN = range(6)
+WINDOW = (
+    5_000  # the outcomes and the arrivals that count as recent; fewer would make the recent figures noisier
+)
+_POINTS = (
+    128  # in the history of accuracy, enough for a chart; when all are used, neighbouring points are merged
+)
+_FIRST_STRIDE = 16  # the outcomes in each point until the first such merge
+_LABELS_PER_REVIEW = 256  # between two looks at the learner's held-back recall, which takes time to compute
+_MIN_LABELS_FOR_BEST = 50  # a smaller class's best held-back recall would be luck
+_MIN_LABELS_FOR_POSITIVE = 20  # a smaller class is more likely a mistyped label than the class to watch
+
+# The columns of an outcome in `OutcomeLog.recent`. Its classes are rows of `OutcomeCounts`.
+_NODE, _PREDICTED, _LABEL, _BIN, _RUNNER_UP, _RUNNER_UP_BIN = range(6)
+# The columns of a point in `OutcomeLog.history`: the clock at its last outcome, its outcomes, and the right ones.
+_TIME, _OUTCOMES, _RIGHT = range(3)
+# The places in `OutcomeLog.totals`: all arrivals, all outcomes, the outcomes in each point of the history, and the
+# graph's count of learned labels at the last review.
 _ARRIVED, _SCORED, _STRIDE, _REVIEWED = range(4)
 
 
+class OutcomeCounts(NamedTuple):
+    """Counted outcomes, as `figures.py` describes them. The fields' names are those of the stored tensors.
+
+    Class `c` is in row `c + 1`. Row 0 keeps the outcomes of classes that no longer exist.
+    """
+
+    counts: Ints  # [predicted class, bin of confidence, (wrong, right)]
+    runners_up: Ints  # the same for the class in second place
+    support: Ints  # [true class]
+
+    def grown(self, classes: int) -> "OutcomeCounts":
+        """Return a copy with room for this many classes."""
+        return OutcomeCounts(*(grown(table, classes + 1, 0) for table in self))
+
+
+class OutcomeLog(NamedTuple):
+    """Outcomes in the order in which they came. The fields' names are those of the stored tensors."""
+
+    recent: np.ndarray  # [WINDOW, 6], a ring buffer of the latest outcomes
+    delays: Floats  # [WINDOW], the seconds from the time of each of those nodes to its label
+    history: np.ndarray  # [_POINTS, 3], all outcomes in equal strides
+    totals: Ints  # [4]
+
+
+def _no_outcomes(classes: int) -> OutcomeCounts:
+    rows = classes + 1
+    return OutcomeCounts(
+        np.zeros((rows, BINS, 2), np.int64), np.zeros((rows, BINS, 2), np.int64), np.zeros(rows, np.int64)
+    )
+
+
 class LiveQuality:
-    """Class `c` is row `c + 1` of `counts` and `support`. Row 0 keeps the verdicts of classes that are gone."""
+    """The outcomes of one role's predictions, from which the status's `quality` and the history are made."""
 
     def __init__(self) -> None:
-        self.counts = np.zeros((1, BINS, 2), np.int64)  # [served class, confidence, (wrong, right)]
-        self.runners_up = np.zeros((1, BINS, 2), np.int64)  # as `figures.py` describes it
-        self.support = np.zeros(1, np.int64)  # by true class
-        self.best = np.zeros(0)  # each class's highest held-back accuracy, or NaN
-        self.recent = np.full((WINDOW, 6), -1, np.int32)  # a ring of verdicts, with classes as rows
-        self.delays = np.zeros(WINDOW, np.float32)  # from each of those nodes' time to its label
-        self.arrivals = np.full(WINDOW, -1, np.int32)  # a ring of nodes
-        self.history = np.zeros((_POINTS, 3))  # (last time, verdicts, right ones) for each stride of verdicts
-        self.totals = np.array([0, 0, 16, 0])
+        self.overall = _no_outcomes(0)
+        self.log = OutcomeLog(
+            recent=np.full((WINDOW, 6), -1, np.int32),
+            delays=np.zeros(WINDOW, np.float32),
+            history=np.zeros((_POINTS, 3)),
+            totals=np.array([0, 0, _FIRST_STRIDE, 0]),
+        )
+        self.arrivals = np.full(WINDOW, -1, np.int32)  # a ring buffer of the latest nodes
+        self.best_recall = np.zeros(0)  # each class's highest held-back recall so far, or NaN
 
-    def arrived(self, nodes: Ints, new: np.ndarray) -> None:
-        _arrive(self.arrivals, self.totals, nodes, new)
+    def add_arrivals(self, nodes: Ints, arriving: np.ndarray) -> None:
+        """Note the nodes for which the mask `arriving` is set as the latest arrivals."""
+        _add_arrivals(self.arrivals, self.log.totals, nodes, arriving)
 
-    def relabel(self, graph: Graph, nodes: Ints, new: np.ndarray, clock: float) -> None:
-        """These nodes are about to get another label (-1: none)."""
-        if len(self.support) <= len(graph.classes.labels):
-            self._grow(len(graph.classes))
-        _relabel(
-            self.counts, self.runners_up, self.support, self.recent, self.delays, self.history, self.totals,
-            graph.served, graph.confidence, graph.runner_up, graph.runner_up_share, graph.label, graph.time,
-            nodes, new, clock,
-        )  # fmt: skip
-
-    def _grow(self, classes: int) -> None:
-        self.counts, self.support = grown(self.counts, classes + 1, 0), grown(self.support, classes + 1, 0)
-        self.runners_up, self.best = grown(self.runners_up, classes + 1, 0), grown(self.best, classes, np.nan)
-
-    def review(self, graph: Graph, learner: Learner, quiet: bool) -> None:
-        """Keep each class's best held-back accuracy, to tell later how much of it was forgotten."""
-        if quiet or graph.labels_taught >= self.totals[_REVIEWED] + _REVIEW:
-            self.totals[_REVIEWED] = graph.labels_taught
-            self.best = self._best(graph, learner.recall())
-
-    def _best(self, graph: Graph, now: dict[int, float]) -> np.ndarray:
-        best = grown(self.best, len(graph.classes), np.nan)
-        counted = [
-            c for c in np.flatnonzero(graph.classes.learned_sizes >= _LEAST_LABELS).tolist() if c in now
-        ]
-        best[counted] = np.fmax(best[counted], [now[c] for c in counted])
-        return best
-
-    def merge(self, graph: Graph, old: int, new: int | None) -> None:
-        """Class `old` is about to become part of `new`, or to go."""
-        self._grow(len(graph.classes))
-        source, target = old + 1, 0 if new is None else new + 1
-        if new is not None:  # taking one of the two for the other is no longer a mistake
-            for served, label in ((old, new), (new, old)):
-                confidences = graph.confidence[(graph.served == served) & (graph.label == label)]
-                mended = np.bincount(np.searchsorted(BOUNDS, confidences), minlength=BINS)
-                self.counts[served + 1] += mended[:, None] * [-1, 1]
-            self.best[new] = np.nan
-        for table in (self.counts, self.runners_up, self.support):
-            table[target] += table[source]
-            table[source] = 0
-        self.best[old] = np.nan
-        classes = self.recent[:, _SERVED : _LABEL + 1]
-        if new is None:  # row 0 stands for many classes, so it can't say which verdicts were right
-            self.recent[(classes == source).any(axis=1)] = -1
-        classes[classes == source] = target
-        self.recent[self.recent[:, _RUNNER_UP] == source, _RUNNER_UP] = target
-
-    def latest(self) -> Ints:
-        """The recent arrivals, oldest first. A number may be free again, or come twice."""
-        nodes = np.roll(self.arrivals, -int(self.totals[_ARRIVED]))
+    def latest_arrivals(self) -> Ints:
+        """Return the recent arrivals, oldest first. After deletions, a number may be free or occur twice."""
+        nodes = np.roll(self.arrivals, -int(self.log.totals[_ARRIVED]))
         return nodes[nodes >= 0].astype(np.int64)
 
-    def report(self, graph: Graph, learner: Learner | None) -> dict[str, Any]:
-        classes, rows = graph.classes, len(graph.classes) + 1
-        live, held = np.flatnonzero(classes.stored_sizes), self.recent[:, _LABEL] >= 0
-        overall = tuple(grown(table, rows, 0) for table in (self.counts, self.runners_up, self.support))
-        tables = {"recent": tuple(map(np.zeros_like, overall)), "overall": overall}
-        _count_all(*tables["recent"], self.recent[held])
-        rarest_first = _positive_first(graph, live, overall[2][live + 1])
-        now = learner.recall() if learner else {}
-        best = self._best(graph, now)
-        quality: dict[str, Any] = {
-            "positive": classes.labels[rarest_first[0]] if len(live) > 1 else None,
-            "label_delay": _delays(self.delays[held]),
+    def score(
+        self, graph: Graph, served: ServedPredictions, nodes: Ints, labels: np.ndarray, clock: float
+    ) -> None:
+        """Update the outcomes of nodes that are about to get other labels (-1: none)."""
+        if len(self.overall.support) <= len(graph.classes):
+            self._grow(len(graph.classes))
+        changes = _LabelChanges(nodes, labels, graph.label, graph.time)
+        _score(self.overall, self.log, served.arrays, changes, clock)
+
+    def review(self, graph: Graph, recall: Callable[[], dict[int, float]], quiet: bool) -> None:
+        """Update each class's best held-back recall, from which its forgetting is measured later.
+
+        `recall` is `Learner.recall`. It is called in a `quiet` moment, and otherwise only once in many labels.
+        """
+        totals = self.log.totals
+        if quiet or graph.labels_taught >= totals[_REVIEWED] + _LABELS_PER_REVIEW:
+            totals[_REVIEWED] = graph.labels_taught
+            self.best_recall = self._best_recall_with(graph, recall())
+
+    def merge_class(self, graph: Graph, served: ServedPredictions, old: int, new: int | None) -> None:
+        """Move the outcomes of class `old` to `new` or, with None, to the row of the classes that are gone."""
+        self._grow(len(graph.classes))
+        source, target = old + 1, 0 if new is None else new + 1
+        if new is not None:  # taking one of the two classes for the other is no longer a mistake
+            for predicted, label in ((old, new), (new, old)):
+                nodes = np.flatnonzero(served.predicted == predicted)
+                confidences = served.confidence[nodes[graph.label[nodes] == label]]
+                now_right = np.bincount(np.searchsorted(BOUNDS, confidences), minlength=BINS)
+                self.overall.counts[predicted + 1] += now_right[:, None] * [-1, 1]
+            self.best_recall[new] = np.nan
+        for table in self.overall:
+            table[target] += table[source]
+            table[source] = 0
+        self.best_recall[old] = np.nan
+
+        recent = self.log.recent
+        classes = recent[:, _PREDICTED : _LABEL + 1]
+        if new is None:  # row 0 stands for many classes, so it can't tell which outcomes were right
+            recent[(classes == source).any(axis=1)] = -1
+        classes[classes == source] = target
+        recent[recent[:, _RUNNER_UP] == source, _RUNNER_UP] = target
+
+    def report(self, graph: Graph, recall: dict[int, float]) -> QualityReport:
+        """Return the recent and the overall figures. `recall` is the learner's present held-back recall."""
+        classes = graph.classes
+        in_use = np.flatnonzero(classes.stored_sizes)
+        filled = self.log.recent[:, _LABEL] >= 0
+        overall, recent = self.overall.grown(len(classes)), _no_outcomes(len(classes))
+        _count_all(recent, self.log.recent[filled])
+        rarest_first = _positive_first(graph, in_use, overall.support[in_use + 1])
+        best = self._best_recall_with(graph, recall)
+        report: dict[str, Any] = {
+            "positive": classes.labels[rarest_first[0]] if len(in_use) > 1 else None,
+            "label_delay": _delay_quantiles(self.log.delays[filled]),
             "classes": [
-                {"label": classes.labels[c], "held_back": now.get(c), "best_held_back": number(best[c])}
-                for c in live.tolist()
+                {"label": classes.labels[c], "held_back": recall.get(c), "best_held_back": number(best[c])}
+                for c in in_use.tolist()
             ],
         }
-        for window, (counts, runners_up, support) in tables.items():
-            quality[window] = figures(counts, runners_up, support, rarest_first + 1)
-            for entry, figure in zip(quality["classes"], shares(counts, support, live + 1), strict=True):
+        for window, (counts, runners_up, support) in {"recent": recent, "overall": overall}.items():
+            report[window] = figures(counts, runners_up, support, rarest_first + 1)
+            for entry, figure in zip(report["classes"], shares(counts, support, in_use + 1), strict=True):
                 entry[window] = figure
-        return {"accuracy": quality["overall"]["accuracy"], "quality": quality}
+        return cast(QualityReport, report)
 
-    def course(self) -> dict[str, Any]:
-        times, scored, right = self.history[self.history[:, 1] > 0].T
-        points = zip(times.tolist(), scored.cumsum().tolist(), (right / scored).tolist(), strict=True)
-        return {
-            "arrived": int(self.totals[_ARRIVED]),
-            "points": [{"time": time, "scored": int(n), "accuracy": share} for time, n, share in points],
-        }
+    def history(self) -> AccuracyHistory:
+        """Return the accuracy over the graph's whole life, in points of equally many outcomes."""
+        history = self.log.history
+        times, scored, right = history[history[:, _OUTCOMES] > 0].T
+        columns = zip(times.tolist(), scored.cumsum().tolist(), (right / scored).tolist(), strict=True)
+        points = [HistoryPoint(time=time, scored=int(n), accuracy=share) for time, n, share in columns]
+        return AccuracyHistory(arrived=int(self.log.totals[_ARRIVED]), points=points)
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        return dict(vars(self))
+        return {
+            **self.overall._asdict(),
+            **self.log._asdict(),
+            "arrivals": self.arrivals,
+            "best": self.best_recall,
+        }
 
-    def load_state_dict(self, state: dict[str, np.ndarray]) -> None:
-        """The kernels don't check their indices, so this does."""
-        state = state if "runners_up" in state else _upgraded(state)
-        self._grow(len(state["support"]) - 1)
-        self.best = state["best"]
+    def load_state_dict(self, state: Mapping[str, np.ndarray]) -> None:
+        """Resume from stored arrays. Raise `ValueError` if they would lead a kernel out of bounds."""
+        rows = len(state["support"])
+        self._grow(rows - 1)
+        self.best_recall = state["best"].copy()
         arrived, scored, stride, _ = state["totals"].tolist()
-        shaped = all(state[name].shape == array.shape for name, array in vars(self).items())
-        rows = len(self.support)
-        shaped = shaped and bool((state["recent"][:, 1:] < [rows, rows, BINS, rows, BINS]).all())
-        shaped = shaped and bool((state["recent"] >= -1).all())
-        if not (shaped and arrived >= 0 and stride > 0 and 0 <= scored <= stride * _POINTS):
+        fits = (
+            all(state[name].shape == array.shape for name, array in self.state_dict().items())
+            and (state["recent"][:, _PREDICTED:] < [rows, rows, BINS, rows, BINS]).all()
+            and (state["recent"] >= -1).all()
+            and arrived >= 0
+            and stride > 0
+            and 0 <= scored <= stride * _POINTS
+        )
+        if not fits:
             raise ValueError("the figures of quality don't fit together")
-        for name in vars(self):
-            setattr(self, name, state[name].copy())
+        self.overall = OutcomeCounts(*(state[name].copy() for name in OutcomeCounts._fields))
+        self.log = OutcomeLog(*(state[name].copy() for name in OutcomeLog._fields))
+        self.arrivals = state["arrivals"].copy()
 
+    def _grow(self, classes: int) -> None:
+        self.overall = self.overall.grown(classes)
+        self.best_recall = grown(self.best_recall, classes, np.nan)
 
-def _upgraded(state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Stored format 1 knew no runners-up, so each of its wrong predictions counts as missing the class altogether."""
-    runners_up = np.zeros_like(state["counts"])
-    runners_up[:, -1, 1] = state["support"] - state["counts"][:, :, 1].sum(axis=1)
-    return state | {"runners_up": runners_up, "recent": np.pad(state["recent"], ((0, 0), (0, 2)))}
+    def _best_recall_with(self, graph: Graph, recall: dict[int, float]) -> np.ndarray:
+        """Return each class's best recall, counting the present one where the class is large enough."""
+        best = grown(self.best_recall, len(graph.classes), np.nan)
+        large = np.flatnonzero(graph.classes.learned_sizes >= _MIN_LABELS_FOR_BEST).tolist()
+        counted = [c for c in large if c in recall]
+        best[counted] = np.fmax(best[counted], [recall[c] for c in counted])
+        return best
 
 
 def _positive_first(graph: Graph, classes: Ints, scored: Ints) -> Ints:
-    """The classes from the rarest to the commonest, but with the likely typing errors of labels last.
+    """Order classes from the rarest to the commonest, so that the first is the positive class.
 
-    Those are the classes beyond the two largest that have few labels, or differ from a larger one only in case.
+    With more than two classes, the likely typing errors go last. Those are the classes that differ from a larger
+    one only in case, and those beyond the two largest that have few labels.
     """
     sizes = graph.classes.stored_sizes[classes]
     commonest_first = np.lexsort((-classes, -sizes, -scored))
-    spellings, strays = set[str](), np.zeros(len(classes), bool)
+    spellings, mistyped = set[str](), np.zeros(len(classes), bool)
     for place in commonest_first.tolist():
         spelling = str(graph.classes.labels[classes[place]]).casefold()
-        strays[place] = spelling in spellings or (len(spellings) > 1 and sizes[place] < _RANKED_LABELS)
+        small = len(spellings) > 1 and sizes[place] < _MIN_LABELS_FOR_POSITIVE
+        mistyped[place] = spelling in spellings or small
         spellings.add(spelling)
     rarest_first = commonest_first[::-1]
-    return classes[rarest_first[np.argsort(strays[rarest_first] & (len(classes) > 2), kind="stable")]]
+    goes_last = mistyped[rarest_first] & (len(classes) > 2)
+    return classes[rarest_first[np.argsort(goes_last, kind="stable")]]
 
 
-def _delays(delays: np.ndarray) -> dict[str, float] | None:
+def _delay_quantiles(delays: np.ndarray) -> dict[str, float] | None:
     if not len(delays):
         return None
-    return dict(zip(("median", "p90"), np.quantile(delays, (0.5, 0.9)).tolist(), strict=True))
+    median, p90 = np.quantile(delays, (0.5, 0.9)).tolist()
+    return {"median": median, "p90": p90}
+
+
+class _LabelChanges(NamedTuple):
+    """Nodes that are about to get other labels, with the graph's columns that scoring them reads."""
+
+    nodes: Ints
+    new_labels: np.ndarray  # one for each of `nodes`
+    old_labels: np.ndarray  # indexed by node number
+    times: np.ndarray  # indexed by node number
 
 
 @kernel
-def _arrive(ring: np.ndarray, totals: Ints, nodes: Ints, new: np.ndarray) -> None:
+def _add_arrivals(ring: np.ndarray, totals: Ints, nodes: Ints, arriving: np.ndarray) -> None:
     for i in range(len(nodes)):
-        if new[i]:
+        if arriving[i]:
             ring[totals[_ARRIVED] % len(ring)] = nodes[i]
             totals[_ARRIVED] += 1
 
 
 @kernel
-def _count(counts: Ints, runners_up: Ints, support: Ints, verdict: np.ndarray, sign: int) -> None:
-    """Add a verdict, a row as in `LiveQuality.recent`, to the tables. With a `sign` of -1, take it out."""
-    guess, label, second = verdict[_SERVED], verdict[_LABEL], verdict[_RUNNER_UP]
-    counts[guess, verdict[_BIN], int(label == guess)] += sign
+def _count(tables: OutcomeCounts, outcome: np.ndarray, sign: int) -> None:
+    """Add an outcome to the tables or, with a `sign` of -1, take it out."""
+    counts, runners_up, support = tables
+    predicted, label, second = outcome[_PREDICTED], outcome[_LABEL], outcome[_RUNNER_UP]
+    counts[predicted, outcome[_BIN], int(label == predicted)] += sign
     support[label] += sign
-    if verdict[_BIN] < len(BOUNDS):
-        if second > 0 and second != guess:
-            runners_up[second, verdict[_RUNNER_UP_BIN], int(label == second)] += sign
-        if label != guess and label != second:
+    if outcome[_BIN] < len(BOUNDS):  # the prediction had a confidence
+        if second > 0 and second != predicted:
+            runners_up[second, outcome[_RUNNER_UP_BIN], int(label == second)] += sign
+        if label != predicted and label != second:
             runners_up[label, -1, 1] += sign
 
 
 @kernel
-def _count_all(counts: Ints, runners_up: Ints, support: Ints, verdicts: np.ndarray) -> None:
-    for verdict in verdicts:
-        _count(counts, runners_up, support, verdict, 1)
+def _count_all(tables: OutcomeCounts, outcomes: np.ndarray) -> None:
+    for outcome in outcomes:
+        _count(tables, outcome, 1)
 
 
 @kernel
-def _relabel(
-    counts: Ints, runners_up: Ints, support: Ints, recent: np.ndarray, delays: np.ndarray, history: np.ndarray,
-    totals: Ints, served: np.ndarray, confidence: np.ndarray, runner_up: np.ndarray, runner_up_share: np.ndarray,
-    label: np.ndarray, time: np.ndarray, nodes: Ints, labels: np.ndarray, clock: float,
-) -> None:  # fmt: skip
-    verdict = np.empty(recent.shape[1], recent.dtype)
-    for i in range(len(nodes)):
-        node = nodes[i]
-        guess, old, new = served[node] + 1, label[node] + 1, labels[i] + 1
-        if not guess:
+def _score(
+    tables: OutcomeCounts, log: OutcomeLog, served: ServedArrays, changes: _LabelChanges, clock: float
+) -> None:
+    """Replace each node's outcome under its old label, if it had one, with the outcome under its new label."""
+    recent, delays, history, totals = log
+    outcome = np.empty(recent.shape[1], recent.dtype)
+    for i, node in enumerate(changes.nodes):
+        # These are rows of the tables, so 0 stands for no class.
+        predicted = served.predicted[node] + 1
+        old, new = changes.old_labels[node] + 1, changes.new_labels[i] + 1
+        if not predicted:
             continue
-        verdict[_NODE], verdict[_SERVED], verdict[_RUNNER_UP] = node, guess, runner_up[node] + 1
-        verdict[_BIN] = np.searchsorted(BOUNDS, confidence[node])  # the last for NaN
-        verdict[_RUNNER_UP_BIN] = np.searchsorted(BOUNDS, np.float32(1) - runner_up_share[node])
+        outcome[_NODE], outcome[_PREDICTED] = node, predicted
+        outcome[_BIN] = np.searchsorted(BOUNDS, served.confidence[node])  # NaN goes to the last bin
+        outcome[_RUNNER_UP] = served.runner_up[node] + 1
+        outcome[_RUNNER_UP_BIN] = np.searchsorted(BOUNDS, np.float32(1) - served.runner_up_share[node])
         for row, sign in ((old, -1), (new, 1)):
-            verdict[_LABEL] = row if row else -1
+            outcome[_LABEL] = row if row else -1
             if row:
-                _count(counts, runners_up, support, verdict, sign)
+                _count(tables, outcome, sign)
 
-        serial = totals[_SCORED]
-        if old:  # the verdict keeps its place: moving the corrected ones up would bias the window
-            oldest = max(serial - len(recent), 0)
-            serial -= 1
-            while serial >= oldest and recent[serial % WINDOW, _NODE] != node:
-                serial -= 1
-            if serial < oldest:
+        if old:  # the outcome keeps its place, since moving corrected ones up would bias the recent figures
+            position = _position_of(recent, totals[_SCORED], node)
+            if position < 0:
                 continue
         else:
+            position = totals[_SCORED]
             totals[_SCORED] += 1
-            if serial == totals[_STRIDE] * _POINTS:
-                _halve(history)
+            if position == totals[_STRIDE] * _POINTS:
+                _merge_points(history)
                 totals[_STRIDE] *= 2
-            history[serial // totals[_STRIDE], 0] = clock
-            delays[serial % WINDOW] = max(clock - time[node], 0)
-        point, recent[serial % WINDOW] = history[serial // totals[_STRIDE]], verdict
-        point[1] += int(new > 0) - int(old > 0)
-        point[2] = min(max(point[2] + int(new == guess) - int(old == guess), 0), point[1])
+            history[position // totals[_STRIDE], _TIME] = clock
+            delays[position % WINDOW] = max(clock - changes.times[node], 0)
+        recent[position % WINDOW] = outcome
+        point = history[position // totals[_STRIDE]]
+        point[_OUTCOMES] += int(new > 0) - int(old > 0)
+        right = point[_RIGHT] + int(new == predicted) - int(old == predicted)
+        point[_RIGHT] = min(max(right, 0), point[_OUTCOMES])
 
 
 @kernel
-def _halve(history: np.ndarray) -> None:
-    for point in range(_POINTS):
-        for column in range(3):
-            total = 0.0
-            if point < _POINTS // 2:
-                total = history[2 * point + 1, column] + (history[2 * point, column] if column else 0)
-            history[point, column] = total
+def _position_of(recent: np.ndarray, scored: int, node: int) -> int:
+    """Return how many outcomes came before the node's latest one, or -1 if that is no longer recent."""
+    for position in range(scored - 1, max(scored - WINDOW, 0) - 1, -1):
+        if recent[position % WINDOW, _NODE] == node:
+            return position
+    return -1
+
+
+@kernel
+def _merge_points(history: np.ndarray) -> None:
+    """Merge each pair of points into one, which frees the second half of the history."""
+    for point in range(_POINTS // 2):
+        first, second = 2 * point, 2 * point + 1
+        history[point, _TIME] = history[second, _TIME]
+        for column in (_OUTCOMES, _RIGHT):
+            history[point, column] = history[second, column] + history[first, column]
+    for point in range(_POINTS // 2, _POINTS):
+        for column in (_TIME, _OUTCOMES, _RIGHT):
+            history[point, column] = 0

@@ -1,3 +1,5 @@
+"""What `LocalGraph` does beyond the client's methods, which tests/client covers for all clients."""
+
 import time
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Confidence follows the live record."""
+"""The confidence falls and rises with how often recent predictions on arrival were right."""
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ class Shop:
         return self.rng.normal(size=(count, 3)) + 1.5 * classes[:, None], classes
 
     def post(self, count, size=50, noise=0.0, labelled=True):
-        """Each arrival's confidence and whether it was right. A share `noise` of the labels are drawn anew."""
+        """Post nodes, and return each one's confidence and whether it was right. A share `noise` get random labels."""
         confidences, right = [], []
         for _ in range(count // size):
             rows, classes = self.draw(size)
@@ -32,7 +32,7 @@ class Shop:
         return np.array(confidences), np.array(right)
 
     def sharpness(self):
-        return self.graph._engine.calibration.sharpness
+        return self.graph._engine.models.track_record.calibration.sharpness
 
 
 def test_confidence_falls_while_recent_answers_are_wrong_and_returns_afterwards():
@@ -55,7 +55,7 @@ def test_a_query_is_as_cautious_keeps_its_class_and_explains_its_own_score(tmp_p
         why = each["explanation"]
         assert why["score"] == pytest.approx(np.log(each["confidence"] / (1 - each["confidence"])), abs=1e-3)
         assert sum(why["parts"].values()) == pytest.approx(why["score"])
-    shop.graph._engine.calibration.sharpness = 1
+    shop.graph._engine.models.track_record.calibration.sharpness = 1
     plain = shop.graph.predict(range(100))["predictions"]
     assert [each["label"] for each in cautious] == [each["label"] for each in plain]
     assert (

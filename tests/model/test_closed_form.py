@@ -1,3 +1,5 @@
+"""The default learner, tested through the engine."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -65,7 +67,7 @@ def reordered(data, order, seed):
 
 @pytest.fixture
 def small_samples(monkeypatch):
-    """So that a small graph has nodes outside the sample, and sweeps in steps."""
+    """Shrink the learner's limits, so that a small graph has nodes outside the sample and is refitted in steps."""
     sizes = {"SAMPLE": 150, "FLUSH_SAMPLE": 300, "BUFFER": 150, "_STEP": 16, "_QUIET_STEP": 100}
     for name, size in sizes.items():
         monkeypatch.setattr(learner, name, size)
@@ -139,10 +141,10 @@ def test_classes_that_came_first_are_remembered_and_confidence_is_calibrated(opt
 def test_the_strict_variant_reads_no_old_label_outside_its_buffer():
     stream = Stream(synthetic(4_000, 16), "random")
     engine = fed(stream, **STRICT)
-    model, taught = engine.models.current, engine.graph.find(stream.dataset.ids(stream.nodes(TRAIN)))
+    model, labelled = engine.models.current, engine.graph.find(stream.dataset.ids(stream.nodes(TRAIN)))
     before, buffer = flushed(engine, stream.dataset), model.learner.refit.held.peek()
     assert len(buffer) < 1.25 * learner.BUFFER
-    engine.graph.learned_label[np.setdiff1d(taught, buffer)] = 0
+    engine.graph.learned_label[np.setdiff1d(labelled, buffer)] = 0
     np.testing.assert_allclose(flushed(engine, stream.dataset), before, atol=0.005)
 
 
@@ -213,8 +215,8 @@ def test_new_classes_with_words_of_their_own_are_recognised_before_the_next_solv
     np.put_along_axis(words, np.hstack([own, rng.integers(4_000, size=own.shape)]), 1, 1)
     engine.write(Event("nodes", names(2_000), dense_features(words[:2_000]), labels[:2_000].tolist()))
     solved = engine.models.current.learner.model
-    taught = labels[2_000:2_160].tolist() + [None] * 200
-    engine.write(Event("nodes", names(360, "new"), dense_features(words[2_000:]), taught))
+    sent_labels = labels[2_000:2_160].tolist() + [None] * 200
+    engine.write(Event("nodes", names(360, "new"), dense_features(words[2_000:]), sent_labels))
     assert engine.models.current.learner.model is solved
     assert np.mean(engine.probabilities(np.arange(2_160, 2_360)).argmax(1) == labels[2_160:]) > 0.3
 

@@ -64,7 +64,7 @@ def batch(number, features=plain, classes=3):
 
 @cache
 def history():
-    """Every kind of change. The nodes that follow the deletion take the deleted ones' numbers."""
+    """Return events with every kind of change. The nodes after the deletion take the deleted ones' numbers."""
     events = [batch(number) for number in range(BATCHES)]
     events[4:4] = [Event("labels", ["3", "4", "5", "6"], labels=["c1", None, "rare", "brief"])]
     events[8:8] = [Event("delete", [str(n) for n in range(6, 90)])]

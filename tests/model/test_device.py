@@ -13,7 +13,8 @@ from ocgl.model.device import cuda_graphs, mirror
 from ocgl.model.device.choice import cache_budget, choose_device
 from ocgl.model.device.transfer import upload
 from ocgl.model.engine import snapshot
-from ocgl.model.engine.engine import Engine, run_to_end
+from ocgl.model.engine.engine import Engine
+from ocgl.model.engine.slices import run_to_end
 from ocgl.model.learners.closed_form import on_device, votes
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
@@ -186,7 +187,7 @@ def test_a_graph_that_outgrows_the_table_of_tallies_agrees_with_the_cpu(device, 
 
 @widths
 def test_a_recording_answers_as_the_model_is_now(device, monkeypatch, width):
-    """Through new labels, classes and solutions, and while the tables and the cache grow."""
+    """A CUDA graph stays right through new labels, classes and fits, and while the tables and the cache grow."""
     monkeypatch.setattr(cuda_graphs, "USES", 1)
     engine, replayed = Engine(Settings(), device), 0
     history = events(width, 1_200, size=70)

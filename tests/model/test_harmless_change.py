@@ -40,7 +40,7 @@ CLAIMING = [name for name in LEARNERS if learner_class(name).tolerates_new_input
 
 
 def orders(spelling, linked, change, start, count):
-    """The event and the classes. The change draws from a generator of its own, so all else stays the same."""
+    """Return an event of orders, and their classes. The change has its own generator, so all else stays the same."""
     rng, other = np.random.default_rng([start, 0]), np.random.default_rng([start, 1])
     labels = rng.integers(2, size=count)
     # In vectors with cards the features say little, so that the prediction hangs on the neighbours.
@@ -81,7 +81,7 @@ def orders(spelling, linked, change, start, count):
     return {"ids": ids, "features": features, "others": neighbors, "edges": edges}, labels
 
 
-def teach(engine, *stream, start, end, size):
+def send_labelled(engine, *stream, start, end, size):
     for first in range(start, end, size):
         nodes, labels = orders(*stream, first, min(size, end - first))
         engine.write(Event("nodes", **nodes, labels=labels.tolist()))
@@ -101,18 +101,18 @@ def scores(engine, *stream):
 @cache
 def flushed(name, spelling, linked):
     engine = Engine(Settings(learner=name))
-    teach(engine, spelling, linked, None, start=0, end=BEFORE, size=2_000)
+    send_labelled(engine, spelling, linked, None, start=0, end=BEFORE, size=2_000)
     engine.write(Event("flush"))
     return list(snapshot.exported(engine))
 
 
 @cache
 def course(name, spelling, linked, change, quiet=False):
-    """The scores at each of the `STEPS`. With `quiet`, the engine gets all the quiet moments that it wants."""
+    """Return the scores at each of the `STEPS`. With `quiet`, the engine gets all the ticks that it wants."""
     engine, sent, found = snapshot.imported(Engine(), iter(flushed(name, spelling, linked))), 0, []
     for labels, size in STEPS.items():
-        teach(engine, spelling, linked, change, start=BEFORE + sent, end=BEFORE + labels, size=size)
-        while quiet and (event := engine.wanted(engine.at)):
+        send_labelled(engine, spelling, linked, change, start=BEFORE + sent, end=BEFORE + labels, size=size)
+        while quiet and (event := engine.wanted(engine.state.at)):
             engine.write(event)
         found.append(scores(engine, spelling, linked, change))
         sent = labels

@@ -7,7 +7,7 @@ from ocgl.model.engine import snapshot
 from ocgl.model.engine.engine import Engine
 from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings
-from tests.model.test_years import DAY, NOW, label, send, settle
+from tests.model.test_years import DAY, NOW, label, send, tick_until_idle
 
 LONG_AGO = NOW - 2_000 * DAY
 
@@ -28,7 +28,7 @@ def history(end=LONG_AGO):
 
 def load(engine, nodes, size=100, at=NOW):
     replies = [send(engine, "nodes", at, nodes=nodes[i : i + size]) for i in range(0, len(nodes), size)]
-    settle(engine, at)
+    tick_until_idle(engine, at)
     return replies
 
 
@@ -49,7 +49,7 @@ def copied(engine):
 
 def configure(engine, at=NOW, **changes):
     engine.write(Event("settings", args={"settings": engine.settings.changed(changes).model_dump()}), at)
-    settle(engine, at)
+    tick_until_idle(engine, at)
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_a_graph_that_was_stopped_for_long_is_held(days, first):
     engine = copied(replayed(NOW))
     if first == "a write":
         send(engine, "labels", NOW + days * DAY, labels=[{"id": "order-0", "label": "fraud"}])
-    settle(engine, NOW + days * DAY)
+    tick_until_idle(engine, NOW + days * DAY)
     assert sizes(engine) == (750, 750)
 
 
@@ -150,7 +150,7 @@ def test_a_history_sent_oldest_first_is_never_held(name, size):
 def test_nodes_that_age_while_the_graph_runs_all_expire(retention, time):
     engine = Engine(Settings(retention=f"{retention}s"))
     load(engine, live(1_000, **time), 1_000)
-    settle(engine, NOW + retention + 3)
+    tick_until_idle(engine, NOW + retention + 3)
     assert sizes(engine) == (0, 0)
 
 
@@ -170,12 +170,12 @@ def test_only_resume_lets_held_nodes_go(holding):
     engine = copied(holding)
     assert (sizes(engine), engine.wanted(NOW)) == ((766, 750), None)
     send(engine, "resume")
-    settle(engine)
+    tick_until_idle(engine)
     assert sizes(engine) == (16, 0)
 
 
 def test_later_nodes_age_as_usual(holding):
-    settle(holding, NOW + 180 * DAY + 1)
+    tick_until_idle(holding, NOW + 180 * DAY + 1)
     assert sizes(holding) == (750, 750)
 
 
@@ -198,5 +198,5 @@ def test_an_import_is_held_if_it_is_past_the_retention(wait, expected):
     load(engine, live(20))
     engine = copied(engine)
     engine.write(Event("imported"), NOW + wait)
-    settle(engine, NOW + wait)
+    tick_until_idle(engine, NOW + wait)
     assert sizes(engine) == expected

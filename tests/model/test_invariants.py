@@ -1,8 +1,11 @@
+"""Properties of the engine that hold for any sequence of writes."""
+
 import numpy as np
 import pytest
 
 from ocgl.model.engine import snapshot
-from ocgl.model.engine.engine import Engine, run_to_end
+from ocgl.model.engine.engine import Engine
+from ocgl.model.engine.slices import run_to_end
 from ocgl.model.learners.closed_form.learner import ClosedForm
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
@@ -74,7 +77,7 @@ def test_a_small_cache_over_a_store_gives_the_same_answers(events):
     for event in events:
         small.write(event, at=1)
         store |= small.records.unfolded
-        small.records.folded(small.offset)
+        small.records_saved(small.offset)
     cache = small.models.serving().cache
     cache.drop(np.arange(len(small.graph.ids)))
     pulls.clear()

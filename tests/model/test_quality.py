@@ -1,3 +1,5 @@
+"""The live quality figures agree with those computed from every prediction and label."""
+
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -11,7 +13,7 @@ from ocgl.schema.settings import Settings
 
 
 class Stream:
-    """An engine, and beside it the oracle: every prediction as served, and every label."""
+    """An engine, with a plain record of every prediction that it served and every label that it was sent."""
 
     def __init__(self, shares, signal=1.5):
         self.engine, self.rng = Engine(Settings()), np.random.default_rng(0)
@@ -40,7 +42,7 @@ class Stream:
             self.label(self.arrive(size))
         return self
 
-    def verdicts(self, window):
+    def outcomes(self, window):
         ids = [node for node in self.labels if node in self.served][-WINDOW if window == "recent" else 0 :]
         ids = [node for node in ids if self.labels[node] is not None]
         columns = [
@@ -54,7 +56,7 @@ class Stream:
     def check(self):
         quality = self.quality()
         for window in ("recent", "overall"):
-            true, served, _ = self.verdicts(window)
+            true, served, _ = self.outcomes(window)
             figures, names = quality[window], [one["label"] for one in quality["classes"]]
             assert figures["scored"] == len(true)
             assert figures["accuracy"] == pytest.approx(metrics.accuracy_score(true, served))
@@ -81,7 +83,7 @@ def test_a_rare_class_is_ranked_and_calibrated_as_by_the_exact_formulas():
     quality = stream.check()
     assert quality["positive"] == "b"
     for window in ("recent", "overall"):
-        true, served, confidence = stream.verdicts(window)
+        true, served, confidence = stream.outcomes(window)
         score, figures = np.where(served == "b", confidence, 1 - confidence), quality[window]
         assert figures["roc_auc"] == pytest.approx(metrics.roc_auc_score(true == "b", score), abs=0.005)
         exact = metrics.average_precision_score(true == "b", score)
@@ -104,7 +106,7 @@ def test_merging_two_classes_forgives_their_confusion():
     stream.check()
 
 
-def test_deleted_nodes_keep_their_verdicts_and_a_new_class_inherits_none():
+def test_deleted_nodes_keep_their_outcomes_and_a_new_class_inherits_none():
     stream = Stream([0.4, 0.3, 0.3]).run(3)
     before = stream.quality()["overall"]
     stream.write("delete", [node for node, label in stream.labels.items() if label == "c"])
@@ -207,7 +209,7 @@ def test_a_mistyped_label_leaves_the_rare_classs_figures_standing(stray):
 
 def test_the_rarest_of_several_classes_is_ranked_about_as_by_its_exact_probabilities():
     stream = Stream([0.8, 0.15, 0.05], signal=2).run(2)
-    stream.engine.quality = LiveQuality()
+    stream.engine.models.track_record.quality = LiveQuality()
     scores, truth = [], []
     for _ in range(10):
         classes = stream.rng.choice(3, 400, p=stream.shares)

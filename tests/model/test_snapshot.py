@@ -1,3 +1,7 @@
+"""A damaged checkpoint or export file is refused, or its model is learned again."""
+
+from operator import attrgetter
+
 import numpy as np
 import pytest
 
@@ -19,19 +23,18 @@ def engine():
 
 @pytest.mark.parametrize("value", [-2, 30_000])
 @pytest.mark.parametrize(
-    "column",
+    ("array", "place"),
     [
-        "graph.label",
-        "graph.learned_label",
-        "graph.served",
-        "trend.nodes",
-        "trend.likeliest",
-        "quality.totals",
+        ("graph.label", 1),
+        ("graph.learned_label", 1),
+        ("models.track_record.served.predicted", 1),
+        ("models.track_record.label_shift.window.nodes", -1),
+        ("models.track_record.label_shift.window.likeliest", -1),
+        ("models.track_record.quality.log.totals", 1),
     ],
 )
-def test_a_file_with_a_number_out_of_range_is_refused(engine, column, value):
-    part, name = column.split(".")
-    getattr(getattr(engine, part), name)[-1 if part == "trend" else 1] = value
+def test_a_file_with_a_number_out_of_range_is_refused(engine, array, place, value):
+    attrgetter(array)(engine)[place] = value
     with pytest.raises(ValueError, match=r"out of range|don't fit"):
         snapshot.imported(Engine(), snapshot.exported(engine))
 

@@ -13,7 +13,7 @@ def chance_of(label, reply):
 
 
 def reports(count, rng, prefix="report", features=True):
-    """One in ten is fraud, and those are a little dearer. Each has one of 100 sellers."""
+    """Generate sales reports by 100 sellers. One in ten is fraud, and those are a little dearer."""
     fraud = rng.random(count) < 0.1
     return [
         {

@@ -14,7 +14,7 @@ from ocgl.schema.graph_schema import admit
 from ocgl.schema.requests import parse
 from ocgl.schema.settings import Settings
 from tests.model.test_holding import configure, copied
-from tests.model.test_years import DAY, NOW, label, send, settle
+from tests.model.test_years import DAY, NOW, label, send, tick_until_idle
 
 AGING = Settings(retention="10d", default_label={"label": "ok", "after": "2d"})
 
@@ -32,7 +32,7 @@ def days(engine, first, last, nodes=lambda day: []):
     for day in range(first, last):
         engine.write(Event("tick"), NOW + day * DAY)
         send(engine, "nodes", NOW + day * DAY, nodes=nodes(day))
-        settle(engine, NOW + day * DAY)
+        tick_until_idle(engine, NOW + day * DAY)
 
 
 @pytest.mark.parametrize("card", [{"kind": "card", "features": [1]}, None])
@@ -79,9 +79,9 @@ def test_kinds_that_no_node_has_are_freed():
     send(engine, "nodes", nodes=[{"id": i, "kind": f"k{i}"} for i in range(limits.KINDS)])
     more = Event("nodes", ["x", "y"], kinds=["card", "seller"])
     with pytest.raises(Refused, match="1,000 kinds"):
-        admit(engine.shape, more)
+        admit(engine.state.schema(), more)
     send(engine, "delete", nodes=[3, 4])
-    admit(engine.shape, more)
+    admit(engine.state.schema(), more)
     engine.write(more)
     assert [node(engine, name)["kind"] for name in ("x", "y", "5")] == ["card", "seller", "k5"]
 
@@ -175,7 +175,7 @@ def test_a_failure_is_in_the_checkpoint_and_ends_when_a_successor_takes_over():
     restored = copied(engine)
     for each in (engine, restored):
         assert "MemoryError" in status(each)["error"]
-        settle(each)
+        tick_until_idle(each)
         assert status(each)["error"] is None
 
 
@@ -184,15 +184,15 @@ def test_a_failure_is_in_the_checkpoint_and_ends_when_a_successor_takes_over():
 def test_deleted_junk_fixes_no_width_type_or_spelling(junk, real):
     engine = featureless(1_200)
     send(engine, "nodes", nodes=[{"id": "junk", "features": junk}])
-    settle(engine)
+    tick_until_idle(engine)
     send(engine, "delete", nodes=["junk"])
     send(engine, "nodes", nodes=[{"id": "x", "features": real, "neighbors": ["hub-1"]}])
-    settle(engine)
+    tick_until_idle(engine)
     stored = node(engine, "x")
     assert (stored["features"], stored["prediction"]["label"], status(engine)["error"]) == (real, 1, None)
 
 
-def taught(name, count=1_500, first=0):
+def labelled_nodes(name, count=1_500, first=0):
     """Nodes whose feature of this name tells their class."""
     noise = np.random.default_rng(first).normal(size=(count, 2)).tolist()
     return [
@@ -204,7 +204,7 @@ def taught(name, count=1_500, first=0):
 def test_freed_names_shrink_the_model_and_the_others_keep_their_meaning():
     engine = Engine(Settings())
     send(engine, "nodes", nodes=[{"id": "junk", "features": {f"a{i}": 1 for i in range(60)}}])
-    send(engine, "nodes", nodes=taught("signal"))
+    send(engine, "nodes", nodes=labelled_nodes("signal"))
     send(engine, "flush")
     for op, body in (("delete", {"nodes": ["junk"]}), ("flush", {})):
         send(engine, op, **body)
@@ -219,16 +219,16 @@ def test_freed_names_shrink_the_model_and_the_others_keep_their_meaning():
 
 def test_no_model_reads_a_new_name_in_the_column_of_a_freed_one():
     engine = Engine(Settings())
-    send(engine, "nodes", nodes=taught("n0"))
-    retired = engine.layout.columns["n0"]
+    send(engine, "nodes", nodes=labelled_nodes("n0"))
+    retired = engine.state.layout.columns["n0"]
     send(engine, "nodes", merge=True, nodes=[{"id": i, "features": {"n0": None}} for i in range(1_500)])
     first = engine.models.serving()
     for number in range(20):
         send(engine, "nodes", nodes=[{"id": "x", "features": {f"n{number}": 1}}])
         assert retired not in first.cache.layout.columns.values()
-    settle(engine)
+    tick_until_idle(engine)
     assert engine.models.serving() is not first
-    assert engine.layout.width == 16
+    assert engine.state.layout.width == 16
 
 
 def test_spaces_around_a_label_are_dropped_and_another_case_gets_a_warning():

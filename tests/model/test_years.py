@@ -34,7 +34,7 @@ def orders(days, **more):
     ]
 
 
-def settle(engine, at=NOW):
+def tick_until_idle(engine, at=NOW):
     for _ in range(100):
         if not (event := engine.wanted(at)):
             return
@@ -73,7 +73,7 @@ def test_one_mistaken_time_expires_nothing(before, mistake):
         *orders(range(before, 40)),
     ]:
         send(engine, "nodes", nodes=[node])
-        settle(engine)
+        tick_until_idle(engine)
     assert {f"order-{day}" for day in range(40)} <= set(engine.graph.numbers)
 
 
@@ -87,11 +87,11 @@ def test_a_whole_batch_in_the_future_expires_nothing():
 def test_a_live_graph_ages_without_new_nodes():
     engine = Engine(Settings(retention="3d", default_label={"label": "ok", "after": "1d"}))
     send(engine, "nodes", nodes=[{"id": "a", "features": [1], "neighbors": ["card"]}])
-    settle(engine, NOW + DAY / 2)
+    tick_until_idle(engine, NOW + DAY / 2)
     assert label(engine, "a") is None
-    settle(engine, NOW + 2 * DAY)
+    tick_until_idle(engine, NOW + 2 * DAY)
     assert (label(engine, "a"), label(engine, "card")) == ("ok", None)
-    settle(engine, NOW + 4 * DAY)
+    tick_until_idle(engine, NOW + 4 * DAY)
     assert not engine.graph.numbers
 
 
@@ -110,7 +110,7 @@ def test_expiry_deletes_a_bounded_number_at_a_time():
     send(engine, "nodes", nodes=[{"id": i, "features": [1]} for i in range(3_000)])
     engine.write(Event("tick"), NOW + 2 * DAY)
     assert 2_000 < len(engine.graph.numbers) < 3_000
-    settle(engine, NOW + 2 * DAY)
+    tick_until_idle(engine, NOW + 2 * DAY)
     assert not engine.graph.numbers
 
 
@@ -143,7 +143,7 @@ def test_the_old_model_answers_until_the_new_one_has_caught_up():
     engine.write(Event("settings", args={"settings": settings.model_dump()}), NOW)
     assert 0 < engine.read(Event("status"))["relearning"] < 1
     assert np.array_equal(predicted(engine), before)
-    settle(engine)
+    tick_until_idle(engine)
     assert engine.read(Event("status"))["relearning"] is None
     fresh = streamed(settings, 5_000)
     for each in (engine, fresh):

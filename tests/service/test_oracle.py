@@ -37,7 +37,7 @@ GRADIENT = {"learner": "er", "options": {"hidden": 4, "budget": 4}}
 
 
 class Service:
-    """The API's verbs and a worker in this process, so that a restart takes no seconds."""
+    """The API's operations and a worker, both in this process so that a restart is quick."""
 
     def __init__(self, url):
         self.runner, self.url, self.names = asyncio.Runner(), url, itertools.count()
@@ -56,7 +56,7 @@ class Service:
             await asyncio.sleep(0.01)
 
     async def restart(self, graph):
-        """The worker forgets the graph without saving it, and finds it again in the store."""
+        """Make the worker forget the graph without saving it, so that it loads it again from the store."""
         await self.graphs.exchange.call_all_workers(Event("drop", args={"graph": graph}), 60)
 
     async def ask(self, graph, query):
@@ -172,7 +172,7 @@ class Machine(RuleBasedStateMachine):
         self.change(**changes)
 
     def arrive_now(self):
-        """Enough live arrivals for the graph's clock to be the real time."""
+        """Send enough live arrivals to set the graph's clock to the real time."""
         live = [f"live-{number}" for number in range(15)]
         self.write("nodes", nodes=[{"id": node} for node in live])
         self.write("delete", nodes=live)
