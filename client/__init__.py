@@ -1,4 +1,4 @@
-"""The Python client. It never imports torch."""
+"""The Python clients of a running service: `Client`, and `AsyncClient` for asyncio. They never import torch."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +13,9 @@ __all__ = ["AsyncClient", "Client", "Predicted", "Prediction", "Preview", "Refus
 
 
 def __getattr__(name: str) -> Any:
+    """Import `AsyncClient` only when it is asked for, since aiohttp is slow to import."""
     if name != "AsyncClient":
         raise AttributeError(name)
-    from ocgl.client.asynchronous import AsyncClient  # aiohttp is slow to import
+    from ocgl.client.asynchronous import AsyncClient
 
     return AsyncClient

@@ -1,4 +1,4 @@
-"""The client for asyncio."""
+"""`AsyncClient`, the client for asyncio, which sends its requests with aiohttp."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,18 +7,44 @@ from typing import Any, BinaryIO, Self
 import aiohttp
 from yarl import URL
 
-from ocgl.client.remote import CONNECT_SECONDS, IDLE_SECONDS, Remote, Response, lost
-from ocgl.client.verbs import Call, Plan
+from ocgl.client.plans import Call, Plan
+from ocgl.client.remote import CONNECT_SECONDS, IDLE_SECONDS, Remote, Response, decode_reply, no_answer
 from ocgl.schema.archive import PIECE
 
 
 async def _chunks(file: BinaryIO) -> AsyncIterator[bytes]:
+    """Read a file for an upload, without blocking the event loop."""
     while chunk := await asyncio.to_thread(file.read, PIECE):
         yield chunk
 
 
 class AsyncClient(Remote):
-    """The verbs of `Client`, to be awaited. The tasks of one event loop may share it."""
+    """One graph of a running service. It has the verbs of `Client`, each of which is awaited.
+
+    The tasks of one event loop may share it.
+
+    Args:
+        url: The service's address. The default is OCGL_URL, or else http://127.0.0.1:8000.
+        graph: The name of the graph that the verbs work on. Its first write creates it.
+        api_key: The service's API key, or its read key. The default is OCGL_API_KEY.
+        timeout: The seconds that one try waits for the service. `flush`, `save`, `restore` and `purge` have
+            no such limit.
+        retry_for: The seconds for which a call is tried again after a 429, 502, 503, 504 or a lost connection.
+            `restore` and `purge` are never repeated, and `rename` only after a 429.
+
+    Raises:
+        Refused: If the URL, the graph's name or the key is malformed. No connection is made yet.
+
+    Example:
+        >>> async def count_nodes():
+        ...     async with AsyncClient(url, "async-example") as client:
+        ...         await client.add({"id": "order-1", "neighbors": ["card-9"]})
+        ...         status = await client.status()
+        ...         await client.drop()
+        ...     return status["nodes"]
+        >>> asyncio.run(count_nodes())
+        2
+    """
 
     _session: aiohttp.ClientSession | None = None
 
@@ -29,6 +55,7 @@ class AsyncClient(Remote):
         await self.close()
 
     async def close(self) -> None:
+        """Close the connections. A later verb opens new ones."""
         session, self._session = self._session, None
         if session:
             await session.close()
@@ -45,11 +72,15 @@ class AsyncClient(Remote):
 
     async def _call(self, call: Call) -> Any:
         pauses = self._pauses()
-        while (pause := self._pause(call, response := await self._exchange(call), pauses)) is not None:
+        while True:
+            response = await self._try_once(call)
+            pause = self._pause_before_retry(call, response, pauses)
+            if pause is None:
+                return self._reply(response)
             await asyncio.sleep(pause)
-        return self._json(response)
 
-    async def _exchange(self, call: Call) -> Response:
+    async def _try_once(self, call: Call) -> Response:
+        """Send a call's request once, and return the response or why none came."""
         request = self._request(call)
         if self._session is None:
             connector = aiohttp.TCPConnector(keepalive_timeout=IDLE_SECONDS)
@@ -67,6 +98,6 @@ class AsyncClient(Remote):
                     async for chunk in response.content.iter_chunked(PIECE):
                         request.download.write(chunk)
                 retry_after = response.headers.get("Retry-After", "")
-                return Response(response.status, await response.read(), retry_after)
+                return Response(response.status, decode_reply(await response.read()), retry_after)
         except (aiohttp.ClientError, TimeoutError) as error:
-            return lost(error)
+            return no_answer(error)

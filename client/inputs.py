@@ -1,4 +1,8 @@
-"""Dicts, arrays, data frames and PyG graphs as events. None of their libraries is imported."""
+"""Turns what users pass to the verbs (dicts, arrays, data frames and PyG graphs) into events.
+
+Objects are recognised by their attributes, so that pandas, SciPy, torch and PyG are never imported: `columns`
+marks a data frame, `tocoo` and `tocsr` a sparse matrix, `detach` a tensor, and `tolist` any array or series.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -16,38 +20,31 @@ from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event
 from ocgl.schema.features import Features, dense_features, sparse_features
 from ocgl.schema.labels import Label
-from ocgl.schema.requests import BODIES, validator
-from ocgl.schema.validation import validated
+from ocgl.schema.operations import Op
+from ocgl.schema.requests import build_event, validate_body
 
+# The columns of a data frame that are fields of a node. All its other columns are named features.
 _FIELDS = ("id", "features", "neighbors", "label", "time")
-_PREDICTION_FIELDS = {
-    "confidence",
-    "top",
-    "error",
-    "explanation",
-    "correction",
-}  # beside the id and the label
-_VALUES_AT_ONCE = 2**20
+# The columns that a frame of predictions has beside the id and the label.
+_PREDICTION_FIELDS = {"confidence", "top", "error", "explanation", "correction"}
+_VALUES_AT_ONCE = 2**20  # a dense matrix is encoded in slices of this size, to bound the temporary arrays
 
 
-def parsed(op: str, body: dict[str, Any]) -> Event:
-    """The event that the service would make of this body as JSON, with the same complaints."""
-    return BODIES[op][1](_validated(op, body))
-
-
-def _validated(op: str, body: dict[str, Any]) -> Any:
-    return validated(validator(op), as_json(body))
+def body_event(op: Op, body: dict[str, Any]) -> Event:
+    """Return the event that the service would make of this JSON body, or raise the same refusal."""
+    return build_event(op, validate_body(op, as_json(body)))
 
 
 def as_json(value: Any) -> bytes:
+    """Encode a value as JSON, converting the types that `_json_value` knows."""
     try:
-        return orjson.dumps(value, _plain, orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_NON_STR_KEYS)
+        return orjson.dumps(value, _json_value, orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_NON_STR_KEYS)
     except TypeError as error:
         raise Refused(f"This input can't be sent: {error.__cause__ or error}.") from None
 
 
-def _plain(value: Any) -> Any:
-    """A time becomes Unix seconds, and is in UTC unless it has a zone."""
+def _json_value(value: Any) -> Any:
+    """Convert a value that JSON has no type for. A time becomes Unix seconds, and is in UTC unless it has a zone."""
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(value, np.datetime64):
@@ -65,10 +62,13 @@ def _plain(value: Any) -> Any:
 
 
 def _scalar(value: Any, what: str) -> Label | None:
-    """Data frames hold whole numbers with gaps as floats; they are whole numbers again here."""
+    """Return an id, a label or a kind as a plain string or integer, or None if it is missing.
+
+    A whole float becomes an integer, because a data frame stores a column of integers with gaps as floats.
+    """
     if not isinstance(value, str | int | float | None):
         with suppress(TypeError):  # refused below
-            value = _plain(value)
+            value = _json_value(value)
     if value is None or value != value:
         return None
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
@@ -78,8 +78,11 @@ def _scalar(value: Any, what: str) -> Label | None:
     return value
 
 
-def _listed(values: Any) -> list[Any]:
-    if isinstance(values, Mapping | bytes) or hasattr(values, "columns"):  # these list their keys or bytes
+def _as_list(values: Any) -> list[Any]:
+    """Return an iterable, an array or a series as a list, and a single value as a list of one."""
+    if isinstance(values, Mapping | bytes) or hasattr(
+        values, "columns"
+    ):  # iterating would give keys or bytes
         raise Refused(
             f"A {type(values).__name__} is no list of ids, labels or times; pass a list or one column."
         )
@@ -90,7 +93,8 @@ def _listed(values: Any) -> list[Any]:
 
 
 def id_column(ids: Any) -> list[str]:
-    values = _listed(_frame_ids(ids) if hasattr(ids, "columns") else ids)
+    """Return one id, several ids or those of a data frame as strings."""
+    values = _as_list(_frame_ids(ids) if hasattr(ids, "columns") else ids)
     if not set(map(type, values)) <= {str, int}:
         values = [_scalar(value, "An id") for value in values]
         if None in values:
@@ -101,15 +105,19 @@ def id_column(ids: Any) -> list[str]:
 
 
 def label_column(labels: Any, count: int) -> Sequence[Label | None]:
-    values = _one_each(_listed(labels), count, "labels")
+    """Return exactly `count` labels, with None for each missing one."""
+    values = _one_each(_as_list(labels), count, "labels")
     if set(map(type, values)) <= {str, int, bool, type(None)}:
         return values
     return [_scalar(value, "A label") for value in values]
 
 
 def label_event(ids: Any, labels: Any) -> Event:
-    """Only a `None` that the caller wrote withdraws a label. A gap in the data is left out."""
-    ids, given = id_column(ids), _listed(labels)
+    """Return the event for the arguments of `label`.
+
+    Only a None that the caller wrote withdraws a label. A node whose label is a gap in the data is left out.
+    """
+    ids, given = id_column(ids), _as_list(labels)
     column, is_array = label_column(given, len(ids)), hasattr(labels, "tolist")
     if None in column:
         sent = [
@@ -117,12 +125,14 @@ def label_event(ids: Any, labels: Any) -> Event:
             for label, original in zip(column, given, strict=True)
         ]
         ids, column = list(compress(ids, sent)), list(compress(column, sent))
-    return Event("labels", ids, labels=column)
+    return Event(Op.LABELS, ids, labels=column)
 
 
 def _kind_column(kinds: Any, count: int) -> Sequence[str | None]:
-    values = [kinds] * count if isinstance(kinds, str) else _one_each(_listed(kinds), count, "kinds")
-    return [None if (kind := _scalar(value, "A kind")) is None else str(kind) for value in values]
+    """Return `count` kinds, from one for all the nodes or one for each."""
+    values = [kinds] * count if isinstance(kinds, str) else _one_each(_as_list(kinds), count, "kinds")
+    scalars = [_scalar(value, "A kind") for value in values]
+    return [None if kind is None else str(kind) for kind in scalars]
 
 
 def _one_each(values: Sequence[Any], count: int, what: str) -> Sequence[Any]:
@@ -132,10 +142,14 @@ def _one_each(values: Sequence[Any], count: int, what: str) -> Sequence[Any]:
 
 
 def with_edges(event: Event, edges: Any) -> Event:
-    """`edges` is pairs of ids: a list, an array or frame of two columns, or a sparse adjacency matrix."""
+    """Return the event with more edges.
+
+    `edges` is pairs of ids (a list, or an array or frame of two columns), or a sparse adjacency matrix.
+    """
     if hasattr(edges, "tocoo"):
         rows = edges.shape[0]
-        if stray := next((node for node in event.ids if not (node.isdecimal() and int(node) < rows)), None):
+        stray = next((node for node in event.ids if not (node.isdecimal() and int(node) < rows)), None)
+        if stray:
             raise Refused(
                 f"An adjacency matrix links the ids 0 to {rows - 1:,}, and {quoted(stray)} is none of them; "
                 "give the edges as pairs of ids."
@@ -149,7 +163,7 @@ def with_edges(event: Event, edges: Any) -> Event:
         distinct, ends = np.unique(edges, return_inverse=True)
         others = id_column(distinct)
     else:
-        pairs = _listed(edges)
+        pairs = _as_list(edges)
         if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
             raise Refused("edges must be pairs of ids, one pair a row; transpose an edge_index.")
         others = id_column(chain.from_iterable(pairs))
@@ -159,6 +173,7 @@ def with_edges(event: Event, edges: Any) -> Event:
 
 
 def _features(matrix: Any) -> Features:
+    """Encode a dense or sparse [nodes, width] matrix from NumPy, SciPy or torch, or a list of rows."""
     if hasattr(matrix, "tocsr"):
         rows = matrix.tocsr(copy=True)
         rows.sum_duplicates()
@@ -177,6 +192,7 @@ def _features(matrix: Any) -> Features:
 
 
 def _frame_ids(frame: Any) -> Any:
+    """Return a frame's column `id` or its named index. An index without a name is usually just row numbers."""
     if "id" in frame.columns:
         return frame["id"]
     if getattr(frame, "index", None) is None or frame.index.name is None:
@@ -189,7 +205,9 @@ def _is_prediction_field(name: Any) -> bool:
 
 
 def _frame_nodes(frame: Any) -> Iterator[dict[str, Any]]:
-    if len(twice := frame.columns[frame.columns.duplicated()]):
+    """Yield each row of a data frame as the dict of a node."""
+    twice = frame.columns[frame.columns.duplicated()]
+    if len(twice):
         raise Refused(f"The data frame has two columns {quoted(twice[0])}.")
     names = [name for name in frame.columns if name not in _FIELDS]
     if names and "features" in frame.columns:
@@ -210,8 +228,12 @@ def _frame_nodes(frame: Any) -> Iterator[dict[str, Any]]:
         yield from (dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True))
 
 
-def _graph_event(data: Any, features: Any, labels: Any, times: Any, edges: Any) -> Event:
-    """Where a PyG graph has a `train_mask`, only those labels are sent; of several masks, the first."""
+def _pyg_event(data: Any, features: Any, labels: Any, times: Any, edges: Any) -> Event:
+    """Return the event for a PyG graph. Given features and labels take the place of its `x` and `y`.
+
+    If it has a `train_mask`, only the labels in that mask are sent, or in the first of several masks.
+    A negative label means that the node has none.
+    """
     ids = np.array(data.n_id.tolist() if "n_id" in data else range(data.num_nodes), np.int64)
     if labels is None and data.y is not None:
         labels = _one_each(data.y.reshape(-1).tolist(), len(ids), "labels")
@@ -230,9 +252,9 @@ def node_event(
     kinds: Any = None,
     merge: bool = False,
 ) -> Event:
-    """The event for the arguments of `add`."""
+    """Return the event for the arguments of `Verbs.add`, which documents them."""
     if type(nodes).__module__.startswith("torch_geometric"):
-        event = _graph_event(nodes, features, labels, times, edges)
+        event = _pyg_event(nodes, features, labels, times, edges)
     elif hasattr(nodes, "columns"):  # its gaps are left out, so in a merge they remove nothing
         event = _with_columns(_listed_nodes(_frame_nodes(nodes)), features, labels, times, edges)
     else:
@@ -243,16 +265,19 @@ def node_event(
 
 
 def _listed_nodes(nodes: Any, keep_nulls: bool = False) -> Event:
-    """The event for one dict, several dicts, or ids."""
-    nodes = [nodes] if isinstance(nodes, Mapping) else _listed(nodes)
+    """Return the event for one dict, several dicts, or ids. Dicts are checked as the service checks JSON."""
+    nodes = [nodes] if isinstance(nodes, Mapping) else _as_list(nodes)
     if not (nodes and isinstance(nodes[0], Mapping)):
-        return Event("nodes", id_column(nodes))
-    parts = (nodes[start : start + limits.NODES] for start in range(0, len(nodes), limits.NODES))
-    valid = [node for part in parts for node in _validated("nodes", {"nodes": part})["nodes"]]
-    return BODIES["nodes"][1]({"nodes": valid, "merge": keep_nulls})
+        return Event(Op.NODES, id_column(nodes))
+    valid = []
+    for start in range(0, len(nodes), limits.NODES):  # a body's type allows no more at a time
+        body = as_json({"nodes": nodes[start : start + limits.NODES]})
+        valid += validate_body(Op.NODES, body)["nodes"]
+    return build_event(Op.NODES, {"nodes": valid, "merge": keep_nulls})
 
 
 def _with_columns(event: Event, features: Any, labels: Any, times: Any, edges: Any) -> Event:
+    """Return the event with the columns that were given as separate arguments. None means not given."""
     count = len(event.ids)
     if features is not None:
         given = _features(features)
@@ -261,6 +286,6 @@ def _with_columns(event: Event, features: Any, labels: Any, times: Any, edges: A
     if labels is not None:
         event = replace(event, labels=label_column(labels, count))
     if times is not None:
-        stamped = zip(event.ids, _one_each(_listed(times), count, "times"), strict=True)
+        stamped = zip(event.ids, _one_each(_as_list(times), count, "times"), strict=True)
         event = replace(event, times=node_event([{"id": node, "time": time} for node, time in stamped]).times)
     return event if edges is None else with_edges(event, edges)

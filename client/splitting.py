@@ -1,59 +1,88 @@
-"""Cuts an event of any size into requests that fit the limits."""
+"""Splits an event of any size into requests that fit the limits, and joins their replies into one."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from math import ceil
+from typing import Any
 
 import numpy as np
 import orjson
 
 from ocgl.schema import limits
 from ocgl.schema.event import Event
+from ocgl.schema.operations import Op
+
+_HALF_A_BODY = limits.BODY_BYTES / 2  # nodes and edges may each take this many bytes of a request
+# Generous allowances for what the binary header holds beside the columns.
+_HEADER_BYTES = 1_024
+_HEADER_BYTES_PER_NODE = 16  # its record's size
 
 
-def _edge_load(event: Event) -> float:
-    """The share of one request that the edges need. They get half of its bytes."""
+def _requests_for_edges(event: Event) -> float:
+    """Return how many requests the edges would fill, by their number or by their bytes."""
     size = len(orjson.dumps(event.others)) + event.edges.nbytes
-    return max(len(event.edges) / limits.EDGES, size / (limits.BODY_BYTES / 2))
+    return max(len(event.edges) / limits.EDGES, size / _HALF_A_BODY)
 
 
-def _node_load(event: Event) -> float:
+def _requests_for_nodes(event: Event) -> float:
+    """Return how many requests the nodes would fill, by their number or by their bytes."""
     most = limits.EXPLAINED if event.args.get("explain") else limits.NODES
     most = max(1, min(most, limits.TOP_ENTRIES // event.args.get("top_k", 1)))
-    size = (
-        len(orjson.dumps((event.ids, event.labels, event.times, event.kinds))) + 16 * len(event.ids) + 1_024
-    )
+    size = len(orjson.dumps((event.ids, event.labels, event.times, event.kinds)))
+    size += _HEADER_BYTES + _HEADER_BYTES_PER_NODE * len(event.ids)
     if event.features:
         size += sum(map(len, filter(None, event.features.records)))
-    return max(len(event.ids) / most, size / (limits.BODY_BYTES / 2))
+    return max(len(event.ids) / most, size / _HALF_A_BODY)
 
 
 def split(event: Event) -> Iterator[Event]:
-    """An edge goes with the later of its nodes, so each node is predicted with its edges to earlier ones."""
-    parts = ceil(max(_node_load(event), _edge_load(event)))
+    """Yield the event itself if it fits one request, and otherwise parts that do, in order.
+
+    A single node that can't be split further is yielded as it is, for the service to refuse.
+    """
+    parts = ceil(max(_requests_for_nodes(event), _requests_for_edges(event)))
     count = len(event.ids)
-    if parts <= 1 or (count == 1 and (event.op == "what-if" or len(event.edges) < 2)):
+    if parts <= 1 or (count == 1 and (event.op == Op.WHAT_IF or len(event.edges) < 2)):
         yield event
         return
-    names = np.array([*event.ids, *event.others], object)
-    if count <= 1:
-        groups = np.array_split(event.edges, max(2, parts))
-        for edges in groups[:-1]:
-            yield from split(_part(Event("delete" if event.op == "delete" else "edges"), 0, 0, names, edges))
-        yield from split(_part(event, 0, count, names, groups[-1]))
-        return
-    places = {node: place for place, node in enumerate(event.ids)}
-    owners = np.array([*range(count), *(places.get(node, 0) for node in event.others)], np.int32)
-    owners = owners[event.edges].max(axis=1)
-    order = np.argsort(owners, kind="stable")
-    bounds = np.linspace(0, count, min(parts, count) + 1).astype(int)
-    cuts = np.searchsorted(owners[order], bounds)
-    for (start, end), (first, last) in zip(pairwise(bounds), pairwise(cuts), strict=True):
-        yield from split(_part(event, start, end, names, event.edges[order[first:last]]))
+    for part in _split_by_nodes(event, parts) if count > 1 else _split_by_edges(event, parts):
+        yield from split(part)  # nodes differ in size, so a part may still be too large
+
+
+def _split_by_nodes(event: Event, parts: int) -> Iterator[Event]:
+    """Yield runs of consecutive nodes.
+
+    An edge goes with the later of its two nodes, so that each node is predicted with its edges to earlier ones.
+    """
+    count, names = len(event.ids), _names(event)
+    index_of = {node: index for index, node in enumerate(event.ids)}
+    node_indices = np.array([*range(count), *(index_of.get(node, 0) for node in event.others)], np.int32)
+    later_node = node_indices[event.edges].max(axis=1)  # [edges]
+    order = np.argsort(later_node, kind="stable")
+    node_bounds = np.linspace(0, count, min(parts, count) + 1).astype(int)
+    edge_bounds = np.searchsorted(later_node[order], node_bounds)
+    for (start, end), (first, last) in zip(pairwise(node_bounds), pairwise(edge_bounds), strict=True):
+        yield _part(event, start, end, names, event.edges[order[first:last]])
+
+
+def _split_by_edges(event: Event, parts: int) -> Iterator[Event]:
+    """Yield groups of edges. The node, if there is one, goes last, so that it is predicted with all of them."""
+    names = _names(event)
+    *earlier, last = np.array_split(event.edges, parts)
+    only_edges = Event(Op.DELETE if event.op == Op.DELETE else Op.EDGES)
+    for edges in earlier:
+        yield _part(only_edges, 0, 0, names, edges)
+    yield _part(event, 0, len(event.ids), names, last)
+
+
+def _names(event: Event) -> np.ndarray:
+    """Return the ids that the event's edges are indices into."""
+    return np.array([*event.ids, *event.others], object)
 
 
 def _part(event: Event, start: int, end: int, names: np.ndarray, edges: np.ndarray) -> Event:
+    """Return an event with the nodes from `start` to `end` and these edges, which are indices into `names`."""
     used, ends = np.unique(edges, return_inverse=True)
     features = event.features and replace(event.features, records=event.features.records[start:end])
     return replace(
@@ -66,3 +95,16 @@ def _part(event: Event, start: int, end: int, names: np.ndarray, edges: np.ndarr
         others=names[used].tolist(),
         edges=(ends.reshape(-1, 2) + (end - start)).astype(np.int32),
     )
+
+
+def join_replies(replies: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the reply to the last part, with the lists and the warnings of all the parts."""
+    joined = dict(replies[-1])
+    for name in joined.keys() & {"predictions", "unknown"}:
+        lists: list[Any] = [reply.get(name) for reply in replies]  # a part that wasn't waited for has none
+        joined[name] = None if None in lists else list(chain.from_iterable(lists))
+    if expired := [node for reply in replies for node in reply.get("expired", ())]:
+        joined["expired"] = expired
+    if warnings := dict.fromkeys(reply["warning"] for reply in replies if "warning" in reply):
+        joined["warning"] = " ".join(warnings)
+    return joined

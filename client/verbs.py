@@ -1,131 +1,43 @@
-"""What can be done with a graph, written once for the blocking, asynchronous and in-process clients.
+"""The verbs: all that a program can do with a graph, shared by `Client`, `AsyncClient` and `LocalGraph`.
 
-A verb is a plan: a generator that yields calls and is sent their replies. Each client carries plans
-out in its own way.
+Each verb is a plan (see `plans.py`): it yields a `Call` for each request and gets the reply back.
 """
 
-import functools
 import os
-from collections.abc import Callable, Coroutine, Generator, Mapping
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any
 
 import orjson
 
-from ocgl.client.inputs import as_json, id_column, label_event, node_event, parsed, with_edges
-from ocgl.client.splitting import split
-from ocgl.schema import archive, limits
+from ocgl.client.export_files import writing_export
+from ocgl.client.inputs import as_json, body_event, id_column, label_event, node_event, with_edges
+from ocgl.client.plans import Call, Plan, verb
+from ocgl.client.splitting import join_replies, split
+from ocgl.schema import limits
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.labels import Label, class_name
+from ocgl.schema.operations import Op
 from ocgl.schema.replies import Labelled, Page, Predicted, Preview, Renamed, Status, StoredNode, Written
-
-if TYPE_CHECKING:
-    from ocgl.client.asynchronous import AsyncClient
-
-P = ParamSpec("P")
-T = TypeVar("T")
-R = TypeVar("R", covariant=True)
-
-# An export this many times smaller than the file that it would replace is likely of the wrong graph.
-_SUSPICIOUS_SHRINKAGE = 4
-
-
-@dataclass(frozen=True, slots=True)
-class Call:
-    """Beside the event's usual ops: `create`, `drop`, `graphs`, and `export` and `import` with a file."""
-
-    event: Event
-    wait: bool = True
-    file: BinaryIO | None = None
-
-
-Plan = Generator[Call, Any, T]
-
-
-class _Verb(Protocol[P, R]):
-    @overload
-    def __get__(self, client: "AsyncClient", owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
-    @overload
-    def __get__(self, client: object, owner: type) -> Callable[P, R]: ...
-
-
-def verb(plan: Callable[Concatenate[Any, P], Plan[T]]) -> _Verb[P, T]:
-    @functools.wraps(plan)
-    def method(self: "Verbs", *args: P.args, **kwargs: P.kwargs) -> Any:
-        return self._run(plan(self, *args, **kwargs))
-
-    return cast(_Verb[P, T], method)
-
-
-def _sent(event: Event, wait: bool = True) -> Plan[Any]:
-    """Sends an event in as many parts as the limits demand, and returns one reply for all."""
-    replies = []
-    for part in split(event):
-        reply = yield Call(part, wait)
-        if part.op == event.op:
-            replies.append(reply)
-    return _joined(replies) if len(replies) > 1 else reply
-
-
-def _joined(replies: list[dict[str, Any]]) -> dict[str, Any]:
-    """The last reply, with the lists and the warnings of all."""
-    reply = dict(replies[-1])
-    for name in reply.keys() & {"predictions", "unknown"}:
-        lists: list[Any] = [each.get(name) for each in replies]  # a part that wasn't waited for has none
-        reply[name] = None if None in lists else list(chain.from_iterable(lists))
-    if expired := [node for each in replies for node in each.get("expired", ())]:
-        reply["expired"] = expired
-    if warnings := dict.fromkeys(each["warning"] for each in replies if "warning" in each):
-        reply["warning"] = " ".join(warnings)
-    return reply
-
-
-def _asking(event: Event, op: str, top_k: int | None, explain: bool = False) -> Event:
-    if top_k is None and not explain:
-        return event if op == event.op else replace(event, op=op)
-    asked = parsed("predict", {"ids": [], "top_k": top_k, "explain": explain}).args
-    return replace(event, op=op, args=event.args | asked)
-
-
-def _page(label: Label | None, cursor: str, limit: int, ids_only: bool) -> Plan[Any]:
-    args = {"cursor": int(cursor), "limit": limit, "ids_only": ids_only}
-    return (yield Call(Event("page", args=args if label is None else args | {"label": class_name(label)})))
-
-
-def _replaceable(path: Path) -> bool:
-    """An earlier export is, and so is an empty file, as `mktemp` makes."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(archive.MAGIC)) in (archive.MAGIC, b"")
-
-
-def _verify(export: BinaryIO) -> None:
-    export.seek(0)
-    reader = archive.ArchiveReader()
-    while chunk := export.read(archive.PIECE):
-        list(reader.feed(chunk))
-    reader.close()
-
-
-def _check_not_much_smaller(export: Path, earlier: Path) -> None:
-    new, old = export.stat().st_size, earlier.stat().st_size if earlier.exists() else 0
-    if new * _SUSPICIOUS_SHRINKAGE < old:
-        raise Refused(
-            f"{earlier} holds {old:,} bytes and this graph only {new:,}, so the file was kept. Check the "
-            "graph's name, choose another file, or pass --replace (replace=True in Python).",
-            409,
-        )
 
 
 class Verbs:
+    """The base class of the three clients. A subclass implements `_call`, which makes one request.
+
+    Every verb raises `Refused`, with an HTTP status and one sentence, if its request is not carried out.
+    Input that is too large for one request is sent as several, and their replies are joined.
+
+    The examples use a `LocalGraph`, and work in the same way with a `Client`.
+    """
+
     def _call(self, call: Call) -> Any:
+        """Make one request, and return its reply."""
         raise NotImplementedError
 
     def _run(self, plan: Plan[Any]) -> Any:
+        """Make each of a plan's calls, and return its result."""
         reply = None
         try:
             while True:
@@ -149,48 +61,126 @@ class Verbs:
         top_k: int | None = None,
         wait: bool = True,
     ) -> Plan[Predicted]:
-        """
-        Store or update nodes, and predict them before their labels are learned.
+        """Store or update nodes, and predict them before their labels are learned.
 
-        `nodes` is a node as a dict, several of them, a pandas frame, a PyG `Data`, or ids. `features`
-        (a NumPy, SciPy or torch matrix), `labels` and `times` have one row for each node, and `edges`
-        is pairs of ids. `kinds` marks the nodes as entities: one kind for all, such as "card", or one
-        for each. With `wait=False` it returns once they are stored, without predictions.
+        Args:
+            nodes: One node as a dict (`id`, and optionally `features`, `neighbors`, `label`, `time` and
+                `kind`), several such dicts, a pandas frame, a PyG `Data`, or just ids.
+            features: A NumPy, SciPy or torch matrix with one row for each node.
+            labels: One label for each node, with None or NaN where it is not known.
+            times: One time for each node, as a datetime or in Unix seconds. One without a zone is in UTC.
+            edges: Edges to add with the nodes, in any form that `link` takes.
+            kinds: Marks the nodes as entities: one kind for all, such as "card", or one for each.
+            merge: Keeps a stored node's named features that are not given; by default the given ones replace
+                them all. None in a dict then removes a feature, and a gap in a frame leaves it as it is.
+            top_k: Lists this many of the likeliest classes in each prediction, as `top`.
+            wait: If false, returns as soon as the nodes are stored, without predictions.
 
-        The given features replace a stored node's. With `merge=True` its other named features are
-        kept: `None` in a dict then removes one, and a gap in a frame leaves it as it is.
+        Returns:
+            The write's `offset` in the graph's log, and `predictions` in the order of the nodes.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.add(["a", "b"], [[0.0, 1.0], [9.0, 0.0]], labels=["ok", "fraud"])
+            >>> reply = graph.add({"id": "c", "features": [8.5, 0.1], "neighbors": ["b"]})
+            >>> reply["predictions"][0]["label"]
+            'fraud'
         """
         event = node_event(nodes, features, labels, times, edges, kinds, merge)
-        return _sent(_asking(event, "nodes", top_k), wait)
+        return _send_in_parts(_with_prediction_args(event, top_k), wait)
 
     @verb
     def label(self, ids: Any, labels: Any = ..., *, wait: bool = True) -> Plan[Labelled]:
-        """
-        Takes `{id: label}`, a pandas series, or ids and their labels.
+        """Set or withdraw the labels of nodes.
 
-        `None` in a dict or a list withdraws a label. NaN, and any gap in a series or an array, means
-        that the label is not known, so that node is left as it is.
+        None in a dict or a list withdraws a label. NaN, and any gap in a series or an array, means that the
+        label is not known, so that node is left as it is.
+
+        Args:
+            ids: A dict `{id: label}`, a pandas series of labels that is indexed by id, or just ids.
+            labels: One label for each id, if `ids` holds no labels.
+            wait: If false, returns as soon as the labels are stored, before they are learned.
+
+        Returns:
+            The write's `offset`, and as `unknown` the ids that nothing had mentioned before.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.add(["a", "b"])
+            >>> graph.label({"a": "ok", "c": "fraud"})["unknown"]
+            ['c']
         """
         if labels is ...:
             if not hasattr(ids, "items") or hasattr(ids, "columns"):
                 raise Refused("label takes {id: label}, or ids and their labels.")
-            ids, labels = ids.keys(), ids.values() if isinstance(ids, Mapping) else ids
-        return _sent(label_event(ids, labels), wait)
+            labels = ids.values() if isinstance(ids, Mapping) else ids
+            ids = ids.keys()
+        return _send_in_parts(label_event(ids, labels), wait)
 
     @verb
     def link(self, edges: Any, *, wait: bool = True) -> Plan[Written]:
-        """Add edges, given as pairs of ids."""
-        return _sent(with_edges(Event("edges"), edges), wait)
+        """Add undirected edges. An id that is new becomes a node without features.
+
+        Args:
+            edges: Pairs of ids, as a list or as an array or frame of two columns; or a sparse adjacency matrix.
+            wait: If false, returns as soon as the edges are stored.
+
+        Returns:
+            The write's `offset`.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.link([("order-1", "card-9"), ("order-2", "card-9")])
+            >>> graph.node("card-9")["degree"]
+            2
+        """
+        return _send_in_parts(with_edges(Event(Op.EDGES), edges), wait)
 
     @verb
     def delete(self, ids: Any = (), *, edges: Any = (), wait: bool = True) -> Plan[Written]:
-        """Delete nodes, each with its edges and its label, and single edges."""
-        return _sent(with_edges(Event("delete", id_column(ids)), edges), wait)
+        """Delete nodes and edges. Those that don't exist are ignored.
+
+        Args:
+            ids: The nodes to delete, each with its edges and its label.
+            edges: Single edges to delete, in any form that `link` takes.
+            wait: If false, returns as soon as the deletion is stored.
+
+        Returns:
+            The write's `offset`.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.add(["a", "b"])
+            >>> _ = graph.delete(["a"])
+            >>> graph.ids()
+            ['b']
+        """
+        return _send_in_parts(with_edges(Event(Op.DELETE, id_column(ids)), edges), wait)
 
     @verb
     def predict(self, ids: Any, *, top_k: int | None = None, explain: bool = False) -> Plan[Predicted]:
-        """Predict stored nodes."""
-        return _sent(_asking(Event("predict", id_column(ids)), "predict", top_k, explain))
+        """Predict stored nodes with the present model.
+
+        Args:
+            ids: One id, several, or a pandas frame with a column `id` or a named index.
+            top_k: Lists this many of the likeliest classes in each prediction, as `top`.
+            explain: Adds an `explanation` to each prediction, if the learner can give one.
+
+        Returns:
+            `predictions` in the order of the ids. That of an unknown id has an `error` and no label.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.add(["a", "b", "c"], [[0, 1], [9, 0], [8, 0]], labels=["ok", "fraud", None])
+            >>> [prediction["label"] for prediction in graph.predict(["c", "nobody"])["predictions"]]
+            ['fraud', None]
+        """
+        return _send_in_parts(_with_prediction_args(Event(Op.PREDICT, id_column(ids)), top_k, explain))
 
     @verb
     def what_if(
@@ -202,111 +192,345 @@ class Verbs:
         top_k: int | None = None,
         explain: bool = False,
     ) -> Plan[Predicted]:
-        """Predict nodes, given as for `add`, without storing them."""
-        return _sent(_asking(node_event(nodes, features, edges=edges), "what-if", top_k, explain))
+        """Predict nodes as if they were added, without storing them.
+
+        Args:
+            nodes: The nodes, in any form that `add` takes.
+            features: A matrix with one row for each node.
+            edges: Their edges, in any form that `link` takes.
+            top_k: Lists this many of the likeliest classes in each prediction, as `top`.
+            explain: Adds an `explanation` to each prediction, if the learner can give one.
+
+        Returns:
+            `predictions` in the order of the nodes.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.add(["a", "b"], [[0.0, 1.0], [9.0, 0.0]], labels=["ok", "fraud"])
+            >>> graph.what_if({"id": "c", "features": [8.5, 0.1]})["predictions"][0]["label"]
+            'fraud'
+            >>> graph.ids()
+            ['a', 'b']
+        """
+        event = replace(node_event(nodes, features, edges=edges), op=Op.WHAT_IF)
+        return _send_in_parts(_with_prediction_args(event, top_k, explain))
 
     @verb
     def send(self, event: Event, *, wait: bool = True) -> Plan[dict[str, Any]]:
-        """Send a ready-made event, such as a batch of `ocgl.streams`."""
-        return _sent(event, wait)
+        """Send a ready-made event, such as a batch from `ocgl.streams`.
+
+        Args:
+            event: A write or a query.
+            wait: If false, a write returns as soon as it is stored.
+
+        Returns:
+            The reply of the event's operation.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> from ocgl.schema.event import Event
+            >>> LocalGraph().send(Event("labels", ["a"], labels=["ok"]))["unknown"]
+            ['a']
+        """
+        return _send_in_parts(event, wait)
 
     @verb
     def flush(self) -> Plan[Written]:
-        """Return once all that was sent is fully learned."""
-        return (yield Call(Event("flush")))
+        """Wait until all that was sent is fully learned and, in a service, checkpointed. It has no timeout.
+
+        Returns:
+            The flush's `offset`.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.add(["a", "b"], wait=False)
+            >>> graph.flush()["offset"] == graph.status()["applied"]
+            True
+        """
+        return (yield Call(Event(Op.FLUSH)))
 
     @verb
     def node(self, id: str | int) -> Plan[StoredNode]:
-        """A stored node with its neighbours and its prediction."""
-        return (yield Call(Event("node", id_column([id]))))
+        """Return a stored node.
+
+        Args:
+            id: The node's id.
+
+        Returns:
+            Its features, label, time, kind and degree, up to 100 of its neighbours, and its present prediction.
+
+        Raises:
+            Refused: With the status 404, if there is no such node.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.add({"id": "order-1", "features": {"amount": 12.5}, "neighbors": ["card-9"]})
+            >>> node = graph.node("order-1")
+            >>> node["features"], node["neighbors"]
+            ({'amount': 12.5}, ['card-9'])
+        """
+        return (yield Call(Event(Op.NODE, id_column([id]))))
 
     @verb
     def page(
         self, label: Label | None = None, *, cursor: str = "0", limit: int = 100, ids_only: bool = False
     ) -> Plan[Page]:
-        """Some of the stored nodes, or of those with one label, and the cursor for the next."""
-        return _page(label, cursor, limit, ids_only)
+        """Return one page of the stored nodes.
+
+        Args:
+            label: Lists only the nodes with this label.
+            cursor: Where to continue: the `cursor` of the page before.
+            limit: The most nodes to list. A service lists up to 1,000 whole nodes, or 10,000 ids.
+            ids_only: Gives only each node's `id`.
+
+        Returns:
+            `nodes`, each as `node` returns it, and the `cursor` of the next page, which is None after the last.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.add(["a", "b", "c"])
+            >>> first = graph.page(limit=2, ids_only=True)
+            >>> graph.page(cursor=first["cursor"], ids_only=True)["nodes"]
+            [{'id': 'c'}]
+        """
+        return (yield _page_call(label, cursor, limit, ids_only))
 
     @verb
     def ids(self, label: Label | None = None) -> Plan[list[str]]:
-        """The ids of all stored nodes, or of those with one label."""
+        """Return the ids of all stored nodes, reading as many pages as it takes.
+
+        Args:
+            label: Lists only the nodes with this label.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.label({"a": "ok", "b": "fraud"})
+            >>> graph.ids("fraud")
+            ['b']
+        """
         ids, cursor = [], "0"
         while cursor is not None:
-            page = yield from _page(label, cursor, limits.NODES, True)
+            page = yield _page_call(label, cursor, limits.NODES, ids_only=True)
             ids += [node["id"] for node in page["nodes"]]
             cursor = page["cursor"]
         return ids
 
     @verb
     def status(self) -> Plan[Status]:
-        """The graph's settings, size, classes and live accuracy."""
-        return (yield Call(Event("status")))
+        """Return the graph's settings, size and classes, and the quality of its predictions so far.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.add({"id": "order-1", "neighbors": ["card-9"], "label": "ok"})
+            >>> status = graph.status()
+            >>> status["nodes"], status["edges"], status["classes"]
+            (2, 1, ['ok'])
+        """
+        return (yield Call(Event(Op.STATUS)))
 
     @verb
     def graphs(self) -> Plan[list[str]]:
-        """The names of the service's graphs. A `LocalGraph` has one, `default`."""
-        return (yield Call(Event("graphs")))["graphs"]
+        """Return the names of the service's graphs. A `LocalGraph` has just one.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> LocalGraph().graphs()
+            ['default']
+        """
+        return (yield Call(Event(Op.GRAPHS)))["graphs"]
 
     @verb
     def create(self, **settings: Any) -> Plan[None]:
-        """Make the graph with these settings. It may exist already, if it has the same."""
-        yield Call(Event("create", args=orjson.loads(as_json(settings))))
+        """Create the graph with settings. Without this, its first write creates it with the defaults.
+
+        Args:
+            **settings: Any of `learner`, `options`, `fanout`, `seed`, `default_label`, `retention` and
+                `replicas`.
+
+        Raises:
+            Refused: With the status 409, if the graph exists with other settings.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> graph.create(fanout=5)
+            >>> graph.status()["settings"]["fanout"]
+            5
+        """
+        yield Call(_settings_event(Op.CREATE, settings))
 
     @verb
     def configure(self, **changes: Any) -> Plan[None]:
-        """Change settings. Where that takes a new model, the old one answers until it is ready."""
-        yield Call(Event("settings", args=orjson.loads(as_json(changes))))
+        """Change the graph's settings. If that takes a new model, the old one answers until it is ready.
+
+        Args:
+            **changes: The settings to change, named as for `create`. `options` are merged into the present
+                ones, and None resets an option.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> graph.configure(retention="180d")
+            >>> graph.status()["settings"]["retention"]
+            '180d'
+        """
+        yield Call(_settings_event(Op.SETTINGS, changes))
 
     @verb
     def preview(self, **changes: Any) -> Plan[Preview]:
-        """Count the nodes that `configure(**changes)` would delete or label now, without changing anything."""
-        if "held" not in (
-            yield Call(Event("status"))
-        ):  # such a service ignores dry_run, and makes the change
+        """Count the nodes that `configure(**changes)` would delete or label now, without changing anything.
+
+        Args:
+            **changes: As for `configure`.
+
+        Returns:
+            The resulting `settings`, the number of `nodes`, and how many of them would be deleted (`expiring`)
+            or get the default label (`defaulting`).
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.add(["a", "b"])
+            >>> preview = graph.preview(retention="30d")
+            >>> preview["nodes"], preview["expiring"]
+            (2, 0)
+        """
+        status = yield Call(Event(Op.STATUS))
+        if "held" not in status:  # such an old service would ignore `dry_run`, and make the change
             raise Refused("The service is too old to preview a change of settings; upgrade it.")
-        return (yield Call(Event("preview", args=orjson.loads(as_json(changes)))))
+        return (yield Call(_settings_event(Op.PREVIEW, changes)))
 
     @verb
     def resume(self) -> Plan[Written]:
-        """Let the held nodes expire. A graph holds nodes when a large part of it would expire at once."""
-        return (yield Call(Event("resume")))
+        """Let the held nodes expire. A graph holds nodes back when a large part of it would expire at once.
+
+        Returns:
+            The write's `offset`.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph(retention="30d")
+            >>> _ = graph.resume()
+            >>> graph.status()["held"]
+            0
+        """
+        return (yield Call(Event(Op.RESUME)))
 
     @verb
     def rename(self, classes: Mapping[Any, Label]) -> Plan[Renamed]:
-        """Rename classes, as `{old: new}`. A class is merged into `new` if that exists."""
-        return (yield Call(parsed("classes", {"rename": {str(old): new for old, new in classes.items()}})))
+        """Rename classes, or merge them.
+
+        Args:
+            classes: `{old: new}`. If a class `new` exists, `old` is merged into it.
+
+        Returns:
+            The write's `offset`, and as `unknown` the old names that no class had.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.label({"a": "scam", "b": "fraud"})
+            >>> _ = graph.rename({"scam": "fraud"})
+            >>> graph.status()["classes"]
+            ['fraud']
+        """
+        rename = {str(old): new for old, new in classes.items()}
+        return (yield Call(body_event(Op.CLASSES, {"rename": rename})))
 
     @verb
     def drop(self) -> Plan[None]:
-        """Delete the whole graph."""
-        yield Call(Event("drop"))
+        """Delete the whole graph, with its settings and its model.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.add(["a"])
+            >>> graph.drop()
+            >>> _ = graph.add(["b"])
+            >>> graph.ids()
+            ['b']
+        """
+        yield Call(Event(Op.DROP))
 
     @verb
     def save(self, path: str | os.PathLike[str], *, replace: bool = False) -> Plan[None]:
-        """
-        Write the graph and its model to an export file, which appears only once it is complete.
+        """Write the graph and its model to an export file, which appears only once it is complete.
 
-        It replaces an earlier export, but one that is over four times as large only with `replace=True`.
+        Args:
+            path: The file to write. An earlier export there is replaced.
+            replace: Replaces the earlier export even if it is over four times as large as the new one.
+
+        Raises:
+            Refused: With the status 409, if `path` holds something else, or a much larger export.
+
+        Example:
+            >>> import os, tempfile
+            >>> from ocgl.local import LocalGraph
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     LocalGraph().save(f"{folder}/backup.ocgl")
+            ...     os.listdir(folder)
+            ['backup.ocgl']
         """
-        path = Path(path)
-        if path.exists() and not _replaceable(path):
-            raise Refused(f"{path} exists and is not an export; choose another name.", 409)
-        partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.part")
-        try:
-            with partial.open("w+b") as file:
-                yield Call(Event("export"), file=file)
-                _verify(file)
-                os.fsync(file.fileno())
-            if not replace:
-                _check_not_much_smaller(partial, path)
-            partial.replace(path)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(path)) from None
-        finally:
-            partial.unlink(missing_ok=True)
+        with writing_export(Path(path), replace) as file:
+            yield Call(Event(Op.EXPORT), file=file)
 
     @verb
     def restore(self, path: str | os.PathLike[str], *, replace: bool = False) -> Plan[None]:
-        """Make the graph from an export file. If it exists, `replace=True` swaps it for the file's in one step."""
+        """Create the graph, with its settings and its model, from an export file.
+
+        Args:
+            path: A file that `save` or `ocgl export` wrote.
+            replace: If the graph exists, swaps it for the file's in one step.
+
+        Raises:
+            Refused: With the status 409, if the graph exists and `replace` is false.
+
+        Example:
+            >>> import tempfile
+            >>> from ocgl.local import LocalGraph
+            >>> graph, copy = LocalGraph(), LocalGraph()
+            >>> _ = graph.add(["a"])
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     graph.save(f"{folder}/backup.ocgl")
+            ...     copy.restore(f"{folder}/backup.ocgl")
+            >>> copy.ids()
+            ['a']
+        """
         with open(path, "rb") as file:
-            yield Call(Event("import", args={"replace": True} if replace else {}), file=file)
+            yield Call(Event(Op.IMPORT, args={"replace": True} if replace else {}), file=file)
+
+
+def _send_in_parts(event: Event, wait: bool = True) -> Plan[Any]:
+    """Send an event in as many parts as the limits demand, and return one reply for all."""
+    replies = []
+    for part in split(event):
+        reply = yield Call(part, wait)
+        if part.op == event.op:  # and not a group of edges that was split off a node
+            replies.append(reply)
+    return join_replies(replies) if len(replies) > 1 else reply
+
+
+def _with_prediction_args(event: Event, top_k: int | None, explain: bool = False) -> Event:
+    """Add `top_k` and `explain` to an event, checking them as the service would check them in JSON."""
+    if top_k is None and not explain:
+        return event
+    args = body_event(Op.PREDICT, {"ids": [], "top_k": top_k, "explain": explain}).args
+    return replace(event, args=event.args | args)
+
+
+def _page_call(label: Label | None, cursor: str, limit: int, ids_only: bool) -> Call:
+    args: dict[str, Any] = {"cursor": int(cursor), "limit": limit, "ids_only": ids_only}
+    if label is not None:
+        args["label"] = class_name(label)
+    return Call(Event(Op.PAGE, args=args))
+
+
+def _settings_event(op: Op, settings: dict[str, Any]) -> Event:
+    """Return an event whose arguments are the settings as plain JSON values, without NumPy's types."""
+    return Event(op, args=orjson.loads(as_json(settings)))

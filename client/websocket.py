@@ -3,48 +3,54 @@
 from contextlib import ExitStack
 from functools import cached_property
 
-import orjson
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from ocgl.client.blocking import Client
-from ocgl.client.remote import BINARY_OPS, Response, lost
-from ocgl.client.verbs import Call
+from ocgl.client.plans import Call
+from ocgl.client.remote import Response, decode_reply, no_answer
+from ocgl.schema.operations import OPERATIONS, STREAM_PATH
 
 
 class SocketClient(Client):
-    """For one thread. What the WebSocket has no frame for goes over HTTP."""
+    """A `Client` for one thread that sends binary events as WebSocket frames, one at a time.
+
+    Operations without a binary form, and writes that are not waited for, still go over HTTP.
+    """
 
     _socket: ClientConnection | None = None
 
     @cached_property
-    def _opened(self) -> ExitStack:
+    def _exit_stack(self) -> ExitStack:
         return ExitStack()
 
     def close(self) -> None:
         self._socket = None
-        self._opened.close()
+        self._exit_stack.close()
         super().close()
 
-    def _exchange(self, call: Call) -> Response:
-        if call.event.op not in BINARY_OPS or not call.wait:
-            return super()._exchange(call)
+    def _connected_socket(self) -> ClientConnection:
+        if self._socket is None:
+            url = (
+                f"ws{self.url.removeprefix('http')}{self._path_prefix}{STREAM_PATH.format(graph=self.graph)}"
+            )
+            self._socket = self._exit_stack.enter_context(
+                connect(url, additional_headers=self._headers, compression=None, max_size=None, proxy=None)
+            )
+        return self._socket
+
+    def _try_once(self, call: Call) -> Response:
+        operation = OPERATIONS.get(call.event.op)
+        if operation is None or operation.columns is None or not call.wait:
+            return super()._try_once(call)
         request = self._request(call)
         try:
-            self._socket = self._socket or self._opened.enter_context(
-                connect(
-                    f"ws{self.url.removeprefix('http')}{self._graphs}/{self.graph}/stream",
-                    additional_headers=self._headers,
-                    compression=None,
-                    max_size=None,
-                    proxy=None,
-                )
-            )
-            self._socket.send(request.body)
-            frame = self._socket.recv(request.timeout, decode=False)
-        except InvalidStatus as refusal:
-            return Response(refusal.response.status_code, bytes(refusal.response.body))
+            socket = self._connected_socket()
+            socket.send(request.body)
+            reply = decode_reply(socket.recv(request.timeout, decode=False))
+        except InvalidStatus as refusal:  # of the handshake
+            return Response(refusal.response.status_code, decode_reply(refusal.response.body))
         except (OSError, WebSocketException) as error:
             self.close()
-            return lost(error)
-        return Response(orjson.loads(frame).get("status", 200) if b'"detail"' in frame else 200, frame)
+            return no_answer(error)
+        return Response((reply or {}).get("status", 200), reply)  # a frame leaves the status 200 out

@@ -1,1 +1,4 @@
-"""What users send and get, and the columnar event that carries it."""
+"""What users send and get, and the event that carries it between the client, the API, the log and the engine.
+
+Start with `operations.py`, which defines every operation, and `event.py`.
+"""

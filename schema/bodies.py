@@ -1,4 +1,7 @@
-"""The JSON bodies that users send."""
+"""The types of the JSON bodies that users post.
+
+pydantic checks each request against them, and the OpenAPI description shows them, docstrings included.
+"""
 
 from typing import Annotated, NotRequired
 
@@ -8,10 +11,11 @@ from typing_extensions import TypedDict
 from ocgl.schema import limits
 from ocgl.schema.labels import Label
 
+# No unknown fields, no coercion between types, and no NaN or infinity.
 strict = with_config(ConfigDict(extra="forbid", strict=True, allow_inf_nan=False))
-_IN_ORDER = Field(union_mode="left_to_right")
-_FIRST_FAULT = Field(fail_fast=True)  # or a long list of faults would be collected, to report one
-_A_REQUEST = Field(max_length=limits.NODES, fail_fast=True)
+_IN_ORDER = Field(union_mode="left_to_right")  # takes the first type that fits, without trying the rest
+_FIRST_FAULT = Field(fail_fast=True)  # only one fault is reported, so a list stops at its first
+_ONE_REQUEST = Field(max_length=limits.NODES, fail_fast=True)
 
 Id = Annotated[str | int, _IN_ORDER]
 Edges = Annotated[list[tuple[Id, Id]], Field(max_length=limits.EDGES, fail_fast=True)]
@@ -22,6 +26,8 @@ Scalar = Annotated[bool | str | Annotated[int, Field(ge=-(2**63), lt=2**63)] | f
 
 @strict
 class SparseVector(TypedDict):
+    """A vector of `size` values, all of which are zero except those at `indices`."""
+
     size: int
     indices: Annotated[list[int], _FIRST_FAULT]
     values: Numbers
@@ -29,6 +35,8 @@ class SparseVector(TypedDict):
 
 @strict
 class Node(TypedDict):
+    """A node as it is posted. Its features are a dense vector, a sparse vector or values by name."""
+
     id: Id
     features: NotRequired[Annotated[Numbers | SparseVector | dict[str, Scalar] | None, _IN_ORDER]]
     neighbors: NotRequired[Annotated[list[Id], _FIRST_FAULT] | None]
@@ -39,13 +47,17 @@ class Node(TypedDict):
 
 @strict
 class NodeLabel(TypedDict):
+    """The label of one node. Null withdraws its label."""
+
     id: Id
     label: Label | None
 
 
 @strict
 class NodesBody(TypedDict):
-    nodes: Annotated[list[Node], _A_REQUEST]
+    """Nodes to add or update."""
+
+    nodes: Annotated[list[Node], _ONE_REQUEST]
     top_k: NotRequired[TopK | None]
     merge: NotRequired[
         Annotated[bool, Field(description="Keep the named features that are not given; null removes one.")]
@@ -54,40 +66,50 @@ class NodesBody(TypedDict):
 
 @strict
 class LabelsBody(TypedDict):
-    labels: Annotated[list[NodeLabel], _A_REQUEST]
+    """Labels to set or withdraw."""
+
+    labels: Annotated[list[NodeLabel], _ONE_REQUEST]
 
 
 @strict
 class EdgesBody(TypedDict):
+    """Undirected edges to add, each a pair of ids."""
+
     edges: Edges
 
 
 @strict
 class DeleteBody(TypedDict, total=False):
-    nodes: Annotated[list[Id], _A_REQUEST]
+    """The nodes and the edges to delete."""
+
+    nodes: Annotated[list[Id], _ONE_REQUEST]
     edges: Edges
 
 
 @strict
 class PredictBody(TypedDict, total=False):
-    ids: Annotated[list[Id], _A_REQUEST]
-    nodes: Annotated[list[Node], _A_REQUEST]
+    """What to predict: either the `ids` of stored nodes, or `nodes` that are not stored."""
+
+    ids: Annotated[list[Id], _ONE_REQUEST]
+    nodes: Annotated[list[Node], _ONE_REQUEST]
     top_k: TopK | None
     explain: bool
 
 
 @strict
 class ClassesBody(TypedDict):
+    """The new label of each class that is renamed, by its old label."""
+
     rename: Annotated[dict[str, Label], Field(max_length=limits.CLASSES)]
 
 
 @strict
 class EmptyBody(TypedDict):
-    pass
+    """The body of a route that takes no input."""
 
 
 class FrameHead(TypedDict, total=False):
-    """What a WebSocket frame has beside a body."""
+    """The fields that a WebSocket frame has in addition to those of its route's body."""
 
     op: JsonValue
     ref: JsonValue

@@ -1,7 +1,7 @@
-"""The event: one columnar type for every write and query, and its bytes.
+"""`Event`, the one columnar type for every write and query, with its binary form and its checks.
 
-The bytes are the length of a JSON header (uint32), the header, the edges (int32 pairs) and the
-feature records, all little-endian. They are what the log holds and what the Python client sends.
+The binary form is the length of a JSON header (uint32), the header, the edges (int32 pairs) and the feature
+records, all little-endian. It is what the log holds, what workers are sent and what the Python client sends.
 """
 
 from collections.abc import Sequence
@@ -11,40 +11,47 @@ from typing import Annotated, Any, NotRequired
 import numpy as np
 import orjson
 from numpy.typing import NDArray
-from pydantic import ConfigDict, Field, TypeAdapter, with_config
+from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
 from ocgl.schema import limits
 from ocgl.schema.archive import FORMAT, check_format
+from ocgl.schema.arguments import PredictionArgs
+from ocgl.schema.bodies import strict
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.features import Features, Spelling, check_features
 from ocgl.schema.labels import Label, check_labels, check_texts, trimmed
-from ocgl.schema.operations import OPERATIONS, Operation
+from ocgl.schema.operations import OPERATIONS, Op, Operation
 from ocgl.schema.times import check_range
 from ocgl.schema.validation import validated
 
 MEDIA_TYPE = "application/vnd.ocgl.event"
 NO_EDGES: NDArray[np.int32] = np.empty((0, 2), np.int32)
-SAVING = ("flush", "save", "imported")  # the writes that are answered only once they are in a checkpoint
+_EDGE_BYTES = 8
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """
-    Users' writes are `nodes`, `labels`, `edges`, `delete`, `flush`, `classes`, `settings` and `resume`.
-    The service's own are `tick` (a quiet moment), `save`, `relearn` and `imported` (the first after an import).
-    Queries are `predict`, `what-if`, `status`, `preview`, `shape`, `node`, `page`, `uncertain`, `history` and
-    `neighborhood`.
+    """One write, query or command, with its data in columns.
+
+    A request is parsed into an event once. The same event is then checked, logged and given to the engine.
+
+    Example:
+        >>> event = Event(Op.LABELS, ["order-4", "order-5"], labels=["ok", "fraud"])
+        >>> Event.from_bytes(event.to_bytes()).labels
+        ['ok', 'fraud']
     """
 
-    op: str
+    op: str  # an `Op`, or its value
     ids: Sequence[str] = ()  # the nodes that it is about, in the order sent
     features: Features | None = None
-    labels: Sequence[Label | None] = ()  # empty, or one for each id; None withdraws under `labels`
-    times: Sequence[float | None] = ()  # likewise, in Unix seconds
+    labels: Sequence[Label | None] = ()  # empty, or one for each id; in `Op.LABELS`, None withdraws a label
+    times: Sequence[float | None] = ()  # empty, or one for each id, in Unix seconds
     others: Sequence[str] = ()  # further ids that the edges mention; they may repeat
-    edges: NDArray[np.int32] = field(default_factory=lambda: NO_EDGES)  # [edges, 2], into ids + others
-    args: dict[str, Any] = field(default_factory=dict)  # top_k, explain, merge, rename, settings, ...
+    edges: NDArray[np.int32] = field(
+        default_factory=lambda: NO_EDGES
+    )  # [edges, 2], indices into ids + others
+    args: dict[str, Any] = field(default_factory=dict)  # see `Operation.args` and `Operation.parameters`
     kinds: Sequence[str | None] = ()  # empty, or one for each id; None leaves a node's kind as it is
     format: int = FORMAT  # an entry that an older version logged is applied with the meaning that it had
 
@@ -54,6 +61,7 @@ class Event:
         return OPERATIONS[self.op]
 
     def to_bytes(self) -> bytes:
+        """Return the binary form. Empty columns are left out."""
         header: dict[str, Any] = {"op": self.op, "format": self.format}
         for name in ("ids", "labels", "times", "kinds", "others", "args"):
             if value := getattr(self, name):
@@ -72,35 +80,45 @@ class Event:
 
     @staticmethod
     def from_bytes(data: bytes) -> "Event":
-        """Read bytes that the service wrote itself."""
-        start = 4 + int.from_bytes(data[:4], "little")
+        """Read, without any checks, bytes that the service wrote itself. A client's go to `read_event`."""
+        start = _header_end(data)
         return _assemble({"format": 1} | orjson.loads(data[4:start]), data, start)
 
+    def release_rows(self) -> None:
+        """Free the decoded named features, before a wait during which they are not needed."""
+        if self.features:
+            self.features.release_rows()
 
-def _assemble(header: Any, data: bytes, at: int) -> Event:
+
+def _header_end(data: bytes) -> int:
+    return 4 + int.from_bytes(data[:4], "little")
+
+
+def _assemble(header: Any, data: bytes, position: int) -> Event:
+    """Build an event from its decoded header, and the edges and records that start at `position`."""
     if count := header.pop("edges", 0):
-        header["edges"] = np.frombuffer(data, "<i4", count * 2, at).reshape(count, 2)
-        at += count * 8
+        header["edges"] = np.frombuffer(data, "<i4", count * 2, position).reshape(count, 2)
+        position += count * _EDGE_BYTES
     if "features" in header:
         spelling, width, sizes = header["features"]
-        records = [None if size is None else data[at : (at := at + size)] for size in sizes]
+        records: list[bytes | None] = []
+        for size in sizes:
+            if size is None:
+                records.append(None)
+            else:
+                records.append(data[position : position + size])
+                position += size
         header["features"] = Features(spelling, width, records)
     return Event(**header)
 
 
 _Size = Annotated[int, Field(ge=0, le=limits.BODY_BYTES)]
-_STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-@with_config(_STRICT)
-class _Args(TypedDict, total=False):
-    top_k: Annotated[int, Field(ge=1, le=limits.TOP_ENTRIES)]
-    explain: bool
-    merge: bool
-
-
-@with_config(_STRICT)
+@strict
 class _Header(TypedDict):
+    """The JSON header of a binary event that a client sent."""
+
     op: str
     format: NotRequired[int]
     ids: NotRequired[list[str]]
@@ -108,50 +126,48 @@ class _Header(TypedDict):
     times: NotRequired[list[float | None]]
     kinds: NotRequired[list[str | None]]
     others: NotRequired[list[str]]
-    args: NotRequired[_Args]
-    edges: NotRequired[_Size]
-    features: NotRequired[tuple[Spelling, _Size, list[_Size | None]]]
+    args: NotRequired[PredictionArgs]
+    edges: NotRequired[_Size]  # how many
+    features: NotRequired[tuple[Spelling, _Size, list[_Size | None]]]  # with the width and each record's size
 
 
-_header = TypeAdapter(_Header)
-_NODE_COLUMNS = {"ids", "labels", "times", "kinds", "others", "edges", "features", "args"}
-_COLUMNS = {
-    "nodes": _NODE_COLUMNS,
-    "what-if": _NODE_COLUMNS,
-    "labels": {"ids", "labels"},
-    "edges": {"others", "edges"},
-    "delete": {"ids", "others", "edges"},
-    "predict": {"ids", "args"},
-    "flush": set(),
-    "resume": set(),
-}
+_header_adapter = TypeAdapter(_Header)
 
 
 def read_event(data: bytes) -> Event:
-    """Read and check bytes that a client sent."""
-    start = 4 + int.from_bytes(data[:4], "little")
-    header = validated(_header.validate_json, data[4:start])
+    """Read and check a binary event that a client sent."""
+    start = _header_end(data)
+    header = validated(_header_adapter.validate_json, data[4:start])
     check_format(header.pop("format", FORMAT))  # whatever the client's version, the write is logged in ours
-    op, count = header["op"], len(header.get("ids", ()))
-    sizes = header["features"][2] if "features" in header else [None] * count
-    fits = (
-        op in _COLUMNS
-        and header.keys() - {"op"} <= _COLUMNS[op]
-        and start + header.get("edges", 0) * 8 + sum(filter(None, sizes)) == len(data)
-        and len(sizes) == count
-        and len(header.get("labels", () if op == "labels" else sizes)) == count
-        and len(header.get("times", sizes)) == count
-        and len(header.get("kinds", sizes)) == count
-    )
-    if fits:
+    if _is_consistent(header, len(data) - start):
         event = _assemble(header, data, start)
-        if not len(event.edges) or 0 <= event.edges.min() <= event.edges.max() < count + len(event.others):
+        edges, mentioned = event.edges, len(event.ids) + len(event.others)
+        if not len(edges) or 0 <= edges.min() <= edges.max() < mentioned:
             return checked(event)
     raise Refused("The binary body's columns don't match its header; build it with ocgl.client.")
 
 
+def _is_consistent(header: _Header, payload_bytes: int) -> bool:
+    """Whether the header has only its operation's columns, of equal lengths, and accounts for every byte."""
+    operation = OPERATIONS.get(header["op"])
+    if operation is None or operation.columns is None or not header.keys() - {"op"} <= operation.columns:
+        return False
+    count = len(header.get("ids", ()))
+    sizes = header["features"][2] if "features" in header else [None] * count
+    return (
+        header.get("edges", 0) * _EDGE_BYTES + sum(filter(None, sizes)) == payload_bytes
+        and len(sizes) == count
+        and len(header.get("labels", () if operation.op is Op.LABELS else sizes)) == count
+        and len(header.get("times", sizes)) == count
+        and len(header.get("kinds", sizes)) == count
+    )
+
+
 def checked(event: Event) -> Event:
-    """The event with its labels trimmed, if it is within the limits of one request."""
+    """Return the event with its labels trimmed, or refuse it if it would be wrong for any graph.
+
+    Whether it fits one particular graph is decided later, by `graph_schema.admit`.
+    """
     limits.check_count(len(event.ids), limits.NODES, "nodes, labels or ids")
     limits.check_count(len(event.edges), limits.EDGES, "edges")
     limits.check_count(len(event.ids) * event.args.get("top_k", 0), limits.TOP_ENTRIES, "ids × top_k")
@@ -161,21 +177,27 @@ def checked(event: Event) -> Event:
     if event.others:
         check_texts(event.others, "An id")
     if event.labels:
-        try:
-            check_labels(event.labels)
-        except Refused as refusal:
-            pairs = zip(event.ids, event.labels, strict=True)
-            node = next(
-                node for node, label in pairs if not 0 < len(str(label).strip().encode()) <= limits.TEXT_BYTES
-            )
-            raise Refused(f"Node {quoted(node)}: a{refusal.detail[1:]}") from None
-        if any(isinstance(label, str) and label != label.strip() for label in set(event.labels)):
-            event = replace(event, labels=[label and trimmed(label) for label in event.labels])
+        event = _with_checked_labels(event)
     check_range(event.ids, event.times)
     if event.kinds:
         check_texts([kind for kind in set(event.kinds) if kind is not None], "A kind")
-    if event.args.get("merge") and event.op != "nodes":
+    if event.args.get("merge") and event.op != Op.NODES:
         raise Refused("merge applies only to nodes that are stored; leave it out of this request.")
     if event.features:
         check_features(event.features, event.ids, nulls=bool(event.args.get("merge")))
+    return event
+
+
+def _with_checked_labels(event: Event) -> Event:
+    """Trim the labels. An empty or overlong one is refused, with the id of the first node that has one."""
+    try:
+        check_labels(event.labels)
+    except Refused as refusal:
+        pairs = zip(event.ids, event.labels, strict=True)
+        node = next(
+            node for node, label in pairs if not 0 < len(str(label).strip().encode()) <= limits.TEXT_BYTES
+        )
+        raise Refused(f"Node {quoted(node)}: a{refusal.detail[1:]}") from None
+    if any(isinstance(label, str) and label != label.strip() for label in set(event.labels)):
+        return replace(event, labels=[label and trimmed(label) for label in event.labels])
     return event

@@ -1,4 +1,4 @@
-"""Ids and labels: which spellings are the same, and which are allowed."""
+"""Which ids and labels are allowed, and which spellings of a label mean the same class."""
 
 from collections.abc import Iterable, Sequence
 from typing import Annotated
@@ -12,19 +12,21 @@ Label = str | Annotated[int, Field(ge=-(2**63), lt=2**63)] | bool
 
 
 def class_name(label: Label) -> str:
-    """One name for the spellings of a class: `1` and `"1"`; `true`, `"true"` and `"True"`."""
+    """Return the name of a label's class. `1` and `"1"` share one, as do `true`, `"true"` and `"True"`."""
     name = str(label)
     return name.lower() if name in ("True", "False") else name
 
 
 def trimmed(label: Label) -> Label:
-    """Spaces around a label are no part of it."""
+    """Return the label without the whitespace around it."""
     return label.strip() if isinstance(label, str) else label
 
 
 def check_texts(texts: Sequence[str], what: str) -> None:
+    """Refuse a text that is empty or too long. `what` begins the message, as in "An id"."""
     if not all(texts):
         raise Refused(f"{what} can't be an empty string; give it a value.")
+    # A character takes at most 4 bytes in UTF-8, so short texts need not be encoded.
     if max(map(len, texts), default=0) * 4 > limits.TEXT_BYTES:
         for text in texts:
             if len(text.encode()) > limits.TEXT_BYTES:
@@ -32,4 +34,5 @@ def check_texts(texts: Sequence[str], what: str) -> None:
 
 
 def check_labels(labels: Iterable[Label | None]) -> None:
+    """Refuse a label that is empty or too long once it is trimmed."""
     check_texts([label.strip() for label in set(labels) if isinstance(label, str)], "A label")

@@ -19,7 +19,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from ocgl.schema import bodies, replies
+from ocgl.schema import arguments, bodies, replies
 from ocgl.schema.parameters import NodeParameters, PageParameters, Parameters, UncertainParameters
 
 
@@ -115,11 +115,13 @@ class Operation:
     kind: OperationKind
     sender: Sender = Sender.SERVICE
     route: Route | None = None
+    selector: str = ""  # the URL parameter that selects it, on a route that it shares with another operation
 
     # Its arguments and its reply.
     body: Any = None  # the type of its JSON body, if it is posted as an event or sent as a WebSocket frame
     columns: frozenset[str] | None = None  # the `Event` fields that it may fill, if it has a binary form
-    parameters: type[Parameters] = Parameters  # of a query that is sent with GET
+    parameters: type[Parameters] = Parameters  # of a query that is sent with GET; they become its `args`
+    args: Any = None  # the type of `Event.args`, for the other operations that have arguments
     reply: Any = None  # the type of its JSON reply
 
     # How a write is stored and answered.
@@ -141,6 +143,8 @@ class Operation:
 
 
 class Purged(TypedDict):
+    """The reply to a purge."""
+
     files: Annotated[
         bool, Field(description="Whether Redis's files were rewritten too, as the private Redis's are.")
     ]
@@ -184,6 +188,7 @@ _DEFINITIONS = (
         ),
         body=bodies.NodesBody,
         columns=_NODE_COLUMNS,
+        args=arguments.PredictionArgs,
         reply=replies.Predicted,
         creates_graph=True,
         adds_data=True,
@@ -240,6 +245,7 @@ _DEFINITIONS = (
         _PREDICT_ROUTE,
         body=bodies.PredictBody,
         columns=frozenset({"ids", "args"}),
+        args=arguments.PredictionArgs,
         reply=replies.Predicted,
     ),
     Operation(
@@ -248,6 +254,7 @@ _DEFINITIONS = (
         Sender.READER,
         _PREDICT_ROUTE,
         columns=_NODE_COLUMNS,
+        args=arguments.PredictionArgs,
         reply=replies.Predicted,
     ),
     Operation(
@@ -262,6 +269,7 @@ _DEFINITIONS = (
             example={"rename": {"scam": "fraud"}},
         ),
         body=bodies.ClassesBody,
+        args=arguments.RenameArgs,
         reply=replies.Renamed,
         retry=Retry.AFTER_429,  # swapping two names a second time would swap them back
     ),
@@ -361,10 +369,19 @@ _DEFINITIONS = (
         OperationKind.WRITE,
         Sender.WRITER,
         _SETTINGS_ROUTE,
+        args=arguments.SettingsArgs,
         reply=replies.Configured,
         creates_graph=True,  # when the API logs it for `create`
     ),
-    Operation(Op.PREVIEW, OperationKind.QUERY, Sender.WRITER, _SETTINGS_ROUTE, reply=replies.Preview),
+    Operation(
+        Op.PREVIEW,
+        OperationKind.QUERY,
+        Sender.WRITER,
+        _SETTINGS_ROUTE,
+        selector="dry_run=true",
+        args=arguments.SettingsArgs,
+        reply=replies.Preview,
+    ),
     Operation(
         Op.GRAPHS,
         OperationKind.ADMIN,
@@ -390,6 +407,7 @@ _DEFINITIONS = (
         OperationKind.COMMAND,
         Sender.WRITER,
         Route("DELETE", GRAPH_PATH, "delete_graph", "Delete a graph with its model"),
+        args=arguments.DropArgs,
     ),
     Operation(
         Op.EXPORT,
@@ -419,16 +437,16 @@ _DEFINITIONS = (
         long_running=True,
     ),
     # What only the service sends.
-    Operation(Op.TICK, OperationKind.WRITE),
+    Operation(Op.TICK, OperationKind.WRITE, args=arguments.TickArgs),
     Operation(Op.SAVE, OperationKind.WRITE, waits_for_checkpoint=True),
     Operation(Op.RELEARN, OperationKind.WRITE),
     Operation(Op.IMPORTED, OperationKind.WRITE, adds_data=True, waits_for_checkpoint=True),
     Operation(Op.SCHEMA, OperationKind.QUERY),
     Operation(Op.READY, OperationKind.COMMAND),
-    Operation(Op.METRICS, OperationKind.COMMAND),
+    Operation(Op.METRICS, OperationKind.COMMAND, args=arguments.MetricsArgs),
     Operation(Op.LOOK, OperationKind.COMMAND),
-    Operation(Op.CHECK, OperationKind.COMMAND),
-    Operation(Op.TRY_IMPORT, OperationKind.COMMAND),
+    Operation(Op.CHECK, OperationKind.COMMAND, args=arguments.SettingsArgs),
+    Operation(Op.TRY_IMPORT, OperationKind.COMMAND, args=arguments.TryImportArgs),
 )
 
 # An `Op` is a string, so these can be looked up by a member or by its value.

@@ -1,17 +1,14 @@
-"""Turns a JSON body into its event."""
+"""Turns the JSON body of a request into its event."""
 
-import types
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from itertools import chain
 from struct import Struct
-from struct import error as NotANumber
+from struct import error as StructError
 from typing import Any
 
 import numpy as np
-import orjson
 from pydantic import TypeAdapter
 
 from ocgl.schema import bodies, limits
@@ -19,17 +16,41 @@ from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import NO_EDGES, Event, checked
 from ocgl.schema.features import Features, dense_features, named_features, sparse_features
 from ocgl.schema.labels import check_labels, check_texts, class_name, trimmed
+from ocgl.schema.operations import POSTED, Op
 from ocgl.schema.validation import validated
 
+BODIES = POSTED
 
-def _args(body: Any) -> dict[str, Any]:
+
+def parse(op: str, body: bytes) -> Event:
+    """Return the checked event for a JSON body that was posted to the route of `op`."""
+    return checked(build_event(op, validate_body(op, body)))
+
+
+def validate_body(op: str, body: bytes) -> Any:
+    """Decode a JSON body and check it against its operation's type. An empty body is an empty object."""
+    return validated(_adapter(op).validate_json, body or b"{}")
+
+
+def build_event(op: str, body: Any) -> Event:
+    """Turn a validated body into columns. The event's limits are not checked here, but by `checked`."""
+    operation = POSTED[op]
+    return _BUILDERS[operation.body](operation.op, body)
+
+
+@cache
+def _adapter(op: str) -> TypeAdapter[Any]:
+    return TypeAdapter(POSTED[op].body)
+
+
+def _prediction_args(body: Mapping[str, Any]) -> dict[str, Any]:
     return {name: body[name] for name in ("top_k", "explain", "merge") if body.get(name)}
 
 
-def _nodes(body: Any, op: str = "nodes") -> Event:
+def _nodes_event(op: Op, body: Mapping[str, Any]) -> Event:
+    """Build the event for a list of nodes, each with its features, neighbours, label, time and kind."""
     nodes = body["nodes"]
     ids = [str(node["id"]) for node in nodes]
-    labels = [node.get("label") for node in nodes]
     times = [node.get("time") for node in nodes]
     neighbors = [node.get("neighbors") or () for node in nodes]
     others = list(map(str, chain.from_iterable(neighbors)))
@@ -38,74 +59,90 @@ def _nodes(body: Any, op: str = "nodes") -> Event:
         edges = np.empty((len(others), 2), np.int32)
         edges[:, 0] = np.arange(len(ids)).repeat(list(map(len, neighbors)))
         edges[:, 1] = np.arange(len(ids), len(ids) + len(others))
-    times = [time.timestamp() if isinstance(time, datetime) else time for time in times]
-    features = _features(ids, [node.get("features") or None for node in nodes], body.get("merge", False))
-    kinds = _unless_none([node.get("kind") for node in nodes])
     return Event(
-        op, ids, features, _unless_none(labels), _unless_none(times), others, edges, _args(body), kinds
+        op,
+        ids,
+        features=_features(ids, [node.get("features") or None for node in nodes], body.get("merge", False)),
+        labels=_column([node.get("label") for node in nodes]),
+        times=_column([time.timestamp() if isinstance(time, datetime) else time for time in times]),
+        others=others,
+        edges=edges,
+        args=_prediction_args(body),
+        kinds=_column([node.get("kind") for node in nodes]),
     )
 
 
-def _unless_none(column: list[Any]) -> Sequence[Any]:
-    return () if column.count(None) == len(column) else column
+def _column(values: list[Any]) -> Sequence[Any]:
+    """Return the values, or an empty column if all of them are None."""
+    return () if values.count(None) == len(values) else values
 
 
 def _features(ids: list[str], given: list[Any], merge: bool) -> Features | None:
-    dense, sparse, named = [], [], []
-    width = None  # 0 for names
-    for place, row in enumerate(given):
+    """Encode each node's features. Dense and sparse vectors may be mixed, but not names and vectors."""
+    dense, sparse, width = _classify_features(ids, given)
+    if width is None:
+        return None
+    if not (dense or sparse):
+        # The client also builds events that are too large for one request. Their rows would only take memory.
+        return named_features(given, keep_nulls=merge, cache_rows=len(given) <= limits.NODES)
+    groups = []
+    if dense:
+        groups.append((dense, dense_features(_matrix([given[index] for index in dense]))))
+    if sparse:
+        groups.append((sparse, _sparse_features(width, [(ids[index], given[index]) for index in sparse])))
+    records: list[bytes | None] = [None] * len(given)
+    for indices, features in groups:
+        for index, record in zip(indices, features.records, strict=True):
+            records[index] = record
+    return Features("dense" if dense else "sparse", width, records)
+
+
+def _classify_features(ids: list[str], given: list[Any]) -> tuple[list[int], list[int], int | None]:
+    """Return the indices of the dense and of the sparse vectors, and the width that all features share.
+
+    The width is 0 for named features, and None if no node has features.
+    """
+    dense, sparse, named, width = [], [], False, None
+    for index, row in enumerate(given):
         if row is None:
             continue
         if isinstance(row, list):
-            dense.append(place)
+            dense.append(index)
             size = len(row)
         elif isinstance(row.get("indices"), list):
-            sparse.append(place)
+            sparse.append(index)
             size = row["size"]
         else:
-            named.append(place)
-            size = 0
+            named, size = True, 0
         if not (named or 0 < size <= limits.FEATURES):
             raise Refused(
-                f"Node {quoted(ids[place])}: features takes 1 to {limits.FEATURES:,} values, not {size:,}."
+                f"Node {quoted(ids[index])}: features takes 1 to {limits.FEATURES:,} values, not {size:,}."
             )
         if named and (dense or sparse):
             raise Refused(
-                f"Node {quoted(ids[place])}: features mixes names and vectors; a graph takes one kind."
+                f"Node {quoted(ids[index])}: features mixes names and vectors; a graph takes one kind."
             )
         if width is None:
             width = size
         if size != width:
             raise Refused(
-                f"Node {quoted(ids[place])}: features has {size:,} values, but an earlier node of this request "
+                f"Node {quoted(ids[index])}: features has {size:,} values, but an earlier node of this request "
                 f"has {width:,}; send the same width for all, with null for a missing value."
             )
-    if width is None:
-        return None
-    groups = []
-    if named:
-        groups.append((named, named_features([given[place] for place in named], keep_nulls=merge)))
-    if dense:
-        groups.append((dense, dense_features(_matrix([given[place] for place in dense]))))
-    if sparse:
-        groups.append((sparse, _sparse(width, [(ids[place], given[place]) for place in sparse])))
-    records: list[bytes | None] = [None] * len(given)
-    for places, features in groups:
-        for place, record in zip(places, features.records, strict=True):
-            records[place] = record
-    return Features(groups[0][1].spelling, width, records)
+    return dense, sparse, width
 
 
 def _matrix(rows: list[list[float | None]]) -> np.ndarray:
-    """[rows, width]. `struct` reads Python floats several times as fast as NumPy, but not None."""
-    pack = Struct(f"{len(rows[0])}d").pack
+    """Return the rows as a [rows, width] array, with NaN for None."""
+    pack = Struct(f"{len(rows[0])}d").pack  # reads Python floats several times as fast as NumPy does
     try:
         return np.frombuffer(b"".join([pack(*row) for row in rows])).reshape(len(rows), len(rows[0]))
-    except NotANumber:
+    except StructError:  # a value is None
         return np.array(rows, np.float64)
 
 
-def _sparse(width: int, rows: list[tuple[str, bodies.SparseVector]]) -> Features:
+def _sparse_features(width: int, rows: list[tuple[str, bodies.SparseVector]]) -> Features:
+    """Check and encode sparse vectors, each given with its node's id. Their indices may be in any order."""
     for node, row in rows:
         indices = row["indices"]
         if len(indices) != len(row["values"]):
@@ -121,65 +158,42 @@ def _sparse(width: int, rows: list[tuple[str, bodies.SparseVector]]) -> Features
     return sparse_features(width, np.cumsum([0, *sizes]), columns[order], values[order])
 
 
-def _labels(body: bodies.LabelsBody) -> Event:
+def _labels_event(op: Op, body: bodies.LabelsBody) -> Event:
     items = body["labels"]
-    return Event("labels", [str(item["id"]) for item in items], labels=[item["label"] for item in items])
+    return Event(op, [str(item["id"]) for item in items], labels=[item["label"] for item in items])
 
 
-def _edges(body: Any, op: str = "edges") -> Event:
+def _edges_event(op: Op, body: Mapping[str, Any]) -> Event:
+    """Build the event for pairs of ids and, in a deletion, the ids of nodes."""
     ids = list(map(str, body.get("nodes", ())))
     others = list(map(str, chain.from_iterable(body.get("edges", ()))))
     edges = np.arange(len(ids), len(ids) + len(others), dtype=np.int32).reshape(-1, 2)
     return Event(op, ids, others=others, edges=edges)
 
 
-def _predict(body: bodies.PredictBody) -> Event:
+def _predict_event(op: Op, body: bodies.PredictBody) -> Event:
+    """Build a `predict` event for ids, or a `what-if` event for whole nodes."""
     if ("ids" in body) == ("nodes" in body):
         raise Refused("A query takes either ids (stored nodes) or nodes (scored and not stored); send one.")
     if "nodes" in body:
-        return _nodes(body, "what-if")
-    return Event("predict", list(map(str, body["ids"])), args=_args(body))
+        return _nodes_event(Op.WHAT_IF, body)
+    return Event(op, list(map(str, body["ids"])), args=_prediction_args(body))
 
 
-def _classes(body: bodies.ClassesBody) -> Event:
+def _classes_event(op: Op, body: bodies.ClassesBody) -> Event:
     check_texts(list(body["rename"]), "A label")
     check_labels(body["rename"].values())
     rename = {class_name(old): trimmed(new) for old, new in body["rename"].items()}
-    return Event("classes", args={"rename": rename})
+    return Event(op, args={"rename": rename})
 
 
-BODIES: dict[str, tuple[Any, Callable[[Any], Event]]] = {
-    "nodes": (bodies.NodesBody, _nodes),
-    "labels": (bodies.LabelsBody, _labels),
-    "edges": (bodies.EdgesBody, _edges),
-    "delete": (bodies.DeleteBody, lambda body: _edges(body, "delete")),
-    "predict": (bodies.PredictBody, _predict),
-    "classes": (bodies.ClassesBody, _classes),
-    "flush": (bodies.EmptyBody, lambda body: Event("flush")),
-    "resume": (bodies.EmptyBody, lambda body: Event("resume")),
+# For each type of body, the function that builds its event.
+_BUILDERS: dict[Any, Callable[[Op, Any], Event]] = {
+    bodies.NodesBody: _nodes_event,
+    bodies.LabelsBody: _labels_event,
+    bodies.EdgesBody: _edges_event,
+    bodies.DeleteBody: _edges_event,
+    bodies.PredictBody: _predict_event,
+    bodies.ClassesBody: _classes_event,
+    bodies.EmptyBody: lambda op, body: Event(op),
 }
-
-
-@cache
-def validator(op: str | None, frame: bool = False) -> Callable[[bytes], Any]:
-    if op is None:
-        return TypeAdapter(bodies.FrameHead).validate_json
-    body = BODIES[op][0]
-    if frame:
-        body = bodies.strict(types.new_class("Frame", (body, bodies.FrameHead)))
-    return TypeAdapter(body).validate_json
-
-
-def frame_head(frame: bytes) -> bodies.FrameHead:
-    head = validated(validator(None, True), frame)
-    with suppress(TypeError):
-        if len(orjson.dumps(head.get("ref"))) <= limits.REF_BYTES:
-            return head
-    raise Refused(f"ref takes at most {limits.REF_BYTES:,} bytes; use a short string or a 64-bit integer.")
-
-
-def parse(op: Any, body: bytes, frame: bool = False) -> Event:
-    """The checked event for the JSON body of a route, or for a frame."""
-    if not (isinstance(op, str) and op in BODIES):
-        raise Refused(f"op must be one of {', '.join(BODIES)}.")
-    return checked(BODIES[op][1](validated(validator(op, frame), body or b"{}")))

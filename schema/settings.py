@@ -1,4 +1,4 @@
-"""A graph's settings."""
+"""A graph's settings: their types and defaults, and how a user's changes are applied and checked."""
 
 import re
 from functools import lru_cache
@@ -17,22 +17,26 @@ from ocgl.schema.validation import validated
 # `m` could be read as months, so it is refused in new settings. In stored ones it means minutes.
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _DURATION = re.compile(f"([0-9]+)({'|'.join(_SECONDS)})")
+_LARGEST_NUMBER = 1e10  # in a duration; over 300 years even as seconds
 _MONTH = 30  # days, in the advice to someone who may have meant months
 
 
 @lru_cache
 def seconds(duration: str) -> float:
+    """Convert a valid duration, such as "60d", to seconds."""
     number = duration.rstrip(ascii_lowercase)
     return float(number) * _SECONDS[duration.removeprefix(number)]
 
 
 def _duration(text: str) -> str:
-    if not ((match := _DURATION.fullmatch(text)) and 0 < float(match[1]) < 1e10):
+    match = _DURATION.fullmatch(text)
+    if not (match and 0 < float(match[1]) < _LARGEST_NUMBER):
         raise PydanticCustomError("duration", "Input should be a duration such as '90s', '12h' or '60d'")
     return text
 
 
 def _check_unit(name: str, duration: str | None, stored: str | None) -> None:
+    """Refuse the ambiguous unit `m`, unless the graph already has this very duration."""
     if duration and duration.endswith("m") and duration != stored:
         number = int(float(duration[:-1]))
         raise Refused(
@@ -45,6 +49,7 @@ Duration = Annotated[str, AfterValidator(_duration), Field(examples=["60d"])]
 
 
 def _is_json(value: Any) -> bool:
+    """Whether the value can be stored as JSON and read back unchanged."""
     try:
         return orjson.loads(orjson.dumps(value)) == value
     except TypeError:
@@ -52,15 +57,21 @@ def _is_json(value: Any) -> bool:
 
 
 class _Strict(BaseModel):
+    """An immutable model that refuses unknown fields and converts no types."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
 
 class DefaultLabel(_Strict):
+    """The label that a node gets if it still has none at the age `after`."""
+
     label: Label
     after: Duration
 
 
 class Settings(_Strict):
+    """How a graph is learned, how long its nodes are kept, and how many workers serve it."""
+
     learner: str = Field(default="closed-form", max_length=64, description="The learning method.")
     options: dict[str, JsonValue] = Field(default={}, description="The learner's own options.")
     fanout: Annotated[int, Field(ge=1, le=limits.FANOUT)] | None = Field(
@@ -83,7 +94,11 @@ class Settings(_Strict):
         return bool(self.retention or self.default_label)
 
     def changed(self, changes: dict[str, Any]) -> "Settings":
-        """These settings with a user's changes. Options are merged, and `null` resets one."""
+        """Return these settings with a user's changes, or refuse the changes.
+
+        The given options are merged into the present ones, and `null` resets one. A new learner starts
+        without any.
+        """
         same_learner = changes.get("learner", self.learner) == self.learner
         options = changes.get("options", {})
         if isinstance(options, dict):
@@ -108,11 +123,13 @@ class Settings(_Strict):
         return self.model_copy(update={"default_label": default})
 
     def renamed(self, rename: dict[str, Label]) -> "Settings":
-        """The default label follows its class."""
-        if not (default := self.default_label) or class_name(default.label) not in rename:
+        """Return these settings with the default label renamed, if its class is among those in `rename`."""
+        default = self.default_label
+        if not default or class_name(default.label) not in rename:
             return self
         return self._defaulting_to(rename[class_name(default.label)])
 
     def same_model(self, other: "Settings") -> bool:
+        """Whether a model that was learned with these settings can go on serving under the other ones."""
         names = ("learner", "options", "fanout", "seed")
         return all(getattr(self, name) == getattr(other, name) for name in names)

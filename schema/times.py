@@ -1,4 +1,4 @@
-"""Tells times in Unix seconds from numbers that only look like them, such as 20270104.
+"""Checks nodes' times, which are Unix seconds, for numbers that mean something else, such as 20270104.
 
 Small numbers are the hard case. In most graphs 20270104 is a date and 2027 a year, and as Unix seconds
 both would lie in 1970. But some graphs count their time from zero, in steps or in seconds since their first
@@ -21,10 +21,13 @@ _DATE_AND_TIME = re.compile(_DATE.pattern + r"([01]\d|2[0-3])([0-5]\d){1,2}")
 _YEAR_OR_MONTH = re.compile(f"{_YEAR}{_MONTH}?")
 _SPREADSHEET_DAYS = (25_569, 73_051)  # 1970 to 2099, counted in days as spreadsheets do
 _LARGE = 10**11  # below any YYYYMMDDhhmm; as Unix seconds, the year 5138
+# For each unit, the number below which a time that is too large for seconds is likely to be in that unit.
 _FINER_UNITS = (("milliseconds", 10**14), ("microseconds", 10**17), ("nanoseconds", 10**20))
 
 
 class AmbiguousTime(SchemaConflict):
+    """A node's time is probably not in Unix seconds. `reading` says what it looks like."""
+
     def __init__(self, node: str, time: float, reading: str) -> None:
         super().__init__(
             f"Node {quoted(node)}: the time {time:.16g} is ambiguous, since it looks like {reading} and a "
@@ -49,10 +52,11 @@ def check_range(ids: Sequence[str], times: Sequence[float | None]) -> None:
 def timescale(
     known: Timescale | None, ids: Sequence[str], times: Sequence[float | None], aging: bool
 ) -> Timescale:
-    """A graph's timescale after these nodes. Unless it is steps, small times that look like dates are refused.
+    """Return a graph's timescale after it has received these nodes. The first nodes decide it.
 
-    Years and spreadsheet days keep their order as seconds, so they are refused only where nodes are `aging`,
-    under a retention or a default label.
+    Unless the graph counts in steps, small times that look like dates are refused. Years and spreadsheet
+    days keep their order when read as seconds, so they are refused only if a node's age matters (`aging`),
+    as it does under a retention or a default label.
     """
     if known == "steps":
         return known
@@ -60,13 +64,14 @@ def timescale(
         (node, time) for node, time in zip(ids, times, strict=False) if time is not None and time < SMALL
     ]
     suspects = [(node, time, reading) for node, time in small if (reading := _reading(time, aging))]
-    if suspects and 2 * len(suspects) >= len(small):  # a run of steps has only a few such numbers
+    # A count of steps passes through a few such numbers too, so they must be at least half of the small ones.
+    if suspects and 2 * len(suspects) >= len(small):
         raise AmbiguousTime(*suspects[0])
     return known or ("steps" if 2 * len(small) > len(ids) else "dates")
 
 
 def _reading(time: float, aging: bool) -> str | None:
-    """What else a small time could mean, if anything."""
+    """Return what a small time could mean other than seconds, or None."""
     digits = f"{time:.16g}"
     if _DATE.fullmatch(digits):
         return "a date written as YYYYMMDD"

@@ -1,4 +1,4 @@
-"""Turns pydantic's findings into one sentence that names the node, the field and the cure."""
+"""Turns pydantic's validation errors into one sentence that names the node, the field and the cure."""
 
 import difflib
 from collections.abc import Callable, Sequence
@@ -27,11 +27,15 @@ _EXPECTED = {
     "time": "an RFC 3339 time with its zone, or Unix seconds",
     "features": 'a list of numbers, {"size", "indices", "values"}, or an object of numbers, booleans and strings',
 }
+_SIMILAR = 0.7  # the difflib ratio from which an unknown field is taken for a misspelling of a known one
 _NODE_FIELDS = ("id", "features", "neighbors", "label", "time", "kind")
 
 
 def validated(validate: Callable[[Any], T], given: Any) -> T:
-    """`validate` is a method of a pydantic model or adapter."""
+    """Return `validate(given)`, or raise `Refused` with one sentence about the first error.
+
+    `validate` must be a method of a pydantic model or `TypeAdapter`, whose fields the sentence may list.
+    """
     try:
         return validate(given)
     except ValidationError as error:
@@ -40,45 +44,62 @@ def validated(validate: Callable[[Any], T], given: Any) -> T:
 
 
 def _fields(owner: Any) -> list[str]:
+    """Return the names of the top-level fields of a pydantic model or adapter."""
     schema = owner.json_schema() if isinstance(owner, TypeAdapter) else owner.model_json_schema()
     return list(schema.get("properties", ()))
 
 
 def _unknown(name: object, known: Sequence[str], otherwise: str) -> str:
-    close = difflib.get_close_matches(str(name), known, 1, 0.7)
+    """Return the end of a sentence about an unknown field: a likely spelling, or the advice `otherwise`."""
+    close = difflib.get_close_matches(str(name), known, n=1, cutoff=_SIMILAR)
     return f"field {quoted(name)}; " + (f"did you mean {quoted(close[0])}?" if close else otherwise)
 
 
+def _item_prefix(path: list[int | str], given: Any) -> str:
+    """Return a prefix such as "Node 'a': " if the error is in a field of one listed node or label, else ""."""
+    if not (len(path) > 2 and path[0] in ("nodes", "labels") and isinstance(path[1], int)):
+        return ""
+    body = from_json(given) if isinstance(given, bytes | str) else given
+    item = body[path[0]][path[1]]
+    if not isinstance(item, dict) or path[2] in ("str", "int"):  # the list is one of ids
+        return ""
+    if isinstance(item.get("id"), str | int):
+        return f"Node {quoted(item['id'])}: "
+    return f"{path[0]}[{path[1]}]: "
+
+
+def _unknown_field(field: str, prefix: str, in_nodes: bool, owner: Any) -> Refused:
+    """Refuse an unknown field of the body or, with a `prefix`, of one of its nodes or labels."""
+    if prefix and in_nodes:
+        advice = "a feature goes inside 'features'."
+        return Refused(f"{prefix}unknown {_unknown(field, _NODE_FIELDS, advice)}")
+    known = ["id", "label"] if prefix else _fields(owner)
+    advice = f"the fields here are {', '.join(known) or 'none'}."
+    return Refused(f"{prefix}{'unknown' if prefix else 'Unknown'} {_unknown(field, known, advice)}")
+
+
 def _refusal(errors: list[ErrorDetails], given: Any, owner: Any) -> Refused:
-    error = next((e for e in errors if e["type"] == "extra_forbidden"), errors[0])
+    """Describe one of the errors. An unknown field comes first, since a misspelling also explains others."""
+    error = next((error for error in errors if error["type"] == "extra_forbidden"), errors[0])
     kind, path, context = error["type"], list(error["loc"]), error.get("ctx", {})
     if kind == "json_invalid":
         return Refused(f"The body is not valid JSON: {context['error']}.")
     if not path:
         fields = ", ".join(_fields(owner))
-        return Refused(f"The body must be a JSON object{f' with the fields {fields}' * bool(fields)}.")
-    where, of_node = "", path[0] == "nodes"
-    if len(path) > 2 and path[0] in ("nodes", "labels") and isinstance(path[1], int):
-        item = (from_json(given) if isinstance(given, bytes | str) else given)[path[0]][path[1]]
-        if isinstance(item, dict) and path[2] not in ("str", "int"):
-            named = isinstance(item.get("id"), str | int)
-            where = f"Node {quoted(item['id'])}: " if named else f"{path[0]}[{path[1]}]: "
-            path = path[2:]
+        return Refused("The body must be a JSON object" + (f" with the fields {fields}." if fields else "."))
+    in_nodes, prefix = path[0] == "nodes", _item_prefix(path, given)
+    if prefix:
+        path = path[2:]
     field = str(path[0])
     if kind == "extra_forbidden" and len(path) == 1:
-        if where and of_node:
-            return Refused(
-                f"{where}unknown " + _unknown(field, _NODE_FIELDS, "a feature goes inside 'features'.")
-            )
-        fields_here = ["id", "label"] if where else _fields(owner)
-        cure = f"the fields here are {', '.join(fields_here) or 'none'}."
-        return Refused(f"{where}{'unknown' if where else 'Unknown'} {_unknown(field, fields_here, cure)}")
+        return _unknown_field(field, prefix, in_nodes, owner)
     if kind == "missing" and len(path) == 1:
-        return Refused(f"{where}{'the' if where else 'The'} field {quoted(field)} is required; add it.")
-    if kind == "too_long" and len(path) == 1 and not where:
+        return Refused(f"{prefix}{'the' if prefix else 'The'} field {quoted(field)} is required; add it.")
+    if kind == "too_long" and len(path) == 1 and not prefix:
         return Refused(f"A request takes at most {context['max_length']:,} {field}; split this one.", 413)
-    if field == "features" and any(e["type"] == "finite_number" for e in errors):
-        return Refused(f"{where}features holds NaN or an infinite number; send null for a missing value.")
-    if field in _EXPECTED and (where or len(errors) > 1 or field not in ("nodes", "labels")):
-        return Refused(f"{where}{field} must be {_EXPECTED[field]}.")
-    return Refused(f"{where}{'.'.join(str(part)[:64] for part in path)}: {error['msg']}.")
+    if field == "features" and any(other["type"] == "finite_number" for other in errors):
+        return Refused(f"{prefix}features holds NaN or an infinite number; send null for a missing value.")
+    # `nodes` holds ids only in a deletion, where a bad one gives an error for each type that an id may have.
+    if field in _EXPECTED and (prefix or len(errors) > 1 or field not in ("nodes", "labels")):
+        return Refused(f"{prefix}{field} must be {_EXPECTED[field]}.")
+    return Refused(f"{prefix}{'.'.join(str(part)[:64] for part in path)}: {error['msg']}.")

@@ -1,4 +1,4 @@
-"""The API process. It holds no state of its own, and never imports torch."""
+"""Assembles the API's application and runs it. The process holds no state of its own, and never imports torch."""
 
 import asyncio
 import gc
@@ -16,15 +16,15 @@ from fastapi.exceptions import RequestValidationError
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused
-from ocgl.schema.requests import BODIES
+from ocgl.schema.operations import POSTED, STREAM_PATH
 from ocgl.service.access import Access
 from ocgl.service.api.console_routes import console_routes
-from ocgl.service.api.fast_path import ERROR_HEADERS, EVENT_ROUTE, FastPath
+from ocgl.service.api.fast_path import EVENT_ROUTE, FastPath
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.http_connection import HttpConnection
 from ocgl.service.api.in_flight import InFlightBytes
 from ocgl.service.api.openapi import describe
-from ocgl.service.api.routes import graph_routes
+from ocgl.service.api.routes import health_routes, operation_routes
 from ocgl.service.api.websocket import WebSocketSession
 from ocgl.service.metrics.api import SharedMetrics, metrics_route
 from ocgl.service.metrics.requests import RequestCounters
@@ -33,36 +33,49 @@ from ocgl.store.client import RedisClient
 from ocgl.store.preflight import Vet
 from ocgl.store.purge import Purger
 
-_REDIS_SECONDS = 3
-_UNREAD_SECONDS = 60
-_PARAMETERS = {"graph": limits.BAD_GRAPH_NAME, "cursor": "cursor must be the one that the page before gave."}
+_REDIS_SECONDS = 3  # for Redis to answer, after which a request gets 503 and its client can try again
+_UNREAD_SECONDS = 60  # after which a connection whose client doesn't read is dropped
+_KEEP_ALIVE_SECONDS = 75  # longer than the 60 of common load balancers, so that they close first
+_SHUTDOWN_SECONDS = 5  # for the requests in flight to finish after a signal
+_TICK_SECONDS = 0.5  # trades how soon a signal is noticed against the processor time of an idle API
+_LISTEN_BACKLOG = 2_048  # connections that may wait to be accepted, as they do while the service starts
+_FRAME_SLACK_BYTES = (
+    2**20
+)  # a frame just past the limit still gets a reply; a larger one closes the WebSocket
+_GC_THRESHOLD = 50_000  # a parsed body is many small objects and no cycles, so collecting often is wasted
+# For these parameters, pydantic's message would only quote a regular expression.
+_PARAMETER_MESSAGES = {
+    "graph": limits.BAD_GRAPH_NAME,
+    "cursor": "cursor must be the one that the page before gave.",
+}
 
 
 def build(graphs: Graphs, purger: Purger, access: Access, sharing: SharedMetrics) -> FastPath:
-    app, load = (
-        FastAPI(title="ocgl", version=version("ocgl"), redoc_url=None, redirect_slashes=False),
-        InFlightBytes(),
-    )
-    routers = [graph_routes(graphs, purger), console_routes(graphs.exchange)]
-    names = [*BODIES, "metrics", *(getattr(route, "name", "") for one in routers for route in one.routes)]
-    requests = RequestCounters(names, BODIES, sharing.file, sharing.row)
-    for router in (*routers, metrics_route(graphs.exchange, requests, sharing.family)):
+    """Return the whole ASGI application: the fast path, with FastAPI behind it."""
+    app = FastAPI(title="ocgl", version=version("ocgl"), redoc_url=None, redirect_slashes=False)
+    in_flight = InFlightBytes()
+    routers = [health_routes(graphs.exchange), operation_routes(graphs, purger), console_routes()]
+    names = [getattr(route, "name", "") for router in routers for route in router.routes]
+    event_routes = [str(op) for op in POSTED]
+    counters = RequestCounters([*event_routes, "metrics", *names], event_routes, sharing.file, sharing.row)
+    for router in (*routers, metrics_route(graphs.exchange, counters, sharing.family)):
         app.include_router(router)
     app.openapi = cache(partial(describe, app))  # type: ignore[method-assign]
 
-    @app.websocket("/v1/graphs/{graph}/stream")
+    @app.websocket(STREAM_PATH)
     async def stream(socket: WebSocket, graph: str) -> None:
-        await WebSocketSession(socket, graph, graphs, access, load, requests).run()
+        await WebSocketSession(socket, graph, graphs, access, in_flight, counters).run()
 
     @app.exception_handler(Refused)
     async def refused(request: Request, refusal: Refused) -> Response:
         status, body = refusal.answer
-        return Response(body, status, ERROR_HEADERS.get(status), "application/json")
+        return Response(body, status, refusal.headers, "application/json")
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
-        name, message = error.errors()[0]["loc"][-1], error.errors()[0]["msg"]
-        return await refused(request, Refused(_PARAMETERS.get(name, f"{name}: {message}.")))
+        first = error.errors()[0]
+        name, message = first["loc"][-1], first["msg"]
+        return await refused(request, Refused(_PARAMETER_MESSAGES.get(name, f"{name}: {message}.")))
 
     @app.exception_handler(404)
     async def no_route(request: Request, error: Exception) -> Response:
@@ -70,13 +83,14 @@ def build(graphs: Graphs, purger: Purger, access: Access, sharing: SharedMetrics
             return await refused(request, Refused("This route takes POST, with a JSON body.", 405))
         return await refused(request, Refused("There is no such route; /docs lists them.", 404))
 
-    return FastPath(app, graphs, access, load, requests)
+    return FastPath(app, graphs, access, in_flight, counters)
 
 
 def listen(host: str, port: int, option: str = "--port") -> socket.socket:
+    """Open a listening socket. If that fails, the refusal advises the command-line `option` for the port."""
     try:
         return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2_048
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=_LISTEN_BACKLOG
         )
     except OSError as error:
         cause = (error.strerror or "").split(" (")[0].lower()
@@ -86,10 +100,12 @@ def listen(host: str, port: int, option: str = "--port") -> socket.socket:
 
 
 class _Uvicorn(uvicorn.Server):
+    """uvicorn's server with a slower timer. Its own ten ticks a second are most of what an idle API costs."""
+
     async def main_loop(self) -> None:
-        """Looks for a signal and renews the date header. uvicorn's ten times a second cost an idle API most."""
+        """Look for a signal, and renew the Date header, at every tick."""
         while not await self.on_tick(0):
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(_TICK_SECONDS)
 
 
 async def run_api(
@@ -103,9 +119,22 @@ async def run_api(
     gate: StartupGate | None = None,
     private: Path | None = None,
 ) -> None:
-    """Serve until a signal comes. `private` is the data folder, where the Redis is that of `ocgl serve`."""
+    """Run one API process until a signal comes.
+
+    Args:
+        listener: The listening socket, which several API processes may share.
+        url: The address of Redis.
+        access: The keys.
+        backlog: How far a worker may be behind on a graph, in bytes, before writes get 429.
+        wait_replicas: How many Redis replicas must have a write before it is acknowledged.
+        vet: The preflight check that Redis must pass before anything is served.
+        sharing: This process's place among those behind the same port.
+        gate: If given, nothing is served until the supervisor opens it.
+        private: The data folder, if Redis is the private one of `ocgl serve`. A purge then rewrites its files.
+    """
     with suppress(ValueError):  # the usual soft limit of 1,024 files is too few for idle connections
-        resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     if sys.platform == "linux":  # or closing a connection waits for ever for a client that doesn't read
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_SECONDS * 1_000)
     server = RedisClient(url, _REDIS_SECONDS)
@@ -119,9 +148,9 @@ async def run_api(
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=75,
-        timeout_graceful_shutdown=5,
-        ws_max_size=limits.BODY_BYTES + 2**20,  # so a frame just past the limit still gets a reply
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        ws_max_size=limits.BODY_BYTES + _FRAME_SLACK_BYTES,
         ws_per_message_deflate=False,
     )
     if gate:
@@ -131,11 +160,11 @@ async def run_api(
             tasks.create_task(graphs.exchange.mail.listen()),
             tasks.create_task(graphs.exchange.watch()),
         ]
-        if private and sharing.row == 0:
+        if private and sharing.row == 0:  # one process is enough
             background.append(tasks.create_task(purger.run_regularly(private)))
         await graphs.exchange.mail.listening.wait()
         gc.freeze()
-        gc.set_threshold(50_000)  # a parsed body is many small objects, and none of them in a cycle
+        gc.set_threshold(_GC_THRESHOLD)
         await _Uvicorn(config).serve([listener])
         for task in background:
             task.cancel()

@@ -1,4 +1,4 @@
-"""What users do with graphs, whichever protocol they came by."""
+"""`Graphs`, which carries out users' operations, whether they came by HTTP or by WebSocket."""
 
 import asyncio
 import math
@@ -7,24 +7,32 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-import orjson
-
+from ocgl.schema.arguments import DropArgs, SettingsArgs, TryImportArgs
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.graph_schema import GraphSchema
+from ocgl.schema.operations import Op
 from ocgl.schema.settings import Settings
-from ocgl.service.api.log_writer import LogWriter, Settle
+from ocgl.service.api.log_writer import LogWriter
 from ocgl.service.api.worker_calls import NO_WORKER, Answer, WorkerCalls, no_graph, unpacked
 from ocgl.store import transfer
 from ocgl.store.client import RedisClient
 from ocgl.store.log import GraphLog
 
-QUERIES = ("predict", "what-if")
-WRITE_SECONDS = 30.0
+WRITE_SECONDS = 30  # by default, a write that no worker has applied by then is answered with 202
+_CHECK_SECONDS = 30  # for a worker to check settings, for which it may have to import a learner
 _LOAD_SECONDS = 3_600  # for a worker to load an import, which takes minutes for the largest graphs
 
 
 class Graphs:
+    """All the graphs of a service, as one API process reaches them: through Redis and the workers.
+
+    Args:
+        server: The connection to Redis.
+        backlog: How far a worker may be behind on a graph, in bytes, before writes get 429.
+        wait_replicas: How many Redis replicas must have a write before it is acknowledged.
+    """
+
     def __init__(self, server: RedisClient, backlog: int, wait_replicas: int) -> None:
         self.server, self.wait_replicas = server, wait_replicas
         self.exchange = WorkerCalls(server)
@@ -33,143 +41,163 @@ class Graphs:
     async def perform(
         self, graph: str, event: Event, wait: bool = True, timeout: float | None = None
     ) -> Answer:
+        """Carry out a write or a query, and return its answer. The arguments are those of `begin`."""
         return await (await self.begin(graph, event, wait, timeout))
 
     async def begin(
         self, graph: str, event: Event, wait: bool, timeout: float | None
     ) -> Coroutine[Any, Any, Answer]:
-        """Returns once a write is stored, with the wait for its answer."""
-        if event.op in QUERIES:
+        """Start a write or a query, and return a coroutine that waits for its answer.
+
+        A write is in the log by the time this returns, so a WebSocket can keep its writes in order without
+        waiting for each answer. The answer is 202 if `wait` is false, or if `timeout` seconds pass first.
+        """
+        operation = event.operation
+        if operation.is_query:
             return self.exchange.ask(graph, event)
         if timeout is None:
-            timeout = math.inf if event.op == "flush" else WRITE_SECONDS
-        return self.writer.answer(await self.writer.store(graph, event, timeout), wait and timeout > 0)
+            timeout = math.inf if operation.waits_for_checkpoint else WRITE_SECONDS
+        stored = await self.writer.store(graph, event, timeout)
+        return self.writer.answer(stored, wait and timeout > 0)
 
-    async def _configure(self, graph: str, settle: Settle) -> Answer:
-        return await self.writer.answer(
-            await self.writer.store(graph, Event("settings"), WRITE_SECONDS, settle)
-        )
-
-    async def _checked(self, settings: Settings) -> Settings:
-        """Only a worker knows the learners. It also drops the options that are at their defaults."""
-        if settings.learner == Settings().learner and not settings.options:
-            return settings
-        check = Event("check", args={"settings": settings.model_dump()})
-        for worker in await self.exchange.catalog.workers():
-            if reply := await self.exchange.call_worker(worker, check, 30):
-                return settings.model_copy(update=reply)
-        raise Refused(NO_WORKER, 503)
+    async def status(self, graph: str) -> dict[str, Any]:
+        """Return a worker's status of the graph, with the log's last offset and the number of its workers."""
+        status = unpacked(await self.exchange.ask(graph, Event(Op.STATUS)))
+        log = await GraphLog(self.server, graph).log_status()
+        if not log:  # the graph has just been deleted
+            return status | {"offset": status["applied"], "workers": 0}
+        return status | {"offset": log.head, "workers": len(log.holders)}
 
     async def create(self, graph: str, given: dict[str, Any]) -> tuple[int, Settings]:
-        settings = await self._checked(Settings().changed(given))
+        """Create a graph. Returns the status, 201 or 200 if it exists with these settings, and the settings."""
+        settings = await self._check_learner(Settings().changed(given))
 
-        async def settle(shape: GraphSchema | None) -> Settings:
-            if shape is None:
+        async def choose(schema: GraphSchema | None) -> Settings | None:
+            if schema is None:
                 return settings
-            if shape.settings == settings:
-                raise Refused("", 200)
+            if schema.settings == settings:
+                return None
             raise Refused(
                 "This graph exists with other settings; change them with PATCH, or delete it first.", 409
             )
 
-        try:
-            await self._configure(graph, settle)
-        except Refused as refusal:
-            if refusal.status != 200:
-                raise
+        stored = await self.writer.store_settings(graph, choose, WRITE_SECONDS)
+        if stored is None:
             return 200, settings
+        await self.writer.answer(stored)
         return 201, settings
 
     async def change(self, graph: str, changes: dict[str, Any]) -> tuple[int, dict[str, Any]]:
-        settled = []
+        """Change some of a graph's settings. Returns the status, 200 or 202, and a reply with all of them."""
 
-        async def settle(shape: GraphSchema | None) -> Settings:
-            if shape is None:
+        async def choose(schema: GraphSchema | None) -> Settings:
+            if schema is None:
                 raise no_graph(graph)
-            settled.append(await self._checked(shape.settings.changed(changes)))
-            return settled[-1]
+            return await self._check_learner(schema.settings.changed(changes))
 
-        status, body = await self._configure(graph, settle)
-        return status, orjson.loads(body) | {"settings": settled[-1].model_dump()}
-
-    async def status(self, graph: str) -> dict[str, Any]:
-        status = unpacked(await self.exchange.ask(graph, Event("status")))
-        head, holders, *_ = await GraphLog(self.server, graph).log_status() or (status["applied"], {})
-        return status | {"offset": head, "workers": len(holders)}
-
-    async def delete(self, graph: str) -> None:
-        if not (known := await self.writer.read(graph)):
-            raise no_graph(graph)
-        _, holders, *_ = await known[0].log_status() or (0, {})
-        await known[0].delete(self.wait_replicas)
-        self.writer.forget(graph)
-        await self.exchange.catalog.unregister(graph)
-        await self._drop(holders, graph=graph)
-
-    async def export(self, graph: str) -> AsyncIterable[bytes]:
-        if (await self.perform(graph, Event("save"), timeout=math.inf))[0] != 200:
-            raise Refused(NO_WORKER, 503)
-        return transfer.export(GraphLog(self.server, graph))
+        stored = await self.writer.store_settings(graph, choose, WRITE_SECONDS)
+        assert stored
+        answer = await self.writer.answer(stored)
+        return answer[0], unpacked(answer) | {"settings": stored.event.args["settings"]}
 
     async def preview(self, graph: str, changes: dict[str, Any]) -> dict[str, Any]:
         """Return the settings that `change` would store, and what they would do to the nodes."""
-        if not (found := await GraphLog(self.server, graph).read_schema()):
+        found = await GraphLog(self.server, graph).read_schema()
+        if not found:
             raise no_graph(graph)
-        settings = {"settings": (await self._checked(found[0].settings.changed(changes))).model_dump()}
-        return unpacked(await self.exchange.ask(graph, Event("preview", args=settings))) | settings
+        schema, _ = found
+        settings = await self._check_learner(schema.settings.changed(changes))
+        args = dict(SettingsArgs(settings=settings.model_dump()))
+        return unpacked(await self.exchange.ask(graph, Event(Op.PREVIEW, args=args))) | args
+
+    async def _check_learner(self, settings: Settings) -> Settings:
+        """Have a worker check the learner and its options, since the API imports no learners.
+
+        Returns the settings without the options that are at their defaults.
+        """
+        if settings.learner == Settings().learner and not settings.options:
+            return settings
+        check = Event(Op.CHECK, args=dict(SettingsArgs(settings=settings.model_dump())))
+        for worker in await self.exchange.catalog.workers():
+            if reply := await self.exchange.call_worker(worker, check, _CHECK_SECONDS):
+                return settings.model_copy(update=reply)
+        raise Refused(NO_WORKER, 503)
+
+    async def delete(self, graph: str) -> None:
+        """Delete a graph from the store, and have its workers unload it."""
+        known = await self.writer.read_schema(graph)
+        if not known:
+            raise no_graph(graph)
+        status = await known.log.log_status()
+        await known.log.delete(self.wait_replicas)
+        self.writer.forget(graph)
+        await self.exchange.catalog.unregister(graph)
+        await self._unload(status.holders if status else (), DropArgs(graph=graph))
+
+    async def export(self, graph: str) -> AsyncIterable[bytes]:
+        """Have a checkpoint written, and return it as the chunks of an export file."""
+        status, _ = await self.perform(graph, Event(Op.SAVE))
+        if status != 200:
+            raise Refused(NO_WORKER, 503)
+        return transfer.export(GraphLog(self.server, graph))
 
     async def restore(self, graph: str, chunks: AsyncIterable[bytes], replace: bool = False) -> int:
-        """Make a graph of an export file. Nothing changes until a worker has shown that the file loads."""
-        if not replace and await self.writer.read(graph):
+        """Create or replace a graph from an export file, and return the offset of its first log entry.
+
+        Nothing changes until a worker has shown that the file loads.
+        """
+        if not replace and await self.writer.read_schema(graph):
             raise Refused(transfer.EXISTS, 409)
         upload = transfer.Upload(self.server, graph)
         try:
             await upload.receive(chunks)
-            await self._checked(upload.shape.settings)
-            await self.writer.make_room(graph)
+            await self._check_learner(upload.shape.settings)
+            await self.writer.register(graph)
             await self._try_loading(upload)
             return await self._adopt(upload, replace)
         finally:
             await upload.discard()
 
     async def _try_loading(self, upload: transfer.Upload) -> None:
-        if not (workers := await self.exchange.catalog.workers()):
+        """Have one worker load the upload, and keep the upload from expiring meanwhile."""
+        catalog = self.exchange.catalog
+        has_room = await catalog.workers()
+        if not has_room:
             raise Refused(NO_WORKER, 503)
-        worker = max(workers, key=workers.__getitem__)  # one with room, if there is any
-        args = {"graph": upload.log.name, "upload": upload.token, "manifest": asdict(upload.manifest)}
+        worker = max(has_room, key=has_room.__getitem__)  # one with free memory, if there is any
+        args = TryImportArgs(graph=upload.log.name, upload=upload.token, manifest=asdict(upload.manifest))
         trial = asyncio.create_task(
-            self.exchange.call_worker(worker, Event("try-import", args=args), _LOAD_SECONDS)
+            self.exchange.call_worker(worker, Event(Op.TRY_IMPORT, args=dict(args)), _LOAD_SECONDS)
         )
         try:
-            while not (await asyncio.wait([trial], timeout=1))[0]:
+            await asyncio.wait([trial], timeout=1)
+            while not trial.done():
                 await upload.keep()
-                if worker not in await self.exchange.catalog.workers():
+                if worker not in await catalog.workers():
                     raise Refused(NO_WORKER, 503)
+                await asyncio.wait([trial], timeout=1)
             if not trial.result():
                 raise Refused(NO_WORKER, 503)
         finally:
             trial.cancel()
 
     async def _adopt(self, upload: transfer.Upload, replace: bool) -> int:
-        """Swap the upload in, and wait until a worker serves it. Returns the offset of its first entry."""
-        graph, exchange = upload.log.name, self.exchange
-        waiter = exchange.expect(graph, _LOAD_SECONDS, query=False)
+        """Make the upload the graph, and wait until a worker serves it. Returns its first entry's offset."""
+        graph, calls = upload.log.name, self.exchange
+        call = calls.expect(graph, _LOAD_SECONDS, is_query=False)
         try:
-            tag = f"{exchange.mail.name} {waiter.number}".encode()
-            waiter.offset, old_workers = await upload.adopt(tag, replace, self.wait_replicas)
+            call.offset, old_workers = await upload.adopt(calls.reply_tag(call), replace, self.wait_replicas)
             self.writer.forget(graph)
             with suppress(Refused):  # the graph is stored all the same, and the workers find it by themselves
-                await self._drop(old_workers, graph=graph, unless_born=upload.token)
-                await exchange.announce(graph)
-            waiter.needed, waiter.saving = set(), True
-            waiter.settle()
-            await waiter.done
-            return waiter.offset
+                await self._unload(old_workers, DropArgs(graph=graph, unless_born=upload.token))
+                await calls.announce(graph)
+            call.mark_stored(call.offset, workers=(), waits_for_checkpoint=True)
+            await call.done
+            return call.offset
         finally:
-            exchange.forget(waiter)
+            calls.forget(call)
 
-    async def _drop(self, workers: Iterable[str], **which: str) -> None:
-        """Have workers let go of a graph that is no longer stored, so that no later query reaches it."""
-        await asyncio.gather(
-            *(self.exchange.call_worker(worker, Event("drop", args=which)) for worker in workers)
-        )
+    async def _unload(self, workers: Iterable[str], args: DropArgs) -> None:
+        """Have workers unload a graph that is no longer stored, so that no later query reaches it."""
+        command = Event(Op.DROP, args=dict(args))
+        await asyncio.gather(*(self.exchange.call_worker(worker, command) for worker in workers))

@@ -1,15 +1,21 @@
-"""uvicorn's HTTP connection, with a bound on a request's head and one packet for a small reply."""
+"""uvicorn's HTTP connection with two changes: a request's head is bounded, and a small reply is one packet.
+
+The head of a request or a reply is its first line and its headers.
+"""
 
 import asyncio
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-_HEAD_BYTES = 2**20
+_MAX_HEAD_BYTES = 2**20  # far above any real request's
 
 
 class _HeadWithBody:
-    """Holds back a successful reply's head. Sent alone, it would wake the client for nothing."""
+    """A transport that holds back the head of a 200 reply, and sends it together with the body.
+
+    uvicorn writes the two separately, and the head alone would wake the client for nothing.
+    """
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport, self._head = transport, b""
@@ -26,23 +32,25 @@ class _HeadWithBody:
 
 
 class HttpConnection(HttpToolsProtocol):
-    _head = 0  # bytes since the last of a body
+    """The protocol that uvicorn runs for each connection to the API."""
+
+    _head_bytes = 0  # received since the last byte of a body
 
     def data_received(self, data: bytes) -> None:
-        self._head += len(data)
+        self._head_bytes += len(data)
         super().data_received(data)
-        if self._head > _HEAD_BYTES:  # httptools would keep a URL or headers that never end
+        if self._head_bytes > _MAX_HEAD_BYTES:  # httptools would buffer a URL or headers that never end
             self.transport.abort()
 
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
-        if self.cycle and self.scope["method"] == "POST":  # then a JSON body follows its head at once
+        if self.cycle and self.scope["method"] == "POST":  # a reply to POST always has its body ready
             self.cycle.transport = _HeadWithBody(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
-        self._head = 0
+        self._head_bytes = 0
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._head = 0
+        self._head_bytes = 0
         super().on_message_complete()

@@ -1,168 +1,218 @@
-"""Admits a write against the graph's shape, appends it to the log, and waits for its answer."""
+"""Checks a write against its graph's schema, appends it to the log, and waits for a worker's answer.
+
+Several API processes may write to one graph, and they take no lock. Each checks a write against the schema
+that it last read, and Redis appends the write only if the stored schema is still that one. If it isn't, the
+process reads the schema again and repeats the check.
+"""
 
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from ocgl.schema.errors import Refused, SchemaConflict
-from ocgl.schema.event import SAVING, Event
+from ocgl.schema.event import Event
 from ocgl.schema.graph_schema import GraphSchema, admit, resolved
+from ocgl.schema.operations import Op
 from ocgl.schema.settings import Settings
 from ocgl.service.api.worker_calls import Answer, PendingCall, WorkerCalls, no_graph, unpacked
 from ocgl.store.log import BacklogFull, GraphLog, StoredSchema
 
-Settle = Callable[
-    [GraphSchema | None], Awaitable[Settings]
-]  # an entry's settings, from the shape that it meets
-_CREATING = ("nodes", "labels", "edges", "settings")
-_TRIES = 50
-_SHED = 0.25  # seconds after a 429 in which further writes get one without being read
+# Given a graph's schema, or None if there is no such graph, returns the settings to store, or None for none.
+ChooseSettings = Callable[[GraphSchema | None], Awaitable[Settings | None]]
+
+_TRIES = 50  # of an append that other writers' changes of the schema keep getting ahead of
+_TOO_MANY_TRIES = "The graph's classes or features are changing too fast; try again."
+_SHED_SECONDS = 0.25  # after a 429, further writes get one unread for this long; well below Retry-After
+_MODEL_SIZE_STEP = 2**20  # features × classes; the workers' memory is checked once for each such step
+
+
+class KnownSchema(NamedTuple):
+    """A graph's schema as this process last saw it. Redis compares the digest with that of the stored one."""
+
+    log: GraphLog
+    schema: GraphSchema
+    digest: str
 
 
 @dataclass(frozen=True)
 class StoredWrite:
-    """A write that is on disk."""
+    """A write that is on disk, and the call on which its answer will come."""
 
     event: Event
     offset: int
-    waiter: PendingCall
+    call: PendingCall
 
 
-def _model_size(shape: GraphSchema) -> int:
-    """In coarse steps. Without it, many graphs could be made while empty and then all be filled."""
-    return bool(shape.layout.width) + shape.layout.width * len(shape.classes) // 2**20
+def _model_size(schema: GraphSchema) -> int:
+    """Return the size of a graph's model in coarse steps. The first step is that it has features at all."""
+    return bool(schema.layout.width) + schema.layout.width * len(schema.classes) // _MODEL_SIZE_STEP
 
 
 class LogWriter:
-    def __init__(self, exchange: WorkerCalls, backlog: int, wait_replicas: int) -> None:
-        self.exchange, self.server = exchange, exchange.server
-        self.backlog, self.wait_replicas = backlog, wait_replicas
-        self._known: dict[
-            str, tuple[GraphLog, GraphSchema, str]
-        ] = {}  # a guess at each shape; the append checks it
-        self._behind: dict[str, float] = {}  # until when
+    """Appends the writes of one API process to the graphs' logs. Its arguments are those of `Graphs`."""
 
-    def shed(self, graph: str) -> None:
-        """Parsing all the writes of an overload, only to refuse them, would starve the queries."""
-        if graph in self._behind:
-            if time.monotonic() < self._behind[graph]:
+    def __init__(self, calls: WorkerCalls, backlog: int, wait_replicas: int) -> None:
+        self.calls, self.server = calls, calls.server
+        self.backlog, self.wait_replicas = backlog, wait_replicas
+        self._schemas: dict[str, KnownSchema] = {}
+        self._shed_until: dict[str, float] = {}  # in monotonic seconds, for graphs whose backlog is full
+
+    def shed_load(self, graph: str) -> None:
+        """Refuse a write before its body is read, if the graph's backlog was full a moment ago.
+
+        Parsing all the writes of an overload, only to refuse them, would starve the queries.
+        """
+        if graph in self._shed_until:
+            if time.monotonic() < self._shed_until[graph]:
                 raise BacklogFull
-            del self._behind[graph]
+            del self._shed_until[graph]
 
     def forget(self, graph: str) -> None:
-        self._known.pop(graph, None)
-        self._behind.pop(graph, None)
+        """Drop what this process remembers of a graph that was deleted or replaced."""
+        self._schemas.pop(graph, None)
+        self._shed_until.pop(graph, None)
 
-    async def answer(self, stored: StoredWrite, wait: bool = True) -> Answer:
-        try:
-            answer = await stored.waiter.done if wait else None
-        finally:
-            self.exchange.forget(stored.waiter)
-        if answer is None:
-            unknown = {"predictions": None} if stored.event.op == "nodes" else {}
-            return 202, orjson.dumps({"offset": stored.offset} | unknown)
-        return 202 if answer[1].endswith(b'"predictions":null}') else 200, answer[1]
-
-    async def store(
-        self, graph: str, event: Event, timeout: float, settle: Settle | None = None
-    ) -> StoredWrite:
-        waiter = self.exchange.expect(graph, timeout, query=False)
-        tag = f"{self.exchange.mail.name} {waiter.number}".encode()
-        try:
-            for attempt in range(_TRIES):
-                guessed = attempt == 0 and graph in self._known and not settle
-                known = self._known[graph] if guessed else await self.read(graph)
-                try:
-                    result = await self._append(graph, known, event, tag, settle, guessed)
-                except BacklogFull:
-                    self._behind[graph] = time.monotonic() + _SHED
-                    raise
-                except Refused as refusal:
-                    if guessed and refusal.status == 422:
-                        continue  # the guess may be of a graph that has been deleted since
-                    raise
-                if result:
-                    waiter.offset, waiter.needed = result[0], set(result[1])
-                    waiter.saving = event.op in SAVING
-                    waiter.settle()
-                    return StoredWrite(event, result[0], waiter)
-            raise Refused("The graph's classes or features are changing too fast; try again.", 429)
-        except BaseException:
-            self.exchange.forget(waiter)
-            raise
-
-    async def read(self, graph: str) -> tuple[GraphLog, GraphSchema, str] | None:
+    async def read_schema(self, graph: str) -> KnownSchema | None:
+        """Read a graph's schema from Redis, and cache it. Returns None if there is no such graph."""
         log = GraphLog(self.server, graph)
         if found := await log.read_schema():
-            self._known[graph] = log, *found
+            self._schemas[graph] = KnownSchema(log, *found)
         else:
-            self._known.pop(graph, None)
-        return self._known.get(graph)
+            self._schemas.pop(graph, None)
+        return self._schemas.get(graph)
 
-    async def _append(
-        self,
-        graph: str,
-        known: tuple[GraphLog, GraphSchema, str] | None,
-        event: Event,
-        tag: bytes,
-        settle: Settle | None,
-        guessed: bool,
-    ) -> Any:
-        if not known and event.op not in _CREATING:
-            raise no_graph(graph)
-        log, shape, digest = known or (GraphLog(self.server, graph), GraphSchema(), "")
-        if settle or not known:
-            settings = await settle(shape if known else None) if settle else shape.settings
-            event = replace(event, args=event.args | {"settings": settings.model_dump()})
-        event, head = resolved(shape, event), None
+    async def store(self, graph: str, event: Event, timeout: float) -> StoredWrite:
+        """Append a write to the log. The caller must pass the result to `answer` within `timeout` seconds."""
+        call = self.calls.expect(graph, timeout, is_query=False)
         try:
-            new = admit(shape, event)
-        except SchemaConflict as misfit:
-            if guessed or not known:
-                raise
-            in_use, head = await self._shape_in_use(graph, misfit)
-            new = admit(replace(in_use, settings=shape.settings), event)
+            if cached := self._schemas.get(graph):
+                try:
+                    if stored := await self._try_append(cached, event, call, is_cached=True):
+                        return stored
+                except Refused as refusal:
+                    if refusal.status != 422:  # the cached schema may be that of a graph since deleted
+                        raise
+            for _ in range(_TRIES):
+                if stored := await self._try_append(await self.read_schema(graph), event, call):
+                    return stored
+            raise Refused(_TOO_MANY_TRIES, 429)
+        except BaseException:
+            self.calls.forget(call)
+            raise
+
+    async def store_settings(self, graph: str, choose: ChooseSettings, timeout: float) -> StoredWrite | None:
+        """Append the settings that `choose` derives from the present schema, as `store` appends a write.
+
+        `choose` is called again if another writer changes the schema first. If it returns None, so does this.
+        """
+        call, stored = self.calls.expect(graph, timeout, is_query=False), None
+        try:
+            for _ in range(_TRIES):
+                known = await self.read_schema(graph)
+                settings = await choose(known.schema if known else None)
+                if settings is None:
+                    return None
+                event = Event(Op.SETTINGS, args={"settings": settings.model_dump()})
+                if stored := await self._try_append(known, event, call):
+                    return stored
+            raise Refused(_TOO_MANY_TRIES, 429)
+        finally:
+            if not stored:
+                self.calls.forget(call)
+
+    async def answer(self, stored: StoredWrite, wait: bool = True) -> Answer:
+        """Return the workers' answer to a write, or 202 and its offset if none comes or `wait` is false."""
+        try:
+            answer = await stored.call.done if wait else None
+        finally:
+            self.calls.forget(stored.call)
+        if answer is not None:
+            return answer
+        reply: dict[str, Any] = {"offset": stored.offset}
+        if stored.event.op == Op.NODES:
+            reply["predictions"] = None
+        return 202, orjson.dumps(reply)
+
+    async def _try_append(
+        self, known: KnownSchema | None, event: Event, call: PendingCall, is_cached: bool = False
+    ) -> StoredWrite | None:
+        """Admit a write and append it, once. Returns None if the stored schema is no longer the known one.
+
+        `known` is None if the graph doesn't exist. `is_cached` says that it was not read for this write.
+        """
+        graph, operation = call.graph, event.operation
+        log, schema, digest = known or KnownSchema(GraphLog(self.server, graph), GraphSchema(), "")
         if not known:
-            await self.make_room(graph)
-        elif new is not shape and _model_size(new) > _model_size(shape):
-            await self._check_room()
-        stored = None if new is shape else StoredSchema(new)
-        result = await log.append(
-            event,
-            tag,
-            expected=digest,
-            shape=stored,
-            head=head,
-            backlog=self.backlog,
-            wait_for=self.wait_replicas,
-        )
-        if result and stored:
-            self._known[graph] = log, new, stored.digest
-        if result and not result[1]:
-            with suppress(Refused):  # the write is stored all the same
-                await self.exchange.announce(graph)
-        return result
-
-    async def _shape_in_use(self, graph: str, misfit: SchemaConflict) -> tuple[GraphSchema, int]:
-        """The shape of what the graph holds, and the offset at which the log must still end for it to be so."""
+            if not operation.creates_graph:
+                raise no_graph(graph)
+            if "settings" not in event.args:  # a log's first entry brings the graph's settings
+                event = replace(event, args=event.args | {"settings": schema.settings.model_dump()})
+        event, head = resolved(schema, event), None
         try:
-            reply = unpacked(await self.exchange.ask(graph, Event("shape")))
+            extended = admit(schema, event)
+        except SchemaConflict as conflict:
+            if is_cached or not known:
+                raise
+            in_use, head = await self._schema_in_use(graph, conflict)
+            extended = admit(replace(in_use, settings=schema.settings), event)
+        event.release_rows()
+
+        # Memory is checked as a model grows too, or many graphs could be made empty and then all be filled.
+        if not known:
+            await self.register(graph)
+        elif extended is not schema and _model_size(extended) > _model_size(schema):
+            await self._check_memory()
+
+        new_schema = None if extended is schema else StoredSchema(extended)
+        try:
+            appended = await log.append(
+                event,
+                self.calls.reply_tag(call),
+                expected=digest,
+                shape=new_schema,
+                head=head,
+                backlog=self.backlog,
+                wait_for=self.wait_replicas,
+            )
+        except BacklogFull:
+            self._shed_until[graph] = time.monotonic() + _SHED_SECONDS
+            raise
+        if not appended:
+            return None
+        offset, workers = appended
+        if new_schema:
+            self._schemas[graph] = KnownSchema(log, extended, new_schema.digest)
+        if not workers:
+            with suppress(Refused):  # the write is stored all the same
+                await self.calls.announce(graph)
+        call.mark_stored(offset, workers, operation.waits_for_checkpoint)
+        return StoredWrite(event, offset, call)
+
+    async def _schema_in_use(self, graph: str, conflict: SchemaConflict) -> tuple[GraphSchema, int]:
+        """Ask a worker for the schema without the features and classes that no node has any more.
+
+        Also returns the offset that this is true for. The append must find the log still ending there.
+        """
+        try:
+            reply = unpacked(await self.calls.ask(graph, Event(Op.SCHEMA)))
         except Refused:
-            raise misfit from None  # without a worker, the stored shape decides
+            raise conflict from None  # without a worker, the stored schema decides
         return GraphSchema.from_bytes(reply["shape"]), reply["offset"]
 
-    async def _check_room(self) -> None:
-        workers = await self.exchange.catalog.workers()
-        if workers and not any(workers.values()):
+    async def _check_memory(self) -> None:
+        """Refuse, with 507, if workers are running and none of them has memory to spare."""
+        has_room = await self.calls.catalog.workers()
+        if has_room and not any(has_room.values()):
             raise Refused(
                 "No worker has the memory for another model of this size; delete a graph, or add a worker.",
                 507,
             )
 
-    async def make_room(self, graph: str) -> None:
-        await self._check_room()
-        await self.exchange.catalog.register(graph, wait_for=self.wait_replicas)
+    async def register(self, graph: str) -> None:
+        """Enter a new graph in the catalog, if the service has room for it."""
+        await self._check_memory()
+        await self.calls.catalog.register(graph, wait_for=self.wait_replicas)

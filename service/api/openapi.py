@@ -1,15 +1,16 @@
-"""The OpenAPI description, with the routes that `Front` serves itself."""
+"""The OpenAPI description. FastAPI describes its own routes, and this module adds the event routes to them."""
 
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, FastAPI, Path, Query
 from fastapi.openapi.utils import get_openapi
 
-from ocgl.schema import limits, replies
-from ocgl.schema.requests import BODIES
+from ocgl.schema import bodies, limits, replies
+from ocgl.schema.operations import POSTED, Operation
+from ocgl.service.api.graphs import WRITE_SECONDS
 
 GraphName = Annotated[str, Path(pattern=f"^{limits.GRAPH_NAME}$", examples=["default"])]
-_ERRORS = {
+_ERROR_MEANINGS = {
     401: "No valid key.",
     403: "A foreign origin or host, or a write with the read key.",
     404: "No such graph or node.",
@@ -20,77 +21,54 @@ _ERRORS = {
     503: "Redis or the worker is away. See Retry-After.",
     507: "The store is full.",
 }
+# The error responses that every route lists.
 ERRORS: dict[int | str, dict[str, Any]] = {
-    status: {"model": replies.Error, "description": text} for status, text in _ERRORS.items()
+    status: {"model": replies.Error, "description": text} for status, text in _ERROR_MEANINGS.items()
 }
-OVERVIEW = """Classifies the nodes of a graph while it is still arriving.
+_OVERVIEW = """Classifies the nodes of a graph while it is still arriving.
 
 The WebSocket `/v1/graphs/{graph}/stream` takes the bodies of the POST routes as frames, each with its
 route's name as `op` and an optional `ref`, and answers them in order."""
 
-_NODE = {"id": "order-17", "features": [0.2, 1.0, 3.5], "neighbors": ["card-9", "order-4"]}
-_EVENT_ROUTES: dict[str, tuple[str, Any, dict[str, Any]]] = {
-    "nodes": (
-        "Add or update nodes, and get predictions made before this request's labels are learned",
-        replies.Predicted,
-        {"nodes": [_NODE | {"label": "fraud"}], "top_k": 2},
-    ),
-    "labels": (
-        "Set labels, or withdraw them with null",
-        replies.Labelled,
-        {"labels": [{"id": "order-4", "label": "ok"}]},
-    ),
-    "edges": ("Add edges", replies.Written, {"edges": [["order-4", "card-9"]]}),
-    "delete": (
-        "Delete edges, and nodes with their edges and labels",
-        replies.Written,
-        {"nodes": ["order-3"], "edges": [["order-4", "card-9"]]},
-    ),
-    "predict": (
-        "Predict stored nodes (ids), or nodes that are scored and not stored",
-        replies.Predicted,
-        {"ids": ["order-17"], "top_k": 2},
-    ),
-    "classes": (
-        "Rename classes, or merge them into existing ones",
-        replies.Renamed,
-        {"rename": {"scam": "fraud"}},
-    ),
-    "flush": ("Wait until all that was sent is fully learned and checkpointed", replies.Written, {}),
-    "resume": ("Let the held nodes expire", replies.Written, {}),
-}
 _Wait = Annotated[bool, Query(description="False answers 202 as soon as the write is on disk.")]
 _Timeout = Annotated[
     float, Query(ge=0, description="Seconds to wait for the worker. By default none for flush.")
 ]
 
 
-def _signature(op: str, example: dict[str, Any]) -> Any:
-    """A function that is never called: FastAPI describes the route by its parameters."""
-    body: Any = Annotated[BODIES[op][0], Body(examples=[example])]
+def _stand_in(operation: Operation) -> Any:
+    """Return a function with the parameters of an event route. FastAPI only reads its signature."""
+    assert operation.route
+    body: Any = Annotated[operation.body, Body(examples=[operation.route.example])]
 
     def query(graph: GraphName, body: body) -> None: ...
-    def write(graph: GraphName, body: body, wait: _Wait = True, timeout: _Timeout = 30) -> None: ...
-    def bodiless(graph: GraphName, wait: _Wait = True, timeout: _Timeout = 30) -> None: ...
+    def write(
+        graph: GraphName, body: body, wait: _Wait = True, timeout: _Timeout = WRITE_SECONDS
+    ) -> None: ...
+    def bodiless(graph: GraphName, wait: _Wait = True, timeout: _Timeout = WRITE_SECONDS) -> None: ...
 
-    return {"predict": query, "flush": bodiless, "resume": bodiless}.get(op, write)
+    if operation.is_query:
+        return query
+    return bodiless if operation.body is bodies.EmptyBody else write
 
 
 def describe(app: FastAPI) -> dict[str, Any]:
+    """Return the OpenAPI description of the event routes, which `FastPath` serves, and of `app`'s routes."""
     events = APIRouter(responses=ERRORS)
-    for op, (summary, reply, example) in _EVENT_ROUTES.items():
-        stored = {"model": reply, "description": "Stored, and not yet applied."}
+    for operation in POSTED.values():
+        assert operation.route
+        not_applied = {"model": operation.reply, "description": "Stored, and not yet applied."}
         events.add_api_route(
-            f"/v1/graphs/{{graph}}/{op}",
-            _signature(op, example),
-            methods=["POST"],
-            summary=summary,
-            operation_id=op,
-            response_model=reply,
-            responses={} if op == "predict" else {202: stored},
+            operation.route.path,
+            _stand_in(operation),
+            methods=[operation.route.method],
+            summary=operation.route.summary,
+            operation_id=operation.route.name,
+            response_model=operation.reply,
+            responses={202: not_applied} if operation.is_write else {},
         )
     description = get_openapi(
-        title=app.title, version=app.version, description=OVERVIEW, routes=[*events.routes, *app.routes]
+        title=app.title, version=app.version, description=_OVERVIEW, routes=[*events.routes, *app.routes]
     )
     description["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     return description | {"security": [{}, {"key": []}]}

@@ -1,80 +1,48 @@
-"""The routes that look at and manage graphs."""
+"""The routes that FastAPI serves, apart from the console's files and the metrics.
+
+Each route's method, path and description come from its `Operation`. A query that is sent with GET needs no
+code here, since `_query_endpoint` makes its handler. The other operations have handlers of their own.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator
+import inspect
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
-from pydantic import BaseModel, Field, JsonValue, TypeAdapter
+from pydantic import JsonValue, TypeAdapter
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import ClientDisconnect
 
-from ocgl.schema import limits, replies
-from ocgl.schema.errors import Refused, quoted
+from ocgl.schema import replies
+from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
+from ocgl.schema.operations import OPERATIONS, Op, Operation, Purged
 from ocgl.schema.validation import validated
-from ocgl.service.api.fast_path import check_parameters, read_body
 from ocgl.service.api.graphs import Graphs
+from ocgl.service.api.http_input import read_body, refuse_unknown_parameters
 from ocgl.service.api.openapi import ERRORS, GraphName
-from ocgl.service.api.worker_calls import NO_WORKER, unpacked
+from ocgl.service.api.worker_calls import NO_WORKER, WorkerCalls
 from ocgl.store.purge import Purger
 
-_object = TypeAdapter(dict[str, JsonValue])
-_FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
-_IMPORT_SECONDS = 60  # between two chunks
-_PAGE = 1_000
-
-
-class Purged(BaseModel):
-    files: bool = Field(description="Whether Redis's files were rewritten too, as the private Redis's are.")
+_json_object = TypeAdapter(dict[str, JsonValue])
+_FILE_CONTENT = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+_CHUNK_SECONDS = 60  # the longest silence in an upload; the whole of a large file may take much longer
 
 
 class _AnyText(PathConvertor):
-    regex = "(?s:.+)"  # an id may hold slashes and newlines
+    """Matches the rest of a path, since a node's id may hold slashes and newlines."""
+
+    regex = "(?s:.+)"
 
 
 register_url_convertor("text", _AnyText())
 
 
-def _settings_body(example: dict[str, Any]) -> dict[str, Any]:
-    schema = {"$ref": "#/components/schemas/Settings"}
-    return {"requestBody": {"content": {"application/json": {"schema": schema, "example": example}}}}
-
-
-async def _settings(request: Request) -> dict[str, Any]:
-    body = await read_body(request.receive, dict(request.scope["headers"]))
-    return validated(_object.validate_json, body or b"{}")
-
-
-async def _chunks(request: Request) -> AsyncIterator[bytes]:
-    stream = request.stream()
-    try:
-        while chunk := await asyncio.wait_for(anext(stream, b""), _IMPORT_SECONDS):
-            yield chunk
-    except (TimeoutError, ClientDisconnect):
-        raise Refused("The file stopped arriving; send it again.", 408) from None
-
-
-async def _known_parameters(request: Request) -> None:
-    """Refuse a parameter that the route doesn't take. A misspelt `dry_run` must not change a graph."""
-    known = [field.alias for field in request.scope["route"].dependant.query_params]
-    if known:
-        check_parameters(request.query_params, *known)
-    elif request.query_params and request.scope["path"].startswith("/v1/"):  # a probe may add its own
-        raise Refused(f"Unknown query parameter {quoted(min(request.query_params))}; this route takes none.")
-
-
-def graph_routes(graphs: Graphs, purger: Purger) -> APIRouter:
-    router = APIRouter(responses=ERRORS, dependencies=[Depends(_known_parameters)])
-    exchange = graphs.exchange
-    one = "/v1/graphs/{graph}"
-
-    async def read(graph: str, query: Event) -> Response:
-        status, body = await exchange.ask(graph, query)
-        if status != 200:
-            unpacked((status, body))
-        return Response(body, media_type="application/json")
+def health_routes(calls: WorkerCalls) -> APIRouter:
+    """Return the liveness and readiness probes. They ignore URL parameters, which some probes add."""
+    router = APIRouter(responses=ERRORS)
 
     @router.get("/healthz", summary="Whether the process is alive")
     async def health() -> dict[str, str]:
@@ -82,39 +50,45 @@ def graph_routes(graphs: Graphs, purger: Purger) -> APIRouter:
 
     @router.get("/readyz", summary="Whether Redis and a worker answer")
     async def ready() -> dict[str, str]:
-        if not any(reply and reply["ready"] for reply in await exchange.call_all_workers(Event("ready"))):
+        if not any(reply and reply["ready"] for reply in await calls.call_all_workers(Event(Op.READY))):
             raise Refused(NO_WORKER, 503)
         return {"status": "ok"}
 
-    @router.get("/v1/graphs", summary="List the graphs")
-    async def list_graphs() -> replies.GraphNames:
-        return {"graphs": sorted(await exchange.catalog.names())}
+    return router
 
-    @router.get(one, summary="A graph's settings, size and live quality", response_model=replies.Status)
+
+def operation_routes(graphs: Graphs, purger: Purger) -> APIRouter:
+    """Return the routes of all the operations that are not posted as events."""
+    router = APIRouter(responses=ERRORS)
+
+    @_route(router, Op.GRAPHS)
+    async def list_graphs() -> replies.GraphNames:
+        return {"graphs": sorted(await graphs.exchange.catalog.names())}
+
+    @_route(router, Op.STATUS)
     async def status(graph: GraphName) -> Response:
         return JSONResponse(await graphs.status(graph))
 
-    @router.put(
-        one,
-        summary="Create a graph with settings",
-        response_model=replies.Configured,
+    @_route(
+        router,
+        Op.CREATE,
         status_code=201,
         responses={
             200: {"model": replies.Configured, "description": "It exists with these settings."},
             409: {"model": replies.Error, "description": "It exists with other settings."},
         },
-        openapi_extra=_settings_body({"learner": "closed-form", "fanout": 10, "seed": 0}),
+        openapi_extra=_describe_settings_body(Op.CREATE),
     )
     async def create(graph: GraphName, request: Request) -> Response:
-        code, settings = await graphs.create(graph, await _settings(request))
+        code, settings = await graphs.create(graph, await _read_settings(request))
         return JSONResponse({"settings": settings.model_dump()}, code)
 
-    @router.patch(
-        one,
-        summary="Change settings; where needed, a new model is learned while the old one answers",
+    @_route(
+        router,
+        Op.SETTINGS,
         response_model=replies.Configured | replies.Preview,
         responses={202: {"model": replies.Configured, "description": "Stored, and not yet applied."}},
-        openapi_extra=_settings_body({"retention": "180d", "default_label": {"label": "ok", "after": "60d"}}),
+        openapi_extra=_describe_settings_body(Op.SETTINGS),
     )
     async def change(
         graph: GraphName,
@@ -123,61 +97,111 @@ def graph_routes(graphs: Graphs, purger: Purger) -> APIRouter:
             bool, Query(description="Change nothing, and count the nodes that would be deleted or labelled.")
         ] = False,
     ) -> Response:
+        changes = await _read_settings(request)
         if dry_run:
-            return JSONResponse(await graphs.preview(graph, await _settings(request)))
-        code, reply = await graphs.change(graph, await _settings(request))
+            return JSONResponse(await graphs.preview(graph, changes))
+        code, reply = await graphs.change(graph, changes)
         return JSONResponse(reply, code)
 
-    @router.delete(one, summary="Delete a graph with its model", status_code=204)
+    @_route(router, Op.DROP, status_code=204)
     async def delete_graph(graph: GraphName) -> None:
         await graphs.delete(graph)
 
-    @router.get(one + "/nodes", summary="A page of nodes", response_model=replies.Page)
-    async def page(
-        graph: GraphName,
-        label: Annotated[str, Query(description="Only the nodes with this label.")] = "",
-        cursor: Annotated[str, Query(pattern="^[0-9]{0,10}$", description="From the page before.")] = "",
-        limit: Annotated[
-            int, Query(ge=1, le=limits.NODES, description=f"At most {_PAGE:,} whole nodes come.")
-        ] = 100,
-        ids_only: bool = False,
-    ) -> Response:
-        args = {"label": label or None, "cursor": int(cursor or 0), "ids_only": ids_only}
-        return await read(
-            graph, Event("page", args=args | {"limit": limit if ids_only else min(limit, _PAGE)})
-        )
-
-    @router.get(
-        one + "/nodes/{id:text}", summary="One node and its prediction", response_model=replies.StoredNode
-    )
-    async def node(graph: GraphName, id: str) -> Response:
-        return await read(graph, Event("node", [id]))
-
-    @router.get(
-        one + "/export",
-        summary="The graph with its model, as one file",
-        response_class=StreamingResponse,
-        responses={200: {"content": _FILE}},
-    )
+    @_route(router, Op.EXPORT, response_class=StreamingResponse, responses={200: {"content": _FILE_CONTENT}})
     async def export(graph: GraphName) -> Response:
         return StreamingResponse(await graphs.export(graph), media_type="application/octet-stream")
 
-    @router.put(
-        one + "/import",
-        summary="Create or replace a graph from an exported file",
+    @_route(
+        router,
+        Op.IMPORT,
         status_code=201,
         responses={409: {"model": replies.Error, "description": "The graph exists, and replace isn't set."}},
-        openapi_extra={"requestBody": {"required": True, "content": _FILE}},
+        openapi_extra={"requestBody": {"required": True, "content": _FILE_CONTENT}},
     )
     async def restore(
         graph: GraphName,
         request: Request,
         replace: Annotated[bool, Query(description="Swap the graph for the file's in one step.")] = False,
     ) -> replies.Written:
-        return {"offset": await graphs.restore(graph, _chunks(request), replace)}
+        return {"offset": await graphs.restore(graph, _read_chunks(request), replace)}
 
-    @router.post("/v1/purge", summary="Remove all that was deleted so far from Redis's memory and files")
+    @_route(router, Op.PURGE)
     async def purge() -> Purged:
-        return Purged(files=await purger.purge())
+        return {"files": await purger.purge()}
 
+    # Every GET query without a handler above is simply passed to a worker.
+    handled = {getattr(route, "name", None) for route in router.routes}
+    for operation in OPERATIONS.values():
+        route = operation.route
+        if operation.is_query and route and route.method == "GET" and route.name not in handled:
+            _route(router, operation.op)(_query_endpoint(graphs.exchange, operation))
     return router
+
+
+def _route(router: APIRouter, op: Op, **options: Any) -> Callable[[Any], Any]:
+    """Return a decorator that adds a handler as the route of `op`. `options` go to FastAPI's `api_route`."""
+    operation = OPERATIONS[op]
+    route = operation.route
+    assert route
+    options.setdefault("response_model", operation.reply)
+    return router.api_route(
+        route.path.replace("{id}", "{id:text}"),
+        methods=[route.method],
+        name=route.name,
+        summary=route.summary,
+        dependencies=[] if route.ignores_unknown_parameters else [Depends(refuse_unknown_parameters)],
+        **options,
+    )
+
+
+def _query_endpoint(calls: WorkerCalls, operation: Operation) -> Callable[..., Any]:
+    """Return a handler that sends a GET query to a worker, and passes the reply on without decoding it."""
+
+    async def endpoint(graph: str, **given: Any) -> Response:
+        parameters = validated(operation.parameters.model_validate, given)
+        ids = [given["id"]] if "id" in given else []
+        status, body = await calls.ask(graph, Event(operation.op, ids, args=parameters.event_args()))
+        if status >= 400:
+            raise Refused.from_answer(status, body)
+        return Response(body, media_type="application/json")
+
+    endpoint.__signature__ = _query_signature(operation)  # type: ignore[attr-defined]
+    return endpoint
+
+
+def _query_signature(operation: Operation) -> inspect.Signature:
+    """Return the signature from which FastAPI learns a query's parameters, to check and describe them."""
+    assert operation.route
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = [inspect.Parameter("graph", keyword, annotation=GraphName)]
+    for name, field in operation.parameters.model_fields.items():
+        annotation: Any = field.annotation
+        if f"{{{name}}}" not in operation.route.path:
+            annotation = Annotated[annotation, Query(description=field.description), *field.metadata]
+        default = inspect.Parameter.empty if field.is_required() else field.default
+        parameters.append(inspect.Parameter(name, keyword, default=default, annotation=annotation))
+    return inspect.Signature(parameters)
+
+
+def _describe_settings_body(op: Op) -> dict[str, Any]:
+    """Return the OpenAPI description of a body of settings, which FastAPI doesn't read and so can't describe."""
+    route = OPERATIONS[op].route
+    assert route
+    content = {"schema": {"$ref": "#/components/schemas/Settings"}, "example": route.example}
+    return {"requestBody": {"content": {"application/json": content}}}
+
+
+async def _read_settings(request: Request) -> dict[str, Any]:
+    """Return the JSON object in a request's body. `Settings.changed` checks its fields."""
+    body = await read_body(request.receive, dict(request.scope["headers"]))
+    return validated(_json_object.validate_json, body or b"{}")
+
+
+async def _read_chunks(request: Request) -> AsyncIterator[bytes]:
+    """Yield an uploaded file as it arrives. It has no limit on its size."""
+    stream = request.stream()
+    try:
+        while chunk := await asyncio.wait_for(anext(stream, b""), _CHUNK_SECONDS):
+            yield chunk
+    except (TimeoutError, ClientDisconnect):
+        raise Refused("The file stopped arriving; send it again.", 408) from None

@@ -1,164 +1,194 @@
-"""The WebSocket. Clients may send ahead; frames take effect, and are answered, in the order sent."""
+"""The WebSocket. A client may send frames ahead; they take effect, and are answered, in the order sent."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 import orjson
+from starlette.status import WS_1008_POLICY_VIOLATION
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event, read_event
-from ocgl.schema.requests import frame_head, parse
+from ocgl.schema.frames import decode_frame
+from ocgl.schema.operations import Sender
 from ocgl.service.access import READ_ONLY, Access, bearer
-from ocgl.service.api.fast_path import TOO_LARGE, write_options
-from ocgl.service.api.graphs import QUERIES, Graphs
+from ocgl.service.api.graphs import Graphs
+from ocgl.service.api.http_input import TOO_LARGE, write_options
 from ocgl.service.api.in_flight import InFlightBytes, Reservation
 from ocgl.service.api.worker_calls import Answer
 from ocgl.service.metrics.requests import OTHER, RequestCounters
 
-_AHEAD = 64  # frames taken in before their replies are out
-_KEY_SECONDS = 10
-_SEND_SECONDS = 30  # after which a client that doesn't read is cut off
+# These bound what one client can make the API hold, and for how long.
+_MAX_UNANSWERED = 64  # frames that are read before their replies are sent
+_KEY_SECONDS = 10  # for the first frame, if it must bring the key
+_KEY_FRAME_BYTES = 4_096  # that are decoded of that frame, whose sender is still unknown
+_SEND_SECONDS = 30  # after which a client that doesn't read its replies is disconnected
 
 
 @dataclass(frozen=True)
-class _Turn:
+class _PendingReply:
+    """The reply to one frame, waiting for its turn to be sent."""
+
     ref: Any
     answer: "asyncio.Future[Answer]"
-    route: str
+    route: str  # for the request metrics, as is `began`
     began: float
-    entries: int  # in its reply
+    entries: int  # ids × top_k, a measure of the reply's size
 
 
 class WebSocketSession:
+    """One client's connection to one graph.
+
+    One task reads frames and starts their operations, and another sends the replies in the same order.
+    """
+
     def __init__(
         self,
         socket: WebSocket,
         graph: str,
         graphs: Graphs,
         access: Access,
-        load: InFlightBytes,
-        requests: RequestCounters,
+        in_flight: InFlightBytes,
+        counters: RequestCounters,
     ) -> None:
-        self.requests = requests
-        self.socket, self.graph, self.graphs, self.access, self.load = socket, graph, graphs, access, load
-        self.turns: asyncio.Queue[_Turn] = asyncio.Queue(_AHEAD)
-        self.querying, self.entries = False, 0  # of the replies that are not yet out
+        self.socket, self.graph, self.graphs = socket, graph, graphs
+        self.access, self.in_flight, self.counters = access, in_flight, counters
+        self.may_write = False
+        self.wait = True  # this and the timeout come from the URL, and apply to every write
+        self.timeout: float | None = None
+        self.pending: asyncio.Queue[_PendingReply] = asyncio.Queue(_MAX_UNANSWERED)
+        self.pending_entries = 0
+        self.pending_are_queries = False  # they are either all queries or all writes
 
     async def run(self) -> None:
+        """Check the client's access, and serve it until it disconnects."""
         socket, headers = self.socket, dict(self.socket.scope["headers"])
+        key_in_frame = bool(self.access.api_key) and b"authorization" not in headers  # as from a browser
         try:
             self.access.check_origin(headers)
-            by_frame = bool(self.access.api_key) and b"authorization" not in headers
-            may_write = by_frame or self.access.may_write(bearer(headers))
+            if not key_in_frame:
+                self.may_write = self.access.may_write(bearer(headers))
         except Refused:
-            return await socket.close(1008)  # before the handshake, this is a 403
+            await socket.close(WS_1008_POLICY_VIOLATION)  # before the handshake, this is a 403
+            return
         await socket.accept()
         with suppress(WebSocketDisconnect, TimeoutError):
             try:
-                if by_frame:
-                    may_write = self.access.may_write(await self._key())
+                if key_in_frame:
+                    self.may_write = self.access.may_write(await self._receive_key())
                 limits.check_graph_name(self.graph)
-                options = write_options(socket.scope["query_string"])
+                self.wait, self.timeout = write_options(socket.scope["query_string"])
             except Refused as refusal:
                 await self._send(None, refusal.answer)
-                return await socket.close(1008)
-            tasks = [asyncio.create_task(self._read(may_write, *options)), asyncio.create_task(self._write())]
-            try:
-                for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
-                    ended.result()
-            finally:
-                for task in tasks:
-                    task.cancel()
-        return None
+                await socket.close(WS_1008_POLICY_VIOLATION)
+                return
+            await self._serve()
 
-    async def _frame(self) -> str | bytes:
+    async def _serve(self) -> None:
+        """Read frames and send replies until either fails, and raise that error."""
+        tasks = [asyncio.create_task(self._read_frames()), asyncio.create_task(self._send_replies())]
+        try:
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in ended:
+                task.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _receive(self) -> str | bytes:
         message = await self.socket.receive()
         if message["type"] != "websocket.receive":
             raise WebSocketDisconnect
         return message["bytes"] if message.get("text") is None else message["text"]
 
-    async def _key(self) -> bytes:
+    async def _receive_key(self) -> bytes:
+        """Return the key in the first frame, or an empty one if that frame is late or has none."""
         with suppress(TimeoutError, ValueError, LookupError, TypeError, AttributeError):
-            frame = await asyncio.wait_for(self._frame(), _KEY_SECONDS)
-            return orjson.loads(frame[:4_096])["key"].encode()
+            frame = await asyncio.wait_for(self._receive(), _KEY_SECONDS)
+            return orjson.loads(frame[:_KEY_FRAME_BYTES])["key"].encode()
         return b""
 
-    async def _read(self, may_write: bool, wait: bool, timeout: float | None) -> None:
+    async def _read_frames(self) -> None:
         while True:
-            await self._take(await self._frame(), may_write, wait, timeout)
-            if self.entries > limits.TOP_ENTRIES:  # bounds what is kept for a client that doesn't read
-                await self.turns.join()
+            await self._handle_frame(await self._receive())
+            if (
+                self.pending_entries > limits.TOP_ENTRIES
+            ):  # bounds what is kept for a client that doesn't read
+                await self.pending.join()
 
-    async def _take(self, frame: str | bytes, may_write: bool, wait: bool, timeout: float | None) -> None:
+    async def _handle_frame(self, frame: str | bytes) -> None:
+        """Start a frame's operation, and queue its reply. A refused frame is answered in its turn too."""
         ref, route, began, entries = None, OTHER, perf_counter(), 0
         try:
             if isinstance(frame, bytes):
-                event = read_event(_bounded(frame))
+                event = read_event(_within_limit(frame))
             else:
-                head = frame_head(body := _bounded(frame.encode()))
-                ref = head.get("ref")
-                if "key" in head and "op" not in head:
-                    return  # a browser's key, where none was needed
-                event = parse(head.get("op"), body, frame=True)
-            route = "predict" if event.op in QUERIES else event.op
-            answer = await self._begin(event, len(frame), may_write, wait, timeout)
+                text_frame = decode_frame(_within_limit(frame.encode()))
+                if text_frame.is_key_only:
+                    return  # a browser sent its key, and this service needs none
+                ref = text_frame.ref
+                event = text_frame.event()
+                del text_frame  # its decoded fields take much more memory than the event
+            assert event.operation.route
+            route = event.operation.route.name
+            answer = await self._begin(event, len(frame))
             entries = len(event.ids) * event.args.get("top_k", 1)
         except Refused as refusal:
             answer = asyncio.get_running_loop().create_future()
             answer.set_result(refusal.answer)
-        self.entries += entries
-        await self.turns.put(_Turn(ref, answer, route, began, entries))
+        self.pending_entries += entries
+        await self.pending.put(_PendingReply(ref, answer, route, began, entries))
 
-    async def _begin(
-        self, event: Event, size: int, may_write: bool, wait: bool, timeout: float | None
-    ) -> "asyncio.Future[Answer]":
-        query = event.op in QUERIES
-        if not (query or may_write):
+    async def _begin(self, event: Event, size: int) -> "asyncio.Future[Answer]":
+        """Start an operation whose frame had `size` bytes, and return the future of its answer."""
+        operation = event.operation
+        if not (self.may_write or operation.sender is Sender.READER):
             raise Refused(READ_ONLY, 403)
-        if query != self.querying:  # queries and writes travel apart, so neither may overtake the other
-            await self.turns.join()
-            self.querying = query
-        share = Reservation(self.load, query, size)
+        # Writes reach a worker through the log and queries directly, so one kind could overtake the other.
+        if operation.is_query != self.pending_are_queries:
+            await self.pending.join()
+            self.pending_are_queries = operation.is_query
+        reservation = Reservation(self.in_flight, operation.is_query, size)
         try:
-            answer = asyncio.ensure_future(
-                _answered(await self.graphs.begin(self.graph, event, wait, timeout))
-            )
+            waiting = await self.graphs.begin(self.graph, event, self.wait, self.timeout)
         except BaseException:
-            share.give_back()
+            reservation.release()
             raise
-        answer.add_done_callback(lambda _: share.give_back())
+        answer = asyncio.ensure_future(_answer_or_refusal(waiting))
+        answer.add_done_callback(lambda _: reservation.release())
         return answer
 
-    async def _write(self) -> None:
+    async def _send_replies(self) -> None:
         while True:
-            turn = await self.turns.get()
-            answer = await turn.answer
-            self.requests.count("websocket", turn.route, answer[0], turn.began)
-            await self._send(turn.ref, answer)
-            self.entries -= turn.entries
-            del turn, answer  # or an idle connection would keep its last reply
-            self.turns.task_done()
+            reply = await self.pending.get()
+            answer = await reply.answer
+            self.counters.count("websocket", reply.route, answer[0], reply.began)
+            await self._send(reply.ref, answer)
+            self.pending_entries -= reply.entries
+            del reply, answer  # or an idle connection would keep its last reply in memory
+            self.pending.task_done()
 
     async def _send(self, ref: Any, answer: Answer) -> None:
+        """Send an answer's JSON object with `ref` added, and `status` unless it is 200, without decoding it."""
         status, body = answer
         head = orjson.dumps({"ref": ref} if status == 200 else {"ref": ref, "status": status})
         async with asyncio.timeout(_SEND_SECONDS):
             await self.socket.send_text((head[:-1] + b"," + body[1:]).decode())
 
 
-def _bounded(frame: bytes) -> bytes:
+def _within_limit(frame: bytes) -> bytes:
     if len(frame) > limits.BODY_BYTES:
         raise Refused(TOO_LARGE, 413)
     return frame
 
 
-async def _answered(answer: Any) -> Answer:
+async def _answer_or_refusal(waiting: Awaitable[Answer]) -> Answer:
     try:
-        return await answer
+        return await waiting
     except Refused as refusal:
         return refusal.answer

@@ -1,1 +1,1 @@
-"""What Prometheus scrapes from the API and from the workers."""
+"""The Prometheus metrics of the API and of the workers. `families.py` lists them all."""

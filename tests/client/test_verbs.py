@@ -12,6 +12,8 @@ from ocgl.client import AsyncClient, Client, Refused
 from ocgl.client.verbs import Verbs
 from ocgl.client.websocket import SocketClient
 from ocgl.local import LocalGraph
+from ocgl.schema.event import Event
+from ocgl.schema.operations import Op
 
 DAY = 86_400
 NODES = [
@@ -223,3 +225,17 @@ def test_a_service_that_would_apply_a_preview_is_not_sent_one():
 
     with pytest.raises(Refused, match="too old"):
         Released().preview(retention="1d")
+
+
+@pytest.mark.parametrize(
+    ("query", "field"),
+    [
+        (Event(Op.UNCERTAIN, args={"limit": 1}), "predictions"),
+        (Event(Op.NEIGHBORHOOD, ["a/b?"]), "nodes"),
+    ],
+)
+def test_a_query_is_spelled_in_http_from_its_definition_alone(service, graph, query, field):
+    with Client(service.url, graph) as client:
+        client.add(NODES)
+        client.add(["a/b?", "other"], [[1.0, 1.0], [5.0, 0.5]])
+        assert len(client.send(query)[field]) == 1

@@ -24,7 +24,7 @@ def as_binary(times):
 @pytest.mark.parametrize("event", [as_json, as_binary])
 @pytest.mark.parametrize("earlier", [[], [1_700_000_000], [None, 5]])
 @pytest.mark.parametrize(
-    ("shape", "time", "reading"),
+    ("schema", "time", "reading"),
     [
         (GraphSchema(), 20270104, "YYYYMMDD"),
         (GraphSchema(), 202701041230, "time of day"),
@@ -36,10 +36,10 @@ def as_binary(times):
         (AGING, 46_391.5, "spreadsheet"),
     ],
 )
-def test_a_time_that_looks_like_something_else_is_refused(event, earlier, shape, time, reading):
-    shape = admit(shape, event(earlier))
+def test_a_time_that_looks_like_something_else_is_refused(event, earlier, schema, time, reading):
+    schema = admit(schema, event(earlier))
     with pytest.raises(Refused, match=f"Node '1': the time {time} is ambiguous.*{reading}.*RFC 3339"):
-        admit(shape, event([1_700_000_000, time]))
+        admit(schema, event([1_700_000_000, time]))
 
 
 def test_years_and_day_numbers_pass_where_nothing_ages():
@@ -47,9 +47,9 @@ def test_years_and_day_numbers_pass_where_nothing_ages():
 
 
 def test_times_that_count_from_zero_pass_through_every_such_number():
-    shape = admit(AGING, as_json(list(range(3_000))))
+    schema = admit(AGING, as_json(list(range(3_000))))
     for time in (2027, 46_391, 202701, 20270104):
-        assert admit(shape, as_json([time])) is shape
+        assert admit(schema, as_json([time])) is schema
 
 
 @pytest.mark.parametrize("changes", [{"retention": "6m"}, {"default_label": {"label": "ok", "after": "6m"}}])

@@ -37,10 +37,10 @@ def bodies(features):
 
 
 def assert_harmless(events):
-    engine, shape = Engine(Settings()), GraphSchema()
+    engine, schema = Engine(Settings()), GraphSchema()
     for read in events:
         try:
-            shape = admit(shape, event := read())
+            schema = admit(schema, event := read())
         except Refused:
             continue
         engine.write(Event.from_bytes(event.to_bytes()))

@@ -70,7 +70,7 @@ def test_an_import_into_another_service_predicts_and_goes_on_learning_alike(serv
 
 
 def without_nodes(file):
-    """Every frame is sound, but the graph is not."""
+    """Every frame of the file has a valid checksum, but the graph in it does not load."""
     writer = archive.ArchiveWriter()
     items = [
         item

@@ -20,7 +20,7 @@ def empty(service, graph):
 
 
 @pytest.fixture
-def taught(empty):
+def trained(empty):
     empty.post("/nodes", nodes=orders())
     return empty
 
@@ -135,22 +135,22 @@ def test_a_bad_graph_name_is_refused_everywhere(service, name):
         assert details == {json.loads(socket.recv(30))["detail"]} == {limits.BAD_GRAPH_NAME}
 
 
-def test_awkward_ids_and_labels_stay_as_they_are(taught):
+def test_awkward_ids_and_labels_stay_as_they_are(trained):
     ids = ["a/b", "{x}", "..", ".", "名前", "two\nlines", "end\n", "export", "%2F", "a?b#c", " ", "\0", "/"]
     labels = {node: node if node == node.strip() else f"<{node}>" for node in ids}  # outer spaces are dropped
     nodes = [{"id": node, "features": [1, 2, 3], "neighbors": ids, "label": labels[node]} for node in ids]
-    assert [p["id"] for p in taught.post("/nodes", nodes=nodes)["predictions"]] == ids
-    taught.post("/flush")
-    assert [p["id"] for p in taught.frame({"op": "predict", "ids": ids})["predictions"]] == ids
+    assert [p["id"] for p in trained.post("/nodes", nodes=nodes)["predictions"]] == ids
+    trained.post("/flush")
+    assert [p["id"] for p in trained.frame({"op": "predict", "ids": ids})["predictions"]] == ids
     for node in ids:
-        stored = taught.expect(200, "GET", "/nodes/" + quote(node, safe="").replace(".", "%2E"))
+        stored = trained.expect(200, "GET", "/nodes/" + quote(node, safe="").replace(".", "%2E"))
         assert (stored["id"], stored["label"], {*stored["neighbors"], node}) == (node, labels[node], set(ids))
         assert [
             found["id"]
-            for found in taught.expect(200, "GET", "/nodes", params={"label": labels[node]})["nodes"]
+            for found in trained.expect(200, "GET", "/nodes", params={"label": labels[node]})["nodes"]
         ] == [node]
-    taught.post("/delete", nodes=ids)
-    assert taught.status()["nodes"] == 44
+    trained.post("/delete", nodes=ids)
+    assert trained.status()["nodes"] == 44
 
 
 @pytest.mark.parametrize(
@@ -166,15 +166,15 @@ def test_awkward_ids_and_labels_stay_as_they_are(taught):
         r'"\ud800"',
     ],
 )
-def test_unreasonable_json_is_refused_wherever_it_stands(taught, value):
+def test_unreasonable_json_is_refused_wherever_it_stands(trained, value):
     for field in ("id", "features", "neighbors", "label", "time"):
         nodes = f'"nodes": [{{"id": 1, "{field}": {value}}}]'
-        taught.expect(422, "POST", "/nodes", content=f"{{{nodes}}}")
-        assert taught.frame(f'{{"op": "nodes", {nodes}}}')["status"] == 422
-    assert taught.frame(f'{{"op": {value}, "ref": {value}}}')["status"] == 422
+        trained.expect(422, "POST", "/nodes", content=f"{{{nodes}}}")
+        assert trained.frame(f'{{"op": "nodes", {nodes}}}')["status"] == 422
+    assert trained.frame(f'{{"op": {value}, "ref": {value}}}')["status"] == 422
     for settings in (f'{{"seed": {value}}}', f'{{"options": {{"half_life": {value}}}}}', value):
-        taught.expect(422, "PATCH", content=settings)
-    assert taught.status()["offset"] == 1
+        trained.expect(422, "PATCH", content=settings)
+    assert trained.status()["offset"] == 1
 
 
 def head(graph, *lines):
@@ -195,20 +195,20 @@ def test_headers_that_never_end_are_cut_off(empty):
             connection.sendall(b"x" * MIB)
 
 
-def test_stalled_bodies_hold_up_no_one(taught):
+def test_stalled_bodies_hold_up_no_one(trained):
     with ExitStack() as stack:
         for _ in range(20):
-            connection = stack.enter_context(taught.api.connect())
-            connection.sendall(head(taught, f"Content-Length: {32 * MIB}", "Expect: 100-continue", "", ""))
+            connection = stack.enter_context(trained.api.connect())
+            connection.sendall(head(trained, f"Content-Length: {32 * MIB}", "Expect: 100-continue", "", ""))
             assert connection.recv(12) == b"HTTP/1.1 100"
-        taught.post("/nodes", nodes=orders(2))
+        trained.post("/nodes", nodes=orders(2))
 
 
-def test_idle_sockets_and_one_that_does_not_read_cost_the_others_nothing(taught, service):
+def test_idle_sockets_and_one_that_does_not_read_cost_the_others_nothing(trained, service):
     api = service.child("api")
     before = api.memory_info().rss
-    with crowd(taught, 1_000) as frames:
+    with crowd(trained, 1_000) as frames:
         assert frames < CROWD_FRAMES, "the service kept reading from a client that doesn't"
-        assert taught.predictions()[1]["label"] == 1
-        assert "status" not in taught.frame({"op": "nodes", "nodes": orders(2)})
+        assert trained.predictions()[1]["label"] == 1
+        assert "status" not in trained.frame({"op": "nodes", "nodes": orders(2)})
         assert api.memory_info().rss - before < 200 * MIB

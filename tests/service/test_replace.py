@@ -54,7 +54,7 @@ def old(fleet):
 
 def test_every_api_and_replica_has_the_files_graph_and_nothing_of_the_old_one_is_left(fleet, backup, old):
     (file, predictions), other = backup, Graph(fleet.apis[1], "g")
-    last = other.post("/nodes", nodes=orders(1, 90, 5))["offset"]  # so this API knows the old shape
+    last = other.post("/nodes", nodes=orders(1, 90, 5))["offset"]  # so this API knows the old schema
     assert old.expect(201, "PUT", REPLACE, content=file)["offset"] > last
     for _ in range(4):
         assert_same(other.predictions(), predictions)
@@ -120,7 +120,7 @@ def test_a_write_that_waits_across_the_swap_is_told_that_it_is_gone(fleet, backu
 
 
 def without(file, unwanted):
-    """Every frame is sound, but the graph is not."""
+    """Every frame of the file has a valid checksum, but the graph in it does not load."""
     writer, frames = archive.ArchiveWriter(), []
     for item in archive.ArchiveReader().feed(file):
         if (item[0] if isinstance(item, tuple) else "records") != unwanted:

@@ -45,7 +45,7 @@ def shop(count=40, seed=0):
 
 
 @pytest.fixture
-def taught(empty):
+def trained(empty):
     empty.post("/nodes", nodes=shop())
     return empty
 
@@ -61,29 +61,29 @@ def test_predictions_gain_a_label_and_then_a_confidence(empty):
     assert "warning" not in third
 
 
-def test_a_new_node_is_predicted_and_its_late_label_is_scored(taught):
+def test_a_new_node_is_predicted_and_its_late_label_is_scored(trained):
     node = {"id": 7, "features": [4.2, None, 0], "neighbors": ["card-1"]}
-    (prediction,) = taught.post("/nodes", nodes=[node], top_k=5)["predictions"]
+    (prediction,) = trained.post("/nodes", nodes=[node], top_k=5)["predictions"]
     assert (prediction["id"], prediction["label"]) == ("7", "fraud")
     assert [share["label"] for share in prediction["top"]] == ["fraud", "ok"]
     assert sum(share["probability"] for share in prediction["top"]) == pytest.approx(1, abs=1e-5)
     labels = [{"id": "7", "label": "fraud"}, {"id": "never-seen", "label": "ok"}]
-    assert taught.post("/labels", labels=labels)["unknown"] == ["never-seen"]
-    status = taught.get()
+    assert trained.post("/labels", labels=labels)["unknown"] == ["never-seen"]
+    status = trained.get()
     assert status["accuracy"] == 1
     assert [status[name] for name in ("nodes", "edges", "labelled", "featureless")] == [46, 41, 42, 5]
     assert (status["classes"], status["offset"], status["applied"]) == (["ok", "fraud"], 3, 3)
 
 
-def test_a_node_comes_back_as_sent_and_updates_merge(taught):
-    taught.post("/nodes", nodes=[{"id": "a", "features": [0.2, None, 0], "neighbors": ["b", "b", "a"]}])
-    taught.post("/nodes", nodes=[{"id": "a", "features": None, "neighbors": ["c"], "label": 1}])
-    node = taught.get("/nodes/a")
+def test_a_node_comes_back_as_sent_and_updates_merge(trained):
+    trained.post("/nodes", nodes=[{"id": "a", "features": [0.2, None, 0], "neighbors": ["b", "b", "a"]}])
+    trained.post("/nodes", nodes=[{"id": "a", "features": None, "neighbors": ["c"], "label": 1}])
+    node = trained.get("/nodes/a")
     assert (node["features"], node["label"], node["degree"]) == ([0.2, None, 0], 1, 2)
     assert sorted(node["neighbors"]) == ["b", "c"]
     assert node["prediction"]["id"] == "a"
-    assert taught.get("/nodes/b")["features"] is None
-    taught.get("/nodes/nobody", 404)
+    assert trained.get("/nodes/b")["features"] is None
+    trained.get("/nodes/nobody", 404)
 
 
 def test_spellings_of_a_class_are_one_class(empty):
@@ -93,52 +93,52 @@ def test_spellings_of_a_class_are_one_class(empty):
     assert (status["classes"], status["class_sizes"]) == ([True, "1"], [3, 2])
 
 
-def test_dense_sparse_and_binary_are_one_vector(taught):
-    dense = taught.post("/predict", nodes=[{"id": "x", "features": [2, 0, 1]}])
-    sparse = taught.post(
+def test_dense_sparse_and_binary_are_one_vector(trained):
+    dense = trained.post("/predict", nodes=[{"id": "x", "features": [2, 0, 1]}])
+    sparse = trained.post(
         "/predict", nodes=[{"id": "x", "features": {"size": 3, "indices": [2, 0], "values": [1, 2]}}]
     )
     event = Event("what-if", ["x"], dense_features([[2, 0, 1]]))
-    binary = taught.request(
+    binary = trained.request(
         "POST", "/predict", content=event.to_bytes(), headers={"content-type": MEDIA_TYPE}
     )
     assert dense == sparse == binary
-    assert taught.post("/predict", ids=["x", "order-1"])["predictions"][0]["error"] == "unknown node"
+    assert trained.post("/predict", ids=["x", "order-1"])["predictions"][0]["error"] == "unknown node"
 
 
-def test_sending_a_request_twice_changes_nothing(taught):
+def test_sending_a_request_twice_changes_nothing(trained):
     ids = [node["id"] for node in shop()]
-    taught.post("/flush")
-    before = taught.post("/predict", ids=ids)["predictions"], taught.get()
-    taught.post("/nodes", nodes=shop())
-    after = taught.post("/predict", ids=ids)["predictions"], taught.get()
+    trained.post("/flush")
+    before = trained.post("/predict", ids=ids)["predictions"], trained.get()
+    trained.post("/nodes", nodes=shop())
+    after = trained.post("/predict", ids=ids)["predictions"], trained.get()
     assert after[0] == before[0]
     assert {name for name in before[1] if before[1][name] != after[1][name]} <= {"offset", "applied", "clock"}
 
 
-def test_deleting_takes_edges_and_labels_along(taught):
-    taught.post("/delete", nodes=["card-0", "order-1", "nobody"], edges=[["order-2", "card-2"]])
-    status = taught.get()
+def test_deleting_takes_edges_and_labels_along(trained):
+    trained.post("/delete", nodes=["card-0", "order-1", "nobody"], edges=[["order-2", "card-2"]])
+    status = trained.get()
     assert [status[name] for name in ("nodes", "edges", "labelled")] == [42, 28, 39]
 
 
-def test_a_class_without_labels_is_no_longer_predicted(taught):
-    taught.post("/labels", labels=[{"id": node["id"], "label": None} for node in shop()[1::2]])
-    assert taught.post("/predict", ids=["order-1"])["predictions"][0]["label"] == "ok"
+def test_a_class_without_labels_is_no_longer_predicted(trained):
+    trained.post("/labels", labels=[{"id": node["id"], "label": None} for node in shop()[1::2]])
+    assert trained.post("/predict", ids=["order-1"])["predictions"][0]["label"] == "ok"
 
 
-def test_pages_hold_every_node_once(taught):
+def test_pages_hold_every_node_once(trained):
     found, cursor = [], ""
     while cursor is not None:
-        page = taught.get("/nodes", label="fraud", limit=7, cursor=cursor)
+        page = trained.get("/nodes", label="fraud", limit=7, cursor=cursor)
         found, cursor = found + [node["id"] for node in page["nodes"]], page["cursor"]
     assert found == [node["id"] for node in shop()[1::2]]
 
 
-def test_a_write_that_does_not_wait_is_applied_too(taught):
-    assert taught.post("/nodes?wait=false", 202, nodes=[{"id": "x"}]) == {"offset": 2, "predictions": None}
-    taught.post("/flush")
-    assert taught.get("/nodes/x")["degree"] == 0
+def test_a_write_that_does_not_wait_is_applied_too(trained):
+    assert trained.post("/nodes?wait=false", 202, nodes=[{"id": "x"}]) == {"offset": 2, "predictions": None}
+    trained.post("/flush")
+    assert trained.get("/nodes/x")["degree"] == 0
 
 
 def test_put_creates_once_and_delete_removes(empty, service):
@@ -199,26 +199,26 @@ def test_bad_settings_create_nothing(empty, settings, cause):
         ('{"id": "x"', "not valid JSON"),
     ],
 )
-def test_bad_input_names_its_cause_and_stores_nothing(taught, node, cause):
+def test_bad_input_names_its_cause_and_stores_nothing(trained, node, cause):
     body = f'{{"nodes": [{{"id": "good"}}, {node}]}}'
-    assert cause in taught.request("POST", "/nodes", 422, content=body)["detail"]
-    taught.get("/nodes/good", 404)
-    assert taught.post("/predict", ids=["order-1"])["predictions"][0]["label"] == "fraud"
+    assert cause in trained.request("POST", "/nodes", 422, content=body)["detail"]
+    trained.get("/nodes/good", 404)
+    assert trained.post("/predict", ids=["order-1"])["predictions"][0]["label"] == "fraud"
 
 
-def test_a_request_of_the_wrong_form_is_told_the_right_one(taught):
-    assert "the fields here are nodes, edges" in taught.post("/delete", 422, ids=[1])["detail"]
-    assert "with the fields nodes" in taught.request("POST", "/nodes", 422, json=[{"id": 1}])["detail"]
-    assert "POST" in taught.get("/predict", 405)["detail"]
-    assert "takes label" in taught.get("/nodes", 422, lable=1)["detail"]
-    assert "page before" in taught.get("/nodes", 422, cursor="z")["detail"]
+def test_a_request_of_the_wrong_form_is_told_the_right_one(trained):
+    assert "the fields here are nodes, edges" in trained.post("/delete", 422, ids=[1])["detail"]
+    assert "with the fields nodes" in trained.request("POST", "/nodes", 422, json=[{"id": 1}])["detail"]
+    assert "POST" in trained.get("/predict", 405)["detail"]
+    assert "takes label" in trained.get("/nodes", 422, lable=1)["detail"]
+    assert "page before" in trained.get("/nodes", 422, cursor="z")["detail"]
 
 
-def test_the_default_label_follows_its_class_through_a_rename(taught):
-    taught.request("PATCH", "", json={"default_label": {"label": "ok", "after": "1d"}})
-    assert taught.post("/classes", rename={"ok": "good", "absent": "x"})["unknown"] == ["absent"]
-    assert taught.get()["settings"]["default_label"]["label"] == "good"
-    assert taught.request("PATCH", "", json={"replicas": 0})["settings"]["default_label"]["label"] == "good"
+def test_the_default_label_follows_its_class_through_a_rename(trained):
+    trained.request("PATCH", "", json={"default_label": {"label": "ok", "after": "1d"}})
+    assert trained.post("/classes", rename={"ok": "good", "absent": "x"})["unknown"] == ["absent"]
+    assert trained.get()["settings"]["default_label"]["label"] == "good"
+    assert trained.request("PATCH", "", json={"replicas": 0})["settings"]["default_label"]["label"] == "good"
 
 
 def test_frames_sent_ahead_are_answered_in_order(empty):
@@ -241,12 +241,12 @@ def test_frames_sent_ahead_are_answered_in_order(empty):
     assert replies[6]["predictions"][0]["error"] == "unknown node"
 
 
-def test_an_import_gives_the_same_predictions(taught, service, graph):
+def test_an_import_gives_the_same_predictions(trained, service, graph):
     ids, copy = [node["id"] for node in shop()], Graph(service, graph + "-copy")
-    taught.post("/flush")
-    file = service.http.get(taught.path + "/export").content
+    trained.post("/flush")
+    file = service.http.get(trained.path + "/export").content
     copy.request("PUT", "/import", 201, content=file)
-    assert copy.post("/predict", ids=ids)["predictions"] == taught.post("/predict", ids=ids)["predictions"]
+    assert copy.post("/predict", ids=ids)["predictions"] == trained.post("/predict", ids=ids)["predictions"]
     copy.request("DELETE", "", 204)
 
 

@@ -1,0 +1,75 @@
+"""Reads and checks the parts of an HTTP request: its URL parameters and its body."""
+
+import asyncio
+import math
+from collections.abc import Iterable
+from urllib.parse import parse_qsl
+
+from fastapi import Request
+from starlette.types import Receive
+
+from ocgl.schema import limits
+from ocgl.schema.errors import Refused, quoted
+from ocgl.service.api.in_flight import Reservation
+
+_BODY_SECONDS = 30  # for a whole body, so that a stalled client doesn't hold its bytes for ever
+TOO_LARGE = f"A body or frame takes at most {limits.BODY_BYTES // 2**20} MiB; split this one."
+
+
+def _check_parameters(given: Iterable[str], *known: str) -> None:
+    if unknown := set(given).difference(known):
+        raise Refused(f"Unknown query parameter {quoted(min(unknown))}; this route takes {', '.join(known)}.")
+
+
+async def refuse_unknown_parameters(request: Request) -> None:
+    """A FastAPI dependency that refuses the parameters that a route doesn't take.
+
+    If they were ignored, a misspelt `dry_run` would change a graph.
+    """
+    known = [field.alias for field in request.scope["route"].dependant.query_params]
+    if known:
+        _check_parameters(request.query_params, *known)
+    elif request.query_params:
+        raise Refused(f"Unknown query parameter {quoted(min(request.query_params))}; this route takes none.")
+
+
+def write_options(query_string: bytes) -> tuple[bool, float | None]:
+    """Return the parameters `wait` and `timeout` of an event route or the WebSocket. None is the default."""
+    if not query_string:
+        return True, None
+    given = dict(parse_qsl(query_string.decode("latin-1"), keep_blank_values=True))
+    _check_parameters(given, "wait", "timeout")
+    wait = given.get("wait", "true").lower()
+    if wait not in ("true", "false", "1", "0"):
+        raise Refused("wait must be true or false.")
+    try:
+        timeout = float(given["timeout"]) if "timeout" in given else None
+    except ValueError:
+        timeout = math.nan
+    if timeout is not None and not timeout >= 0:  # true for NaN too
+        raise Refused("timeout must be a number of seconds, 0 or more.")
+    return wait in ("true", "1"), timeout
+
+
+async def read_body(
+    receive: Receive, headers: dict[bytes, bytes], reservation: Reservation | None = None
+) -> bytes:
+    """Read a body within the limits of size and time. Each chunk is added to `reservation` as it arrives."""
+    if int(headers.get(b"content-length", 0)) > limits.BODY_BYTES:
+        raise Refused(TOO_LARGE, 413)
+    chunks, size = [], 0
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            while (message := await receive())["type"] == "http.request":
+                chunk = message["body"]
+                chunks.append(chunk)
+                size += len(chunk)
+                if size > limits.BODY_BYTES:
+                    raise Refused(TOO_LARGE, 413)
+                if reservation:
+                    reservation.add(len(chunk))
+                if not message["more_body"]:
+                    return b"".join(chunks)
+    except TimeoutError:
+        pass
+    raise Refused(f"The body didn't arrive whole within {_BODY_SECONDS} seconds; send it again.", 408)
