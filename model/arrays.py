@@ -1,4 +1,4 @@
-"""The array types that the model's code passes around, the decorator for its compiled loops, and small array tools."""
+"""The array types of the model's code, the decorator for its compiled loops, and a few array functions."""
 
 from collections.abc import Sequence
 
@@ -11,21 +11,26 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float32]
 NO_NODES: Ints = np.empty(0, np.int64)
 
-at = np.uint64  # in a kernel, an index that isn't negative: the compiler drops a check, and can vectorise
+# A *kernel* is a function that Numba compiles. It is cached on disk, releases the GIL, checks no bounds, and divides
+# by zero as NumPy does.
 kernel = njit(cache=True, nogil=True, error_model="numpy")
+# In a kernel, `array[at(i)]` promises that i is not negative. The compiler then drops a check, and can vectorise.
+at = np.uint64
 
 
 def hashes(records: Sequence[bytes]) -> Ints:
+    """Return a 64-bit hash of each record, which is the same in every process."""
     return np.fromiter(map(xxh3_64_intdigest, records), np.uint64, len(records)).view(np.int64)
 
 
 def distinct(nodes: Ints) -> Ints:
-    """Sorted. NumPy sorts faster than it finds unique values."""
-    return _once(np.sort(nodes)) if len(nodes) > 1 else nodes
+    """Return the distinct nodes in ascending order, faster than `np.unique` does."""
+    return _without_repeats(np.sort(nodes)) if len(nodes) > 1 else nodes
 
 
 @kernel
-def _once(nodes: Ints) -> Ints:
+def _without_repeats(nodes: Ints) -> Ints:
+    """Drop the repeats from a sorted array that isn't empty, in place."""
     n = 1
     for node in nodes:
         if node != nodes[n - 1]:
@@ -35,6 +40,7 @@ def _once(nodes: Ints) -> Ints:
 
 
 def grown(array: np.ndarray, size: int, fill: float) -> np.ndarray:
+    """Return a copy of an array that is extended with `fill` to `size` rows."""
     result = np.full((size, *array.shape[1:]), fill, array.dtype)
     result[: len(array)] = array
     return result

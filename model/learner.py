@@ -1,4 +1,7 @@
-"""What a learner is given, and what it must do."""
+"""The interface between the engine and a learner: what a learner is given, and what it must do.
+
+`docs/learners.md` shows how to evaluate and serve one of your own. `view.py` has what it can read of the graph.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -17,39 +20,95 @@ from ocgl.model.view import GraphView
 
 @dataclass(frozen=True)
 class Spec:
-    """Fixed for a learner's life. When any of it changes, the engine teaches a new learner."""
+    """What is fixed for a learner's life. When any of it changes, the engine trains a new learner.
 
-    width: int  # columns of a feature vector; 0 in a graph without features
-    hashed: int  # how many of the last columns hold hashed categories (named features only)
-    fanout: int | None  # None: every neighbour
+    Attributes:
+        width: The number of columns of a feature vector, or 0 in a graph without features.
+        hashed: How many of the last columns hold hashed categories. Only named features have any.
+        fanout: The most neighbours to sample of a node, or None for all of them.
+        seed: The graph's seed, from which all of the learner's randomness must derive.
+        device: Where the cached rows are, and where the learner should keep its tensors.
+    """
+
+    width: int
+    hashed: int
+    fanout: int | None
     seed: int
     device: torch.device
 
 
 @dataclass(frozen=True)
 class Changes:
-    """What one entry of the log changed. The graph already shows all of it."""
+    """What one entry of the log changed, as `Learner.learn` is told. The graph already shows all of it.
+
+    Attributes:
+        offset: The entry's position in the log.
+        withdrawn: The nodes whose earlier label no longer holds. A deleted node is among them if it had a label,
+            and its number will be given to another node.
+        withdrawn_from: The class that each of the withdrawn nodes had.
+        labelled: The labelled nodes to learn from. One that was corrected or updated is in `withdrawn` too.
+        touched: How many nodes changed in any way, labelled or not.
+    """
 
     offset: int
-    withdrawn: Ints  # nodes whose label no longer holds; a deleted node's number will be used again
-    withdrawn_from: Ints  # the class that each of them had
-    labelled: Ints  # nodes to learn from; a corrected or updated node is also in `withdrawn`
-    touched: int  # how many nodes changed in any way, labelled or not
+    withdrawn: Ints
+    withdrawn_from: Ints
+    labelled: Ints
+    touched: int
 
 
 class LearnerOptions(BaseModel):
+    """The base class of a learner's options. It refuses unknown names, infinities and NaN."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Learner(ABC):
-    """A function of the log: randomness comes from `spec.seed` and `changes.offset` alone.
+    """A node classifier that learns from a graph's changes, one entry of the log at a time.
 
-    Nodes and classes are small integers. Queries are answered wherever a method yields, so a
-    slice should take a few milliseconds and leave `logits` working.
+    A subclass implements `logits`, `learn`, `merge`, `state_dict` and `load_state_dict`. The rest is optional.
+
+    A learner must be deterministic, so that a replica or a restart that replays the log gives the same answers.
+    Derive any randomness from `spec.seed` and `changes.offset` alone.
+
+    The methods that learn are generators, and the engine answers queries wherever they yield. So the work between
+    two yields should take a few milliseconds, and leave `logits` working.
+
+    Args:
+        spec: The features' width, the fan-out, the seed and the device.
+        options: The user's options, as an instance of the class's `Options`.
+
+    Attributes:
+        Options: The pydantic model of the learner's options, a subclass of `LearnerOptions`.
+        tolerates_new_inputs: Whether the learner claims that a useless new feature, category or kind of
+            neighbour does it no harm. The tests hold it to that.
+
+    Example:
+        A learner without any state, which predicts the commonest label among a node's neighbours:
+
+        >>> class NeighborVote(Learner):
+        ...     def logits(self, graph, nodes):
+        ...         return torch.from_numpy(graph.tallies(nodes, fanout=10)[:, 0])
+        ...     def learn(self, graph, changes):
+        ...         yield
+        ...     def merge(self, old, new):
+        ...         pass
+        ...     def state_dict(self):
+        ...         return {}
+        ...     def load_state_dict(self, state):
+        ...         pass
+        >>> from ocgl.model.engine.engine import Engine
+        >>> from ocgl.schema.event import Event
+        >>> from ocgl.schema.settings import Settings
+        >>> engine = Engine(Settings(), learners=lambda name: NeighborVote)
+        >>> edges = np.array([[0, 2], [1, 3]], np.int32)  # a – c and b – d
+        >>> _ = engine.write(Event("nodes", ["a", "b", "c", "d"], labels=["spam", "ham", None, None], edges=edges))
+        >>> best = engine.probabilities(engine.graph.find(["c", "d"])).argmax(1)
+        >>> [engine.graph.classes.labels[number] for number in best]
+        ['spam', 'ham']
     """
 
     Options: ClassVar[type[LearnerOptions]] = LearnerOptions
-    # Whether it claims that a useless new feature, category or kind of neighbour does it no harm.
     tolerates_new_inputs: ClassVar[bool] = False
 
     def __init__(self, spec: Spec, options: Any) -> None:
@@ -57,52 +116,119 @@ class Learner(ABC):
         self.options = options
 
     def encode(self, features: FeatureVectors) -> Tensor:
-        """The rows to cache, [nodes, any width]; the engine moves them to the device. Uses nothing learned."""
+        """Turn feature vectors into the rows that the engine caches, and that `GraphView.rows` returns.
+
+        A row may be encoded again at any time, so it must not depend on anything learned. By default it is the
+        dense vector, with 0 for a missing value.
+
+        Args:
+            features: Some nodes' vectors, each of `spec.width` columns.
+
+        Returns:
+            [nodes, any fixed width]. The engine moves it to the device.
+        """
         return torch.from_numpy(features.dense()).nan_to_num()
 
     @abstractmethod
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
-        """[nodes, graph.classes]. Changes nothing. The engine masks the classes without labels."""
+        """Score some nodes, without changing the learner.
+
+        Args:
+            graph: The graph as it is now.
+            nodes: The nodes to score.
+
+        Returns:
+            [nodes, graph.classes]. The engine masks the classes that have no labels, and takes the softmax.
+        """
 
     @abstractmethod
     def learn(self, graph: GraphView, changes: Changes) -> Iterator[None]:
-        """Take in one entry's changes, with work bounded by their number."""
+        """Learn from one entry of the log. The work should grow with the changes, not with the graph.
+
+        Args:
+            graph: The graph after the entry.
+            changes: The labels that the entry added and withdrew.
+
+        Yields:
+            Wherever the engine may answer queries.
+        """
 
     @abstractmethod
     def merge(self, old: int, new: int | None) -> None:
-        """Class `old` is now part of `new`, or gone. Its number may be given to another class."""
+        """Fold one class into another, or forget it.
+
+        Args:
+            old: The class that no longer exists. Its number may be given to a new class.
+            new: The class that now has its nodes, or None if there is none.
+        """
 
     @abstractmethod
-    def state_dict(self) -> dict[str, Tensor]: ...
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return, for a checkpoint, all the tensors that `load_state_dict` needs, by name."""
 
     @abstractmethod
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        """Resume exactly. The tensors come on the CPU."""
+        """Restore a checkpoint, so that this learner goes on exactly as the saved one would have.
+
+        Args:
+            state: What `state_dict` returned, with every tensor on the CPU.
+        """
 
     def work_ahead(self, graph: GraphView) -> Iterator[None]:
-        """Learning that changes no logits yet, done between two entries. A second call does nothing."""
+        """Do learning that changes no logits yet, between two entries, so that it delays no reply.
+
+        A second call before the next entry must do nothing.
+
+        Args:
+            graph: The graph as it is now.
+
+        Yields:
+            Wherever the engine may answer queries.
+        """
         yield from ()
 
     def stale(self, graph: GraphView) -> bool:
-        """Whether a quiet moment should be spent on `refresh`."""
+        """Return whether the learner is so far behind `graph` that idle time should be spent on `refresh`."""
         return False
 
     def refresh(self, graph: GraphView, whole: bool) -> Iterator[None]:
-        """Catch up with the graph: a bounded part in a quiet moment, the `whole` on a flush."""
+        """Catch up with the changes that the graph has had since its labels were learned.
+
+        Args:
+            graph: The graph as it is now.
+            whole: True on a flush, which should catch up completely. False in idle time, which should do a
+                bounded part.
+
+        Yields:
+            Wherever the engine may answer queries.
+        """
         yield from ()
 
     def fanouts(self) -> tuple[int | None, int | None]:
-        """The most neighbours that a prediction reads of a node, and of each of those."""
+        """Return the most neighbours that a prediction reads of a node, and of each of those. None means all."""
         return self.spec.fanout, self.spec.fanout
 
     def prior(self) -> np.ndarray | None:
-        """The labels of each class, if the probabilities are calibrated for those shares."""
+        """Return the number of labels of each class, if the probabilities are calibrated for those shares.
+
+        The engine corrects for label shift, and lowers a confidence that has proved too high, only if this is
+        not None.
+        """
         return None
 
     def recall(self) -> dict[int, float]:
-        """Each class's accuracy now, on labels left out or held back, where the learner knows it."""
+        """Return the present recall of each class for which the learner has an estimate from held-out labels."""
         return {}
 
     def explain(self, graph: GraphView, node: int, predicted: int) -> dict[str, Any] | None:
-        """The parts of a prediction's score, as JSON, where the learner can tell them apart."""
+        """Say why a node got its class.
+
+        Args:
+            graph: The graph as it is now.
+            node: The node that was scored.
+            predicted: The class that it got.
+
+        Returns:
+            The prediction's `explanation` as JSON values (see `docs/learner.md`), or None if there is none.
+        """
         return None

@@ -1,6 +1,7 @@
-"""The graph as a learner may read it. Nodes are NumPy arrays, with -1 as padding."""
+"""The read-only view of a graph that a learner is given."""
 
 from copy import copy
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -12,190 +13,380 @@ from ocgl.model.features.cache import FeatureCache
 from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.graph import sampling
-from ocgl.model.graph.adjacency import LOW
 from ocgl.model.graph.graph import Graph
 from ocgl.model.graph.sampling import Subgraph
 from ocgl.schema.labels import Label
 
+_NO_FANOUT = 2**32 - 1  # above any degree
+# `labelled` looks at no more than this many nodes for each one asked for, so that it is quick where labels are rare.
+_SCANNED_PER_LABEL = 4_096
+# For the node itself, its neighbours and theirs: the hops whose mean it takes, in order of preference.
+_HOP_FALLBACKS = ((0, 1, 2), (1, 0, 2), (2, 1, 0))
+
+
+class NeighborhoodSummary(NamedTuple):
+    """The results of `GraphView.means`, `log_degrees` and `tallies` for the same nodes."""
+
+    means: Tensor  # [nodes, 3, row width]
+    featured: Ints  # [nodes, 3]: the number of rows in each mean
+    log_degrees: Floats  # [nodes, 2]
+    label_counts: Floats | None  # [nodes, 3, classes], if they were asked for
+
 
 class GraphView:
+    """What a learner may read of the graph: labels, sampled neighbours and cached feature rows.
+
+    The engine passes one to each method of a `Learner`. It always shows the graph as it is now.
+
+    Nodes and classes are small integers, whose numbers are used again after a deletion. Methods take nodes as a
+    NumPy array of int64. Samples are padded with -1, and a method accepts that padding unless it says otherwise.
+    Arrays come back on the CPU, and tensors on the learner's device.
+
+    Example:
+        A path a – b – c, in which a and c have labels. Outside a learner, the engine has the view.
+
+        >>> from ocgl.model.engine.engine import Engine
+        >>> from ocgl.schema.event import Event
+        >>> from ocgl.schema.features import dense_features
+        >>> from ocgl.schema.settings import Settings
+        >>> engine = Engine(Settings())
+        >>> features, edges = dense_features(np.eye(3)), np.array([[0, 1], [1, 2]], np.int32)
+        >>> _ = engine.write(Event("nodes", ["a", "b", "c"], features, ["spam", None, "ham"], edges=edges))
+        >>> graph, nodes = engine.models.serving().view, engine.graph.find(["a", "b", "c"])
+        >>> graph.labels(nodes), graph.label(0)
+        (array([ 0, -1,  1]), 'spam')
+        >>> graph.sampled(nodes[:1], fanout=3)  # a has one neighbour
+        array([[ 1, -1, -1]])
+        >>> graph.tallies(nodes, fanout=3)[:, 0]  # b has a vote for each class
+        array([[0., 0.],
+               [1., 1.],
+               [0., 0.]], dtype=float32)
+    """
+
     def __init__(self, graph: Graph, cache: FeatureCache) -> None:
-        self._graph, self._cache, self.counters = graph, cache, graph.counters
-        self._places = np.empty(0, np.int64)
+        self._graph, self._cache = graph, cache
+        self.counters = graph.counters  # where `timed` adds up the time spent on sampling
+        self._subgraph_scratch = np.empty(0, np.int64)
         self._mirrors: dict[tuple[int, int, bool], DeviceMirror] = {}
-        self.read_prefixes = NO_NODES  # see `reading`
-        self._narrowed: GraphView | None = None
+        self.read_prefixes = NO_NODES  # as given to `reading`
+        self._last_narrowed: GraphView | None = None
 
     def reading(self, prefixes: Ints) -> "GraphView":
-        """A view whose samples skip the unlabelled entities that have none of these `prefixes`, unless those are empty.
+        """Return a view that skips the kinds of neighbour that a model has not learned from.
 
-        This holds for the first hop of `sampled`, `two_hops`, `means`, `tallies` and `log_degrees`.
+        A neighbour is skipped if it has no label, is an entity or has no features, and its id has none of the
+        given prefixes. This holds for the first hop of `sampled`, `two_hops`, `means`, `tallies`, `log_degrees`
+        and `summarize`.
+
+        Args:
+            prefixes: The prefixes to read, as `prefixes` returns them. If it is empty, nothing is skipped.
         """
         if not len(prefixes):
             return self
-        if not (self._narrowed and self._narrowed.read_prefixes is prefixes):
-            self._narrowed = narrowed = copy(self)
-            narrowed.read_prefixes, narrowed._narrowed = prefixes, None
-        return self._narrowed
+        if not (self._last_narrowed and self._last_narrowed.read_prefixes is prefixes):
+            narrowed = copy(self)
+            narrowed.read_prefixes, narrowed._last_narrowed = prefixes, None
+            self._last_narrowed = narrowed
+        return self._last_narrowed
+
+    # The graph as a whole
 
     @property
     def size(self) -> int:
-        """Above every node's number."""
+        """One more than the highest number of a node. Deleted nodes may leave gaps below it."""
         return len(self._graph.ids)
 
     @property
     def classes(self) -> int:
-        """Above every class's number."""
+        """One more than the highest number of a class. Some classes below it may have no labels."""
         return len(self._graph.classes)
 
     @property
     def class_sizes(self) -> Ints:
-        """The labelled nodes of each class, as the graph is now."""
+        """The number of labelled nodes that each class has now, [classes]."""
         return self._graph.classes.learned_sizes
 
     @property
     def labels_taught(self) -> int:
-        """The clock of `label_ages`."""
+        """The number of labels that learners have ever been given. `label_ages` is measured on this clock."""
         return self._graph.labels_taught
 
     def id(self, node: int) -> str | None:
+        """Return the id that the user gave a node, or None if no node has this number now."""
         return self._graph.ids[node]
 
     def label(self, number: int) -> Label | None:
-        """A class's name, as it was first sent."""
+        """Return a class's name as the user first sent it, or None if no class has this number now."""
         return self._graph.classes.labels[number]
 
+    def labelled(self, start: int, count: int) -> tuple[Ints, int]:
+        """List the labelled nodes a page at a time.
+
+        Args:
+            start: The lowest node number to look at.
+            count: The most nodes to return. Where labels are rare, a page may have fewer, or none.
+
+        Returns:
+            The nodes in ascending order, and the `start` of the next page. That is `size` after the last page.
+        """
+        end = min(self.size, start + _SCANNED_PER_LABEL * count)
+        return _labelled_between(self._graph.learned_label, start, end, count)
+
+    # One value for each node. `nodes` may have any shape, and the result has the same.
+
     def keys(self, nodes: Ints) -> Ints:
-        """A hash of each id: unlike a node's number, it doesn't depend on the order of arrival."""
+        """Return a hash of each node's id. Unlike its number, that doesn't depend on the order of arrival.
+
+        The value for padding is arbitrary.
+        """
         return self._graph.key[nodes]
 
     def prefixes(self, nodes: Ints) -> Ints:
-        """A hash of the word that each id begins with, as `card` in `card:17` or `card-17`; 0 without one."""
+        """Return a hash of the word that each id begins with, as `card` in `card:17` or `card-17`, or 0 for none."""
         return np.where(nodes < 0, 0, self._graph.prefix[nodes]).astype(np.int64)
 
     def labels(self, nodes: Ints) -> Ints:
-        """Each node's class, or -1."""
+        """Return each node's class, or -1 if it has no label."""
         return np.where(nodes < 0, -1, self._graph.learned_label[nodes]).astype(np.int64)
 
     def label_ages(self, nodes: Ints) -> Ints:
-        """How many labels have been taught since each node's."""
+        """Return how many labels have come after each node's own. The value for an unlabelled node is arbitrary."""
         return self._graph.labels_taught - 1 - self._graph.label_sequence[nodes]
 
-    def labelled(self, start: int, count: int) -> tuple[Ints, int]:
-        """At most `count` labelled nodes from the number `start` on, and the number to go on from."""
-        return _labelled(self._graph.learned_label, start, min(self.size, start + 4_096 * count), count)
-
     def featured(self, nodes: Ints) -> np.ndarray:
+        """Return whether each node has features."""
         return (nodes >= 0) & (self._graph.version[nodes] != 0)
 
     def entities(self, nodes: Ints) -> np.ndarray:
-        """Whether each node was posted with a `kind`."""
+        """Return whether each node is an entity, such as a card, that was posted with a `kind`."""
         return (nodes >= 0) & (self._graph.kind[nodes] != 0)
 
-    def degrees(self, nodes: Ints) -> Ints:
-        return np.where(nodes < 0, 0, self._graph.degrees(nodes))
+    def all_ordinary(self, nodes: Ints) -> bool:
+        """Return whether all the nodes are `featured` and none is one of the `entities`, faster than those do."""
+        return _all_ordinary(nodes, self._graph.version, self._graph.kind)
 
-    def log_degrees(self, nodes: Ints, fanout: int) -> Floats:
-        """[nodes, 2]: log(1 + degree), and its mean over the sampled neighbours."""
-        return sampling.log_degrees(self._graph.edges.neighbors.heads, nodes, self.sampled(nodes, fanout))
+    def degrees(self, nodes: Ints) -> Ints:
+        """Return each node's number of neighbours in the whole graph."""
+        return np.where(nodes < 0, 0, self._graph.edges.degrees(nodes))
+
+    # Neighbourhoods. `nodes` has one dimension.
 
     def sampled(self, nodes: Ints, fanout: int) -> Ints:
-        """[nodes, fanout]: always the same neighbours, and a smaller sample is a prefix of a larger."""
-        graph, lists = self._graph, self._graph.edges.neighbors
-        near = sampling.one_hop(lists.heads, lists.items, nodes, fanout)
+        """Sample each node's neighbours uniformly.
+
+        The sample depends only on the ids, so it is the same at every call, and a smaller sample is the
+        beginning of a larger one.
+
+        Args:
+            nodes: The nodes whose neighbours to sample.
+            fanout: The most neighbours to take of each.
+
+        Returns:
+            The neighbours, [nodes, fanout], padded with -1.
+        """
+        graph = self._graph
+        near = sampling.one_hop(graph.edges.neighbors.arrays, nodes, fanout)
         if len(self.read_prefixes):
-            sampling.leave_out(
+            sampling.skip_other_prefixes(
                 near, graph.learned_label, graph.version, graph.kind, graph.prefix, self.read_prefixes
             )
         return near
 
     @timed("sampling")
     def two_hops(self, nodes: Ints, first: int, second: int) -> tuple[Ints, Ints]:
-        """[nodes, first] and [nodes, first × second]. No path leads back to the node itself."""
-        lists = self._graph.edges.neighbors
-        sample = sampling.two_hops(lists.heads, lists.items, nodes, self.sampled(nodes, first), second)
+        """Sample each node's neighbours and theirs. No path leads back to the node itself.
+
+        Args:
+            nodes: The nodes to start from.
+            first: The most neighbours to take of each node.
+            second: The most neighbours to take of each of those.
+
+        Returns:
+            The first hop, [nodes, first], and the second, [nodes, first × second], both padded with -1.
+        """
+        near = self.sampled(nodes, first)
+        sample = sampling.two_hops(self._graph.edges.neighbors.arrays, nodes, near, second)
         return sample[:, 1 : 1 + first], sample[:, 1 + first :]
+
+    def log_degrees(self, nodes: Ints, fanout: int) -> Floats:
+        """Measure how well connected each node and its neighbours are.
+
+        Args:
+            nodes: The nodes to measure.
+            fanout: The most neighbours to average over.
+
+        Returns:
+            [nodes, 2]: log(1 + degree) of the node, and the mean of the same over its sampled neighbours.
+        """
+        return sampling.log_degrees(self._graph.edges.neighbors.arrays, nodes, self.sampled(nodes, fanout))
 
     @timed("sampling")
     def tallies(self, nodes: Ints, fanout: int) -> Floats:
-        """[nodes, 3, classes]: votes at each node; at its neighbours, less its own; those ÷ their degree."""
-        graph, near = self._graph, self.sampled(nodes, fanout)
-        lists, votes = graph.edges.neighbors, graph.edges.tallies
-        return sampling.tallies(
-            lists.heads, lists.items, votes.heads, votes.items, graph.learned_label, nodes, near, self.classes
-        )  # fmt: skip
+        """Count the labels of each class around each node. A node's own label is never counted.
+
+        A labelled node votes for its class at its first 32 sampled neighbours (see `graph/edges.py`).
+
+        Args:
+            nodes: The nodes to count around.
+            fanout: The most neighbours through which to count the second hop.
+
+        Returns:
+            [nodes, 3, classes]. Row 0 has the votes at the node itself, from one hop away. Row 1 has the sum of
+            the votes at its sampled neighbours, from two hops away. Row 2 has the same sum with each
+            neighbour's votes divided by its degree, so that hubs don't dominate.
+        """
+        return self._label_counts(nodes, self.sampled(nodes, fanout))
 
     @timed("sampling")
     def subgraph(self, nodes: Ints, hops: int, fanout: int | None, seed: int = -1) -> Subgraph:
-        """The neighbourhood for message passing: the fixed sample or, with a seed, a fresh draw."""
-        graph, lists = self._graph, self._graph.edges.neighbors
-        if len(self._places) < len(graph.key):
-            self._places = np.full(len(graph.key), -1)
-        found, edges, node_ends, edge_ends, queried = sampling.subgraph(
-            lists.heads, lists.items, graph.key, self._places, nodes, hops, fanout or LOW, seed
+        """Sample a neighbourhood for message passing.
+
+        Args:
+            nodes: The nodes to start from, without padding.
+            hops: How far to go.
+            fanout: The most neighbours to take of each node, or None for all.
+            seed: If it is negative, each node gives the neighbours that `sampled` does. Any other seed makes
+                a random draw of its own.
+
+        Returns:
+            The nodes that were reached, and the edges that were followed.
+        """
+        keys, edges = self._graph.key, self._graph.edges
+        if len(self._subgraph_scratch) < len(keys):
+            self._subgraph_scratch = np.full(len(keys), -1)
+        found, followed, node_ends, edge_ends, queried = sampling.subgraph(
+            edges.neighbors.arrays, keys, self._subgraph_scratch, nodes, hops, fanout or _NO_FANOUT, seed
         )
-        return Subgraph(found, edges, node_ends, edge_ends, graph.degrees(found), queried)
+        return Subgraph(found, followed, node_ends, edge_ends, edges.degrees(found), queried)
+
+    # Features. A node's *row* is what `Learner.encode` made of its features, and the engine caches it.
 
     def features(self, nodes: Ints) -> FeatureVectors:
-        """The nodes' vectors as sent. A node without features has a row without entries."""
+        """Return the nodes' feature vectors as they were sent. A node without features has no entries."""
         return self._cache.features(nodes)
 
     def rows(self, nodes: Ints) -> Tensor:
-        """[nodes, width]: the cached output of `Learner.encode`; zeros for a node without features."""
+        """Return a copy of the nodes' rows, [nodes, row width]. A node without features has zeros."""
         (slots,) = self._cache.send(self._cache.locate(nodes))
         return self._cache.rows.index_select(0, slots)
 
     def table(self, nodes: Ints) -> tuple[Tensor, Ints]:
-        """The whole cache and each node's row in it, without a copy. They hold until the next look-up."""
+        """Give access to the nodes' rows without copying them.
+
+        Args:
+            nodes: The nodes whose rows must be in the cache, in any shape.
+
+        Returns:
+            The whole cache, [slots, row width], and each node's slot in it. Both are valid only until the next
+            call that reads features.
+        """
         slots = self._cache.locate(nodes)
         self._cache.send()
         return self._cache.rows, slots
 
     @timed("sampling")
     def means(self, nodes: Ints, first: int, second: int) -> tuple[Tensor, Ints]:
-        """[nodes, 3, width]: each node's cached row and the mean rows of its `two_hops`; and their counts.
+        """Average the rows at each hop of the sample that `two_hops` takes.
 
-        Only nodes with features count. A hop without any takes the mean of the nearest that has some.
+        Only nodes with features count. A hop without any takes the mean of the nearest hop that has some.
+
+        Args:
+            nodes: The nodes to start from.
+            first: The most neighbours to take of each node.
+            second: The most neighbours to take of each of those.
+
+        Returns:
+            [nodes, 3, row width]: the node's own row, the mean of its neighbours' rows, and the mean of the
+            second hop's. And [nodes, 3]: how many nodes with features each hop has.
         """
-        lists = self._graph.edges.neighbors
-        sample = sampling.two_hops(lists.heads, lists.items, nodes, self.sampled(nodes, first), second)
-        slots, starts, weights, counts = _bags(self._cache.locate(sample), first)
+        return self._means(nodes, self.sampled(nodes, first), second)
+
+    @timed("sampling")
+    def summarize(self, nodes: Ints, first: int, second: int, count_labels: bool) -> NeighborhoodSummary:
+        """Compute `means`, `log_degrees` and `tallies` together, which samples the first hop only once.
+
+        Args:
+            nodes: The nodes to start from.
+            first: The most neighbours to take of each node.
+            second: The most neighbours to take of each of those.
+            count_labels: Whether to compute the `tallies`.
+
+        Returns:
+            The results of the three methods.
+        """
+        near = self.sampled(nodes, first)
+        means, featured = self._means(nodes, near, second)
+        log_degrees = sampling.log_degrees(self._graph.edges.neighbors.arrays, nodes, near)
+        label_counts = self._label_counts(nodes, near) if count_labels else None
+        return NeighborhoodSummary(means, featured, log_degrees, label_counts)
+
+    def mirror(self, first: int, second: int, tallying: bool = True) -> DeviceMirror:
+        """Return a copy of the topology on the learner's device, which computes what `summarize` does there.
+
+        It is made at the first call with these arguments, and follows the graph from then on.
+
+        Args:
+            first: The most neighbours to take of each node.
+            second: The most neighbours to take of each of those.
+            tallying: Whether it also holds the label counts.
+        """
+        key = first, second, tallying
+        if key not in self._mirrors:
+            self._mirrors[key] = DeviceMirror(self._graph, self._cache, *key)
+        self._mirrors[key].read_prefixes(self.read_prefixes)
+        return self._mirrors[key]
+
+    def _means(self, nodes: Ints, near: Ints, second: int) -> tuple[Tensor, Ints]:
+        sample = sampling.two_hops(self._graph.edges.neighbors.arrays, nodes, near, second)
+        starts, slots, weights, counts = _averaging_matrix(self._cache.locate(sample), near.shape[1])
         means = SparseRows(*self._cache.send(starts, slots, weights)).times(self._cache.rows)
         return means.view(len(nodes), 3, -1), counts
 
-    def mirror(self, first: int, second: int, tallying: bool = True) -> DeviceMirror:
-        """The device's own copy of what `means`, `log_degrees` and, with `tallying`, `tallies` read."""
-        if (key := (first, second, tallying)) not in self._mirrors:
-            self._mirrors[key] = DeviceMirror(self._graph, self._cache, *key)
-        self._mirrors[key].read(self.read_prefixes)
-        return self._mirrors[key]
+    def _label_counts(self, nodes: Ints, near: Ints) -> Floats:
+        edges, labels = self._graph.edges, self._graph.learned_label
+        return sampling.neighbor_label_counts(
+            edges.neighbors.arrays, edges.label_counts.arrays, labels, nodes, near, self.classes
+        )
 
 
 @kernel
-def _labelled(labels: np.ndarray, start: int, end: int, count: int) -> tuple[Ints, int]:
+def _all_ordinary(nodes: Ints, versions: Ints, kinds: np.ndarray) -> bool:
+    for node in nodes.ravel():  # noqa: SIM110 (Numba compiles no generator expressions)
+        if node < 0 or versions[node] == 0 or kinds[node] != 0:
+            return False
+    return True
+
+
+@kernel
+def _labelled_between(labels: np.ndarray, start: int, end: int, count: int) -> tuple[Ints, int]:
     nodes, n = np.empty(min(count, max(end - start, 0)), np.int64), 0
     while start < end and n < count:
         nodes[n] = start
-        n += labels[start] >= 0
+        n += labels[start] >= 0  # an unlabelled node is overwritten by the next
         start += 1
     return nodes[:n], start
 
 
 @kernel
-def _bags(slots: Ints, first: int) -> tuple[Ints, Ints, Floats, Ints]:
-    """The slots that each hop's mean is taken over, where each hop starts, their weights, and the counts."""
-    kept, weights = np.empty(3 * slots.size + 1, np.int64), np.empty(3 * slots.size, np.float32)
+def _averaging_matrix(slots: Ints, first: int) -> tuple[Ints, Ints, Floats, Ints]:
+    """Build the sparse matrix, [nodes × 3, cache slots], whose product with the cache gives each hop's mean.
+
+    `slots` has the cache slots of a `sampling.two_hops` sample, with 0 for a node without features. Returns the
+    three parts of a `SparseRows`, and the number of nodes with features at each hop, [nodes, 3].
+    """
+    columns, weights = np.empty(3 * slots.size + 1, np.int64), np.empty(3 * slots.size, np.float32)
     starts, counts = np.zeros(3 * len(slots) + 1, np.int64), np.zeros((len(slots), 3), np.int64)
-    ends, n = (0, 1, 1 + first, slots.shape[1]), 0
+    hop_starts, n = (0, 1, 1 + first, slots.shape[1]), 0
     for row in range(len(slots)):
         for hop in range(3):
             start = n
-            for source in ((0, 1, 2), (1, 0, 2), (2, 1, 0))[hop]:
-                for slot in slots[row, ends[source] : ends[source + 1]]:
-                    kept[n] = slot
-                    n += slot != 0
+            for source in _HOP_FALLBACKS[hop]:
+                for slot in slots[row, hop_starts[source] : hop_starts[source + 1]]:
+                    columns[n] = slot
+                    n += slot != 0  # slot 0 is overwritten by the next
                 if n > start:
-                    counts[row, hop], weights[start:n] = (n - start) * (source == hop), 1 / (n - start)
+                    counts[row, hop] = n - start if source == hop else 0
+                    weights[start:n] = 1 / (n - start)
                     break
             starts[3 * row + hop + 1] = n
-    return kept[:n], starts, weights[:n], counts
+    return starts, columns[:n], weights[:n], counts

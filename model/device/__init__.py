@@ -1,1 +1,1 @@
-"""What keeps a GPU busy: its copy of the topology, single transfers, and CUDA graphs."""
+"""Running a model on a GPU: choosing the device, its copy of the topology, batched transfers, and CUDA graphs."""

@@ -56,7 +56,10 @@ def _find_working_gpu() -> bool:
 
 
 def cache_budget(cache_bytes: int, device: torch.device) -> int:
-    """Limit a cache to a quarter of a GPU's memory: a growing cache is copied, and a successor has one too."""
+    """Limit a feature cache to a quarter of a GPU's memory, and return its size in bytes.
+
+    A cache is copied when it grows, and a model that is being trained to replace the serving one has a cache too.
+    """
     if device.type == "cuda":
         return min(cache_bytes, torch.cuda.get_device_properties(device).total_memory // 4)
     return cache_bytes

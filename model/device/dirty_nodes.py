@@ -1,4 +1,4 @@
-"""Which nodes have changed since a device's copy of them was last written."""
+"""Tracks which nodes have changed since a GPU's copy of them was last written."""
 
 from weakref import WeakSet
 
@@ -8,41 +8,52 @@ from ocgl.model.arrays import Ints, kernel
 
 
 class DirtyNodes:
-    """It holds a node once, so it stays smaller than the graph even if no one reads it."""
+    """The set of nodes that a `DeviceMirror` still has to send, in the order in which they first changed.
+
+    It holds each node once, so it stays smaller than the graph even if it is never emptied.
+    """
 
     def __init__(self) -> None:
-        self._held, self._nodes, self._count = np.zeros(0, np.bool_), np.zeros(0, np.int64), 0
+        self._is_dirty = np.zeros(0, np.bool_)  # by node
+        self._nodes = np.zeros(0, np.int64)  # the first `_count` are the set
+        self._count = 0
 
     def __len__(self) -> int:
         return self._count
 
     def note(self, nodes: Ints) -> None:
-        if (highest := int(nodes.max(initial=-1))) >= len(self._held):
-            more = 0, 2 * highest + 1 - len(self._held)
-            self._held, self._nodes = np.pad(self._held, more), np.pad(self._nodes, more)
-        self._count = _note(self._held, self._nodes, self._count, nodes)
+        """Add nodes that have changed."""
+        highest = int(nodes.max(initial=-1))
+        if highest >= len(self._is_dirty):
+            padding = 0, 2 * highest + 1 - len(self._is_dirty)
+            self._is_dirty, self._nodes = np.pad(self._is_dirty, padding), np.pad(self._nodes, padding)
+        self._count = _add_new(self._is_dirty, self._nodes, self._count, nodes)
 
     def last(self, limit: int) -> Ints:
+        """Return up to `limit` of the nodes that were added last, and keep them in the set."""
         return self._nodes[max(self._count - limit, 0) : self._count]
 
-    def strike(self, count: int) -> None:
-        """Forget the last nodes, once the copy has them."""
-        self._held[self.last(count)] = False
+    def drop_last(self, count: int) -> None:
+        """Remove the nodes that `last(count)` returns, once the device has them."""
+        self._is_dirty[self.last(count)] = False
         self._count -= count
 
 
 class ChangeListeners(WeakSet[DirtyNodes]):
-    """Those that follow one kind of change. Without a GPU there are none."""
+    """The `DirtyNodes` that follow one kind of change to the graph or the cache. Without a GPU there are none."""
 
     def note(self, nodes: Ints) -> None:
-        for journal in self if self else ():
-            journal.note(nodes)
+        """Tell every listener that these nodes have changed."""
+        if self:  # iterating over a WeakSet is slow, even when it is empty
+            for listener in self:
+                listener.note(nodes)
 
 
 @kernel
-def _note(held: np.ndarray, listed: Ints, count: int, nodes: Ints) -> int:
+def _add_new(is_dirty: np.ndarray, listed: Ints, count: int, nodes: Ints) -> int:
+    """Append to `listed` the nodes that aren't in it yet, and return its new length."""
     for node in nodes:
-        if not held[node]:
-            held[node], listed[count] = True, node
+        if not is_dirty[node]:
+            is_dirty[node], listed[count] = True, node
             count += 1
     return count

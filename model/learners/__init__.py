@@ -1,4 +1,4 @@
-"""The learners by name. Another package adds one under the entry point group `ocgl.learners`."""
+"""Finds a learner by its name. Another package can add one under the entry point group `ocgl.learners`."""
 
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
@@ -9,6 +9,7 @@ from ocgl.schema.settings import Settings
 from ocgl.schema.validation import validated
 
 _GROUP = "ocgl.learners"
+# Each is imported only when it is asked for, since the gradient learners' libraries are slow to import.
 BUILT_IN = {
     "closed-form": "closed_form.learner:ClosedForm",
     "slda": "slda:Slda",
@@ -24,6 +25,7 @@ BUILT_IN = {
 
 
 def learner_class(name: str) -> type[Learner]:
+    """Import and return the built-in or installed learner of this name. Raise `Refused` if there is none."""
     if name in BUILT_IN:
         return EntryPoint(name, f"{__name__}.{BUILT_IN[name]}", _GROUP).load()
     installed = entry_points(group=_GROUP)
@@ -35,7 +37,10 @@ def learner_class(name: str) -> type[Learner]:
 
 
 def learner_options(learner: Any, settings: Settings) -> Any:
-    """The checked options of a learner, or of anything else with an `Options` model."""
+    """Check `settings.options` against a learner, or anything else with an `Options` model, and return them.
+
+    Raises `Refused` for an unknown option or a bad value.
+    """
     if unknown := sorted(settings.options.keys() - learner.Options.model_fields.keys()):
         known = ", ".join(learner.Options.model_fields) or "none"
         raise Refused(

@@ -1,7 +1,7 @@
 """Streaming linear discriminant analysis (Hayes and Kanan, 2020) on a fixed, untrained two-layer GCN.
 
-Each labelled node is embedded once, when its label comes, and added to its class's mean and to a shared
-scatter. Nothing is replayed, and a withdrawn label stays in the sums.
+Each labelled node is embedded once, when its label comes, and added to its class's mean and to a scatter
+matrix that all classes share. Nothing is replayed, and a withdrawn label stays in the sums.
 """
 
 from collections.abc import Iterator
@@ -21,27 +21,34 @@ from ocgl.model.learners.gradient.blocks import Block
 from ocgl.model.learners.gradient.inputs import InputScaler
 from ocgl.model.view import GraphView
 
-_GROWTH = 1.1  # of the labels, between two factorisations
-_CHUNK = 64
-_COLUMNS = 2_048
+# The scatter is factorised again when the labels have grown by this factor, so solves get rarer as they change less.
+_SOLVE_GROWTH = 1.1
+_CHUNK = 64  # nodes that are embedded between two yields
+# Wider features are folded onto this many by hashing, which bounds the rows and the first layer.
+_MOST_COLUMNS = 2_048
+_LAYERS = 2
 
 
 class SldaOptions(LearnerOptions):
+    """The options of `slda`: the width of the network's layers, and the shrinkage of the covariance."""
+
     hidden: int = Field(512, ge=1, le=2_048)
     shrinkage: float = Field(0.1, ge=1e-3, le=1e3, description="As a share of the mean variance.")
 
 
 class Slda(Learner):
+    """The learner `slda`, a baseline. Class means follow every label, and the covariance is solved now and then."""
+
     Options = SldaOptions
     grid = {"shrinkage": (0.01, 0.1, 1.0, 10.0)}  # noqa: RUF012
 
     def __init__(self, spec: Spec, options: Any) -> None:
         super().__init__(spec, options)
-        self.inputs = InputScaler(spec, True, _COLUMNS)
-        network = Network("gcn", self.inputs.width, options.hidden, 2, options.hidden, spec.seed)
+        self.inputs = InputScaler(spec, True, _MOST_COLUMNS)
+        network = Network("gcn", self.inputs.width, options.hidden, _LAYERS, options.hidden, spec.seed)
         self.network = network.requires_grad_(False).to(spec.device)
         self.lda = Lda.empty(options.hidden, spec.device)
-        self.solved_at = 0.0  # the examples in the sums then
+        self.solved_at = 0.0  # the number of examples at the last solve; 0 before the first
 
     def encode(self, features: FeatureVectors) -> Tensor:
         return self.inputs.encode(features)
@@ -60,7 +67,7 @@ class Slda(Learner):
             self.lda.add(self._embedded(graph, nodes), labels, torch.ones_like(labels, dtype=torch.float32))
             self.lda.update_weights(labels.unique())
             yield
-        if len(changes.labelled) and float(self.lda.counts.sum()) >= _GROWTH * self.solved_at:
+        if len(changes.labelled) and float(self.lda.counts.sum()) >= _SOLVE_GROWTH * self.solved_at:
             self._solve()
 
     def refresh(self, graph: GraphView, whole: bool) -> Iterator[None]:
@@ -86,6 +93,7 @@ class Slda(Learner):
         self.solved_at = float(self.lda.counts.sum())
 
     def _embedded(self, graph: GraphView, nodes: Ints) -> Tensor:
-        found = graph.subgraph(nodes, 2, self.spec.fanout)
-        rows = self.network(self.inputs.rows(graph, found.nodes), Block.of(found, 2))
+        """Return the untrained network's output for each node, [nodes, hidden]."""
+        found = graph.subgraph(nodes, _LAYERS, self.spec.fanout)
+        rows = self.network(self.inputs.rows(graph, found.nodes), Block.of(found, _LAYERS))
         return rows[torch.from_numpy(found.queried)].relu_()

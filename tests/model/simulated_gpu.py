@@ -1,7 +1,7 @@
-"""A GPU's rules without a GPU.
+"""Enforces a GPU's rules on the CPU, so that the code for a GPU is tested on any machine.
 
-Its tensors mix neither with the CPU's nor with NumPy, and its transfers are counted. Its CUDA graphs repeat
-the recorded steps on the recorded tensors, and refuse a step that transfers or waits for a value.
+Tensors on the simulated device, `AWAY`, mix neither with the CPU's nor with NumPy, and transfers are counted. Its CUDA
+graphs repeat the recorded operations on the recorded tensors, and refuse one that transfers or waits for a value.
 """
 
 from contextlib import contextmanager, nullcontext
@@ -19,15 +19,22 @@ AWAY, CPU, aten = torch.device("lazy", 0), torch.device("cpu"), torch.ops.aten
 INDEXING = (aten.index.Tensor, aten.index_put_.default)
 
 
-class Away(torch.Tensor):
+class SimulatedTensor(torch.Tensor):
+    """A tensor that claims to be on the simulated device, and wraps one on the CPU."""
+
     __torch_function__ = torch._C._disabled_torch_function_impl
 
-    def __new__(cls, held):
-        away = torch.Tensor._make_wrapper_subclass(
-            cls, held.shape, held.stride(), held.storage_offset(), dtype=held.dtype, device=AWAY
+    def __new__(cls, inner):
+        wrapper = torch.Tensor._make_wrapper_subclass(
+            cls,
+            inner.shape,
+            inner.stride(),
+            inner.storage_offset(),
+            dtype=inner.dtype,
+            device=AWAY,
         )
-        away.held = held
-        return away
+        wrapper.inner = inner
+        return wrapper
 
     @classmethod
     def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
@@ -46,7 +53,7 @@ def tensors_in(tree):
 
 
 def waits(op, args):
-    """Whether the CPU needs a value from the device, to go on or to size the result."""
+    """Return whether the CPU needs a value from the device, to go on or to size the result."""
     if op in INDEXING:
         return any(index.dtype == torch.bool for index in tensors_in(args[1]))
     if op is aten.repeat_interleave.Tensor:
@@ -54,7 +61,9 @@ def waits(op, args):
     return bool({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*op.tags})
 
 
-class CudaGraph:
+class SimulatedCudaGraph:
+    """Stands in for `torch.cuda.CUDAGraph`."""
+
     def __init__(self):
         self.steps = []
 
@@ -68,7 +77,9 @@ class CudaGraph:
                     place.copy_(value)
 
 
-class Gpu(TorchDispatchMode):
+class SimulatedGpu(TorchDispatchMode):
+    """Checks every operation of torch, runs it on the CPU, and counts transfers and launches."""
+
     def __init__(self):
         super().__init__()
         self.recording = None
@@ -88,36 +99,47 @@ class Gpu(TorchDispatchMode):
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         tensors = tensors_in((args, kwargs))
-        from_away = away = any(isinstance(each, Away) for each in tensors)
-        from_here = any(not isinstance(each, Away) and each.ndim for each in tensors)
+        reads_gpu = on_gpu = any(isinstance(each, SimulatedTensor) for each in tensors)
+        reads_cpu = any(not isinstance(each, SimulatedTensor) and each.ndim for each in tensors)
         if op is aten.copy_.default or op in INDEXING:
-            away = isinstance(args[0], Away)
-            assert op is aten.copy_.default or away == from_away, f"{op} mixes devices"
+            on_gpu = isinstance(args[0], SimulatedTensor)
+            assert op is aten.copy_.default or on_gpu == reads_gpu, f"{op} mixes devices"
         else:
-            assert not (away and from_here), f"{op} mixes devices"
+            assert not (on_gpu and reads_cpu), f"{op} mixes devices"
         if kwargs.get("device"):
-            away, kwargs = kwargs["device"] != CPU, kwargs | {"device": CPU}
-        held, named = tree_map(lambda each: each.held if isinstance(each, Away) else each, (args, kwargs))
-        result = op(*held, **named)
+            on_gpu, kwargs = kwargs["device"] != CPU, kwargs | {"device": CPU}
+        inner_args, named = tree_map(
+            lambda each: each.inner if isinstance(each, SimulatedTensor) else each, (args, kwargs)
+        )
+        result = op(*inner_args, **named)
 
-        arrives, leaves = away and from_here, from_away and (not away or waits(op, args))
+        arrives = on_gpu and reads_cpu
+        leaves = reads_gpu and (not on_gpu or waits(op, args))
         self.transfers_in += arrives
         self.transfers_out += leaves
         assert not (self.recording and (arrives or leaves)), f"{op} can't be recorded"
-        if not away:
+        if not on_gpu:
             return result
         if not op.is_view:
             self.launches += 1
             if self.recording:
-                self.recording.steps.append((op, held, named, result))
-        result = tree_map(lambda each: Away(each) if isinstance(each, torch.Tensor) else each, result)
+                self.recording.steps.append((op, inner_args, named, result))
+        result = tree_map(
+            lambda each: SimulatedTensor(each) if isinstance(each, torch.Tensor) else each, result
+        )
         return return_and_correct_aliasing(op, args, kwargs, result)
 
 
 @contextmanager
 def simulated_gpu():
-    gpu = Gpu()
-    calls = {"CUDAGraph": CudaGraph, "graph": gpu.record, "stream": nullcontext, "synchronize": lambda: None}
+    """Make the device `AWAY` usable, and yield the `SimulatedGpu` with its counts."""
+    gpu = SimulatedGpu()
+    calls = {
+        "CUDAGraph": SimulatedCudaGraph,
+        "graph": gpu.record,
+        "stream": nullcontext,
+        "synchronize": lambda: None,
+    }
     torch._C._set_only_lift_cpu_tensors(True)  # or `torch.tensor(..., device=...)` would go past the mode
     try:
         with (

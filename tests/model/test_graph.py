@@ -1,10 +1,12 @@
+"""The graph's edges and label counts under random writes, and what a learner is told of them."""
+
 import numpy as np
 import pytest
 import torch
 
 from ocgl.model.engine import snapshot
 from ocgl.model.engine.engine import Engine
-from ocgl.model.graph.edges import VOTES
+from ocgl.model.graph.edges import VOTED_NEIGHBORS
 from ocgl.model.learner import Learner
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features
@@ -12,7 +14,7 @@ from ocgl.schema.settings import Settings
 
 
 class Counter(Learner):
-    """Predicts from the tallies, and keeps the labels that it was told of."""
+    """A learner that predicts from the label counts, and remembers each label that it was told of."""
 
     def __init__(self, spec, options):
         super().__init__(spec, options)
@@ -63,7 +65,7 @@ def contents(engine):
     return {
         name: (
             [graph.ids[other] for other in graph.neighbors(node)],
-            graph.edges.tallies[node].tolist(),
+            graph.edges.label_counts[node].tolist(),
             int(graph.label[node]),
         )
         for name, node in graph.numbers.items()
@@ -71,7 +73,7 @@ def contents(engine):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_tallies_and_the_learner_follow_any_run_of_writes(seed):
+def test_label_counts_and_the_learner_follow_any_run_of_writes(seed):
     rng, engine = np.random.default_rng(seed), counter_engine(Settings(), cache_bytes=2_000)
     graph = engine.graph
     for _ in range(250):
@@ -79,14 +81,14 @@ def test_tallies_and_the_learner_follow_any_run_of_writes(seed):
         nodes = np.array(list(graph.numbers.values()), np.int64)
         expected = np.zeros((len(graph.ids), len(graph.classes)))
         for node in nodes[graph.learned_label[nodes] >= 0]:
-            expected[graph.neighbors(node, VOTES), graph.learned_label[node]] += 1
+            expected[graph.neighbors(node, VOTED_NEIGHBORS), graph.learned_label[node]] += 1
         model = engine.models.serving()
         assert np.array_equal(model.view.tallies(nodes, 10)[:, 0], expected[nodes])
         assert model.learner.told == {
             node: graph.learned_label[node] for node in nodes if graph.learned_label[node] >= 0
         }
         assert graph.edges.count * 2 == graph.degrees(nodes).sum()
-    assert graph.degrees(nodes).max() > VOTES
+    assert graph.degrees(nodes).max() > VOTED_NEIGHBORS
 
 
 def test_a_what_if_query_leaves_no_trace():
@@ -123,3 +125,17 @@ def test_a_learner_may_keep_its_rows_and_logits_in_bfloat16():
     engine = Engine(Settings(), learners=lambda name: Coarse)
     engine.write(Event("nodes", ["a", "b"], dense_features(np.array([[0.0, 2], [1, 1]])), ["x", "y"]))
     np.testing.assert_allclose(engine.probabilities(np.arange(2)), [[0.119, 0.881], [0.5, 0.5]], atol=1e-3)
+
+
+@pytest.mark.parametrize("cached", [True, False])
+def test_the_mirror_counts_each_row_of_a_batch_as_one_read(cached):
+    engine, edges = counter_engine(Settings()), np.array([[0, 1], [1, 2]], np.int32)
+    engine.write(Event("nodes", ["a", "b", "c"], dense_features(np.eye(3)), edges=edges))
+    model, nodes = engine.models.serving(), engine.graph.find(["a"])
+    mirror = model.view.mirror(2, 2)
+    model.view.means(nodes, 2, 2)
+    if not cached:
+        model.cache.drop(np.arange(3))
+    before = model.cache.reads
+    mirror.batch(nodes, [], lambda sent: (None, mirror.gather(sent).lookups))
+    assert model.cache.reads - before == 3

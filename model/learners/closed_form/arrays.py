@@ -1,6 +1,6 @@
-"""Lets one piece of arithmetic run on tensors and on NumPy arrays.
+"""Lets the scoring code run on tensors and on NumPy arrays alike.
 
-For a few nodes on the CPU, calling torch takes several times as long as calculating, and NumPy doesn't.
+For a few nodes on the CPU, the overhead of a call to torch is several times the arithmetic. NumPy's is far lower.
 """
 
 from dataclasses import replace
@@ -15,23 +15,24 @@ T = TypeVar("T")
 
 
 def library(array: Array) -> Any:
+    """Return the module, `numpy` or `torch`, whose functions take this array."""
     return np if isinstance(array, np.ndarray) else torch
 
 
 def like(example: Array, array: Array) -> Array:
-    """`array` in the library and on the device of `example`."""
+    """Convert `array` to the library and the device of `example`."""
     if isinstance(example, np.ndarray):
         return array.numpy(force=True) if isinstance(array, Tensor) else array
     return torch.as_tensor(array, device=example.device)
 
 
 def in_numpy(tensors: T) -> T:
-    """A dataclass of CPU tensors as one of arrays that share their memory."""
+    """Copy a dataclass of CPU tensors into one of NumPy arrays that share their memory."""
     return replace(tensors, **{name: tensor.numpy() for name, tensor in vars(tensors).items()})  # type: ignore[type-var]
 
 
 def asinh(x: Array) -> Array:
-    """Torch's own is not vectorised, and takes ten times as long."""
+    """Return the inverse hyperbolic sine. Torch's own is not vectorised, and takes ten times as long."""
     if isinstance(x, np.ndarray):
         return np.arcsinh(x)
     return x.square().add_(1).sqrt_().add_(x.abs()).log_().copysign_(x)

@@ -1,4 +1,7 @@
-"""Discriminant analysis on sparse rows of any width, with only the scatter's diagonal."""
+"""Linear discriminant analysis with a diagonal covariance, for sparse rows of any width.
+
+It is the expert on wide features as they were sent, which keeps what their random projection loses.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,51 +13,72 @@ from torch.nn.functional import pad
 from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.learners.closed_form.lda import ABSENT, TINY, Lda
 
-SHRINKAGES = (0.3, 5.0)
-_SOLVED_FOR_A_LABEL = 4_096  # entries of `totals`: bounds the work of solving again
+_SHRINKAGES = (0.3, 5.0)  # towards the mean variance: a light one and a heavy one, for the stacker to weigh
+_LEAST_VARIANCE = 1e-12  # stands in for the mean variance where all examples are equal
+# `update_means` solves again once there has been a new label for every this many elements of `totals`. That bounds
+# the work for each label, however wide the rows are.
+_ELEMENTS_PER_LABEL = 4_096
 
 
 @dataclass
 class DiagonalLda(Lda):
-    """Here `squares` is [width], `weights` is [width, shrinkages, classes], and there are no `axes`."""
+    """An `Lda` whose examples are `SparseRows`, and whose P is diagonal.
 
-    solved_at: Tensor  # the sum of the counts
+    So `squares` is [width] and there are no `axes`. `weights` is [width, shrinkages, classes], which lets a sparse
+    row read only its own columns.
+    """
+
+    solved_at: Tensor  # the sum of the counts at the last solve
 
     @classmethod
     def empty(cls, width: int, device: torch.device) -> Self:
-        counts, squares = (torch.zeros(size, dtype=torch.float64, device=device) for size in (0, width))
-        shapes = (0, width), 0, (0, width), (0, 1), (width, 0, 0), (0, 0), ()
-        totals, *solution = (torch.zeros(shape, device=device) for shape in shapes)
-        return cls(counts, totals, squares, *solution)
+        return cls(
+            counts=torch.zeros(0, dtype=torch.float64, device=device),
+            totals=torch.zeros(0, width, device=device),
+            squares=torch.zeros(width, dtype=torch.float64, device=device),
+            axes=torch.zeros(0, device=device),
+            precisions=torch.zeros(0, width, device=device),
+            noises=torch.zeros(0, 1, device=device),
+            weights=torch.zeros(width, 0, 0, device=device),
+            biases=torch.zeros(0, 0, device=device),
+            solved_at=torch.zeros((), device=device),
+        )
 
     def grow(self, classes: int) -> None:
-        if (more := classes - len(self.counts)) > 0:
+        more = classes - len(self.counts)
+        if more > 0:
             self.counts, self.totals = pad(self.counts, (0, more)), pad(self.totals, (0, 0, 0, more))
             self.weights = pad(self.weights, (0, more))
             self.biases = pad(self.biases, (0, more), value=ABSENT)
 
     def add(self, x: SparseRows, labels: Tensor, weights: Tensor) -> None:
-        rows = torch.repeat_interleave(x.starts.diff(), output_size=len(x.values))
-        weighted = weights.index_select(0, rows).mul_(x.values)
-        places = (labels * self.totals.shape[1]).index_select(0, rows).add_(x.columns)
+        row_of_entry = torch.repeat_interleave(x.starts.diff(), output_size=len(x.values))
+        weighted = weights.index_select(0, row_of_entry).mul_(x.values)
+        places_in_totals = (labels * self.totals.shape[1]).index_select(0, row_of_entry).add_(x.columns)
         self.counts.index_add_(0, labels, weights.double())
-        self.totals.view(-1).scatter_add_(0, places, weighted)
+        self.totals.view(-1).scatter_add_(0, places_in_totals, weighted)
         self.squares.scatter_add_(0, x.columns, (weighted * x.values).double())
 
     def solve(self, shrinkages: Tensor | None = None) -> None:
-        """Its own shrinkages replace the given ones: two towards the mean variance, one free of scale."""
+        """Derive three diagonal precisions, and update every class's weights. `shrinkages` is ignored.
+
+        Two are shrunk towards the mean variance, as in `Lda`. The third shrinks each column towards its own mean
+        square, so a column counts the same whatever its scale. A column that has only been 0 gets no weight there.
+        """
         count = self.counts.sum().clamp(min=TINY)
-        within = (self.squares - self._between(slice(None))).clamp(min=0)
+        within = (self.squares - self._squares_of_means(slice(None))).clamp(min=0)
         total = (self.squares - self.totals.sum(0).square() / count).clamp(min=0)
-        spread = total.mean().clamp(min=1e-12 * count)
-        variances = [within + shrinkage * spread for shrinkage in SHRINKAGES]
-        variances.append(torch.where(self.squares > TINY, within + self.squares, torch.inf))
-        self.precisions = (count / torch.stack(variances)).float()
-        self.noises, self.solved_at = self.precisions @ (within / count).float()[:, None], count
+        spread = total.mean().clamp(min=_LEAST_VARIANCE * count)
+        scatters = [within + shrinkage * spread for shrinkage in _SHRINKAGES]
+        scatters.append(torch.where(self.squares > TINY, within + self.squares, torch.inf))
+        self.precisions = (count / torch.stack(scatters)).float()
+        self.noises = self.precisions @ (within / count).float()[:, None]
+        self.solved_at = count
         self._update_all_weights()
 
     def update_means(self, classes: Tensor) -> None:
-        if (self.counts.sum() - self.solved_at) * _SOLVED_FOR_A_LABEL >= self.totals.numel():
+        """Update the weights of classes that have new examples, or solve again if enough labels have paid for it."""
+        if (self.counts.sum() - self.solved_at) * _ELEMENTS_PER_LABEL >= self.totals.numel():
             self.solve()
         else:
             self.update_weights(classes)
@@ -69,12 +93,13 @@ class DiagonalLda(Lda):
         return x.times(self.weights.flatten(1)).add_(self.biases.view(-1))
 
     def left_out(self, x: SparseRows, labels: Tensor, weights: Tensor) -> Tensor:
-        """Only the own class's mean moves; the variances stay."""
-        lengths = SparseRows(x.starts, x.columns, x.values.square()).times(self.precisions.T.contiguous())
-        scores = self.scores(x).view(len(labels), *self.biases.shape) - self._allowance(self.counts)
-        return self._left_out_scores(lengths[..., None] - 2 * scores, labels, weights)
+        """As `Lda.left_out`, but an example is only taken out of its class's mean. P stays as it is."""
+        xx = SparseRows(x.starts, x.columns, x.values.square()).times(self.precisions.T.contiguous())  # xᵀPx
+        scores = self.scores(x).view(len(labels), *self.biases.shape) - self._noise_correction(self.counts)
+        distances = xx[..., None] - 2 * scores
+        return self._left_out_scores(distances, labels, weights, self._stretch(labels, weights))
 
-    def _between(self, classes: slice) -> Tensor:
+    def _squares_of_means(self, classes: slice) -> Tensor:
         return (self.totals[classes] * self._means(classes)).sum(0)
 
     def _update_all_weights(self) -> None:

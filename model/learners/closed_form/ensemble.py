@@ -1,7 +1,7 @@
-"""The classifier: experts on a node's views, votes of the labels around it, and their mixing."""
+"""One whole classifier: a transform, an expert on each view, and the stacker that combines them with the votes."""
 
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,175 +17,181 @@ from ocgl.model.learners.closed_form.lda import ABSENT, SHRINKAGES, TINY, Lda
 from ocgl.model.learners.closed_form.neighborhood import NeighborhoodReader, NodeInputs
 from ocgl.model.learners.closed_form.on_device import DeviceScorer
 from ocgl.model.learners.closed_form.regression import StackingSample
-from ocgl.model.learners.closed_form.roles import ROLES, smoothed_shares, strangers, unfamiliar_roles
-from ocgl.model.learners.closed_form.scorer import EnsembleScorer, columns_of, head_starts
+from ocgl.model.learners.closed_form.roles import ROLES, find_unfamiliar, smoothed_shares, unfamiliar_roles
+from ocgl.model.learners.closed_form.scorer import EnsembleScorer, columns_of, rare_class_terms
 from ocgl.model.learners.closed_form.stacker import Stacker, rivals, spreads_of
 from ocgl.model.view import GraphView
 
-_NUMPY_PRODUCT = 2**18  # multiplications; for more, its BLAS starts threads that fight with torch's
-_LEAST_LABELS = 2  # a smaller class's left-out scores say little about its next node
+# NumPy scores a batch whose largest matrix product has up to this many multiplications. For more, its BLAS starts
+# threads that compete with torch's.
+_LARGEST_NUMPY_PRODUCT = 2**18
+# The stacker isn't fitted to a smaller class, whose left-out scores say little about its next node.
+_LEAST_LABELS = 2
 
 
 @dataclass
 class Ensemble:
+    """A classifier, or the sums from which one will be solved.
+
+    `IncrementalRefit` starts an `empty` one, `add`s the labelled nodes and calls `solve`. From then on it has a
+    stacker and can give `logits`, and `ClosedForm` keeps it current with `update_means`.
+
+    Attributes:
+        counts: A copy on the CPU of each class's weighted number of examples, as of the last update of the solution.
+        scorer: Computes its logits, once it is solved.
+    """
+
     reader: NeighborhoodReader
     transform: FeatureTransform
-    kinds: Ints  # of the neighbours that it reads, as in `neighbor_kinds.py`
-    experts: list[Lda]
-    clock: int  # the labels taught when the sums were last faded
-    stacker: Stacker | None = None  # once it is solved
-    unfamiliar: np.ndarray = field(
-        default_factory=lambda: np.zeros(ROLES, bool)
-    )  # for each role, as in `roles.py`
+    kinds: Ints  # the prefixes of the neighbours that it reads (see `neighbor_kinds.py`)
+    experts: list[Lda]  # one for each view, and then a `DiagonalLda` if there are sparse features
+    clock: int  # `GraphView.labels_taught` when the sums were last faded
+    stacker: Stacker | None = None
+    unfamiliar: np.ndarray = field(default_factory=lambda: np.zeros(ROLES, bool))  # by role (see `roles.py`)
 
     def __post_init__(self) -> None:
-        self._recount()
+        self._rebuild_scorer()
 
     @classmethod
     def empty(cls, reader: NeighborhoodReader, graph: GraphView, sample: Ints, kinds: Ints) -> Self:
+        """Return an ensemble without examples, whose transform is estimated on a sample of nodes."""
         graph = graph.reading(kinds)
-        transform = reader.transform(graph, sample)
-        widths = [x.shape[1] for x in reader.inputs(graph, sample[:1], transform)[0].views]
-        experts = [Lda.empty(width, reader.device) for width in widths]
-        if reader.encoder.bagged:
-            experts.append(DiagonalLda.empty(reader.encoder.bagged, reader.device))
+        transform = reader.estimate_transform(graph, sample)
+        one_node, _ = reader.inputs(graph, sample[:1], transform)  # to learn the views' widths
+        experts = [Lda.empty(view.shape[1], reader.device) for view in one_node.views]
+        if reader.encoder.sparse_width:
+            experts.append(DiagonalLda.empty(reader.encoder.sparse_width, reader.device))
         return cls(reader, transform, kinds, experts, graph.labels_taught)
 
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
-        """[nodes, classes], on the CPU."""
-        logits = self._scored(graph.reading(self.kinds), nodes)
-        if len(places := strangers(graph, nodes, self.unfamiliar)):
-            shares = smoothed_shares(self.reader.tallies(graph, nodes[places]), graph.class_sizes)
+        """Return [nodes, classes], on the CPU. An unfamiliar node gets the log shares of the labels around it."""
+        logits = self._stacked_logits(graph.reading(self.kinds), nodes)
+        places = find_unfamiliar(graph, nodes, self.unfamiliar)
+        if len(places):
+            shares = smoothed_shares(self.reader.label_counts(graph, nodes[places]), graph.class_sizes)
             logits[places] = torch.from_numpy(shares[:, : logits.shape[1]]).log()
         return logits
 
-    def _scored(self, graph: GraphView, nodes: Ints) -> Tensor:
-        if len(nodes) > self._few:
-            return self.scorer.logits(graph, nodes)
-        with np.errstate(over="ignore"):  # an absurd number is clipped after it is scaled
-            return torch.from_numpy(self._light.logits(graph, nodes))
-
     def add(self, graph: GraphView, nodes: Ints) -> NodeInputs:
-        """Add labelled nodes to the sums."""
-        if half_life := self.reader.half_life:
+        """Add labelled nodes to the experts' sums, and return the inputs that were read. No logit changes."""
+        if self.reader.half_life:
             for expert in self.experts:
-                expert.fade(0.5 ** ((graph.labels_taught - self.clock) / half_life))
+                expert.fade(0.5 ** ((graph.labels_taught - self.clock) / self.reader.half_life))
             self.clock = graph.labels_taught
-        targets = self.reader.targets(graph, nodes)
-        inputs, (labels, weights, *bag) = self.reader.inputs(
-            graph.reading(self.kinds), nodes, self.transform, targets
-        )
-        for expert, x in self._pairs(inputs, bag):
+        on_cpu = self.reader.training_tensors(graph, nodes)
+        inputs, on_device = self.reader.inputs(graph.reading(self.kinds), nodes, self.transform, on_cpu)
+        labels, weights, *sparse = on_device
+        for expert, x in self._experts_with_inputs(inputs, sparse):
             expert.grow(graph.classes)
             expert.add(x, labels, weights)
         return inputs
 
     def update_means(self, graph: GraphView, nodes: Ints) -> None:
-        """Move the class means towards new labels, without solving again."""
+        """Add labelled nodes, and move their classes' means at once. The stacker stays as it is."""
         self.add(graph, nodes)
         classes = torch.from_numpy(np.unique(graph.labels(nodes))).to(self.reader.device)
         for expert in self.experts:
             expert.update_means(classes)
-        self._recount()
+        self._rebuild_scorer()
 
     def merge(self, old: int, new: int | None) -> None:
+        """Fold class `old` into `new`, or forget it if that is None."""
         for expert in self.experts:
             expert.merge(old, new)
-        if self.stacker:
-            self.stacker.offsets[old : old + 1], self.stacker.recalls[old : old + 1] = 0, torch.nan
-        self._recount()
+        if self.stacker:  # as slices, since it may not have a place for this class yet
+            self.stacker.offsets[old : old + 1] = 0
+            self.stacker.recalls[old : old + 1] = torch.nan
+        self._rebuild_scorer()
 
     def copy(self) -> Self:
+        """Return an ensemble with its own copy of the experts."""
         return replace(self, experts=[expert.copy() for expert in self.experts])
 
     def solve(
-        self, graph: GraphView, nodes: Ints, weights: np.ndarray, last: Stacker | None
+        self, graph: GraphView, sample: Ints, weights: np.ndarray, previous: Stacker | None
     ) -> Iterator[None]:
-        """Add a weighted sample of nodes, factorise the sums, and fit the mixing to that sample."""
+        """Add a last sample of labelled nodes, solve the experts, and fit the stacker to that sample. Yields meanwhile.
+
+        `weights` says for how many labels each node of the sample stands in the stacker's fit. That fit starts from
+        the `previous` stacker, if one is given.
+        """
         if self.reader.voting:
-            self.unfamiliar = unfamiliar_roles(graph, nodes)
+            self.unfamiliar = unfamiliar_roles(graph, sample)
         added = []
-        for chunk in self.reader.chunks(graph, nodes):
+        for chunk in self.reader.chunks(graph, sample):
             added.append((chunk, self.add(graph, chunk)))
             yield
         for expert in self.experts:
             expert.grow(graph.classes)
             expert.solve(torch.tensor(SHRINKAGES, device=self.reader.device))
             yield
-        self._recount()
-        unknown = torch.ones(sum(len(expert.biases) for expert in self.experts), device=self.reader.device)
-        self.stacker = Stacker.guessed(unknown, len(self.counts))
+        self._rebuild_scorer()
         if added and np.count_nonzero(self.counts > TINY) > 1:
-            weights = weights * (graph.class_sizes[graph.labels(nodes)] >= _LEAST_LABELS)
-            self.stacker = yield from self._fit_stacker(graph, added, weights, last)
-        self._recount()
+            weights = weights * (graph.class_sizes[graph.labels(sample)] >= _LEAST_LABELS)
+            self.stacker = yield from self._fit_stacker(graph, added, weights, previous)
+        else:
+            expert_columns = sum(len(expert.biases) for expert in self.experts)
+            spreads = torch.ones(expert_columns, device=self.reader.device)
+            self.stacker = Stacker.default(spreads, len(self.counts))
+        self._rebuild_scorer()
 
     def _fit_stacker(
         self,
         graph: GraphView,
         added: list[tuple[Ints, NodeInputs]],
         weights: np.ndarray,
-        last: Stacker | None,
+        previous: Stacker | None,
     ) -> Generator[None, None, Stacker]:
-        counts, parts = self.experts[0].counts, []
-        for nodes, inputs in added:  # a bag may be large, so it is read anew and not kept
-            labels, label_weights, *bag = upload(self.reader.device, *self.reader.targets(graph, nodes))
-            scores = [expert.left_out(x, labels, label_weights) for expert, x in self._pairs(inputs, bag)]
-            votes, gates = self.reader.votes(inputs, counts)
-            columns = columns_of(torch.cat([each.permute(1, 2, 0) for each in scores]), votes)
-            *part, log_counts = rivals(columns.permute(2, 0, 1), labels, counts > TINY)
-            parts.append((*part, gates.T))
+        """Fit a stacker to the leave-one-out scores of chunks of nodes, each with the inputs that it was added with."""
+        class_sizes, parts = self.experts[0].counts, []
+        for nodes, inputs in added:
+            # The sparse features may be large, so they were not kept and are read again.
+            on_cpu = self.reader.training_tensors(graph, nodes)
+            labels, label_weights, *sparse = upload(self.reader.device, *on_cpu)
+            scores = [
+                expert.left_out(x, labels, label_weights).permute(1, 2, 0)  # [shrinkages, classes, nodes]
+                for expert, x in self._experts_with_inputs(inputs, sparse)
+            ]
+            votes, gates = self.reader.votes(inputs, class_sizes)
+            columns = columns_of(torch.cat(scores), votes).permute(2, 0, 1)
+            classes, gaps, log_counts = rivals(columns, labels, class_sizes > TINY)
+            parts.append((classes, gaps, gates.T))
             yield
         classes, gaps, gates = map(torch.cat, zip(*parts, strict=True))
-        guess = Stacker.guessed(spreads_of(gaps), len(self.counts))
+        default = Stacker.default(spreads_of(gaps), len(self.counts))
         yield
         if not weights.any():
-            return guess
-        # Scaled so that their sum is the number of equal nodes that would tell as much.
-        worth = torch.from_numpy(weights * weights.sum() / (weights @ weights)).to(gaps)
-        used = worth > 0
-        sample = StackingSample(classes[used], gaps[used], log_counts, gates[used], worth[used])
-        return (yield from guess.fitted(sample, last))
+            return default
+        # The weights are scaled to add up to the effective sample size, so that the prior has its due strength.
+        scaled = torch.from_numpy(weights * weights.sum() / (weights @ weights)).to(gaps)
+        used = scaled > 0
+        sample = StackingSample(classes[used], gaps[used], log_counts, gates[used], scaled[used])
+        return (yield from default.fitted(sample, previous))
 
-    def state(self) -> dict[str, Tensor]:
-        parts = {"frame": self.transform, "mixing": self.stacker} | dict(enumerate(self.experts))
-        plain = {"clock": self.clock, "kinds": self.kinds, "unfamiliar": self.unfamiliar}
-        return {name: torch.tensor(value) for name, value in plain.items()} | {
-            f"{name}.{key}": tensor.clone()
-            for name, part in parts.items()
-            for key, tensor in (vars(part).items() if part else ())
-        }
+    def _stacked_logits(self, graph: GraphView, nodes: Ints) -> Tensor:
+        if len(nodes) > self._most_for_numpy:
+            return self.scorer.logits(graph, nodes)
+        # An absurd value may overflow when it is scaled, and is clipped afterwards.
+        with np.errstate(over="ignore"):
+            return torch.from_numpy(self._numpy_scorer.logits(graph, nodes))
 
-    @classmethod
-    def restored(cls, reader: NeighborhoodReader, state: dict[str, Tensor]) -> Self:
-        def part(kind: Any, name: str | int) -> Any:
-            return kind(*(state[f"{name}.{key.name}"].to(reader.device, copy=True) for key in fields(kind)))
+    def _experts_with_inputs(self, inputs: NodeInputs, sparse: Sequence[Tensor]) -> Iterator[tuple[Lda, Any]]:
+        examples = [*inputs.views, SparseRows(*sparse)] if sparse else inputs.views
+        return zip(self.experts, examples, strict=True)
 
-        classes: list[type[Lda]] = [Lda for name in state if name.endswith(".totals")]
-        if reader.encoder.bagged:
-            classes[-1] = DiagonalLda
-        experts = [part(kind, place) for place, kind in enumerate(classes)]
-        stacker = part(Stacker, "mixing") if "mixing.weights" in state else None
-        if not all(0 <= c < len(experts[0].counts) for c in state["frame.voters"].tolist()):
-            raise ValueError("a voting class is out of range")
-        kinds, unfamiliar = state["kinds"].long().numpy().ravel(), state["unfamiliar"].numpy().reshape(ROLES)
-        return cls(
-            reader, part(FeatureTransform, "frame"), kinds, experts, int(state["clock"]), stacker, unfamiliar
-        )
-
-    def _pairs(self, inputs: NodeInputs, bag: Sequence[Tensor]) -> Iterator[tuple[Lda, Any]]:
-        return zip(self.experts, [*inputs.views, SparseRows(*bag)] if bag else inputs.views, strict=True)
-
-    def _recount(self) -> None:
+    def _rebuild_scorer(self) -> None:
+        """Bring `counts` and the scorers up to date, after the experts' solutions or the stacker have changed."""
         counts = self.experts[0].counts
         self.counts = counts.cpu().numpy().copy()
-        if self.stacker:
-            self.stacker = stacker = self.stacker.resized(len(counts))
-            offsets = torch.where(counts > TINY, stacker.offsets, ABSENT)
-            kind = EnsembleScorer if counts.is_cpu else DeviceScorer
-            self.scorer = kind(
-                self.reader, self.transform, self.experts, stacker.weights, offsets, head_starts(counts)
-            )
-            matrices = self.transform.lift, *(each.weights for each in self.experts if len(each.axes))
-            self._few = _NUMPY_PRODUCT // max(map(Tensor.numel, matrices)) if counts.is_cpu else 0
-            self._light = self.scorer.in_numpy() if self._few else self.scorer
+        if not self.stacker:
+            return
+        self.stacker = self.stacker.resized(len(counts))
+        offsets = torch.where(counts > TINY, self.stacker.offsets, ABSENT)
+        scorer_class = EnsembleScorer if counts.is_cpu else DeviceScorer
+        self.scorer = scorer_class(
+            self.reader, self.transform, self.experts, self.stacker.weights, offsets, rare_class_terms(counts)
+        )
+        dense_weights = [expert.weights for expert in self.experts if len(expert.axes)]
+        largest_matrix = max(matrix.numel() for matrix in (self.transform.joint_weights, *dense_weights))
+        self._most_for_numpy = _LARGEST_NUMPY_PRODUCT // largest_matrix if counts.is_cpu else 0
+        self._numpy_scorer = self.scorer.in_numpy() if self._most_for_numpy else self.scorer

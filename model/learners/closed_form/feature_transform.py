@@ -1,9 +1,19 @@
-"""The scales and directions that turn a node's three mean rows into the views that experts read.
+"""Turns a node's own row and the mean rows of its two hops into the feature vectors, or *views*, that experts read.
 
-They are estimated on a few hundred nodes and then frozen, since sums can't be rescaled afterwards.
+The scales and directions are estimated on a few hundred nodes and then frozen, since the experts' sums can't be
+rescaled afterwards. Each refit estimates its own. There are three views:
 
-The nonlinear views read each input as far as it is trusted (see `trust.py`). The linear view of the node's own row
-reads all of them, since there a column without examples simply has no weight.
+- The *pooled* view is a weighted sum of the three hops at unit length, much as a graph convolution gives.
+- The *own* view is the node's own row, standardised.
+- The *joint* view lets a linear expert see interactions. Its inputs are each hop along the rows' main directions,
+  and the node's *structure*: how alike the hops are, and the degrees. It holds those inputs, and random ReLU units
+  over them.
+
+The pooled and joint views read each input only as far as it is trusted (see `trust.py`). The own view reads all of
+them, since it is linear, and there a column without examples simply has no weight.
+
+`row_encoder.py` describes a row's columns: the numeric features, a presence flag for each, then the projected sparse
+features, whose last column is their log sum.
 """
 
 from dataclasses import dataclass
@@ -16,135 +26,262 @@ from torch.nn.functional import pad
 from ocgl.model.learners.closed_form.arrays import Array, asinh, library
 from ocgl.model.learners.closed_form.trust import ROUNDING, trust, trust_in_values
 
-DIRECTIONS = 32  # of each hop, in the joint view
-UNITS = (192, 128)  # random ReLU units over the joint view's inputs; fewer where the other views cost much
-SHAPE_UNITS = 64  # and over the shape alone
-_LIMIT = 8.0  # of a value, in standard deviations
-_BAG_SCALE = 2.0  # a bag counts for about as much as four numbers
-_RARE_LIMIT = 3.0  # of a value in a column that is not trusted at all, whose scale is a guess
+# Compressing the numeric features
+_LINEAR_RANGE = 3  # median distances from the median; within about this many, a value stays nearly as it is
+# Values are clipped at this many such ranges, so that one absurd value can't fill the sums.
+_LARGEST_RATIO = 100
+_NO_DIVISION_BY_ZERO = 1e-30
+
+# Standardising the rows. A column is divided by at least these deviations, so that a nearly constant one isn't blown
+# up. A presence flag's floor is higher, or a value that is rarely missing would stand out like a large outlier.
+_LEAST_VALUE_DEVIATION = 0.02
+_LEAST_FLAG_DEVIATION = 0.2
+# The sparse features have unit length, so together they count as much as four numeric ones.
+_SPARSE_SCALE = 2.0
+# In the own view, a column that is not trusted at all is clipped at this size, since its scale is a guess. The limit
+# rises to infinity with the trust.
+_UNTRUSTED_LIMIT = 3.0
+
+# The pooled view
+# The own row's weight beside each hop's 1. It is noisier than a mean, and has a view to itself.
+_OWN_SHARE = 0.5
+_LEAST_LENGTH = 1e-6  # is added to the length, so that a sum of zeros stays zeros
+
+# The joint view. More directions and units can fit more, but the work for a label grows with the square of the width.
+_DIRECTIONS = 32  # for each hop
+_UNITS = 192  # over all the inputs
+# Fewer for rows of more than `_WIDE_ROW` columns, whose other views already cost much.
+_UNITS_FOR_WIDE_ROWS = 128
+_WIDE_ROW = 256
+_STRUCTURE_UNITS = 64  # over the structure alone, whose few inputs the others would drown out
+# The variance that the structure gives to each of the `_UNITS`; the directions give about 1.
+_STRUCTURE_SHARE = 0.5
+_INPUT_SCALE = 0.5  # of the inputs themselves in the view: about the standard deviation of a ReLU unit
+_BIAS_DEVIATION = 0.5  # of the units' random biases, which spread their kinks over the bulk of the nodes
+_LEAST_INPUT_VARIANCE = 1e-4  # so that a constant input isn't blown up
+_JOINT_LIMIT = 8.0  # values are clipped at this size, so that an outlier can't outweigh all else
+_RIDGE = 1e-4  # as a share of the rows' sum of squares. It makes the directions unique where there are too few rows
 
 
 @dataclass
 class FeatureTransform:
-    voters: Tensor  # the classes whose votes make up the label view
-    medians: Tensor  # [numbers]
-    widths: Tensor  # [numbers]: numbers further than this from the median are compressed
-    scales: Tensor  # [3, row width]
-    shifts: Tensor  # [3, row width]
-    limits: Tensor  # [row width]: the largest size of each value in the view of the own row
-    trusts: Tensor  # [3, row width]
+    """The frozen parameters that map mean rows to views. Each `Ensemble` has one."""
+
+    voters: Tensor  # the classes whose votes make up the label view (see `votes.py`), frozen with the rest
+    medians: Tensor  # [numeric features]
+    widths: Tensor  # [numeric features]: values further than this from the median are compressed
+    scales: Tensor  # [3 hops, row width]: with `shifts`, standardises the compressed rows
+    shifts: Tensor  # [3 hops, row width]
+    limits: Tensor  # [row width]: the largest size of each value in the own view
+    trusts: Tensor  # [3 hops, row width]
     hop_blend: Tensor  # [3, 3]: replaces a hop that is not trusted by the one before it
     directions: Tensor  # [row width, directions]: those in which the rows vary most
-    lift: Tensor  # [inputs, inputs + units]: standardises the joint view's inputs, and feeds its units
-    lift_biases: Tensor
-    floors: Tensor  # 0 for a unit
+    # [inputs, inputs + units]: standardises the joint view's inputs, and feeds its units.
+    joint_weights: Tensor
+    joint_biases: Tensor  # [inputs + units]
+    joint_floors: Tensor  # [inputs + units]: the lowest value of each column; 0 makes a unit a ReLU
 
     @classmethod
     def estimate(
-        cls, rows: Tensor, means: Tensor, degrees: Tensor, numbers: int, voters: Tensor, seed: int
+        cls, rows: Tensor, means: Tensor, degrees: Tensor, numeric: int, voters: Tensor, seed: int
     ) -> Self:
-        """From some nodes' `means` and `log_degrees`, and the single `rows` of those nodes and others."""
-        generator, blank = torch.Generator().manual_seed(seed), degrees.new_zeros(0)
-        medians, widths = _robust(rows[:, :numbers] / rows[:, numbers : 2 * numbers])
-        transform = cls(voters, medians, widths, *[blank] * 9)
+        """Estimate each step of `views` in turn, from what the steps before it make of a sample of nodes.
 
-        hops = transform._compressed(means.float())
-        floors = torch.tensor([0.02, 0.2], device=hops.device).repeat_interleave(numbers)
-        transform.scales = torch.full_like(hops[0], _BAG_SCALE)
-        transform.scales[:, : 2 * numbers] = 1 / _deviations(hops[..., : 2 * numbers]).maximum(floors)
-        transform.shifts = -hops.mean(0) * transform.scales
-        hops = torch.addcmul(transform.shifts, hops, transform.scales)
-        transform.trusts = torch.ones_like(transform.scales)
-        transform.trusts[:, : 2 * numbers] = trust_in_values(hops[..., : 2 * numbers])
-        transform.trusts[:, -1] = trust_in_values(hops[..., -1])  # a bag's mass
-        transform.limits = _RARE_LIMIT / (1 - transform.trusts[0])
-        transform.hop_blend = _hop_blend(hops)
-        hops = transform.hop_blend @ (hops * transform.trusts)
-        transform.directions = _directions(hops.sum(1), generator)
+        Args:
+            rows: Single rows, not means, of the sample and some neighbours, [any, row width].
+            means: The sample's `GraphView.means`, [nodes, 3, row width].
+            degrees: The sample's `GraphView.log_degrees`, [nodes, 2].
+            numeric: The number of numeric features in a row.
+            voters: The classes of the label view.
+            seed: Fixes the random directions and units.
+        """
+        generator = torch.Generator().manual_seed(seed)
 
-        inputs, reduced = transform._inputs(hops, degrees), 3 * transform.directions.shape[1]
-        variances = _deviations(inputs).square()
-        blocks = variances[:reduced].view(3, -1)
-        blocks[:, :-1] = blocks[:, :-1].mean(1, keepdim=True)  # a hop keeps its proportions
-        scales = variances.clamp(min=1e-4).rsqrt()
+        values, present = rows[:, :numeric], rows[:, numeric : 2 * numeric]
+        medians, widths = _medians_and_widths(values / present)  # a missing value becomes NaN
+        hops = _compressed(means.float(), medians, widths)
 
-        shape = torch.arange(len(scales)) >= reduced
-        shape[reduced // 3 - 1 : reduced : reduced // 3] = True
-        scales = torch.where(shape.to(scales.device), scales * trust_in_values(inputs), scales)
-        reach = torch.where(shape, 0.5 / shape.sum(), 1 / reduced)[:, None]
-        reach = reach.expand(-1, UNITS[hops.shape[2] > 256])
-        reach = torch.cat([reach, (shape / shape.sum())[:, None].expand(-1, SHAPE_UNITS)], 1)
-        units = torch.randn(reach.shape, generator=generator) * reach.sqrt()
-        transform.lift = torch.cat([0.5 * torch.eye(len(scales)), units], 1).to(scales) * scales[:, None]
-        biases = pad(0.5 * torch.randn(units.shape[1], generator=generator), (len(scales), 0))
-        transform.lift_biases = biases.to(scales) - inputs.mean(0) @ transform.lift
-        transform.floors = pad(torch.full_like(scales, -_LIMIT), (0, units.shape[1]))
-        return transform
+        scales = _standardizing_scales(hops, numeric)
+        shifts = -hops.mean(0) * scales
+        hops = torch.addcmul(shifts, hops, scales)
+
+        trusts, hop_blend = _column_trusts(hops, numeric), _hop_blend(hops)
+        hops = hop_blend @ (hops * trusts)
+
+        directions = _main_directions(hops.sum(1), generator)
+        inputs = _joint_inputs(hops, degrees, directions)
+        units = _UNITS_FOR_WIDE_ROWS if hops.shape[2] > _WIDE_ROW else _UNITS
+        joint_weights, joint_biases, joint_floors = _joint_layer(
+            inputs, directions.shape[1], units, generator
+        )
+
+        return cls(
+            voters=voters,
+            medians=medians,
+            widths=widths,
+            scales=scales,
+            shifts=shifts,
+            limits=_UNTRUSTED_LIMIT / (1 - trusts[0]),
+            trusts=trusts,
+            hop_blend=hop_blend,
+            directions=directions,
+            joint_weights=joint_weights,
+            joint_biases=joint_biases,
+            joint_floors=joint_floors,
+        )
 
     def views(self, means: Array, degrees: Array) -> list[Array]:
-        """[nodes, its width] for the direction of a mix of the hops, the own row, and the joint view.
+        """Return the pooled, the own and the joint view, each [nodes, its width].
 
-        It works in place, so `means` is used up.
+        `means` is [nodes, 3, row width], and may be overwritten. `degrees` is [nodes, 2].
         """
-        xp, hops = library(means), self._compressed(means)
+        xp = library(means)
+        hops = _compressed(means, self.medians, self.widths)
         hops *= self.scales
         hops += self.shifts
         own = xp.minimum(xp.maximum(hops[:, 0], -self.limits), self.limits)
+
         hops *= self.trusts
         hops = self.hop_blend @ hops
-        joint = self._inputs(hops, degrees) @ self.lift
-        joint += self.lift_biases
-        mix = 0.5 * hops[:, 0]
-        mix += hops[:, 1]
-        mix += hops[:, 2]
-        mix /= xp.sqrt((mix * mix).sum(1))[:, None] + 1e-6
-        return [mix, own, xp.maximum(joint, self.floors, out=joint).clip(None, _LIMIT)]
 
-    def _compressed(self, means: Array) -> Array:
-        """Each number becomes asinh((x − median) / width), whatever its unit; a missing one becomes 0."""
-        if not (numbers := len(self.medians)):
-            return means
-        present = means[..., numbers : 2 * numbers]
-        values = (means[..., :numbers] - self.medians * present) / (present + 1e-30)
-        values /= self.widths
-        return library(means).concatenate([asinh(values.clip(-100, 100)), means[..., numbers:]], 2)
+        joint = _joint_inputs(hops, degrees, self.directions) @ self.joint_weights
+        joint += self.joint_biases
+        joint = xp.maximum(joint, self.joint_floors, out=joint).clip(None, _JOINT_LIMIT)
 
-    def _inputs(self, hops: Array, degrees: Array) -> Array:
-        """Each hop along the directions, and then the shape: how alike the hops are, and the degrees."""
-        along, likeness = hops @ self.directions, asinh(hops @ hops.mT)
-        parts = [along.reshape(len(hops), -1), likeness.reshape(len(hops), -1), degrees]
-        return library(hops).concatenate(parts, 1)
+        pooled = _OWN_SHARE * hops[:, 0]
+        pooled += hops[:, 1]
+        pooled += hops[:, 2]
+        pooled /= xp.sqrt((pooled * pooled).sum(1))[:, None] + _LEAST_LENGTH
+        return [pooled, own, joint]
 
 
-def _deviations(values: Tensor) -> Tensor:
-    return (values - values.mean(0)).square().mean(0).sqrt()
+def _medians_and_widths(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each column's median and a robust scale, from values in which NaN is missing, [rows, numeric].
 
-
-def _hop_blend(hops: Tensor) -> Tensor:
-    """A hop without features repeats the one before it. It is trusted as far as the nodes have had others."""
-    near, far = trust(hops.diff(dim=1).abs().amax(2) > ROUNDING)
-    own, neighbors, further = torch.eye(3, device=hops.device)
-    neighbors = own.lerp(neighbors, near)
-    return torch.stack([own, neighbors, neighbors.lerp(further, far)])
-
-
-def _robust(values: Tensor) -> tuple[Tensor, Tensor]:
-    """Each column's median, and three times the median distance from it among the values that differ."""
+    The scale is `_LINEAR_RANGE` times the median distance from the median, among the values that differ from it.
+    For a constant column, the size of that constant stands in for the distance, or 1 if it is 0.
+    """
     if not values.shape[1]:
         return values.new_zeros(0), values.new_zeros(0)
     medians = values.nanmedian(0).values.nan_to_num()
     distances = (values - medians).abs()
     typical = torch.where(distances > 0, distances, torch.nan).nanmedian(0).values
-    return medians, 3 * torch.where(typical > 0, typical, torch.where(medians == 0, 1, medians.abs()))
+    if_constant = torch.where(medians == 0, 1, medians.abs())
+    return medians, _LINEAR_RANGE * torch.where(typical > 0, typical, if_constant)
 
 
-def _directions(rows: Tensor, generator: torch.Generator) -> Tensor:
-    """One step of subspace iteration. The last column, a bag's mass, is a direction by itself."""
+def _compressed(means: Array, medians: Array, widths: Array) -> Array:
+    """Replace each numeric feature x by asinh((x − median) / width), so that its unit and its outliers don't matter.
+
+    In a mean of rows, x is the mean over the rows that have a value. Where none has, the result is 0.
+    """
+    numeric = len(medians)
+    if not numeric:
+        return means
+    present = means[..., numeric : 2 * numeric]
+    values = (means[..., :numeric] - medians * present) / (present + _NO_DIVISION_BY_ZERO)
+    values /= widths
+    values = asinh(values.clip(-_LARGEST_RATIO, _LARGEST_RATIO))
+    return library(means).concatenate([values, means[..., numeric:]], 2)
+
+
+def _standardizing_scales(hops: Tensor, numeric: int) -> Tensor:
+    """Return the factor for each column of each hop, [3, row width]. The sparse features keep their proportions."""
+    least = torch.tensor([_LEAST_VALUE_DEVIATION, _LEAST_FLAG_DEVIATION], device=hops.device)
+    scales = torch.full_like(hops[0], _SPARSE_SCALE)
+    deviations = _deviations(hops[..., : 2 * numeric])
+    scales[:, : 2 * numeric] = 1 / deviations.maximum(least.repeat_interleave(numeric))
+    return scales
+
+
+def _column_trusts(hops: Tensor, numeric: int) -> Tensor:
+    """Return the trust in each column of each hop, [3, row width]. A projected column mixes many, and has it all."""
+    trusts = torch.ones_like(hops[0])
+    trusts[:, : 2 * numeric] = trust_in_values(hops[..., : 2 * numeric])
+    trusts[:, -1] = trust_in_values(hops[..., -1])  # the sparse features' log sum
+    return trusts
+
+
+def _hop_blend(hops: Tensor) -> Tensor:
+    """Return the [3, 3] matrix that replaces each hop by the one before it, as far as it isn't trusted.
+
+    A hop without features repeats the one before it. So a hop is trusted by how many nodes have one that differs.
+    """
+    near_trust, far_trust = trust(hops.diff(dim=1).abs().amax(2) > ROUNDING)
+    own, near, far = torch.eye(3, device=hops.device)
+    near = own.lerp(near, near_trust)
+    return torch.stack([own, near, near.lerp(far, far_trust)])
+
+
+def _main_directions(rows: Tensor, generator: torch.Generator) -> Tensor:
+    """Approximate the rows' principal directions, [row width, directions], by one step of subspace iteration.
+
+    Narrow rows keep all of their columns. The last column, the sparse features' log sum, is always a direction by
+    itself.
+    """
     width = rows.shape[1]
-    if width <= 2 * DIRECTIONS:
+    if width <= 2 * _DIRECTIONS:
         return torch.eye(width, device=rows.device)
-    rows, start = rows[:, :-1].double(), torch.randn(width - 1, DIRECTIONS - 1, generator=generator)
-    start = start.to(rows)
-    # The ridge makes the result unique where there are fewer rows than directions.
-    q, r = torch.linalg.qr(rows.T @ (rows @ start) + (1e-4 * rows.square().sum() + 1e-12) * start)
-    return torch.block_diag(q * r.diagonal().sign(), rows.new_ones(1, 1)).float()
+    rows = rows[:, :-1].double()
+    start = torch.randn(width - 1, _DIRECTIONS - 1, generator=generator).to(rows)
+    ridge = _RIDGE * rows.square().sum() + 1e-12  # above 0 even if every row is
+    q, r = torch.linalg.qr(rows.T @ (rows @ start) + ridge * start)
+    q = q * r.diagonal().sign()  # so that the signs are the same on any device
+    return torch.block_diag(q, rows.new_ones(1, 1)).float()
+
+
+def _joint_inputs(hops: Array, degrees: Array, directions: Array) -> Array:
+    """Return [nodes, 3 × directions + 9 + 2]: each hop along the directions, the hops' products, and the degrees."""
+    along, similarities = hops @ directions, asinh(hops @ hops.mT)
+    parts = [along.reshape(len(hops), -1), similarities.reshape(len(hops), -1), degrees]
+    return library(hops).concatenate(parts, 1)
+
+
+def _joint_layer(
+    inputs: Tensor, directions: int, units: int, generator: torch.Generator
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the weights, biases and floors of the one layer that makes the joint view from `_joint_inputs`.
+
+    Its first columns are the inputs themselves, and the rest are random ReLU units. Standardising is folded in.
+    """
+    count = inputs.shape[1]
+    # Each hop's last direction tells how large its sparse rows are and not what is in them, so it counts as structure.
+    is_structure = torch.arange(count) >= 3 * directions
+    is_structure[directions - 1 : 3 * directions : directions] = True
+
+    scales = _joint_input_scales(inputs, directions, is_structure)
+    unit_weights = _random_unit_weights(is_structure, directions, units, generator)
+    all_units = unit_weights.shape[1]
+    weights = torch.cat([_INPUT_SCALE * torch.eye(count), unit_weights], 1).to(scales) * scales[:, None]
+    unit_biases = _BIAS_DEVIATION * torch.randn(all_units, generator=generator)
+    biases = pad(unit_biases, (count, 0)).to(scales) - inputs.mean(0) @ weights
+    floors = pad(torch.full_like(scales, -_JOINT_LIMIT), (0, all_units))
+    return weights, biases, floors
+
+
+def _joint_input_scales(inputs: Tensor, directions: int, is_structure: Tensor) -> Tensor:
+    """Return the factor that standardises each input, [inputs]. For the structure it includes the trust."""
+    variances = _deviations(inputs).square()
+    # One hop's directions share their mean variance, so that the main ones stay larger than the minor ones.
+    by_hop = variances[: 3 * directions].view(3, -1)
+    by_hop[:, :-1] = by_hop[:, :-1].mean(1, keepdim=True)
+    scales = variances.clamp(min=_LEAST_INPUT_VARIANCE).rsqrt()
+    return torch.where(is_structure.to(scales.device), scales * trust_in_values(inputs), scales)
+
+
+def _random_unit_weights(
+    is_structure: Tensor, directions: int, units: int, generator: torch.Generator
+) -> Tensor:
+    """Draw Gaussian weights for standardised inputs, [inputs, units + `_STRUCTURE_UNITS`], on the CPU."""
+    structure_inputs = is_structure.sum()
+    over_all = torch.where(is_structure, _STRUCTURE_SHARE / structure_inputs, 1 / (3 * directions))
+    over_structure = is_structure / structure_inputs
+    variances = torch.cat(
+        [over_all[:, None].expand(-1, units), over_structure[:, None].expand(-1, _STRUCTURE_UNITS)], 1
+    )
+    return torch.randn(variances.shape, generator=generator) * variances.sqrt()
+
+
+def _deviations(values: Tensor) -> Tensor:
+    """Return the standard deviation over the first axis. It is 0 for a single node."""
+    return (values - values.mean(0)).square().mean(0).sqrt()

@@ -8,15 +8,20 @@ from ocgl.model.learners.closed_form.roles import ROLES
 
 
 def upgraded(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Its bags had no outliers. It trusted every input, read every neighbour and found no node unfamiliar."""
+    """Return a format 1 state with the tensors that it lacks, under their stored names (see `checkpoint.py`).
+
+    Their values switch off what format 1 didn't have: no sparse entry is an outlier, every input is trusted, every
+    neighbour is read, and no role is unfamiliar.
+    """
     state = state | {"outlier": torch.tensor(torch.inf)}
-    for role in ("model/", "sums/"):
-        if (scales := state.get(f"{role}frame.scales")) is not None:
-            state[f"{role}frame.limits"] = torch.full_like(scales[0], torch.inf)
-            state[f"{role}frame.trusts"] = torch.ones_like(scales)
-            state[f"{role}frame.hop_blend"] = torch.eye(3)
-            state[f"{role}kinds"] = torch.zeros(0, dtype=torch.int64)
-            state[f"{role}unfamiliar"] = torch.zeros(ROLES, dtype=torch.bool)
+    for prefix in ("model/", "sums/"):
+        scales = state.get(f"{prefix}frame.scales")
+        if scales is not None:
+            state[f"{prefix}frame.limits"] = torch.full_like(scales[0], torch.inf)
+            state[f"{prefix}frame.trusts"] = torch.ones_like(scales)
+            state[f"{prefix}frame.hop_blend"] = torch.eye(3)
+            state[f"{prefix}kinds"] = torch.zeros(0, dtype=torch.int64)
+            state[f"{prefix}unfamiliar"] = torch.zeros(ROLES, dtype=torch.bool)
     for name in [name for name in state if name.endswith(".squares") and not len(state[name])]:
         expert = name.removesuffix("squares")
         state[name] = _squares(*(state[expert + part] for part in ("counts", "totals", "axes", "precisions")))
@@ -24,7 +29,7 @@ def upgraded(state: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _squares(counts: Tensor, totals: Tensor, axes: Tensor, precisions: Tensor) -> Tensor:
-    """An expert's sum of xxᵀ, which format 1 dropped after a solve, from the factorisation that it kept.
+    """Recover an expert's sum of xxᵀ, which format 1 dropped after a solve, from the factorisation that it kept.
 
     Along each axis, 1 / precision is the variance plus the shrinkage times a constant, so two shrinkages give both.
     """

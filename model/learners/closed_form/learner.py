@@ -1,7 +1,9 @@
-"""The default learner: it keeps sums over an encoder that is never trained, and solves for its classifier.
+"""The default learner's schedule: when labels reach the serving classifier, and when a new one replaces it.
 
-One classifier answers, and its class means follow each label. Meanwhile a sweep embeds the labelled nodes
-again, as their neighbourhoods are now, and when it has caught up its classifier takes over.
+One classifier answers, and its class means follow the new labels. Meanwhile a refit reads all the labelled nodes
+again, as their neighbourhoods are now. Each new label gives the refit *credit* to read `refresh` nodes, which bounds
+the work for a label. Once the credit covers all that the refit has left, it is solved, its classifier takes over, and
+the next refit begins.
 """
 
 from collections.abc import Iterator
@@ -16,6 +18,7 @@ from torch import Tensor
 from ocgl.model.arrays import Ints
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.learner import Changes, Learner, LearnerOptions, Spec
+from ocgl.model.learners.closed_form.checkpoint import ensemble_state, restored_ensemble, stored_name
 from ocgl.model.learners.closed_form.ensemble import Ensemble
 from ocgl.model.learners.closed_form.explanation import explanation
 from ocgl.model.learners.closed_form.format_1 import upgraded
@@ -25,16 +28,32 @@ from ocgl.model.learners.closed_form.on_device import DeviceNeighborhoodReader
 from ocgl.model.learners.closed_form.refit import IncrementalRefit, NodeQueue
 from ocgl.model.view import GraphView
 
-SAMPLE = 2_048  # labelled nodes to which the mixing is fitted
-FLUSH_SAMPLE = 8_192  # the same on a flush, which may take longer
-BUFFER = 960  # the same under `refresh=0`, where they are the only nodes that are read again
-_STEP = 128  # nodes that are worth adding together
+# About how many labelled nodes the stacker is fitted to. More give steadier weights, and a longer pause for the solve.
+SAMPLE = 2_048
+FLUSH_SAMPLE = 8_192  # on a flush, which may take longer
+BUFFER = 960  # under `refresh=0`, where they are the only nodes that are read again: a replay buffer of about 1,000
+# Under `refresh=0` the credit only times the solves. One is due when the labels since the last one, times this, are
+# as many as all labels, so the solves get rarer as the graph grows.
+_CREDIT_WITHOUT_REFRESH = 3
+
+_STEP = 128  # the fewest nodes that the refit adds between two entries, since a batch has a fixed cost
+# The nodes that it adds for one entry in idle time, which bounds how long a write may wait.
 _QUIET_STEP = 2_048
-_LISTED = 65_536  # labelled nodes that are offered to a new sweep in one slice
-_STALE = 0.05  # the share of the graph whose change calls for a sweep in a quiet moment
+_LISTED_AT_ONCE = 65_536  # labelled nodes that are offered to a new refit between two yields
+_STALE_SHARE = 0.05  # once this share of the graph has changed, idle time is spent on the refit
+
+# New labels wait to be added to the serving classifier together, until there are `_STEP` / 2 of them. They don't wait
+# if they could move a mean noticeably: if a class has fewer than `_SMALL_CLASS` labels plus `_LABELS_PER_WAITING` for
+# each one that waits.
+_SMALL_CLASS = 16
+_LABELS_PER_WAITING = 4
+
+_MODEL_PREFIX, _REFIT_PREFIX = "model/", "sums/"  # of the two ensembles' tensors in a checkpoint
 
 
-class Options(LearnerOptions):
+class ClosedFormOptions(LearnerOptions):
+    """The options of `closed-form`, which `docs/learner.md` describes."""
+
     votes: bool = Field(True, description="Whether the labels around a node count.")
     refresh: int = Field(3, ge=0, le=64, description="Old labelled nodes that are read again for each label.")
     half_life: float | None = Field(
@@ -44,24 +63,35 @@ class Options(LearnerOptions):
 
 @dataclass
 class Progress:
-    credit: int = 0  # nodes that the sweep may add
-    offered: int = 0  # the labels taught when the sweep was given all the labelled nodes
-    changed: int = 0  # nodes, ever
-    sweep_began: int = 0  # `changed` when the sweep added its first node
-    model_began: int = 0  # the same for the sweep that made the model
+    """The counters behind the schedule. They are part of a checkpoint."""
+
+    credit: int = 0  # how many nodes the refit may still read
+    offered: int = 0  # `GraphView.labels_taught` when the refit was offered all the labelled nodes
+    changed: int = 0  # how many changes to nodes there have ever been
+    refit_began: int = 0  # `changed` when the refit added its first node
+    model_began: int = 0  # the same for the refit that made the serving classifier
 
 
 class ClosedForm(Learner):
-    Options = Options
+    """The default learner, `closed-form`. The package's docstring lists its parts.
+
+    Attributes:
+        model: The serving classifier, or None while there are no labels.
+        refit: The pass that builds the next one. Under `refresh=0` there is only ever one, which reads each node once
+            when its label comes, and is solved again from time to time.
+        recent: The newly labelled nodes that neither of the two has been given yet.
+    """
+
+    Options = ClosedFormOptions
     tolerates_new_inputs = True
 
     def __init__(self, spec: Spec, options: Any) -> None:
         super().__init__(spec, options)
-        reader = NeighborhoodReader if spec.device.type == "cpu" else DeviceNeighborhoodReader
-        self.reader = reader(spec, options.votes, options.half_life)
+        reader_class = NeighborhoodReader if spec.device.type == "cpu" else DeviceNeighborhoodReader
+        self.reader = reader_class(spec, options.votes, options.half_life)
         self.model: Ensemble | None = None
         self.refit = self._new_refit()
-        self.recent = NodeQueue()  # labelled nodes that neither has been given yet
+        self.recent = NodeQueue()
         self.progress = Progress()
 
     def encode(self, features: FeatureVectors) -> Tensor:
@@ -73,36 +103,42 @@ class ClosedForm(Learner):
         return self.model.logits(graph, nodes)
 
     def learn(self, graph: GraphView, changes: Changes) -> Iterator[None]:
-        progress, count = self.progress, max(len(changes.labelled), len(changes.withdrawn))
-        progress.changed += changes.touched
+        """Queue the new labels, then replace the classifier or update its means if either is due.
+
+        A withdrawn label is not taken out of the sums. It earns credit, and is gone when the next refit takes over.
+        """
+        self.progress.changed += changes.touched
+        count = max(len(changes.labelled), len(changes.withdrawn))
         if not count:
             return
         self.recent.put(changes.labelled)
-        progress.credit += count * (self.options.refresh or 3)
+        self.progress.credit += count * (self.options.refresh or _CREDIT_WITHOUT_REFRESH)
         if self.model is None and self.options.refresh:
-            yield from self._restart(graph)
-        if self._due(graph):
-            yield from self._take_over(graph)
-        elif self._pressing(graph, changes.labelled):
+            yield from self._restart_refit(graph)
+        if self._replacement_is_due():
+            yield from self._replace_model(graph)
+        elif self._update_is_due(graph, changes.labelled):
             yield from self._update_means(graph)
 
     def work_ahead(self, graph: GraphView) -> Iterator[None]:
+        """Spend the credit on the refit, if that makes a batch."""
         count = min(self.progress.credit, len(self.refit.waiting))
         if self.options.refresh and count >= _STEP:
             self.progress.credit -= count
-            yield from self._advance(graph, count)
+            yield from self._advance_refit(graph, count)
 
     def stale(self, graph: GraphView) -> bool:
         changed = self.progress.changed - self.progress.model_began
-        return bool(self.options.refresh and self.model and changed > _STALE * graph.size)
+        return bool(self.options.refresh and self.model and changed > _STALE_SHARE * graph.size)
 
     def refresh(self, graph: GraphView, whole: bool) -> Iterator[None]:
+        """Go on with the refit without credit. On a flush, fit from scratch, so that the history leaves no trace."""
         if whole and self.options.refresh:
-            yield from self._restart(graph, flushing=True)
+            yield from self._restart_refit(graph, flushing=True)
         if whole or len(self.refit.waiting) < _QUIET_STEP:
-            yield from self._take_over(graph, warm=not whole)
+            yield from self._replace_model(graph, warm_start=not whole)
         else:
-            yield from self._advance(graph, _QUIET_STEP)
+            yield from self._advance_refit(graph, _QUIET_STEP)
 
     def merge(self, old: int, new: int | None) -> None:
         for ensemble in (self.model, self.refit.sums):
@@ -117,90 +153,105 @@ class ClosedForm(Learner):
 
     def recall(self) -> dict[int, float]:
         recalls = self.model.stacker.recalls.tolist() if self.model and self.model.stacker else []
-        return {c: recall for c, recall in enumerate(recalls) if not np.isnan(recall)}
+        return {label: recall for label, recall in enumerate(recalls) if not np.isnan(recall)}
 
     def explain(self, graph: GraphView, node: int, predicted: int) -> dict[str, Any] | None:
         return explanation(self.model, graph, node, predicted) if self.model else None
 
-    def _due(self, graph: GraphView) -> bool:
+    def state_dict(self) -> dict[str, Tensor]:
+        state = {stored_name(name): torch.tensor(count) for name, count in asdict(self.progress).items()}
+        state["outlier"] = torch.tensor(self.reader.encoder.outlier_ratio)
+        state |= {name: torch.from_numpy(queue.peek()).int() for name, queue in self._queues().items()}
+        for prefix, ensemble in ((_MODEL_PREFIX, self.model), (_REFIT_PREFIX, self.refit.sums)):
+            if ensemble:
+                state |= {prefix + name: tensor for name, tensor in ensemble_state(ensemble).items()}
+        return state
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        if "outlier" not in state:
+            state = upgraded(state)
+        self.reader.encoder.outlier_ratio = float(state["outlier"])
+        self.progress = Progress(*(int(state[stored_name(field.name)]) for field in fields(Progress)))
+        self.model = self._stored_ensemble(state, _MODEL_PREFIX)
+        self.recent, self.refit = NodeQueue(), self._new_refit()
+        self.refit.sums = self._stored_ensemble(state, _REFIT_PREFIX)
+        for name, queue in self._queues().items():
+            queue.put(state[name].numpy())
+
+    def _replacement_is_due(self) -> bool:
+        """Return whether the credit pays for finishing the refit."""
         if self.model is None:
             return True
         if self.options.refresh:
             return self.progress.credit >= len(self.refit) + len(self.recent)
         return self.progress.credit >= float(self.model.counts.sum())
 
-    def _pressing(self, graph: GraphView, labelled: Ints) -> bool:
-        """Whether the waiting labels could move a mean. Without a refresh, no label is read later."""
+    def _update_is_due(self, graph: GraphView, labelled: Ints) -> bool:
+        """Return whether the `recent` labels should reach the serving classifier now.
+
+        Under `refresh=0` they always do, since a node may then be read only when its label comes.
+        """
         assert self.model
         if len(self.recent) >= _STEP // 2 or not self.options.refresh:
             return True
-        counts = self.model.counts
-        return any(c >= len(counts) or counts[c] < 4 * len(self.recent) + 16 for c in graph.labels(labelled))
+        sizes, small = self.model.counts, _LABELS_PER_WAITING * len(self.recent) + _SMALL_CLASS
+        return any(label >= len(sizes) or sizes[label] < small for label in graph.labels(labelled))
 
     def _update_means(self, graph: GraphView) -> Iterator[None]:
+        """Add the `recent` labels to the serving classifier, and pass them on to the refit."""
         assert self.model
-        for nodes in self.reader.chunks(graph, self._hand_over(graph)):
+        for nodes in self.reader.chunks(graph, self._pass_on_recent(graph)):
             self.model.update_means(graph, nodes)
             yield
         if not self.options.refresh and len(self.refit.waiting):
-            yield from self._advance(graph, len(self.refit.waiting))
+            yield from self._advance_refit(graph, len(self.refit.waiting))
 
-    def _hand_over(self, graph: GraphView) -> Ints:
-        """Offer the recent nodes to the sweep, unless it has had them from its start, and return them."""
+    def _pass_on_recent(self, graph: GraphView) -> Ints:
+        """Empty `recent`, and return its nodes that still have a label. Offer the refit those that are new to it."""
         nodes = self.recent.take()
         nodes = nodes[graph.labels(nodes) >= 0]
-        self.refit.offer(graph, nodes[graph.label_ages(nodes) < graph.labels_taught - self.progress.offered])
+        labels_since_restart = graph.labels_taught - self.progress.offered
+        self.refit.offer(graph, nodes[graph.label_ages(nodes) < labels_since_restart])
         return nodes
 
-    def _advance(self, graph: GraphView, count: int) -> Iterator[None]:
+    def _advance_refit(self, graph: GraphView, count: int) -> Iterator[None]:
         if self.refit.sums is None:
-            self.progress.sweep_began = self.progress.changed
+            self.progress.refit_began = self.progress.changed
         yield from self.refit.advance(graph, count)
 
-    def _take_over(self, graph: GraphView, warm: bool = True) -> Iterator[None]:
+    def _replace_model(self, graph: GraphView, warm_start: bool = True) -> Iterator[None]:
+        """Finish the refit, serve its classifier, and begin the next. A warm start begins at the old stacker."""
         progress = self.progress
-        self._hand_over(graph)
-        progress.model_began = progress.sweep_began if self.refit.sums else progress.changed
-        self.model = yield from self.refit.finish(graph, self.model.stacker if self.model and warm else None)
+        self._pass_on_recent(graph)
+        progress.model_began = progress.refit_began if self.refit.sums else progress.changed
+        previous = self.model.stacker if self.model and warm_start else None
+        self.model = yield from self.refit.finish(graph, previous)
         progress.credit = 0
         if self.options.refresh:
-            yield from self._restart(graph)
+            yield from self._restart_refit(graph)
 
     def _new_refit(self, flushing: bool = False) -> IncrementalRefit:
-        if not self.options.refresh:  # its one sweep never ends, so a kind that it left out would stay out
+        # This one pass never ends, so a kind of neighbour that it skipped would stay out.
+        if not self.options.refresh:
             return IncrementalRefit(self.reader, BUFFER, None)
         if flushing:  # the result must not depend on the models before it
             return IncrementalRefit(self.reader, FLUSH_SAMPLE, ALL_KINDS)
         return IncrementalRefit(self.reader, SAMPLE, self.model.kinds if self.model else ALL_KINDS)
 
-    def _restart(self, graph: GraphView, flushing: bool = False) -> Iterator[None]:
-        self.refit, self.progress.offered, start = self._new_refit(flushing), graph.labels_taught, 0
+    def _restart_refit(self, graph: GraphView, flushing: bool = False) -> Iterator[None]:
+        """Begin a new refit, and offer it every labelled node."""
+        self.refit = self._new_refit(flushing)
+        self.progress.offered = graph.labels_taught
+        start = 0
         while start < graph.size:
-            nodes, start = graph.labelled(start, _LISTED)
+            nodes, start = graph.labelled(start, _LISTED_AT_ONCE)
             self.refit.offer(graph, nodes)
             yield
 
     def _queues(self) -> dict[str, NodeQueue]:
+        """Return the queues by their names in a checkpoint."""
         return {"recent": self.recent, "waiting": self.refit.waiting, "held": self.refit.held}
 
-    def state_dict(self) -> dict[str, Tensor]:
-        state = {name: torch.tensor(count) for name, count in asdict(self.progress).items()}
-        state["outlier"] = torch.tensor(self.reader.encoder.outlier)
-        state |= {name: torch.from_numpy(queue.peek()).int() for name, queue in self._queues().items()}
-        for role, ensemble in (("model/", self.model), ("sums/", self.refit.sums)):
-            state |= {role + name: tensor for name, tensor in (ensemble.state() if ensemble else {}).items()}
-        return state
-
-    def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        def ensemble(role: str) -> Ensemble | None:
-            own = {name.removeprefix(role): tensor for name, tensor in state.items() if name.startswith(role)}
-            return Ensemble.restored(self.reader, own) if own else None
-
-        state = state if "outlier" in state else upgraded(state)
-        self.reader.encoder.outlier = float(state["outlier"])
-        self.progress = Progress(**{field.name: int(state[field.name]) for field in fields(Progress)})
-        self.model = ensemble("model/")
-        self.recent, self.refit = NodeQueue(), self._new_refit()
-        self.refit.sums = ensemble("sums/")
-        for name, queue in self._queues().items():
-            queue.put(state[name].numpy())
+    def _stored_ensemble(self, state: dict[str, Tensor], prefix: str) -> Ensemble | None:
+        own = {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
+        return restored_ensemble(self.reader, own) if own else None

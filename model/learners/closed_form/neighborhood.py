@@ -1,4 +1,4 @@
-"""Reads from the graph what the classifier needs of a node, within the fan-out."""
+"""Reads from the graph what the classifier needs to know about a node, with bounded work."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,86 +13,118 @@ from ocgl.model.learner import Spec
 from ocgl.model.learners.closed_form.arrays import Array, like
 from ocgl.model.learners.closed_form.feature_transform import FeatureTransform
 from ocgl.model.learners.closed_form.row_encoder import RowEncoder
-from ocgl.model.learners.closed_form.votes import label_view, recent_tallies, vote_columns, voting_classes
+from ocgl.model.learners.closed_form.votes import faded_label_counts, label_view, vote_columns, voting_classes
 from ocgl.model.view import GraphView
 from ocgl.schema import limits
 
-_FRAME_NODES = 384
+# The first hop takes this many times `fanout` neighbours, and the second this many times fewer. That reads about as
+# many rows as `fanout` at each hop would, but more of them at the first, which tells more.
+_FIRST_HOP_FACTOR = 3
+_FADED_SECOND_HOP = 32  # the most neighbours of a neighbour whose labels are read under a half-life
+
+# A transform is estimated on this many nodes: enough for medians and 32 directions, and few enough for one slice.
+_TRANSFORM_NODES = 384
+_FILL_UP_FANOUTS = (8, 3)  # with fewer labelled nodes, this sample around each of them makes up the number
+
+# Nodes in a chunk, which should take a few milliseconds. Scoring takes longer with many classes.
+_CHUNK = 256
+_CHUNK_FOR_MANY_CLASSES = 64
+_MANY_CLASSES = 100
 
 
 @dataclass(frozen=True, slots=True)
 class NodeInputs:
-    views: list[Array]  # [nodes, its width] for each expert
-    degrees: Array  # [nodes, 2], as logs
-    featured: Array  # [nodes, 3]: the rows in each mean
-    tallies: Array  # [nodes, 3, classes]
+    """All that the experts on dense views and the stacker need for a batch of nodes."""
+
+    # [nodes, its width] for each expert: pooled, own, joint and, if labels vote, the label view.
+    views: list[Array]
+    degrees: Array  # [nodes, 2], as from `GraphView.log_degrees`
+    featured: Array  # [nodes, 3]: the number of nodes with features at each hop
+    label_counts: Array  # [nodes, 3, classes]; it has no classes if labels don't vote
 
 
 class NeighborhoodReader:
+    """Reads nodes on the CPU, for all of one learner's ensembles. It holds settings, and nothing learned.
+
+    Attributes:
+        voting: Whether the labels around a node count.
+        half_life: The number of later labels after which a label counts half, or None if labels never fade.
+        first: The most neighbours that it samples of a node.
+        second: The most that it samples of each of those.
+    """
+
     def __init__(self, spec: Spec, voting: bool, half_life: float | None) -> None:
-        self.encoder, self.device, self.seed = RowEncoder(spec), spec.device, spec.seed
+        self.encoder = RowEncoder(spec)
+        self.device, self.seed = spec.device, spec.seed
         self.voting, self.half_life = voting, half_life
-        # As many rows as `fanout` at each hop, but more of them at the first, which tells more.
         fanout = spec.fanout or limits.FANOUT
-        self.first, self.second = 3 * fanout, max(fanout // 3, 1)
+        self.first, self.second = _FIRST_HOP_FACTOR * fanout, max(fanout // _FIRST_HOP_FACTOR, 1)
 
     def chunk_size(self, graph: GraphView) -> int:
-        return 256 if graph.classes <= 100 else 64
+        return _CHUNK if graph.classes <= _MANY_CLASSES else _CHUNK_FOR_MANY_CLASSES
 
     def chunks(self, graph: GraphView, nodes: Ints) -> list[Ints]:
-        """Parts that each take a few milliseconds."""
+        """Cut nodes into parts that each take a few milliseconds."""
         size = self.chunk_size(graph)
         return [nodes[start : start + size] for start in range(0, len(nodes), size)]
 
-    def transform(self, graph: GraphView, sample: Ints) -> FeatureTransform:
-        """From the first nodes of a sample in hashed order, and their neighbours if it has too few."""
-        nodes = sample[:_FRAME_NODES]
-        if len(nodes) < _FRAME_NODES:
-            around = np.setdiff1d(np.hstack(graph.two_hops(nodes, 8, 3)), np.append(nodes, -1))
-            nodes = np.append(nodes, around[np.argsort(graph.keys(around))])[:_FRAME_NODES]
+    def estimate_transform(self, graph: GraphView, sample: Ints) -> FeatureTransform:
+        """Estimate a transform on the first nodes of a shuffled sample, and on nodes around them if it has too few."""
+        nodes = sample[:_TRANSFORM_NODES]
+        if len(nodes) < _TRANSFORM_NODES:
+            around = np.setdiff1d(np.hstack(graph.two_hops(nodes, *_FILL_UP_FANOUTS)), np.append(nodes, -1))
+            nodes = np.append(nodes, around[np.argsort(graph.keys(around))])[:_TRANSFORM_NODES]
         rows = graph.rows(np.append(nodes, graph.sampled(nodes, 1))).float()
         means, _ = graph.means(nodes, self.first, self.second)
         degrees, voters = upload(
             self.device, graph.log_degrees(nodes, self.first), voting_classes(graph.class_sizes)
         )
-        return FeatureTransform.estimate(rows, means, degrees, self.encoder.numbers, voters, self.seed)
+        return FeatureTransform.estimate(rows, means, degrees, self.encoder.numeric, voters, self.seed)
 
     def inputs(
         self, graph: GraphView, nodes: Ints, transform: FeatureTransform, also: Sequence[Tensor] = ()
     ) -> tuple[NodeInputs, Sequence[Tensor]]:
-        """In the library that the frame is in; and the other tensors, on its device."""
-        means, featured = graph.means(nodes, self.first, self.second)
-        degrees, tallies = graph.log_degrees(nodes, self.first), self.tallies(graph, nodes)
+        """Return the nodes' inputs, with the views in the transform's library, and the tensors `also` on the device.
+
+        Those are passed through so that, on a GPU, they can share the batch's one transfer.
+        """
+        plain_counts = self.voting and not self.half_life
+        means, featured, degrees, label_counts = graph.summarize(nodes, self.first, self.second, plain_counts)
+        if label_counts is None:
+            label_counts = self.label_counts(graph, nodes)
         means = like(transform.scales, means.float())
         views = transform.views(means, like(means, degrees))
         if self.voting:
-            views.append(like(means, label_view(tallies, like(tallies, transform.voters))))
-        return NodeInputs(views, degrees, featured, tallies), also
+            views.append(like(means, label_view(label_counts, like(label_counts, transform.voters))))
+        return NodeInputs(views, degrees, featured, label_counts), also
 
-    def bag(self, graph: GraphView, nodes: Ints) -> Sequence[Tensor]:
-        """The parts of the nodes' `Bag`, on the CPU; none if the features are all numbers."""
-        return self.encoder.bag(graph.features(nodes)) if self.encoder.bagged else ()
+    def sparse_features(self, graph: GraphView, nodes: Ints) -> Sequence[Tensor]:
+        """Return the three tensors of the nodes' `SparseRows` on the CPU, or none if all features are numeric."""
+        return self.encoder.sparse_rows(graph.features(nodes)) if self.encoder.sparse_width else ()
 
-    def targets(self, graph: GraphView, nodes: Ints) -> list[Tensor]:
-        """The classes, their weights and the `bag`, on the CPU."""
-        labels = graph.labels(nodes), self.label_weights(graph, nodes)
-        return [*map(torch.from_numpy, labels), *self.bag(graph, nodes)]
+    def training_tensors(self, graph: GraphView, nodes: Ints) -> list[Tensor]:
+        """Return labelled nodes' classes, their weights, and then their `sparse_features`, all on the CPU."""
+        labels = torch.from_numpy(graph.labels(nodes))
+        weights = torch.from_numpy(self.label_weights(graph, nodes))
+        return [labels, weights, *self.sparse_features(graph, nodes)]
 
-    def votes(self, inputs: NodeInputs, counts: Array) -> tuple[Array, Array]:
-        """The votes' columns and the gates."""
-        tallies = inputs.tallies
-        votes, gates = vote_columns(tallies, like(tallies, counts), inputs.degrees, inputs.featured)
-        return like(inputs.views[0], votes), like(inputs.views[0], gates)
+    def votes(self, inputs: NodeInputs, class_sizes: Array) -> tuple[Array, Array]:
+        """Return the columns and the gates of `vote_columns`, in the library of the views."""
+        counts = inputs.label_counts
+        columns, gates = vote_columns(counts, like(counts, class_sizes), inputs.degrees, inputs.featured)
+        return like(inputs.views[0], columns), like(inputs.views[0], gates)
 
     def label_weights(self, graph: GraphView, nodes: Ints) -> Floats:
-        """What each node's label weighs."""
+        """Return the weight of each node's label: 1, or less by its age if there is a half-life."""
         if not self.half_life:
             return np.ones(len(nodes), np.float32)
         return (0.5 ** (graph.label_ages(nodes) / self.half_life)).astype(np.float32)
 
-    def tallies(self, graph: GraphView, nodes: Ints) -> Floats:
+    def label_counts(self, graph: GraphView, nodes: Ints) -> Floats:
+        """Return the counts of the labels around the nodes as the options have them: none, faded, or plain."""
         if not self.voting:
             return np.zeros((len(nodes), 3, 0), np.float32)
         if self.half_life:
-            return recent_tallies(graph, nodes, self.first, min(self.first, 32), self.half_life)
+            second = min(self.first, _FADED_SECOND_HOP)
+            return faded_label_counts(graph, nodes, self.first, second, self.half_life)
         return graph.tallies(nodes, self.first)

@@ -1,7 +1,10 @@
-"""A pass over the labelled nodes that builds the next classifier, a few nodes for each new label.
+"""Builds the next classifier in a pass over all the labelled nodes, a few nodes for each new label.
 
-The sample for the mixing is held back and added last, together with the solve. So its left-out scores
-take out exactly what was put in, and no embedding has to be stored.
+A node's neighbourhood keeps growing after its label was learned, so the serving classifier's sums go stale. A refit
+reads each labelled node again, as it is now, into new sums.
+
+The sample to which the stacker is fitted is held back, and added last, together with the solve. So its leave-one-out
+scores take out exactly what was put in, and no node's views have to be stored.
 """
 
 from collections.abc import Generator, Iterator
@@ -9,63 +12,86 @@ from collections.abc import Generator, Iterator
 import numpy as np
 
 from ocgl.model.arrays import Ints
-from ocgl.model.graph.adjacency import LOW
 from ocgl.model.learners.closed_form.ensemble import Ensemble
 from ocgl.model.learners.closed_form.neighbor_kinds import ALL_KINDS, learned_kinds
 from ocgl.model.learners.closed_form.neighborhood import NeighborhoodReader
 from ocgl.model.learners.closed_form.stacker import Stacker
 from ocgl.model.view import GraphView
 
-HORIZON = 6  # half-lives after which a label is no longer read
+_HORIZON = 6  # half-lives after which a label, which then weighs 1/64, is no longer read
+# The faded weights of all labels add up to 1 / ln 2 times the half-life.
+_WEIGHT_PER_HALF_LIFE = 1.44
+_HASH_MASK = 0xFFFFFFFF  # the bits of an id's hash that serve as its uniform random number
+_NODE_BYTES = 4  # an int32
 
 
 class NodeQueue:
-    """Nodes, first in and first out, at a cost that doesn't depend on how many wait."""
+    """A first-in, first-out queue of nodes, whose operations cost the same however many are waiting."""
 
     def __init__(self) -> None:
-        self._bytes = bytearray()
+        self._bytes = bytearray()  # deleting from the front of a bytearray moves nothing
 
     def __len__(self) -> int:
-        return len(self._bytes) // 4
+        return len(self._bytes) // _NODE_BYTES
 
     def put(self, nodes: np.ndarray) -> None:
         self._bytes += nodes.astype(np.int32).tobytes()
 
     def peek(self, count: int | None = None) -> Ints:
-        return np.frombuffer(self._bytes[: count and 4 * count], np.int32).astype(np.int64)
+        """Return the first `count` nodes, or all of them, and keep them in the queue."""
+        end = None if count is None else _NODE_BYTES * count
+        return np.frombuffer(self._bytes[:end], np.int32).astype(np.int64)
 
     def take(self, count: int | None = None) -> Ints:
+        """Remove and return the first `count` nodes, or all of them."""
         nodes = self.peek(count)
-        del self._bytes[: 4 * len(nodes)]
+        del self._bytes[: _NODE_BYTES * len(nodes)]
         return nodes
 
 
 class IncrementalRefit:
+    """One pass in progress. `ClosedForm` calls `offer` and `advance` as labels come, and at last `finish`.
+
+    Args:
+        reader: Reads the nodes.
+        sample_size: About how many nodes to hold back for the stacker.
+        earlier_kinds: The `kinds` of the classifier before. With None, the new one reads every kind of neighbour.
+
+    Attributes:
+        waiting: The offered nodes that are still to be added to the sums.
+        held: The offered nodes that are held back for the stacker.
+        sums: The unsolved ensemble, or None until the first node is added.
+    """
+
     def __init__(self, reader: NeighborhoodReader, sample_size: int, earlier_kinds: Ints | None) -> None:
-        """`earlier_kinds` is the `kinds` of the classifier before; None makes one that always reads every kind."""
-        self.earlier_kinds = earlier_kinds
-        self.reader, self.sample_size = reader, sample_size
+        self.reader, self.sample_size, self.earlier_kinds = reader, sample_size, earlier_kinds
         self.waiting, self.held = NodeQueue(), NodeQueue()
-        self.sums: Ensemble | None = None  # from the first node that it adds
+        self.sums: Ensemble | None = None
 
     def __len__(self) -> int:
+        """Return the number of nodes that `finish` would have to read."""
         return len(self.waiting) + len(self.held)
 
     def offer(self, graph: GraphView, nodes: Ints) -> None:
-        nodes = self._current(graph, nodes)
-        sampled = self._stands_for(graph, nodes) > 0
+        """Queue labelled nodes: those in the stacker's sample as `held`, and the others as `waiting`."""
+        nodes = self._still_usable(graph, nodes)
+        sampled = self._sample_weights(graph, nodes) > 0
         self.held.put(nodes[sampled])
         self.waiting.put(nodes[~sampled])
 
     def advance(self, graph: GraphView, count: int) -> Iterator[None]:
-        for nodes in self.reader.chunks(graph, self._current(graph, self.waiting.take(count))):
+        """Add the next `count` waiting nodes to the sums, and yield after each chunk."""
+        for nodes in self.reader.chunks(graph, self._still_usable(graph, self.waiting.take(count))):
             self.sums = self.sums or self._empty_ensemble(graph, nodes)
             self.sums.add(graph, nodes)
             yield
 
-    def finish(self, graph: GraphView, last: Stacker | None) -> Generator[None, None, Ensemble | None]:
-        """The classifier of all that was offered. The sweep can go on afterwards."""
-        self.offer(graph, np.unique(self.held.take()))  # a class that has grown needs fewer of its nodes
+    def finish(self, graph: GraphView, previous: Stacker | None) -> Generator[None, None, Ensemble | None]:
+        """Return the solved classifier of all the offered nodes, or None if there are none. Yields meanwhile.
+
+        It solves a copy of the sums, so the pass can go on afterwards. The stacker's fit starts from `previous`.
+        """
+        self.offer(graph, np.unique(self.held.take()))  # a class that has grown needs fewer of its nodes held
         if len(self.waiting):
             yield from self.advance(graph, len(self.waiting))
         sample = self._sample(graph)
@@ -73,34 +99,41 @@ class IncrementalRefit:
             return None
         ensemble = self.sums.copy() if self.sums else self._empty_ensemble(graph, sample)
         yield
-        yield from ensemble.solve(graph, sample, self._stands_for(graph, sample), last)
+        yield from ensemble.solve(graph, sample, self._sample_weights(graph, sample), previous)
         return ensemble
 
-    def _empty_ensemble(self, graph: GraphView, otherwise: Ints) -> Ensemble:
+    def _empty_ensemble(self, graph: GraphView, fallback: Ints) -> Ensemble:
+        """Start the sums, with a transform that is estimated on the held nodes, or on `fallback` if there are none."""
         sample = self._sample(graph)
         kinds = ALL_KINDS
         if self.earlier_kinds is not None:
             kinds = learned_kinds(graph, sample, self.reader.first, self.earlier_kinds)
-        return Ensemble.empty(self.reader, graph, sample if len(sample) else otherwise, kinds)
+        return Ensemble.empty(self.reader, graph, sample if len(sample) else fallback, kinds)
 
     def _sample(self, graph: GraphView) -> Ints:
-        nodes = self._current(graph, self.held.peek())
+        """Return the held nodes in the order of their ids' hashes, which doesn't depend on the order of arrival."""
+        nodes = self._still_usable(graph, self.held.peek())
         return nodes[np.argsort(graph.keys(nodes))]
 
-    def _current(self, graph: GraphView, nodes: Ints) -> Ints:
+    def _still_usable(self, graph: GraphView, nodes: Ints) -> Ints:
+        """Drop the nodes whose label has been withdrawn, or has faded past the horizon."""
         nodes = nodes[graph.labels(nodes) >= 0]
         half_life = self.reader.half_life
-        return nodes[graph.label_ages(nodes) < HORIZON * half_life] if half_life else nodes
+        return nodes[graph.label_ages(nodes) < _HORIZON * half_life] if half_life else nodes
 
-    def _stands_for(self, graph: GraphView, nodes: Ints) -> np.ndarray:
-        """For how many labels each node stands in the sample, or 0 if its id's hash leaves it out.
+    def _sample_weights(self, graph: GraphView, nodes: Ints) -> np.ndarray:
+        """Return for how many labels each node stands in the stacker's sample, or 0 if it isn't in the sample.
 
-        Half of the sample is spread evenly over the classes, and half in proportion to their sizes.
+        A node is drawn, by its id's hash, with a probability p in proportion to its label's weight w. It then stands
+        for w / p. Half of the sample is spread evenly over the classes, and half in proportion to their sizes.
         """
         sizes, weights = graph.class_sizes, self.reader.label_weights(graph, nodes)
-        total = min(sizes.sum(), 1.44 * (self.reader.half_life or np.inf))
-        if not len(nodes) or total <= self.sample_size:
+        total_weight = min(sizes.sum(), _WEIGHT_PER_HALF_LIFE * (self.reader.half_life or np.inf))
+        if not len(nodes) or total_weight <= self.sample_size:
             return weights
-        evenness = sizes.sum() / np.count_nonzero(sizes) / np.maximum(sizes, 1)
-        chances = (self.sample_size / total * (1 + evenness) / 2)[graph.labels(nodes)] * weights
-        return np.where(graph.keys(nodes) & LOW < chances * LOW, weights / np.minimum(chances, 1), 0)
+        mean_size = sizes.sum() / np.count_nonzero(sizes)
+        balancing = mean_size / np.maximum(sizes, 1)
+        rate_by_class = self.sample_size / total_weight * (1 + balancing) / 2
+        probabilities = rate_by_class[graph.labels(nodes)] * weights
+        drawn = (graph.keys(nodes) & _HASH_MASK) < probabilities * _HASH_MASK
+        return np.where(drawn, weights / np.minimum(probabilities, 1), 0)

@@ -1,4 +1,8 @@
-"""Softmax regression over the columns of a node's classes, by Newton's method."""
+"""The three fits behind the stacker: its weights, an offset for each class, and a temperature.
+
+The weights are a softmax regression in which every class has its own inputs and all share the weights, which is
+also known as a conditional logit model.
+"""
 
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -6,99 +10,138 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-_STEPS = 25
+# Newton's method for the weights. It ends once the Newton decrement, which is about twice what the loss can still
+# fall in nats, is below `_CONVERGED`. The two counts only bound the work where it doesn't get there.
+_CONVERGED = 0.02
+_MOST_STEPS = 25
+_MOST_HALVINGS = 12
+
+# The grid for the factor on the logits, as logs: from 0.14 to 2 in steps of 5%. It reaches further down than up, since
+# too much confidence is the more harmful error.
+_LOG_FACTOR_GRID = (-2.0, 0.7, 55)
+# This is added to the variance of the number of right answers, which is 0 if all answers are certain.
+_LEAST_VARIANCE = 0.5
+
+_OFFSET_STEPS = 6  # each goes about half of the remaining way, so six leave a few percent
+# At full steps, two classes that are confused would each make up all of their difference.
+_OFFSET_STEP_SIZE = 0.5
 
 
 @dataclass(frozen=True)
 class StackingSample:
-    """Labelled nodes, each scored as if it hadn't been learned. A node's first rival is its own class."""
+    """Labelled nodes with their leave-one-out scores, to which the stacker is fitted.
 
-    classes: Tensor  # [nodes, rivals]
-    gaps: Tensor  # [nodes, rivals, columns]: a rival's columns less those of the first
-    log_counts: Tensor  # [rivals]: for how many classes each stands
+    Each node has a few *candidates*: its own class first, then its rivals (see `stacker.rivals`).
+    """
+
+    classes: Tensor  # [nodes, candidates]
+    gaps: Tensor  # [nodes, candidates, columns]: a candidate's columns less those of the node's own class
+    log_counts: Tensor  # [candidates]: the log of the number of classes for which each stands
     gates: Tensor  # [nodes, gates]
     weights: Tensor  # [nodes]
 
-    def logits(self, weights: Tensor) -> Tensor:
-        """[nodes, rivals], from each node's weights of the columns."""
-        return torch.bmm(weights[:, None], self.gaps.mT)[:, 0]
+    def logits(self, column_weights: Tensor) -> Tensor:
+        """Return [nodes, candidates], given each node's weights, [nodes, columns]. The own class's logit is 0."""
+        return torch.bmm(column_weights[:, None], self.gaps.mT)[:, 0]
 
-    def shares(self, logits: Tensor) -> Tensor:
-        # Along the first axis, since torch is slow on short rows.
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """Return the probability of each candidate together with the classes that it stands for."""
+        # The softmax goes along the first axis, since torch is slow on short rows.
         return (logits + self.log_counts).T.contiguous().softmax(0).T
 
 
 def fit_weights(
-    sample: StackingSample, guess: Tensor, pull: Tensor, start: Tensor
+    sample: StackingSample, prior_mean: Tensor, prior_precision: Tensor, start: Tensor
 ) -> Generator[None, None, tuple[Tensor, Tensor]]:
-    """The [gates, columns] weights under a prior with the mean `guess` and the precision matrix `pull`.
+    """Fit the weights W, [gates, columns], by Newton's method from `start`, and yield between the steps.
 
-    They flatter their own sample, so each node's logits come from one more step that takes it out.
+    A node's logits are gaps · (gates · W). The loss is their weighted cross-entropy plus ½·dᵀΛd, where d is W less
+    `prior_mean`, flattened, and Λ is `prior_precision`.
+
+    Returns W, and the nodes' logits, [nodes, candidates]. W looks better on its own sample than it is, so each node's
+    logits are those after one more Newton step that leaves this node out.
     """
 
-    def loss(weights: Tensor) -> tuple[float, Tensor]:
-        logits, away = sample.logits(sample.gates @ weights), (weights - guess).flatten()
-        losses = (logits + sample.log_counts).T.logsumexp(0).double() @ sample.weights.double()
-        return float(losses + 0.5 * away @ pull @ away), logits
+    def loss_and_logits(weights: Tensor) -> tuple[float, Tensor]:
+        logits, away = sample.logits(sample.gates @ weights), (weights - prior_mean).flatten()
+        cross_entropy = (logits + sample.log_counts).T.logsumexp(0).double() @ sample.weights.double()
+        return float(cross_entropy + 0.5 * away @ prior_precision @ away), logits
 
-    weights, (lowest, logits) = start, loss(start)
-    for _ in range(_STEPS):
+    weights = start
+    loss, logits = loss_and_logits(weights)
+    for _ in range(_MOST_STEPS):
         yield
         gradients, hessian = _derivatives(sample, logits)
         yield
-        inverse = torch.linalg.inv(hessian.double() + pull).float()
-        gradient = gradients.sum(0) + pull @ (weights - guess).flatten()
-        step = (inverse @ gradient).view_as(weights)
-        if float(step.flatten() @ gradient) < 0.02:
+        inverse_hessian = torch.linalg.inv(hessian.double() + prior_precision).float()
+        gradient = gradients.sum(0) + prior_precision @ (weights - prior_mean).flatten()
+        step = (inverse_hessian @ gradient).view_as(weights)
+        if float(step.flatten() @ gradient) < _CONVERGED:
             weights = weights - step
             break
-        for halvings in range(12):
+        for halvings in range(_MOST_HALVINGS):
             trial = weights - step / 2**halvings
-            if (outcome := loss(trial))[0] < lowest:
-                weights, (lowest, logits) = trial, outcome
+            trial_loss, trial_logits = loss_and_logits(trial)
+            if trial_loss < loss:
+                weights, loss, logits = trial, trial_loss, trial_logits
                 break
-        else:
+        else:  # no step lowers the loss
             break
-    without = weights + (gradients @ inverse).view(-1, *weights.shape)
-    return weights, sample.logits(torch.bmm(sample.gates[:, None], without)[:, 0])
+    without_each_node = weights + (gradients @ inverse_hessian).view(-1, *weights.shape)
+    return weights, sample.logits(torch.bmm(sample.gates[:, None], without_each_node)[:, 0])
 
 
 def fit_factor(sample: StackingSample, logits: Tensor) -> Tensor:
-    """The factor on the logits at which the confidence is, on average, the accuracy.
+    """Return the factor on the logits (an inverse temperature) at which the mean confidence equals the accuracy.
 
-    It is the posterior mean over a grid, so that a small sample stays near 1.
+    For each factor f on a grid, the excess of the summed confidence over the number of right answers is taken to be
+    normal about 0. With the prior exp(−log² f), the result is exp of the posterior mean of log f. So it stays near 1
+    for a small sample.
     """
-    logs = torch.linspace(-2.0, 0.7, 55, device=logits.device)
+    log_factors = torch.linspace(*_LOG_FACTOR_GRID, device=logits.device)
     best, chosen = logits.max(1)
-    behind, counts = (logits - best[:, None]).T.contiguous(), sample.log_counts.exp()
-    confidences = 1 / (counts @ (logs.exp()[:, None, None] * behind).exp_())  # [factors, nodes]
+    behind = (logits - best[:, None]).T.contiguous()  # [candidates, nodes]
+    relative_odds = (log_factors.exp()[:, None, None] * behind).exp_()  # [factors, candidates, nodes]
+    confidences = 1 / (sample.log_counts.exp() @ relative_odds)  # [factors, nodes]
     excess = (confidences - (chosen == 0).float()) @ sample.weights
-    variance = (confidences - confidences**2) @ sample.weights + 0.5
-    return ((-0.5 * excess**2 / variance - logs**2).softmax(0) @ logs).exp()
+    variance = (confidences - confidences**2) @ sample.weights + _LEAST_VARIANCE
+    posterior = (-0.5 * excess**2 / variance - log_factors**2).softmax(0)
+    return (posterior @ log_factors).exp()
 
 
-def fit_offsets(sample: StackingSample, logits: Tensor, classes: int, pull: float) -> Tensor:
-    """What to add to each class's logit for it to be predicted about as often as it occurs."""
-    offsets, rivals = logits.new_zeros(classes), sample.classes.flatten()
+def fit_offsets(sample: StackingSample, logits: Tensor, classes: int, penalty: float) -> Tensor:
+    """Return what to add to each class's logit, [classes], for it to be predicted about as often as it occurs.
 
-    def by_class(values: Tensor) -> Tensor:
-        return torch.zeros_like(offsets).scatter_add_(0, rivals, (values * sample.weights[:, None]).flatten())
+    It minimises the cross-entropy plus ½·penalty·‖offsets‖², by damped Newton steps with a diagonal Hessian.
+    """
+    offsets, candidates = logits.new_zeros(classes), sample.classes.flatten()
 
-    occurs = torch.zeros_like(offsets).scatter_add_(0, sample.classes[:, 0], sample.weights)
-    for _ in range(6):
-        shares = sample.shares(logits + offsets[sample.classes])
-        # Half steps, since two classes that are confused would each make up all of the difference.
-        offsets += 0.5 * (occurs - by_class(shares) - pull * offsets) / (by_class(shares - shares**2) + pull)
+    def sum_by_class(values: Tensor) -> Tensor:
+        weighted = values * sample.weights[:, None]
+        return torch.zeros_like(offsets).scatter_add_(0, candidates, weighted.flatten())
+
+    occurrences = torch.zeros_like(offsets).scatter_add_(0, sample.classes[:, 0], sample.weights)
+    for _ in range(_OFFSET_STEPS):
+        probabilities = sample.probabilities(logits + offsets[sample.classes])
+        descent = occurrences - sum_by_class(probabilities) - penalty * offsets
+        curvature = sum_by_class(probabilities - probabilities**2) + penalty
+        offsets += _OFFSET_STEP_SIZE * descent / curvature
     return offsets
 
 
 def _derivatives(sample: StackingSample, logits: Tensor) -> tuple[Tensor, Tensor]:
-    """Each node's gradient, and the Hessian, which is a sum of (gate × gate) ⊗ (covariance of gaps)."""
-    (count, gates), columns = sample.gates.shape, sample.gaps.shape[2]
-    shares = sample.shares(logits).contiguous()
-    means = torch.bmm(shares[:, None], sample.gaps)
-    centred = (sample.gaps - means).mul_(shares.sqrt_()[..., None])
-    weighted = (sample.gates * sample.weights[:, None])[:, :, None]
-    pairs = (weighted * sample.gates[:, None]).view(count, -1)
-    blocks = (pairs.T @ torch.bmm(centred.mT, centred).view(count, -1)).view(gates, gates, columns, columns)
-    return (weighted * means).view(count, -1), blocks.transpose(1, 2).reshape(gates * columns, -1)
+    """Return each node's gradient of the cross-entropy, [nodes, gates × columns], and the Hessian of their sum.
+
+    With a node's gates g, and the mean m and covariance C of its gaps under its probabilities, its gradient is g ⊗ m
+    and its Hessian is ggᵀ ⊗ C, each times its weight.
+    """
+    nodes, gates = sample.gates.shape
+    columns = sample.gaps.shape[2]
+    probabilities = sample.probabilities(logits).contiguous()
+    means = torch.bmm(probabilities[:, None], sample.gaps)  # [nodes, 1, columns]
+    centered = (sample.gaps - means).mul_(probabilities.sqrt_()[..., None])
+    covariances = torch.bmm(centered.mT, centered).view(nodes, -1)
+    weighted_gates = (sample.gates * sample.weights[:, None])[:, :, None]  # [nodes, gates, 1]
+    gate_products = (weighted_gates * sample.gates[:, None]).view(nodes, -1)
+    blocks = (gate_products.T @ covariances).view(gates, gates, columns, columns)
+    return (weighted_gates * means).view(nodes, -1), blocks.transpose(1, 2).reshape(gates * columns, -1)

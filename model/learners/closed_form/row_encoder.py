@@ -1,11 +1,17 @@
-"""A node's features as the row that is cached for it. Nothing here is learned.
+"""Turns a node's feature vector into the row that is cached for it. Nothing here is learned.
 
-Narrow features are *numbers*: the row holds each as it was sent, and then whether it was there, so
-that a mean of rows gives each number's mean over the nodes that have it. Wide features and hashed
-categories are a *bag*: sign(x)·log(1 + |x|), scaled to unit length and projected at random.
+A row has up to two parts:
 
-One entry on a far larger scale, such as a price beside an embedding, would take all of a bag's length and silence the
-others. Such an *outlier* counts for the length as an ordinary large entry does, and keeps its size in compressed form.
+- Up to `_MOST_NUMERIC` plain columns are *numeric features*. The row holds each as it was sent, with 0 for a missing
+  one, and then a flag for each that says whether it was present. So a mean of rows gives each feature's mean over the
+  nodes that have it.
+- Wider vectors, and hashed categories, are *sparse features*, treated like a bag of words. Each entry becomes
+  sign(x)·log(1 + |x|), the vector is scaled to unit length, and the row holds a random projection of it. The row's
+  last column keeps the log of the entries' sum, which the scaling would lose.
+
+One sparse entry on a far larger scale, such as a price beside an embedding, would take all of the unit length and
+silence the others. Such an *outlier* counts for the length as an ordinary large entry does, and keeps its size in
+compressed form.
 """
 
 import numpy as np
@@ -17,97 +23,123 @@ from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.learner import Spec
 
-NARROW = 256  # the most columns that are kept as numbers
-PROJECTED = 512  # columns of a projected bag; half as many beside numbers
-MASS = 1 / 16  # the scale of a row's last column, the log of the bag's sum: about that of the others
-_LARGEST = 1e30  # of a number, so that sums stay finite
-_ORTHOGONAL = 4_096  # in wider bags, random directions are nearly orthogonal as they are
-OUTLIER = 3.0  # an entry is one if it is this many times the bag's fourth largest, which few word counts are
-_LEAST_ENTRIES = 8  # a bag with fewer has no ordinary size to compare with
-_OUTLIER_SCALE = (
-    1 / 16
-)  # of an outlier's log of its log: then even 1e30 adds only a quarter of the bag's length
+# The next two bound a row's width, since the work for a label grows with its square.
+_MOST_NUMERIC = 256
+_PROJECTED_WIDTH = 512  # of the sparse features; half as many beside numeric ones
+_MOST_ORTHOGONALIZED = 4_096  # columns; beyond that, random directions are nearly orthogonal as they are
+_LOG_SUM_SCALE = 1 / 16  # brings the last column to about the size of the projected ones
+_LARGEST_VALUE = 1e30  # a numeric feature is clipped to this size, so that sums in float32 stay finite
+_SMALLEST_ENTRY = 1e-30  # a smaller sparse entry counts as 0
+
+# An entry is an outlier if it is this many times the fourth largest, which few word counts are.
+_OUTLIER_RATIO = 3.0
+_LEAST_ENTRIES = 8  # a vector with fewer has no ordinary size to compare with
+# The factor on the log of an outlier's log. With it, even 1e30 adds only a quarter of the unit length.
+_OUTLIER_SCALE = 1 / 16
 
 
 class RowEncoder:
+    """Encodes feature vectors for one `Spec`.
+
+    Attributes:
+        numeric: The number of leading columns that are numeric features.
+        sparse_width: The number of columns after those, which are sparse features.
+        outlier_ratio: It is stored with the model, whose sums only fit rows that were encoded with the same ratio.
+    """
+
     def __init__(self, spec: Spec) -> None:
         plain = spec.width - spec.hashed
-        self.numbers = max(plain, 1) if plain <= NARROW else 0  # without features: one, which is always 0
-        self.bagged = max(spec.width - self.numbers, 0)
-        self.outlier = (
-            OUTLIER  # stored with the model, whose sums hold only for the rows that they were made of
-        )
-        if self.bagged:
-            width = min(self.bagged + 1, PROJECTED // 2 if self.numbers else PROJECTED)
-            table = torch.randn(self.bagged, width, generator=torch.Generator().manual_seed(spec.seed))
-            if self.bagged <= _ORTHOGONAL:
-                table[:, :-1] = torch.linalg.qr(table[:, :-1]).Q * self.bagged**0.5
-            self.table = table.div_(width**0.5).half()
+        # A graph without features gets one numeric feature, which is always 0, so that no row is empty.
+        self.numeric = max(plain, 1) if plain <= _MOST_NUMERIC else 0
+        self.sparse_width = max(spec.width - self.numeric, 0)
+        self.outlier_ratio = _OUTLIER_RATIO
+        if self.sparse_width:
+            widest = _PROJECTED_WIDTH // 2 if self.numeric else _PROJECTED_WIDTH
+            width = min(self.sparse_width + 1, widest)
+            self._projection = _random_projection(self.sparse_width, width, spec.seed)
 
     def rows(self, features: FeatureVectors) -> Tensor:
+        """Return the rows to cache, [nodes, row width]. They are in half precision if they have no numeric part."""
         parts = []
-        if self.numbers:
-            numbers = _numbers(features.starts, features.columns, features.values, self.numbers)
-            parts.append(torch.from_numpy(numbers))
-        if self.bagged:
-            bag, masses = self._bag(features)
-            parts.append(bag.times(self.table))
-            parts[-1][:, -1] = torch.from_numpy(masses)
+        if self.numeric:
+            numeric = _values_and_flags(features.starts, features.columns, features.values, self.numeric)
+            parts.append(torch.from_numpy(numeric))
+        if self.sparse_width:
+            sparse, log_sums = self._normalized(features)
+            projected = sparse.times(self._projection)
+            projected[:, -1] = torch.from_numpy(log_sums)
+            parts.append(projected)
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 
-    def bag(self, features: FeatureVectors) -> SparseRows:
-        return self._bag(features)[0]
+    def sparse_rows(self, features: FeatureVectors) -> SparseRows:
+        """Return the sparse features at unit length, before their projection, as `DiagonalLda` reads them."""
+        return self._normalized(features)[0]
 
-    def _bag(self, features: FeatureVectors) -> tuple[SparseRows, Floats]:
+    def _normalized(self, features: FeatureVectors) -> tuple[SparseRows, Floats]:
         logs = np.log1p(np.abs(features.values))
-        starts, columns, values, masses = _bag(
-            features.starts, features.columns, features.values, logs, self.numbers, self.outlier
+        starts, columns, values, log_sums = _sparse_part(
+            features.starts, features.columns, features.values, logs, self.numeric, self.outlier_ratio
         )
-        return SparseRows(*map(torch.from_numpy, (starts, columns, values))), masses
+        return SparseRows(*map(torch.from_numpy, (starts, columns, values))), log_sums
+
+
+def _random_projection(columns: int, width: int, seed: int) -> Tensor:
+    """Draw a [columns, width] matrix that roughly keeps lengths. Its last column is a placeholder for the log sum."""
+    matrix = torch.randn(columns, width, generator=torch.Generator().manual_seed(seed))
+    if columns <= _MOST_ORTHOGONALIZED:
+        matrix[:, :-1] = torch.linalg.qr(matrix[:, :-1]).Q * columns**0.5
+    return matrix.div_(width**0.5).half()
 
 
 @kernel
-def _numbers(starts: Ints, columns: Ints, values: Floats, count: int) -> Floats:
-    rows = np.zeros((len(starts) - 1, 2 * count), np.float32)
-    rows[:, count:] = 1
+def _values_and_flags(starts: Ints, columns: Ints, values: Floats, numeric: int) -> Floats:
+    """Return [rows, 2 × numeric]: the first columns' values, and then 1 for each that isn't missing."""
+    rows = np.zeros((len(starts) - 1, 2 * numeric), np.float32)
+    rows[:, numeric:] = 1
     for row in range(len(rows)):
         for entry in range(starts[row], starts[row + 1]):
             column, value = columns[entry], values[entry]
-            if column < count and np.isnan(value):
-                rows[row, count + column] = 0
-            elif column < count:
-                rows[row, column] = value if abs(value) < _LARGEST else np.sign(value) * _LARGEST
+            if column < numeric and np.isnan(value):
+                rows[row, numeric + column] = 0
+            elif column < numeric:
+                rows[row, column] = value if abs(value) < _LARGEST_VALUE else np.sign(value) * _LARGEST_VALUE
     return rows
 
 
 @kernel
-def _bag(
-    starts: Ints, columns: Ints, values: Floats, logs: Floats, first: int, outlier: float
+def _sparse_part(
+    starts: Ints, columns: Ints, values: Floats, logs: Floats, first: int, outlier_ratio: float
 ) -> tuple[Ints, Ints, Floats, Floats]:
-    """The entries from the column `first` on, less the missing ones; and each row's mass."""
-    ends, places, scaled = np.zeros_like(starts), np.empty_like(columns), np.empty_like(values)
-    masses, n = np.empty(len(starts) - 1, np.float32), 0
-    for row in range(len(masses)):
+    """Return the columns from `first` on as normalised compressed rows, and each row's scaled log sum.
+
+    `logs` has log(1 + |x|) for each of the values. Missing values are dropped.
+    """
+    new_starts, new_columns, new_values = np.zeros_like(starts), np.empty_like(columns), np.empty_like(values)
+    log_sums, n = np.empty(len(starts) - 1, np.float32), 0
+    for row in range(len(log_sums)):
         for entry in range(at(starts[row]), at(starts[row + 1])):
-            if columns[entry] >= first and logs[entry] > 1e-30:
-                places[at(n)], scaled[at(n)] = columns[entry] - first, np.copysign(logs[entry], values[entry])
+            if columns[entry] >= first and logs[entry] > _SMALLEST_ENTRY:  # which is false for NaN
+                new_columns[at(n)] = columns[entry] - first
+                new_values[at(n)] = np.copysign(logs[entry], values[entry])
                 n += 1
-        ends[row + 1], masses[row] = n, np.log1p(_normalise(scaled[ends[row] : n], outlier)) * MASS
-    return ends, places[:n], scaled[:n], masses
+        new_starts[row + 1] = n
+        total = _normalize(new_values[new_starts[row] : n], outlier_ratio)
+        log_sums[row] = np.log1p(total) * _LOG_SUM_SCALE
+    return new_starts, new_columns[:n], new_values[:n], log_sums
 
 
 @kernel
-def _normalise(entries: Floats, outlier: float) -> float:
-    """Scale a bag's entries to unit length, in place. Returns the sum of their sizes before that."""
+def _normalize(entries: Floats, outlier_ratio: float) -> float:
+    """Scale one row's entries to unit length in place, and compress its outliers. Return their sizes' sum before."""
     ordinary = _fourth_largest(entries) if len(entries) >= _LEAST_ENTRIES else np.inf
     total = squares = 0.0
     for entry in entries:
-        size = np.float64(abs(entry) if abs(entry) <= outlier * ordinary else ordinary)
+        size = np.float64(abs(entry) if abs(entry) <= outlier_ratio * ordinary else ordinary)
         total += size
         squares += size**2
     scale = np.float32(1 / np.sqrt(squares))
     for place, entry in enumerate(entries):
-        if abs(entry) <= outlier * ordinary:
+        if abs(entry) <= outlier_ratio * ordinary:
             entries[place] = entry * scale
         else:
             entries[place] = np.copysign(ordinary * scale + np.log1p(abs(entry)) * _OUTLIER_SCALE, entry)
@@ -116,11 +148,13 @@ def _normalise(entries: Floats, outlier: float) -> float:
 
 @kernel
 def _fourth_largest(entries: Floats) -> float:
-    """By size. So up to three outliers in one bag are found."""
+    """Return the fourth largest absolute value, which is an ordinary one even in a row with three outliers."""
     first = second = third = fourth = 0.0
     for entry in entries:
         size = np.float64(abs(entry))
         if size > fourth:
-            fourth, third = min(size, third), max(min(size, second), third)
-            second, first = max(min(size, first), second), max(size, first)
+            fourth = min(size, third)
+            third = max(min(size, second), third)
+            second = max(min(size, first), second)
+            first = max(size, first)
     return fourth

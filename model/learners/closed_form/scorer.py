@@ -1,4 +1,4 @@
-"""A solved ensemble's logits: each class's columns, from the experts and the votes, times the mixing."""
+"""Computes a solved ensemble's logits: each class's columns from the experts and the votes, weighed by the stacker."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,82 +16,101 @@ from ocgl.model.learners.closed_form.lda import ABSENT, SHRINKAGES, TINY, Lda
 from ocgl.model.learners.closed_form.neighborhood import NeighborhoodReader, NodeInputs
 from ocgl.model.view import GraphView
 
-_LINEAR = 3.0  # a score counts in full up to about this far behind the best
-_OWN_COLUMN = len(SHRINKAGES)  # the expert on the own row comes second, and its lowest shrinkage first
-_HANDFUL = 16  # labels
-_NEGLECTED = (
-    0.01  # where such classes together have a larger share of the labels, the mixing learns to weigh them
-)
-# A class with a handful of labels is often new, and commoner than they show. At this weight of its log prior, a
-# mistyped label among thousands still takes under one node in 5,000 from the other classes.
-_PRIOR_WEIGHT = 0.75
+# An expert's score counts about linearly up to this far behind its best, then logarithmically.
+_LINEAR_RANGE = 3.0
+# The column of the own view's expert at its lowest shrinkage. The pooled view's columns come before it.
+_OWN_COLUMN = len(SHRINKAGES)
+
+# A class with fewer is rare, and has too few nodes in the stacker's sample to affect the fit.
+_RARE_CLASS_LABELS = 16
+# If the rare classes together have this share of the labels, the fit does weigh them.
+_RARE_CLASSES_SHARE = 0.01
+# A rare class is often new, and commoner than its labels show. At this weight of its log prior, a mistyped label among
+# thousands still takes under one node in 5,000 from the other classes.
+_RARE_PRIOR_WEIGHT = 0.75
 
 
 @dataclass(frozen=True)
 class EnsembleScorer:
+    """What scoring needs of an `Ensemble`, as tensors or as NumPy arrays. It shares the experts' memory."""
+
     reader: NeighborhoodReader
     transform: FeatureTransform
     experts: list[Lda]
-    weights: Array  # [gates, columns]
-    offsets: Array  # [classes]
-    head_starts: Array | None  # see `head_starts`
+    weights: Array  # [gates, columns]: the stacker's
+    offsets: Array  # [classes]: the stacker's, with `ABSENT` for a class without labels
+    rare_classes: Array | None  # from `rare_class_terms`
 
     def in_numpy(self) -> Self:
-        """But for the expert on sparse rows, whose product NumPy lacks."""
+        """Return the same scorer on NumPy arrays. The sparse expert stays in torch, since NumPy lacks its product."""
         experts = [each if isinstance(each, DiagonalLda) else in_numpy(each) for each in self.experts]
         weights, offsets = self.weights.numpy(), self.offsets.numpy()
-        starts = None if self.head_starts is None else self.head_starts.numpy()
-        return type(self)(self.reader, in_numpy(self.transform), experts, weights, offsets, starts)
+        rare_classes = None if self.rare_classes is None else self.rare_classes.numpy()
+        return type(self)(self.reader, in_numpy(self.transform), experts, weights, offsets, rare_classes)
 
     def logits(self, graph: GraphView, nodes: Ints) -> Array:
-        inputs, bag = self.reader.inputs(graph, nodes, self.transform, self.reader.bag(graph, nodes))
-        return self.finished(*self.mixed(*self.terms(inputs, self.bag_scores(bag))))
+        """Return [nodes, classes]. The methods below are its steps, in order."""
+        sparse = self.reader.sparse_features(graph, nodes)
+        inputs, sparse = self.reader.inputs(graph, nodes, self.transform, sparse)
+        gates, columns = self.gates_and_columns(inputs, self.sparse_scores(sparse))
+        return self.finished(*self.mixed(gates, columns))
 
-    def bag_scores(self, bag: Sequence[Tensor]) -> list[Tensor]:
-        return [self.experts[-1].scores(SparseRows(*bag))] if bag else []
+    def sparse_scores(self, sparse: Sequence[Tensor]) -> list[Tensor]:
+        """Return a list with the sparse expert's scores, or an empty one if there are no sparse features."""
+        return [self.experts[-1].scores(SparseRows(*sparse))] if sparse else []
 
-    def terms(self, inputs: NodeInputs, bag_scores: Sequence[Tensor]) -> tuple[Array, Array]:
-        """The gates [gates, nodes] and the columns [columns, classes, nodes].
+    def gates_and_columns(self, inputs: NodeInputs, sparse_scores: Sequence[Tensor]) -> tuple[Array, Array]:
+        """Return the gates, [gates, nodes], and the columns, [columns, classes, nodes].
 
-        The nodes are the last axis, since loops over a few classes are slow.
+        The nodes are the last axis, since inner loops over a few classes are slow.
         """
-        counts = self.experts[0].counts
-        votes, gates = self.reader.votes(inputs, counts)
-        parts = [expert.scores(x).T for expert, x in zip(self.experts, inputs.views, strict=False)]
-        scores = library(votes).concatenate(parts + [like(votes, each).T for each in bag_scores])
-        return gates, columns_of(scores.reshape(-1, *votes.shape[1:]), votes)
+        votes, gates = self.reader.votes(inputs, self.experts[0].counts)
+        parts = [expert.scores(view).T for expert, view in zip(self.experts, inputs.views, strict=False)]
+        parts += [like(votes, each).T for each in sparse_scores]
+        scores = library(votes).concatenate(parts).reshape(-1, *votes.shape[1:])
+        return gates, columns_of(scores, votes)
 
     def mixed(self, gates: Array, columns: Array) -> tuple[Array, Array]:
-        """The logits without their offsets, and the column of the own row's expert: each [nodes, classes]."""
+        """Return the weighted sum of the columns, and the own view's column for `finished`, each [nodes, classes]."""
         by_gate = (self.weights @ columns.reshape(len(columns), -1)).reshape(-1, *columns.shape[1:])
         return (by_gate * gates[:, None]).sum(0).T, columns[_OWN_COLUMN].T
 
     def finished(self, mixed: Array, own_column: Array) -> Array:
-        """The logits. That of a class with a handful of labels is at least what the node's own row alone gives."""
+        """Add the offsets, and raise the logit of a rare class where the node's own features speak for it.
+
+        Such a logit is at least the best logit, plus the class's lead over the best common class in the own view's
+        uncompressed score, plus its weighted log prior.
+        """
         logits = mixed + self.offsets
-        if self.head_starts is None:
+        if self.rare_classes is None:
             return logits
-        xp, scores = library(logits), -library(logits).exp(-own_column)
-        leads = scores - xp.amax(scores + self.head_starts[1], 1)[:, None]
-        return xp.maximum(logits, xp.amax(logits, 1)[:, None] + leads + self.head_starts[0])
+        xp = library(logits)
+        rare_priors, common_only = self.rare_classes
+        own_scores = -xp.exp(-own_column)  # undoes `columns_of`, up to a constant
+        leads = own_scores - xp.amax(own_scores + common_only, 1)[:, None]
+        return xp.maximum(logits, xp.amax(logits, 1)[:, None] + leads + rare_priors)
 
 
-def head_starts(counts: Tensor) -> Tensor | None:
-    """What `finished` needs to find the nodes of classes with a handful of labels; None if there are none.
+def rare_class_terms(class_sizes: Tensor) -> Tensor | None:
+    """Return the [2, classes] terms with which `finished` finds the nodes of rare classes, or None if it needn't.
 
-    The mixing is fitted to the bulk of the labels, and never lets an expert's score outweigh odds of thousands to one.
-    So it would overlook such a class even where that lies far from all others. Row 0 has the log prior of each of
-    these classes, and row 1 has 0 for each of the others. All else is `ABSENT`.
+    The stacker is fitted to the bulk of the labels, and never lets an expert's score outweigh odds of thousands to one.
+    So it would overlook a rare class even where that lies far from all others. Row 0 has the weighted log prior of
+    each rare class, and row 1 has 0 for each common class. Every other element is `ABSENT`.
     """
-    shares = counts / counts.sum()
-    small = (counts > TINY) & (counts < _HANDFUL)
-    if not 0 < float((shares * small).sum()) < _NEGLECTED:
+    shares = class_sizes / class_sizes.sum()
+    rare = (class_sizes > TINY) & (class_sizes < _RARE_CLASS_LABELS)
+    if not 0 < float((shares * rare).sum()) < _RARE_CLASSES_SHARE:
         return None
-    priors = torch.where(small, _PRIOR_WEIGHT * shares.log(), ABSENT)
-    return torch.stack([priors, torch.where(counts < _HANDFUL, ABSENT, 0)]).float()
+    rare_priors = torch.where(rare, _RARE_PRIOR_WEIGHT * shares.log(), ABSENT)
+    common_only = torch.where(class_sizes < _RARE_CLASS_LABELS, ABSENT, 0)
+    return torch.stack([rare_priors, common_only]).float()
 
 
 def columns_of(scores: Array, votes: Array) -> Array:
-    """A score counts by the log of how far it is behind the best: one sure expert can't outvote all."""
+    """Join the experts' scores and the vote columns, both [any, classes, nodes], into the stacker's columns.
+
+    A score s becomes −log(best − s + `_LINEAR_RANGE`), so that one overconfident expert can't outvote all the others.
+    """
     xp = library(scores)
-    return xp.concatenate([-xp.log(xp.amax(scores, 1)[:, None] - scores + _LINEAR), votes])
+    return xp.concatenate([-xp.log(xp.amax(scores, 1)[:, None] - scores + _LINEAR_RANGE), votes])
