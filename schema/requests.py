@@ -19,8 +19,6 @@ from ocgl.schema.labels import check_labels, check_texts, class_name, trimmed
 from ocgl.schema.operations import POSTED, Op
 from ocgl.schema.validation import validated
 
-BODIES = POSTED
-
 
 def parse(op: str, body: bytes) -> Event:
     """Return the checked event for a JSON body that was posted to the route of `op`."""
