@@ -55,7 +55,7 @@ class FeatureCache:
         self.reads = 0  # look-ups of nodes with features
         self.misses = 0  # rows that had to be loaded
         self._table = _SlotTable(np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros(1, np.int64))
-        self._size = 1  # the slots that have been given out so far
+        self.size = 1  # the slots that have been given out so far
         self._next_evicted = 0  # eviction goes round the slots, and continues at this one
         self._loads = 0
         self._unsent: tuple[Ints, Tensor] | None = None  # the slots and rows that the next `send` writes
@@ -125,21 +125,21 @@ class FeatureCache:
     def _assign(self, nodes: Ints, in_use: Ints) -> Ints:
         """Return a slot for each node. The cache grows as far as its budget allows before it evicts."""
         row_bytes = self.rows.shape[1] * self.rows.element_size() + _BOOKKEEPING_BYTES
-        affordable = self.budget // (row_bytes + self._record_bytes // self._size)
+        affordable = self.budget // (row_bytes + self._record_bytes // self.size)
         limit = max(affordable, int(np.count_nonzero(in_use)) + len(nodes) + 1)
-        wanted = min(self._size + len(nodes) - int(self._table.free[0]), limit)
+        wanted = min(self.size + len(nodes) - int(self._table.free[0]), limit)
         if len(self._table.nodes) < wanted:
-            self._grow(max(wanted, min(2 * self._size + _MIN_GROWTH, limit)))
+            self._grow(max(wanted, min(2 * self.size + _MIN_GROWTH, limit)))
         self._loads += 1
-        slots, evicted, self._size, self._next_evicted = _assign(
-            nodes, in_use, self.slots, self._table, self._loads, (self._size, limit, self._next_evicted)
+        slots, evicted, self.size, self._next_evicted = _assign(
+            nodes, in_use, self.slots, self._table, self._loads, (self.size, limit, self._next_evicted)
         )
         self.changed.note(evicted)
         return slots
 
     def _grow(self, capacity: int) -> None:
         rows = self.rows.new_empty(capacity, self.rows.shape[1])
-        rows[: self._size] = self.rows[: self._size]
+        rows[: self.size] = self.rows[: self.size]
         self.rows = rows
         self._table = _SlotTable(*(grown(array, capacity, 0) for array in self._table))
 
