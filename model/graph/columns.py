@@ -73,7 +73,10 @@ class NodeColumns:
             getattr(self, name)[nodes] = column.blank
 
     def _mark(self, nodes: Ints) -> None:
-        self._changed_at[nodes // BLOCK] = self.entry_offset
+        if len(nodes) == 1:  # a single arrival is the commonest write, and needs no array arithmetic
+            self._changed_at[nodes.item() // BLOCK] = self.entry_offset
+        else:
+            self._changed_at[nodes // BLOCK] = self.entry_offset
 
 
 def block_count(nodes: int) -> int:

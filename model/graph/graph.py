@@ -186,6 +186,8 @@ class Graph(NodeColumns):
 
     def set_learned_labels(self, nodes: Ints, labels: np.ndarray) -> None:
         """Show labels (-1: none) to the learners, and number the new ones in `label_sequence`."""
+        if not len(nodes):
+            return
         fresh = nodes[(labels >= 0) & (labels != self.learned_label[nodes])]
         self.label_sequence[fresh] = np.arange(self.labels_taught, self.labels_taught + len(fresh))
         self.labels_taught += len(fresh)

@@ -97,8 +97,7 @@ class LiveQuality:
         """Update the outcomes of nodes that are about to get other labels (-1: none)."""
         if len(self.overall.support) <= len(graph.classes):
             self._grow(len(graph.classes))
-        changes = _LabelChanges(nodes, labels, graph.label, graph.time)
-        _score(self.overall, self.log, served.arrays, changes, clock)
+        _score(self.overall, self.log, served.arrays, (nodes, labels, graph.label, graph.time), clock)
 
     def review(self, graph: Graph, recall: Callable[[], dict[int, float]], quiet: bool) -> None:
         """Update each class's best held-back recall, from which its forgetting is measured later.
@@ -231,15 +230,6 @@ def _delay_quantiles(delays: np.ndarray) -> dict[str, float] | None:
     return {"median": median, "p90": p90}
 
 
-class _LabelChanges(NamedTuple):
-    """Nodes that are about to get other labels, with the graph's columns that scoring them reads."""
-
-    nodes: Ints
-    new_labels: np.ndarray  # one for each of `nodes`
-    old_labels: np.ndarray  # indexed by node number
-    times: np.ndarray  # indexed by node number
-
-
 @kernel
 def _add_arrivals(ring: np.ndarray, totals: Ints, nodes: Ints, arriving: np.ndarray) -> None:
     for i in range(len(nodes)):
@@ -270,15 +260,23 @@ def _count_all(tables: OutcomeCounts, outcomes: np.ndarray) -> None:
 
 @kernel
 def _score(
-    tables: OutcomeCounts, log: OutcomeLog, served: ServedArrays, changes: _LabelChanges, clock: float
+    tables: OutcomeCounts,
+    log: OutcomeLog,
+    served: ServedArrays,
+    changes: tuple[np.ndarray, ...],
+    clock: float,
 ) -> None:
-    """Replace each node's outcome under its old label, if it had one, with the outcome under its new label."""
+    """Replace each node's outcome under its old label, if it had one, with the outcome under its new label.
+
+    `changes` holds the nodes and their new labels, then the graph's columns of labels and of times.
+    """
+    nodes, new_labels, old_labels, times = changes
     recent, delays, history, totals = log
     outcome = np.empty(recent.shape[1], recent.dtype)
-    for i, node in enumerate(changes.nodes):
+    for i, node in enumerate(nodes):
         # These are rows of the tables, so 0 stands for no class.
         predicted = served.predicted[node] + 1
-        old, new = changes.old_labels[node] + 1, changes.new_labels[i] + 1
+        old, new = old_labels[node] + 1, new_labels[i] + 1
         if not predicted:
             continue
         outcome[_NODE], outcome[_PREDICTED] = node, predicted
@@ -301,7 +299,7 @@ def _score(
                 _merge_points(history)
                 totals[_STRIDE] *= 2
             history[position // totals[_STRIDE], _TIME] = clock
-            delays[position % WINDOW] = max(clock - changes.times[node], 0)
+            delays[position % WINDOW] = max(clock - times[node], 0)
         recent[position % WINDOW] = outcome
         point = history[position // totals[_STRIDE]]
         point[_OUTCOMES] += int(new > 0) - int(old > 0)
