@@ -49,7 +49,7 @@ class Models:
         cache_bytes: int,
         learners: Callable[[str], type[Learner]],
     ) -> None:
-        self._records, self._device, self._cache_bytes, self._learners = (
+        self._records, self._device, self.cache_bytes, self._learners = (
             records,
             device,
             cache_bytes,
@@ -148,7 +148,7 @@ class Models:
     def build(self, settings: Settings, layout: FeatureLayout) -> Model:
         """Return a new model that has learned nothing, and has no role yet."""
         learner = self._learners(settings.learner)
-        return Model(learner, settings, layout, self._records, self._device, self._cache_bytes)
+        return Model(learner, settings, layout, self._records, self._device, self.cache_bytes)
 
     def fitting(self, settings: Settings, layout: FeatureLayout) -> Model | None:
         """Return the model that fits these settings and this layout, if there is one."""
@@ -194,7 +194,7 @@ class Models:
 
     def set_cache_budget(self, cache_bytes: int) -> None:
         """Limit the size of each model's cache. A cache that is already larger stops growing."""
-        self._cache_bytes = cache_bytes
+        self.cache_bytes = cache_bytes
         for model in self.by_role.values():
             model.cache.budget = cache_bytes
 
