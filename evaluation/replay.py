@@ -22,6 +22,7 @@ Send = Callable[[Event], dict[str, Any]]  # sends one request to the graph, and 
 # The probabilities of the rare class at which precision and recall are reported. Most are low, since a rare class is
 # often worth flagging well before it is the likelier one.
 _THRESHOLDS = (0.02, 0.05, 0.1, 0.2, 0.5, 0.8)
+_TOP_K = 10  # with more classes, the rare one counts as impossible wherever it is not among this many likeliest
 
 
 class Replay:
@@ -46,12 +47,15 @@ class Replay:
         self.stream, self.dataset = stream, stream.dataset
         self._send, self._edges = send, edges
         labels = self.dataset.labels
-        self._binary = len(self.dataset.classes) == 2
-        self._rare_class = int(np.bincount(labels[labels >= 0]).argmin())
+        classes = self.dataset.classes
+        self._binary = len(classes) == 2
+        self._ranked = self._binary or self.dataset.from_table  # whether the rare class's ranking is reported
+        sizes = np.bincount(labels[labels >= 0], minlength=len(classes))
+        self._rare_class = metrics.rare_class(classes, sizes) if self._ranked else 0
         # These three have an entry for each of the data set's nodes.
         self._scored = stream.split == (TRAIN if stream.history else TEST)
         self._correct = np.zeros(len(labels), bool)
-        self._risk = np.zeros(len(labels))  # the probability of the rarer of two classes
+        self._risk = np.zeros(len(labels))  # the probability of the rare class
         self._latencies: list[float] = []  # of each batch, in seconds
         self.sent = self.hits = self.tries = 0
         self.seconds = 0.0
@@ -72,6 +76,8 @@ class Replay:
             outstanding = set(self.dataset.ids(self.stream.nodes(TRAIN)))
         for batch in self.stream.batches(batch_size, label_delay):
             event = batch.event if self._edges else replace(batch.event, others=(), edges=NO_EDGES)
+            if self._ranked and not self._binary:
+                event = replace(event, args={"top_k": _TOP_K})
             due = start + self.sent / rate if rate else time.perf_counter()
             if rate:
                 time.sleep(max(0, due - time.perf_counter()))
@@ -92,7 +98,7 @@ class Replay:
     def on_arrival(self) -> dict[str, Any]:
         """Returns the scores of the predictions that nodes got on arrival, in percent.
 
-        With two classes, it also reports how well the rarer one is found.
+        With two classes, and for a user's own table, it also reports how well the rare class is found.
         """
         labels = self.dataset.labels[self._scored]
         by_class = counts_by_group(self._correct[self._scored], labels)
@@ -101,8 +107,8 @@ class Replay:
             "on_arrival": percent(metrics.accuracy(*by_class)),
             "balanced_on_arrival": percent(metrics.balanced_accuracy(*by_class)),
         }
-        if self._binary and len(np.unique(labels)) == 2:
-            is_rare, risk = labels == self._rare_class, self._risk[self._scored]
+        is_rare, risk = labels == self._rare_class, self._risk[self._scored]
+        if self._ranked and is_rare.any() and not is_rare.all():
             ranked = metrics.counts_by_score(is_rare, risk)
             scores["auc_on_arrival"] = percent(metrics.roc_auc(*ranked))
             scores["average_precision_on_arrival"] = percent(metrics.average_precision(*ranked))
@@ -153,6 +159,10 @@ class Replay:
             self._risk[nodes] = np.nan_to_num(
                 np.where(predicted == self._rare_class, confidence, 1 - confidence)
             )
+        elif self._ranked:
+            for node, prediction in zip(nodes, predictions, strict=True):
+                shares = np.array([each["probability"] for each in prediction["top"]])
+                self._risk[node] = shares[self._classes(prediction["top"]) == self._rare_class].sum()
 
     def _classes(self, predictions: list[dict[str, Any]]) -> np.ndarray:
         """Returns the predicted classes, numbered as in the data set."""

@@ -7,7 +7,35 @@ Counts may be fractional weights. Each metric is a fraction between 0 and 1, or 
 This module imports only NumPy, because `ocgl replay` uses it and should start without loading torch.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+
+_LEAST_RANKED = 20  # labels; a third class with fewer is more likely a typing error than the class to watch
+
+
+def rare_class(labels: Sequence[object], sizes: np.ndarray) -> int:
+    """Returns the place of the class whose ranking is reported: the rarest, leaving aside those that look mistyped.
+
+    Among three classes or more, one looks mistyped if it differs only in case from a larger one, or if it has few
+    labels and is not one of the two largest.
+
+    Args:
+        labels: The name of each class. There are at least two.
+        sizes: The number of labels of each.
+
+    Example:
+        >>> rare_class(["ok", "fraud", "Fraud", "frad"], np.array([5000, 60, 25, 2]))
+        1
+    """
+    largest_first = np.argsort(sizes, kind="stable")[::-1].tolist()
+    rarest, spellings = largest_first[1], set[str]()
+    for place in largest_first:
+        spelling = str(labels[place]).casefold()
+        if spellings and spelling not in spellings and (len(spellings) == 1 or sizes[place] >= _LEAST_RANKED):
+            rarest = place
+        spellings.add(spelling)
+    return rarest
 
 
 def ratio(part: float, whole: float) -> float | None:

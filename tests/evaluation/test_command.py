@@ -11,6 +11,7 @@ from ocgl.cli.main import app
 from ocgl.evaluation.trial import find_learner
 from ocgl.model.learners import learner_class
 from ocgl.schema.errors import Refused
+from ocgl.streams.orders import write_orders
 
 DATASET = "synthetic:nodes=600,features=16,classes=4"
 EXAMPLES = re.findall(
@@ -111,3 +112,14 @@ def test_the_report_shows_every_figure_and_loads_nothing_else(evaluate, tmp_path
         page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth > 300)")
         == [True] * 7
     )
+
+
+def test_a_few_mistyped_labels_leave_the_rare_classs_scores_standing(evaluate, tmp_path):
+    with (clean := tmp_path / "clean.csv").open("w") as file:
+        write_orders(file, 120, 40, 0)
+    (mistyped := tmp_path / "mistyped.csv").write_text(clean.read_text().replace(",fraud,", ",Fraud,", 1))
+    options = "--link card --link device --time-column time --ignore label_time --json"
+    expected, found = (json.loads(evaluate(f"{path} {options}")) for path in (clean, mistyped))
+    assert found["rare_class"] == "fraud"
+    assert found["auc_on_arrival"] == pytest.approx(expected["auc_on_arrival"], abs=5)
+    assert len(found["thresholds"]) == len(expected["thresholds"])
