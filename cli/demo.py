@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from ocgl.cli.dataset_argument import DATASET_HELP, DefaultLabel, open_stream
 from ocgl.cli.display import note, printable
 from ocgl.cli.options import connect, reads_tables
-from ocgl.cli.replay import DATASET_HELP, BatchSize, DefaultLabel, open_stream, scored
+from ocgl.cli.replay_run import BatchSize, scored
 from ocgl.cli.scores import print_scores
 from ocgl.cli.serve import Device
 from ocgl.schema.errors import Refused

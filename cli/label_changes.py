@@ -37,10 +37,14 @@ class LabelChanges:
 
     @property
     def is_drastic(self) -> bool:
-        """Whether any class would lose a large part of its labels. Each counts alone, to protect rare ones."""
+        """Whether any class would lose a large part of its labels. Each counts alone, to protect rare ones.
+
+        The default label is there to be replaced by a real one, so that is no loss.
+        """
         lost = Counter[str]()
-        for (old, _), count in self.overwritten.items():
-            lost[old] += count
+        for (old, new), count in self.overwritten.items():
+            if old != self._stored.default_class or new is None:
+                lost[old] += count
         return any(is_large_part(count, self._stored.class_sizes[old]) for old, count in lost.items())
 
     def describe_overwritten(self) -> str:

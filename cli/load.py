@@ -24,11 +24,10 @@ from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
+    from ocgl.cli.expired_rows import ExpiredRows
     from ocgl.client import Client, Status
     from ocgl.schema.event import Event
     from ocgl.streams.tables.table import Table
-
-_EXPIRED_NAMED = 3  # ids that the warning gives as examples, to look up in the file
 
 
 @reads_tables
@@ -55,6 +54,7 @@ def load(
 
     Every row is checked before any is sent. A row whose id the graph has already updates that node.
     """
+    from ocgl.cli.expired_rows import ExpiredRows
     from ocgl.cli.overwrite_check import check_overwrites
     from ocgl.cli.table_summary import summary_rows
 
@@ -62,7 +62,8 @@ def load(
         status = None if dry_run else status_if_exists(client)
         classes = status["classes"] if status else []
         types, width = _stored_features(status)
-        table = checked_table(nodes, table_options, types, None if not_predictions else classes)
+        may_overwrite = (dry_run or bool(status and status["nodes"])) and not not_predictions
+        table = checked_table(nodes, table_options, types, classes if may_overwrite else None)
         print_table(summary_rows(table))
         print_warnings(table, classes, graph)
         if dry_run:
@@ -72,7 +73,8 @@ def load(
         changes = None
         if status and status["nodes"]:
             changes = check_overwrites(client, status, table, merge, yes)
-        expired, examples = _send_table(client, table, merge)
+        expired = ExpiredRows(client, status, table)
+        _send_table(client, table, merge, expired)
         with progress("Learning"):
             client.flush()
         status = client.status()
@@ -82,10 +84,9 @@ def load(
     )
     if changes and changes.overwritten:
         note(f"Overwrote {changes.describe_overwritten()}.")
-    if expired:
-        note(
-            f"Warning: {expired:,} rows were already past the retention, such as {short_list(map(quoted, examples))}."
-        )
+    if expired.count:
+        examples = short_list(map(quoted, expired.examples))
+        note(f"Warning: {expired.count:,} rows were already past the retention, such as {examples}.")
     if status["held"]:
         note(f"Held: {describe_held_nodes(status['held'], graph)}.")
     if len(status["classes"]) < 2:
@@ -98,22 +99,18 @@ def _stored_features(status: "Status | None") -> tuple[Mapping[str, str], int]:
     return (features, 0) if isinstance(features, dict) else ({}, features or 0)
 
 
-def _send_table(client: "Client", table: "Table", merge: bool) -> tuple[int, list[str]]:
-    """Sends both files. Returns how many rows were already past the retention, and the first of their ids."""
+def _send_table(client: "Client", table: "Table", merge: bool, expired: "ExpiredRows") -> None:
+    """Sends both files, and counts the rows that were already past the retention in `expired`."""
     edge_file = table.edge_file
-    expired = 0
-    examples: list[str] = []
-    events = (replace(table.event(chunk), args={"merge": True} if merge else {}) for chunk in table.chunks())
+    chunks = (chunk for chunk in map(expired.leave_out, table.chunks()) if chunk.lines)
+    events = (replace(table.event(chunk), args={"merge": True} if merge else {}) for chunk in chunks)
     with progress("Sending", table.rows + (edge_file.count if edge_file else 0)) as advance:
         # Edges go first, so that each label is learned with its neighbourhood.
         for event, _ in _send_events(client, edge_file.events() if edge_file else ()):
             advance(len(event.edges))
         for event, reply in _send_events(client, events):
-            ids = reply.get("expired", ())
-            expired += len(ids)
-            examples += ids[: _EXPIRED_NAMED - len(examples)]
+            expired.add(reply.get("expired", ()))
             advance(len(event.ids))
-    return expired, examples
 
 
 def _check_features_fit(table: "Table", types: Mapping[str, str], width: int, graph: str) -> None:

@@ -28,6 +28,8 @@ class StoredNodes:
 
     def __init__(self, client: Client, status: Status) -> None:
         self._client = client
+        default = status["settings"]["default_label"]  # type: ignore[index]
+        self.default_class = class_name(default["label"]) if default else None
         self.class_sizes = dict(zip(map(class_name, status["classes"]), status["class_sizes"], strict=True))
 
     def has(self, ids: Sequence[str]) -> list[bool]:

@@ -22,7 +22,9 @@ Send = Callable[[Event], dict[str, Any]]  # sends one request to the graph, and 
 # The probabilities of the rare class at which precision and recall are reported. Most are low, since a rare class is
 # often worth flagging well before it is the likelier one.
 _THRESHOLDS = (0.02, 0.05, 0.1, 0.2, 0.5, 0.8)
-_TOP_K = 10  # with more classes, the rare one counts as impossible wherever it is not among this many likeliest
+_TOP_K = (
+    10  # with more classes, the rare one counts as impossible wherever it is not among this many likeliest
+)
 
 
 class Replay:

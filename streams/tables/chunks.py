@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from ocgl.schema import limits
@@ -23,6 +24,14 @@ class Chunk:
     columns: dict[str, list[str]] = field(default_factory=dict)
     declared_text: set[str] = field(default_factory=set)
     nested: dict[str, list[Any]] = field(default_factory=dict)
+
+    def select(self, kept: Sequence[bool]) -> "Chunk":
+        """Returns a chunk with only the rows for which `kept` is true."""
+        columns, nested = (
+            {name: list(compress(values, kept)) for name, values in group.items()}
+            for group in (self.columns, self.nested)
+        )
+        return Chunk(list(compress(self.lines, kept)), columns, self.declared_text, nested)
 
     def add_objects(self, rows: list[dict[Any, Any]], prefix: str = "") -> None:
         """Adds a column for each key that any of the rows has, named with `prefix` in front."""

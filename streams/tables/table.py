@@ -179,7 +179,7 @@ class Table:
             event,
             features=named_features(_as_rows(features)) if features else event.features,
             labels=self.labels(chunk),
-            kinds=self._kinds(chunk),
+            kinds=self.kinds(chunk),
             times=[None if isnan(time) else time for time in times],
         )
 
@@ -199,7 +199,7 @@ class Table:
             return np.full(len(chunk.lines), np.nan)
         return np.array(self.types[name].values(chunk.columns[name]), float)
 
-    def _kinds(self, chunk: Chunk) -> Sequence[str | None]:
+    def kinds(self, chunk: Chunk) -> Sequence[str | None]:
         if self.options.kind:
             return [self.options.kind] * len(chunk.lines)
         name = self.roles.column(ColumnRole.KIND)

@@ -133,3 +133,9 @@ def test_ids_and_labels_come_back_from_a_sheet_as_they_were(ocgl, client):
     assert [client.node(node)["label"] for node in ids] == (classes * 2)[: len(ids)]
     again = csv.DictReader(io.StringIO(ocgl("predict", "--ids-from", "-", stdin=as_csv(rows))))
     assert [row["id"] for row in again] == [row["id"] for row in rows]
+
+
+def test_chargebacks_replace_default_labels_without_a_question(ocgl, shop):
+    shop.configure(default_label={"label": "ok", "after": "60d"})
+    ocgl("label", "-", stdin=as_csv([{"id": f"n{number}", "label": "fraud"} for number in range(20, 120)]))
+    assert len(shop.ids("fraud")) == 120

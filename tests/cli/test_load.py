@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.processes import OCGL
+from tests.processes import OCGL, wait_until
 
 ORDERS = """\
 id,amount,zip,card,label
@@ -146,3 +146,20 @@ def test_rows_are_entities_only_where_an_option_says_so(ocgl, client):
         ("seller", None),
         (None, None),
     ]
+
+
+def test_loading_a_history_again_brings_back_no_expired_node(ocgl, client, tmp_path):
+    client.create(retention="100d")
+    (tmp_path / "orders.csv").write_text(ocgl("sample", "--days", 300, "--per-day", 10))
+    sizes = []
+    for _ in range(2):
+        ocgl("load", "orders.csv", "--link", "card", "--time-column", "time", "--ignore", "label_time")
+        sizes.append(wait_until(lambda: not client.preview()["expiring"] and client.status()))
+    assert "rows were already past the retention, such as 'order-0'" in ocgl.notes
+    assert sizes[0]["nodes"] == sizes[1]["nodes"] < 2_500
+    assert sizes[1]["clock"] >= sizes[0]["clock"]
+
+
+def test_a_new_graph_takes_a_table_with_a_confidence_of_its_own(ocgl, client):
+    ocgl("load", "-", stdin=b"id,confidence,label\na,0.5,yes\nb,0.1,no\n")
+    assert client.node("a")["features"] == {"confidence": 0.5}
