@@ -28,6 +28,7 @@ class Spec:
         fanout: The most neighbours to sample of a node, or None for all of them.
         seed: The graph's seed, from which all of the learner's randomness must derive.
         device: Where the cached rows are, and where the learner should keep its tensors.
+        named: Whether the features are named. Their numbers then have the first columns, the oldest name first.
     """
 
     width: int
@@ -35,6 +36,7 @@ class Spec:
     fanout: int | None
     seed: int
     device: torch.device
+    named: bool = False
 
 
 @dataclass(frozen=True)

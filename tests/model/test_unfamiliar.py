@@ -141,3 +141,45 @@ def test_on_real_sales_a_device_changes_nothing_and_a_seller_gets_its_shares(sal
     np.testing.assert_allclose(with_them, without, atol=1e-4)
     graph.add(sales[12_000:])
     assert chance_of("fraud", graph.predict("seller:v2468", top_k=2)) > 0.8
+
+
+def test_sellers_that_are_posted_with_features_and_no_kind_get_their_shares_too():
+    rng, graph = np.random.default_rng(0), LocalGraph()
+    graph.add(reports(3_000, rng) + sold_by("seller:bad", reports(11, rng), "fraud"))
+    graph.add(sold_by("seller:new", reports(5, rng), None))
+    graph.add([{"id": f"seller:{name}", "features": {"rating": 4}} for name in ("bad", "new")])
+    for _ in ("before a flush", "and after"):
+        bad, new = chance_of("fraud", graph.predict(["seller:bad", "seller:new"], top_k=2))
+        assert bad > 0.8
+        assert new == pytest.approx(0.1, abs=0.02)
+        graph.flush()
+
+
+def test_on_real_sales_an_order_whose_seller_has_no_profile_yet_is_not_flagged_for_it(sales):
+    rng, graph = np.random.default_rng(0), LocalGraph()
+    graph.add(sales[:12_000])
+    known = dict.fromkeys(node["neighbors"][0] for node in sales[:13_000])
+    graph.add([{"id": name, "kind": "seller", "features": {"region": rng.choice(["N", "S", "W"])}} for name in known])
+    graph.flush()
+    strangers = [node for node in sales[13_000:14_500] if node["neighbors"][0] not in known]
+    assert np.mean(chance_of("fraud", graph.what_if(strangers, top_k=2)) >= 0.5) < 0.1
+
+
+@pytest.mark.parametrize(("new", "labels"), [(5, 5_000), (30, 64), (100, 3), (300, 3)])
+def test_many_useless_numbers_at_once_cost_neither_accuracy_nor_confidence(new, labels):
+    rng, graph = np.random.default_rng(0), LocalGraph()
+
+    def table(first, count, useless):
+        classes = rng.integers(2, size=count)
+        telling = 100 + 20 * (rng.normal(size=(count, 3)) + 1.5 * classes[:, None])
+        frame = pd.DataFrame(np.hstack([telling, rng.normal(40, 12, (count, useless))])).add_prefix("x")
+        return pd.concat([frame, pd.DataFrame({"id": first + np.arange(count), "label": classes})], axis=1)
+
+    graph.add(table(0, 12_000 if labels > 64 else 4_000, 0))
+    graph.flush()
+    for first in range(0, labels, 500):
+        graph.add(table(20_000 + first, min(labels, 500), new))
+    asked = table(30_000, 1_500, new)
+    answers = pd.DataFrame(graph.what_if(asked)["predictions"])
+    assert (answers["label"] == asked["label"]).mean() > 0.88  # 0.90 is the best that can be had
+    assert answers["confidence"].mean() == pytest.approx(0.9, abs=0.03)

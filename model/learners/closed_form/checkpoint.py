@@ -36,7 +36,7 @@ def stored_name(field: str) -> str:
 
 def ensemble_state(ensemble: Ensemble) -> dict[str, Tensor]:
     """Return a copy of an ensemble's tensors. A part's are named `part.field`, and an expert's name is its index."""
-    state = {name: torch.tensor(getattr(ensemble, name)) for name in ("clock", "kinds", "unfamiliar")}
+    state = {name: torch.tensor(getattr(ensemble, name)) for name in ("clock", "kinds", "unfamiliar", "entity_kinds")}
     parts: dict[str, Any] = {"transform": ensemble.transform}
     if ensemble.stacker:
         parts["stacker"] = ensemble.stacker
@@ -70,6 +70,7 @@ def restored_ensemble(reader: NeighborhoodReader, state: dict[str, Tensor]) -> E
         clock=int(state["clock"]),
         stacker=restored(Stacker, "stacker") if _tensor_name("stacker", "weights") in state else None,
         unfamiliar=state["unfamiliar"].numpy().reshape(ROLES),
+        entity_kinds=state["entity_kinds"].long().numpy().ravel(),
     )
 
 

@@ -59,7 +59,7 @@ class DiagonalLda(Lda):
         self.totals.view(-1).scatter_add_(0, places_in_totals, weighted)
         self.squares.scatter_add_(0, x.columns, (weighted * x.values).double())
 
-    def solve(self, shrinkages: Tensor | None = None) -> None:
+    def solve(self, shrinkages: Tensor | None = None, mean_variance: Tensor | None = None) -> None:
         """Derive three diagonal precisions, and update every class's weights. `shrinkages` is ignored.
 
         Two are shrunk towards the mean variance, as in `Lda`. The third shrinks each column towards its own mean

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocgl.model.arrays import Ints
+from ocgl.model.arrays import NO_NODES, Ints
 from ocgl.model.device.transfer import upload
 from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.learners.closed_form.diagonal_lda import DiagonalLda
@@ -17,7 +17,7 @@ from ocgl.model.learners.closed_form.lda import ABSENT, SHRINKAGES, TINY, Lda
 from ocgl.model.learners.closed_form.neighborhood import NeighborhoodReader, NodeInputs
 from ocgl.model.learners.closed_form.on_device import DeviceScorer
 from ocgl.model.learners.closed_form.regression import StackingSample
-from ocgl.model.learners.closed_form.roles import ROLES, find_unfamiliar, smoothed_shares, unfamiliar_roles
+from ocgl.model.learners.closed_form.roles import ROLES, entity_kinds, find_unfamiliar, smoothed_shares, unfamiliar_roles
 from ocgl.model.learners.closed_form.scorer import EnsembleScorer, columns_of, rare_class_terms
 from ocgl.model.learners.closed_form.stacker import Stacker, rivals, spreads_of
 from ocgl.model.view import GraphView
@@ -48,6 +48,7 @@ class Ensemble:
     clock: int  # `GraphView.labels_taught` when the sums were last faded
     stacker: Stacker | None = None
     unfamiliar: np.ndarray = field(default_factory=lambda: np.zeros(ROLES, bool))  # by role (see `roles.py`)
+    entity_kinds: Ints = field(default_factory=lambda: NO_NODES)  # those of its `kinds` that name entities
 
     def __post_init__(self) -> None:
         self._rebuild_scorer()
@@ -66,7 +67,7 @@ class Ensemble:
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
         """Return [nodes, classes], on the CPU. An unfamiliar node gets the log shares of the labels around it."""
         logits = self._stacked_logits(graph.reading(self.kinds), nodes)
-        places = find_unfamiliar(graph, nodes, self.unfamiliar)
+        places = find_unfamiliar(graph, nodes, self.unfamiliar, self.entity_kinds)
         if len(places):
             shares = smoothed_shares(self.reader.label_counts(graph, nodes[places]), graph.class_sizes)
             logits[places] = torch.from_numpy(shares[:, : logits.shape[1]]).log()
@@ -117,6 +118,7 @@ class Ensemble:
         """
         if self.reader.voting:
             self.unfamiliar = unfamiliar_roles(graph, sample)
+            self.entity_kinds = entity_kinds(graph, sample, self.kinds)
         added = []
         for chunk in self.reader.chunks(graph, sample):
             added.append((chunk, self.add(graph, chunk)))

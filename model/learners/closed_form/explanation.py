@@ -39,7 +39,7 @@ def explanation(model: Ensemble, graph: GraphView, node: int, predicted: int) ->
         return None
     runner_up = max(others, key=logits.__getitem__)
     pair, log_odds = [predicted, runner_up], logits[predicted] - logits[runner_up]
-    if len(find_unfamiliar(graph, nodes, model.unfamiliar)):
+    if len(find_unfamiliar(graph, nodes, model.unfamiliar, model.entity_kinds)):
         parts, votes_by_hop = _split_shares(model, graph, nodes, pair, log_odds)
     else:
         graph = graph.reading(model.kinds)
@@ -87,7 +87,7 @@ def _split_stacked(
         return (scorer.weights.T @ gates * columns[:, pair, 0]).cpu().numpy() * _FOR_AND_AGAINST
 
     own_row_thrice = graph.means(nodes, reader.first, reader.second)[0][:, [0, 0, 0]].float()
-    feature_views = model.transform.views(own_row_thrice, like(own_row_thrice, inputs.degrees))
+    feature_views = model.transform.views(own_row_thrice, *(like(own_row_thrice, each) for each in (inputs.featured, inputs.degrees)))
     blank_label_view = [torch.zeros_like(view) for view in inputs.views[len(feature_views) :]]
     actual, alone = terms(inputs), terms(replace(inputs, views=feature_views + blank_label_view))
 

@@ -38,9 +38,16 @@ _LEAST_VALUE_DEVIATION = 0.02
 _LEAST_FLAG_DEVIATION = 0.2
 # The sparse features have unit length, so together they count as much as four numeric ones.
 _SPARSE_SCALE = 2.0
-# In the own view, a column that is not trusted at all is clipped at this size, since its scale is a guess. The limit
-# rises to infinity with the trust.
-_UNTRUSTED_LIMIT = 3.0
+# In the own view, the columns that are not trusted are shortened to this length together. Their scales are guesses,
+# and the more of them there are, the more an expert would make of chance in the few labelled nodes that have them.
+_UNTRUSTED_LENGTH = 3.0
+_PROJECTED_ROUNDING = 0.01  # the projection is in half precision, so its rounding errors are larger
+
+# Standing in for a hop without features
+_FAMILIAR_ABSENCES = 4  # if this many nodes of the sample lack a hop, the experts will have learned what that means
+# A hop's nodes are of another sort than the labelled ones if their mean row is further from the own rows' mean than
+# this share of those rows' variance. Neighbours of the same sort stay far below it.
+_OTHER_SORT = 0.25
 
 # The pooled view
 # The own row's weight beside each hop's 1. It is noisier than a mean, and has a view to itself.
@@ -72,8 +79,9 @@ class FeatureTransform:
     widths: Tensor  # [numeric features]: values further than this from the median are compressed
     scales: Tensor  # [3 hops, row width]: with `shifts`, standardises the compressed rows
     shifts: Tensor  # [3 hops, row width]
-    limits: Tensor  # [row width]: the largest size of each value in the own view
     trusts: Tensor  # [3 hops, row width]
+    stand_ins: Tensor  # [3 hops, row width]: a typical row of each hop; empty if no hop `needs_stand_in`
+    needs_stand_in: Tensor  # [3 hops]: 1 where a hop without features is replaced by its stand-in, or else 0
     hop_blend: Tensor  # [3, 3]: replaces a hop that is not trusted by the one before it
     directions: Tensor  # [row width, directions]: those in which the rows vary most
     # [inputs, inputs + units]: standardises the joint view's inputs, and feeds its units.
@@ -83,13 +91,14 @@ class FeatureTransform:
 
     @classmethod
     def estimate(
-        cls, rows: Tensor, means: Tensor, degrees: Tensor, numeric: int, voters: Tensor, seed: int
+        cls, rows: Tensor, means: Tensor, featured: Tensor, degrees: Tensor, numeric: int, voters: Tensor, seed: int
     ) -> Self:
         """Estimate each step of `views` in turn, from what the steps before it make of a sample of nodes.
 
         Args:
             rows: Single rows, not means, of the sample and some neighbours, [any, row width].
             means: The sample's `GraphView.means`, [nodes, 3, row width].
+            featured: The number of nodes with features in each of those means, [nodes, 3].
             degrees: The sample's `GraphView.log_degrees`, [nodes, 2].
             numeric: The number of numeric features in a row.
             voters: The classes of the label view.
@@ -106,7 +115,10 @@ class FeatureTransform:
         hops = torch.addcmul(shifts, hops, scales)
 
         trusts, hop_blend = _column_trusts(hops, numeric), _hop_blend(hops)
-        hops = hop_blend @ (hops * trusts)
+        needs_stand_in = _needs_stand_in(hops[:, 0], featured, shifts / scales, scales[0])
+        hops = hops * trusts
+        stand_ins = _typical_rows(hops) if needs_stand_in.any() else hops.new_zeros(0)
+        hops = hop_blend @ hops
 
         directions = _main_directions(hops.sum(1), generator)
         inputs = _joint_inputs(hops, degrees, directions)
@@ -121,8 +133,9 @@ class FeatureTransform:
             widths=widths,
             scales=scales,
             shifts=shifts,
-            limits=_UNTRUSTED_LIMIT / (1 - trusts[0]),
             trusts=trusts,
+            stand_ins=stand_ins,
+            needs_stand_in=needs_stand_in,
             hop_blend=hop_blend,
             directions=directions,
             joint_weights=joint_weights,
@@ -130,18 +143,22 @@ class FeatureTransform:
             joint_floors=joint_floors,
         )
 
-    def views(self, means: Array, degrees: Array) -> list[Array]:
+    def views(self, means: Array, featured: Array, degrees: Array) -> list[Array]:
         """Return the pooled, the own and the joint view, each [nodes, its width].
 
-        `means` is [nodes, 3, row width], and may be overwritten. `degrees` is [nodes, 2].
+        `means` is [nodes, 3, row width], and may be overwritten. `featured` is [nodes, 3], and `degrees` [nodes, 2].
         """
         xp = library(means)
         hops = _compressed(means, self.medians, self.widths)
         hops *= self.scales
         hops += self.shifts
-        own = xp.minimum(xp.maximum(hops[:, 0], -self.limits), self.limits)
-
+        own = hops[:, 0] * (1 - self.trusts[0])  # so far, only its untrusted part
+        own *= _UNTRUSTED_LENGTH / xp.sqrt((own * own).sum(1)).clip(_UNTRUSTED_LENGTH)[:, None]
         hops *= self.trusts
+        own += hops[:, 0]
+
+        if len(self.stand_ins):
+            hops += ((featured == 0) * self.needs_stand_in)[..., None] * (self.stand_ins - hops)
         hops = self.hop_blend @ hops
 
         joint = _joint_inputs(hops, degrees, self.directions) @ self.joint_weights
@@ -195,11 +212,35 @@ def _standardizing_scales(hops: Tensor, numeric: int) -> Tensor:
 
 
 def _column_trusts(hops: Tensor, numeric: int) -> Tensor:
-    """Return the trust in each column of each hop, [3, row width]. A projected column mixes many, and has it all."""
+    """Return the trust in each column of each hop, [3, row width]. The projected columns share theirs."""
     trusts = torch.ones_like(hops[0])
+    projected = hops[..., 2 * numeric : -1]
+    if projected.shape[2]:
+        differing = (projected - projected[0]).abs().amax(2) > _PROJECTED_ROUNDING
+        # The first node may itself be the unusual one, so the last gets a say too.
+        differing_from_last = (projected - projected[-1]).abs().amax(2) > _PROJECTED_ROUNDING
+        trusts[:, 2 * numeric : -1] = trust(differing).minimum(trust(differing_from_last))[:, None]
     trusts[:, : 2 * numeric] = trust_in_values(hops[..., : 2 * numeric])
     trusts[:, -1] = trust_in_values(hops[..., -1])  # the sparse features' log sum
     return trusts
+
+
+def _needs_stand_in(own: Tensor, featured: Tensor, centres: Tensor, own_scales: Tensor) -> Tensor:
+    """Return 1 for each hop that nearly every node of the sample has, with nodes of another sort than its own.
+
+    `GraphView.means` fills a hop without features with the row of another hop. That is plausible where papers cite
+    papers. But where every labelled order's seller has features, an order's row in the seller's place is like nothing
+    that the experts have seen. `centres` are the hops' mean rows before scaling, but for their sign.
+    """
+    distances = ((centres - centres[0]) * own_scales).square().sum(1)
+    other_sort = distances > _OTHER_SORT * own.square().sum(1).mean()
+    return (other_sort & ((featured == 0).sum(0) < _FAMILIAR_ABSENCES)).float()
+
+
+def _typical_rows(hops: Tensor) -> Tensor:
+    """Return each hop's row that is nearest to its mean. The mean itself may be unlike any row, as between categories."""
+    nearest = hops.square().sum(2).argmin(0)
+    return hops[nearest, torch.arange(3, device=hops.device)]
 
 
 def _hop_blend(hops: Tensor) -> Tensor:

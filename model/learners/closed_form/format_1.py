@@ -17,10 +17,12 @@ def upgraded(state: dict[str, Tensor]) -> dict[str, Tensor]:
     for prefix in ("model/", "sums/"):
         scales = state.get(f"{prefix}frame.scales")
         if scales is not None:
-            state[f"{prefix}frame.limits"] = torch.full_like(scales[0], torch.inf)
+            state[f"{prefix}frame.stand_ins"] = torch.zeros(0)
+            state[f"{prefix}frame.needs_stand_in"] = torch.zeros(3)
             state[f"{prefix}frame.trusts"] = torch.ones_like(scales)
             state[f"{prefix}frame.hop_blend"] = torch.eye(3)
             state[f"{prefix}kinds"] = torch.zeros(0, dtype=torch.int64)
+            state[f"{prefix}entity_kinds"] = torch.zeros(0, dtype=torch.int64)
             state[f"{prefix}unfamiliar"] = torch.zeros(ROLES, dtype=torch.bool)
     for name in [name for name in state if name.endswith(".squares") and not len(state[name])]:
         expert = name.removesuffix("squares")

@@ -110,11 +110,14 @@ class Lda:
         self.counts[old], self.totals[old] = 0, 0
         self.update_weights(torch.tensor([old] if new is None else [old, new], device=self.counts.device))
 
-    def solve(self, shrinkages: Tensor) -> None:
-        """Diagonalise S, derive P for each shrinkage, and update every class's weights. It takes O(width³)."""
+    def solve(self, shrinkages: Tensor, mean_variance: Tensor | None = None) -> None:
+        """Diagonalise S, derive P for each shrinkage, and update every class's weights. It takes O(width³).
+
+        The shrinkages are multiples of the `mean_variance` t / n, which by default is that of the examples.
+        """
         count = self.counts.sum().clamp(min=TINY)
         spread = (self.squares.trace() - self.totals.sum(0).square().sum() / count) / len(self.squares)  # t
-        spread = spread.clamp(min=_LEAST_VARIANCE * count)
+        spread = spread.clamp(min=_LEAST_VARIANCE * count) if mean_variance is None else mean_variance * count
         scatter = (self.squares - self._squares_of_means(slice(None))).div_(spread)  # S / t
         # Single precision is enough under the shrinkage, but it fails to converge where many eigenvalues are 0.
         # So they are all raised by 1 meanwhile.
@@ -132,7 +135,11 @@ class Lda:
         self.update_weights(classes)
         enough_examples = float(self.counts.sum()) > _LEAST_EXAMPLES * len(self.squares)
         if enough_examples and self._variance_has_grown(classes, before):
-            self.solve(torch.tensor(SHRINKAGES, device=classes.device))
+            # The stacker weighs the scores at their present scale, so new columns must not add to the shrinkage.
+            # Along any axis, 1 / precision is the variance plus the shrinkage times the mean variance.
+            lowest, _, highest = 1 / self.precisions[:, 0]
+            mean_variance = (highest - lowest) / (SHRINKAGES[-1] - SHRINKAGES[0])
+            self.solve(torch.tensor(SHRINKAGES, device=classes.device), mean_variance)
 
     def update_weights(self, classes: Tensor) -> None:
         """Set some classes' weights and biases from their present means, under the P of the last solve."""

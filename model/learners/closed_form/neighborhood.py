@@ -75,11 +75,11 @@ class NeighborhoodReader:
             around = np.setdiff1d(np.hstack(graph.two_hops(nodes, *_FILL_UP_FANOUTS)), np.append(nodes, -1))
             nodes = np.append(nodes, around[np.argsort(graph.keys(around))])[:_TRANSFORM_NODES]
         rows = graph.rows(np.append(nodes, graph.sampled(nodes, 1))).float()
-        means, _ = graph.means(nodes, self.first, self.second)
-        degrees, voters = upload(
-            self.device, graph.log_degrees(nodes, self.first), voting_classes(graph.class_sizes)
+        means, counts = graph.means(nodes, self.first, self.second)
+        featured, degrees, voters = upload(
+            self.device, counts, graph.log_degrees(nodes, self.first), voting_classes(graph.class_sizes)
         )
-        return FeatureTransform.estimate(rows, means, degrees, self.encoder.numeric, voters, self.seed)
+        return FeatureTransform.estimate(rows, means, featured, degrees, self.encoder.numeric, voters, self.seed)
 
     def inputs(
         self, graph: GraphView, nodes: Ints, transform: FeatureTransform, also: Sequence[Tensor] = ()
@@ -93,7 +93,7 @@ class NeighborhoodReader:
         if label_counts is None:
             label_counts = self.label_counts(graph, nodes)
         means = like(transform.scales, means.float())
-        views = transform.views(means, like(means, degrees))
+        views = transform.views(means, like(means, featured), like(means, degrees))
         if self.voting:
             views.append(like(means, label_view(label_counts, like(label_counts, transform.voters))))
         return NodeInputs(views, degrees, featured, label_counts), also

@@ -61,7 +61,7 @@ class DeviceNeighborhoodReader(NeighborhoodReader):
         """Return the nodes' inputs and `Gathered.lookups`. `sent_counts` is the list from `prepared`, on the device."""
         means, featured, degrees, lookups = mirror.gather(nodes)
         label_counts = sent_counts[0] if sent_counts else mirror.tallies(nodes)
-        views = transform.views(means.float(), degrees)
+        views = transform.views(means.float(), featured, degrees)
         if self.voting:
             views.append(label_view_on_device(label_counts, transform.voters))
         return NodeInputs(views, degrees, featured, label_counts), lookups

@@ -3,9 +3,10 @@
 The experts have never seen such a node, so their scores for it are arbitrary. It gets the smoothed shares of the
 labels around it instead.
 
-A node's *role* says which nodes it is like. Those with features have one of two roles: ordinary nodes, and entities
-that were posted with a `kind`. Those without have one of four, by whether they have a neighbour with features, and
-whether they have one with a label. That tells a card from an order that came with links alone.
+A node's *role* says which nodes it is like. Those with features have one of two roles: ordinary nodes, and
+entities, which have a `kind` or an id like those of the things that labelled nodes link to. Those without have one of
+four, by whether they have a neighbour with features, and whether they have one with a label. That tells a card from an
+order that came with links alone.
 """
 
 import numpy as np
@@ -18,7 +19,19 @@ _ORDINARY, _ENTITY, _FIRST_FEATURELESS = range(3)
 _NEIGHBORS_LOOKED_AT = 8  # to tell a node's role; a node's neighbours are mostly alike, so a few are enough
 # With this many nodes of a role in the stacker's sample, its answers for that role are calibrated.
 _FAMILIAR_NODES = 8
+_MOST_LINKED = 0.01  # if more of the labelled nodes have a labelled neighbour, they are linked among themselves
 _SMOOTHING = 2  # labels' worth by which the shares at each hop are pulled towards those further away
+
+
+def entity_kinds(graph: GraphView, sample: Ints, kinds: Ints) -> Ints:
+    """Return the prefixes among `kinds` that name entities, such as `seller` where the labelled nodes are reports.
+
+    Where labelled nodes link to each other, there are none: a prefix may then only say which batch a node came with.
+    """
+    near = graph.sampled(sample, _NEIGHBORS_LOOKED_AT)
+    if np.count_nonzero((graph.labels(near) >= 0).any(1)) > _MOST_LINKED * len(sample):
+        return NO_NODES
+    return np.setdiff1d(kinds, np.append(graph.prefixes(sample), 0))
 
 
 def unfamiliar_roles(graph: GraphView, sample: Ints) -> np.ndarray:
@@ -30,14 +43,16 @@ def unfamiliar_roles(graph: GraphView, sample: Ints) -> np.ndarray:
     return np.bincount(roles, minlength=ROLES) < min(_FAMILIAR_NODES, len(sample) / _FAMILIAR_NODES)
 
 
-def find_unfamiliar(graph: GraphView, nodes: Ints, unfamiliar: np.ndarray) -> Ints:
+def find_unfamiliar(graph: GraphView, nodes: Ints, unfamiliar: np.ndarray, entity_kinds: Ints) -> Ints:
     """Return the indices into `nodes` of those that are like no labelled node, given the `unfamiliar_roles`.
 
     A node whose role with features is unfamiliar gets a second chance, with the role that it would have without them.
     """
-    if not unfamiliar[_ORDINARY] and graph.all_ordinary(nodes):  # as in most queries
+    named_as_entity = (graph.prefixes(nodes)[:, None] == entity_kinds).any(1) if len(entity_kinds) else np.False_
+    if not unfamiliar[_ORDINARY] and graph.all_ordinary(nodes) and not named_as_entity.any():  # as in most queries
         return NO_NODES
-    doubtful = np.flatnonzero(unfamiliar[_role_by_kind(graph, nodes)] | ~graph.featured(nodes))
+    roles = np.where(named_as_entity, _ENTITY, _role_by_kind(graph, nodes))
+    doubtful = np.flatnonzero(unfamiliar[roles] | ~graph.featured(nodes))
     return doubtful[unfamiliar[_role_by_neighbors(graph, nodes[doubtful])]] if len(doubtful) else doubtful
 
 

@@ -4,10 +4,10 @@ A row has up to two parts:
 
 - Up to `_MOST_NUMERIC` plain columns are *numeric features*. The row holds each as it was sent, with 0 for a missing
   one, and then a flag for each that says whether it was present. So a mean of rows gives each feature's mean over the
-  nodes that have it.
-- Wider vectors, and hashed categories, are *sparse features*, treated like a bag of words. Each entry becomes
+  nodes that have it. Of more named numbers than that, the oldest stay numeric, since a table may grow at any time.
+- Wider vectors, further numbers and hashed categories are *sparse features*, treated like a bag of words. Each entry becomes
   sign(x)·log(1 + |x|), the vector is scaled to unit length, and the row holds a random projection of it. The row's
-  last column keeps the log of the entries' sum, which the scaling would lose.
+  last column keeps the log of the entries' sum, which the scaling would lose. Numbers and categories are scaled apart.
 
 One sparse entry on a far larger scale, such as a price beside an embedding, would take all of the unit length and
 silence the others. Such an *outlier* counts for the length as an ordinary large entry does, and keeps its size in
@@ -50,7 +50,8 @@ class RowEncoder:
     def __init__(self, spec: Spec) -> None:
         plain = spec.width - spec.hashed
         # A graph without features gets one numeric feature, which is always 0, so that no row is empty.
-        self.numeric = max(plain, 1) if plain <= _MOST_NUMERIC else 0
+        self.numeric = max(plain, 1) if plain <= _MOST_NUMERIC else _MOST_NUMERIC * spec.named
+        self._first_hashed = plain
         self.sparse_width = max(spec.width - self.numeric, 0)
         self.outlier_ratio = _OUTLIER_RATIO
         if self.sparse_width:
@@ -78,7 +79,7 @@ class RowEncoder:
     def _normalized(self, features: FeatureVectors) -> tuple[SparseRows, Floats]:
         logs = np.log1p(np.abs(features.values))
         starts, columns, values, log_sums = _sparse_part(
-            features.starts, features.columns, features.values, logs, self.numeric, self.outlier_ratio
+            features.starts, features.columns, features.values, logs, self.numeric, self._first_hashed, self.outlier_ratio
         )
         return SparseRows(*map(torch.from_numpy, (starts, columns, values))), log_sums
 
@@ -108,7 +109,7 @@ def _values_and_flags(starts: Ints, columns: Ints, values: Floats, numeric: int)
 
 @kernel
 def _sparse_part(
-    starts: Ints, columns: Ints, values: Floats, logs: Floats, first: int, outlier_ratio: float
+    starts: Ints, columns: Ints, values: Floats, logs: Floats, first: int, first_hashed: int, outlier_ratio: float
 ) -> tuple[Ints, Ints, Floats, Floats]:
     """Return the columns from `first` on as normalised compressed rows, and each row's scaled log sum.
 
@@ -123,7 +124,11 @@ def _sparse_part(
                 new_values[at(n)] = np.copysign(logs[entry], values[entry])
                 n += 1
         new_starts[row + 1] = n
-        total = _normalize(new_values[new_starts[row] : n], outlier_ratio)
+        split = n  # where the row's categories begin
+        while split > new_starts[row] and new_columns[split - 1] + first >= first_hashed:
+            split -= 1
+        total = _normalize(new_values[new_starts[row] : split], outlier_ratio)
+        total += _normalize(new_values[split:n], outlier_ratio)
         log_sums[row] = np.log1p(total) * _LOG_SUM_SCALE
     return new_starts, new_columns[:n], new_values[:n], log_sums
 
