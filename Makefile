@@ -6,14 +6,25 @@ BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 export PATH := $(abspath $(BIN)):$(PATH):$(abspath $(VENV))/programs/bin
 
-.PHONY: demo test lint setup
+# One pytest process for each core, each with whole files, since a file's tests share servers. More than four would
+# only wait for each other's services.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# The tests for everyday use: every layer once, without the kills, the cluster, the browser and the long streams.
+QUICK := tests/schema tests/local tests/client tests/store/test_log.py tests/streams/test_table.py \
+	tests/cli/test_load.py tests/service/test_routes.py \
+	$(patsubst %,tests/model/test_%.py,graph invariants writes snapshot quality holding closed_form_arithmetic)
+
+.PHONY: demo test quick lint setup
 
 demo: setup
 	$(BIN)/ocgl demo
 
 test: setup $(VENV)/.dev
 	@.ci/install --optional chromium prometheus docker-compose kustomize
-	$(BIN)/pytest $(TESTS)
+	$(PYTEST) $(TESTS)
+
+quick: setup $(VENV)/.dev
+	$(PYTEST) $(QUICK)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

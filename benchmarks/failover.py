@@ -90,7 +90,7 @@ def _print_outages(fleet: Fleet, cluster: processes.Cluster, graph: Graph, repea
     ):
         runs = []
         for _ in range(repeats):
-            cluster.settle()
+            cluster.wait_until_stable()
             _with_replicas(fleet, graph, replicas)
             victim = find()
             runs.append(_outage(fleet, graph, getattr(victim.popen, end)))
@@ -110,7 +110,7 @@ def main(repeats: int = 5) -> None:
         graph = Graph(fleet.apis[0], "g")
         _print_costs(fleet, graph, Graph(waiting, "g"), repeats)
         _print_outages(fleet, cluster, graph, repeats)
-        cluster.settle()
+        cluster.wait_until_stable()
         _with_replicas(fleet, graph, 0)
         for worker in fleet.workers:
             worker.pause()

@@ -20,13 +20,13 @@ from tests import processes
 from tests.traffic import KINDS, Comparison, Traffic
 
 VICTIMS = ("api", "worker", "redis", "all")
-# When to kill. At "fold" a checkpoint stores feature records, and at "sweep" the log is trimmed.
-MOMENTS = ("random", "refresh", "fold", "checkpoint", "sweep", "relearning", "deletion")
+# When to kill. At "records" a checkpoint stores feature records, and at "trim" the log is trimmed.
+MOMENTS = ("random", "refresh", "records", "checkpoint", "trim", "relearning", "deletion")
 # The key and the command that Redis announces when a moment has come.
 _NOTIFICATIONS = {
-    "fold": ("records", b"hset"),
+    "records": ("records", b"hset"),
     "checkpoint": ("pieces", b"hset"),
-    "sweep": ("log", b"xtrim"),
+    "trim": ("log", b"xtrim"),
     "deletion": ("meta", b"del"),
 }
 _DOOMED = "/v1/graphs/doomed"

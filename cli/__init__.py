@@ -7,7 +7,7 @@ The other modules are shared by several commands:
   out what a file would destroy.
 - `table_check` checks a user's table and warns of likely mistakes, and `table_summary` shows how it reads.
 - `dataset_argument` opens the DATASET of `replay`, `evaluate` and `demo`. `replay_run` replays it, and
-  `scores` prints the result. `evaluate_table` is `evaluate` for a user's own table.
+  `replay_report` prints the result. `evaluate_table` is `evaluate` for a user's own table.
 
 `ocgl --help` imports every command's module. To keep that fast, those modules import NumPy, torch and the client
 only inside the functions that need them.

@@ -15,8 +15,8 @@ from typer import Argument, Option
 from ocgl.cli.dataset_argument import DATASET_HELP, DefaultLabel, open_stream
 from ocgl.cli.display import note, printable
 from ocgl.cli.options import connect, reads_tables
-from ocgl.cli.replay_run import BatchSize, scored
-from ocgl.cli.scores import print_scores
+from ocgl.cli.replay_report import print_scores
+from ocgl.cli.replay_run import BatchSize, replay_and_score
 from ocgl.cli.serve import Device
 from ocgl.schema.errors import Refused
 from ocgl.streams.tables.options import TableOptions
@@ -59,7 +59,9 @@ def demo(
         )
         if rate is None and sys.stdout.isatty():
             rate = len(data) / _PACED_SECONDS
-        report = scored(stream, client, batch_size, rate=rate, watch=_AccuracyChart(), device=device)
+        report = replay_and_score(
+            stream, client, batch_size, rate=rate, watch=_AccuracyChart(), device=device
+        )
         print()
         if data.from_table:
             print_scores(report)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ocgl.cli.dataset_argument import open_stream
-from ocgl.cli.replay_run import DEFAULT_BATCH_SIZE, scored
-from ocgl.cli.scores import print_scores
+from ocgl.cli.replay_report import print_scores
+from ocgl.cli.replay_run import DEFAULT_BATCH_SIZE, replay_and_score
 from ocgl.schema.errors import Refused
 from ocgl.streams.tables.options import TableOptions
 
@@ -42,4 +42,4 @@ def evaluate_table(
     for name, graph in graphs.items():
         if len(graphs) > 1 and not as_json:
             print(f"\n{name}")
-        print_scores(scored(stream, graph, batch_size, device=device) | {"learner": name}, as_json)
+        print_scores(replay_and_score(stream, graph, batch_size, device=device) | {"learner": name}, as_json)

@@ -7,8 +7,8 @@ from typer import Argument, Option
 from ocgl.cli.confirmation import Yes, confirm
 from ocgl.cli.dataset_argument import DATASET_HELP, DefaultLabel, open_stream
 from ocgl.cli.options import URL, Graph, Json, Url, connect, reads_tables, status_if_exists
-from ocgl.cli.replay_run import DEFAULT_BATCH_SIZE, BatchSize, scored
-from ocgl.cli.scores import print_scores
+from ocgl.cli.replay_report import print_scores
+from ocgl.cli.replay_run import DEFAULT_BATCH_SIZE, BatchSize, replay_and_score
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
 
@@ -56,4 +56,4 @@ def replay(
                 "with the same ids and teaches the model its own classes, so it is best given a new --graph.",
                 yes,
             )
-        print_scores(scored(stream, client, batch_size, label_delay, rate), as_json)
+        print_scores(replay_and_score(stream, client, batch_size, label_delay, rate), as_json)

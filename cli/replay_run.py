@@ -20,7 +20,7 @@ DEFAULT_BATCH_SIZE = 50
 _MIN_SCORED_TO_SHOW = 100  # nodes; with fewer, the accuracy beside the progress bar would be mostly noise
 
 
-def scored(
+def replay_and_score(
     stream: "Stream",
     graph: "Verbs",
     batch_size: int,

@@ -97,7 +97,7 @@ def _api_children(
     options: dict[str, Any], folder: Path | None, listener: "socket.socket", **descriptors: int
 ) -> list["ChildProcess"]:
     """Describe the API processes. They share the listening socket, and each has a row of the request counters."""
-    from ocgl.service.metrics.requests import shared_table
+    from ocgl.service.api.request_counters import shared_table
 
     shared = descriptors | {"listener": listener.fileno(), "counters": shared_table(options["workers"])}
     return [_child("api", options | {"row": row}, folder, **shared) for row in range(options["workers"])]
@@ -205,7 +205,7 @@ def api(
     import uvloop
 
     from ocgl.service.api.app import listen, run_api
-    from ocgl.service.metrics.api import SharedMetrics
+    from ocgl.service.api.metrics import SharedMetrics
     from ocgl.service.process.logs import start_logging
     from ocgl.service.process.supervisor import supervise
     from ocgl.store.client import ONE_IF_ANY

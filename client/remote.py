@@ -16,7 +16,8 @@ from ocgl.client.verbs import Verbs
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import MEDIA_TYPE, Event
-from ocgl.schema.operations import OPERATIONS, Op, Purged, Retry
+from ocgl.schema.operations import OPERATIONS, Op, Retry
+from ocgl.schema.replies import Purged
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 CONNECT_SECONDS = 10

@@ -118,18 +118,6 @@ def _named_record(row: Row | None) -> bytes | None:
     return None if row is None else b"%b" % orjson.dumps(row)
 
 
-def merged(stored: bytes | None, update: bytes) -> bytes | None:
-    """Return a record of named features after an update, in which null removes a feature.
-
-    The result is `stored` itself if nothing changes, and None if no feature is left.
-    """
-    old = orjson.loads(stored or b"{}")
-    new = {name: value for name, value in (old | orjson.loads(update)).items() if value is not None}
-    if new == old:
-        return stored
-    return named_features([new]).records[0]
-
-
 def _vector_records(
     width: int, starts: np.ndarray, columns: np.ndarray, values: np.ndarray
 ) -> list[bytes | None]:

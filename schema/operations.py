@@ -14,10 +14,7 @@ To add a query that is sent with GET:
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
-from typing import Annotated, Any, Literal
-
-from pydantic import Field
-from typing_extensions import TypedDict
+from typing import Any, Literal
 
 from ocgl.schema import arguments, bodies, replies
 from ocgl.schema.parameters import NodeParameters, PageParameters, Parameters, UncertainParameters
@@ -140,14 +137,6 @@ class Operation:
     @property
     def is_query(self) -> bool:
         return self.kind is OperationKind.QUERY
-
-
-class Purged(TypedDict):
-    """The reply to a purge."""
-
-    files: Annotated[
-        bool, Field(description="Whether Redis's files were rewritten too, as the private Redis's are.")
-    ]
 
 
 GRAPH_PATH = "/v1/graphs/{graph}"
@@ -432,7 +421,7 @@ _DEFINITIONS = (
         Route(
             "POST", "/v1/purge", "purge", "Remove all that was deleted so far from Redis's memory and files"
         ),
-        reply=Purged,
+        reply=replies.Purged,
         retry=Retry.NEVER,  # it rewrites Redis's files, which is too costly to repeat unasked
         long_running=True,
     ),

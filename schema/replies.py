@@ -221,3 +221,11 @@ class GraphNames(TypedDict):
     """The names of a service's graphs."""
 
     graphs: list[str]
+
+
+class Purged(TypedDict):
+    """The reply to a purge."""
+
+    files: Annotated[
+        bool, Field(description="Whether Redis's files were rewritten too, as the private Redis's are.")
+    ]

@@ -47,7 +47,7 @@ class Catalog:
         if not await self.server.script("register_graph", [GRAPHS], name, limit, wait_for=wait_for):
             raise Refused(f"A service holds at most {limit} graphs; delete one first.", 507)
 
-    async def keep(self, name: str) -> None:
+    async def ensure_listed(self, name: str) -> None:
         """Make sure that an existing graph is listed, whatever the limit."""
         await self.register(name, _NO_LIMIT)
 
@@ -56,7 +56,7 @@ class Catalog:
         if not await self._exists(name):
             await self.server.call(GRAPHS, "ZREM", GRAPHS, name)
             if await self._exists(name):
-                await self.keep(name)
+                await self.ensure_listed(name)
 
     async def workers(self) -> dict[str, bool]:
         """Return the running workers by name, and for each whether it has the memory for another graph."""

@@ -115,7 +115,7 @@ class Checkpoints:
                 logger.error("The part %r of the checkpoint of %r is damaged", part, self.log.name)
         return parts
 
-    async def pull(self, names: list[bytes], incarnation: bytes = b"") -> list[bytes]:
+    async def fetch_records(self, names: list[bytes], incarnation: bytes = b"") -> list[bytes]:
         """Return the named feature records of one incarnation of the graph, in one round trip.
 
         An imported graph may have different records under the same names as the graph that it replaced. So the
@@ -192,7 +192,7 @@ class Checkpoints:
         # In this order, a reader that takes its lease after the status is read loads this manifest or a later one.
         manifest = await self.manifest()
         status = await log.log_status()
-        low_watermark = status.settled if status else 0
+        low_watermark = status.low_watermark if status else 0
         if not low_watermark:  # a reader at offset 0 may be loading an older checkpoint
             return 0
         await steps.write("XTRIM", log.stream, "MINID", low_watermark + 1)

@@ -40,7 +40,7 @@ async def renew(
     passes `loaded`, which means that its engine holds the checkpoint.
     """
     args = reader, incarnation, int(LIFETIME * 1_000), applied, weight, int(loaded)
-    reply = await log.server.script("renew", log.keys, *args)
+    reply = await log.server.script("renew_lease", log.keys, *args)
     if not reply:
         return None
     head, head_tag, checkpoint_offset, serves_from, fencing_token, low_watermark, answering = reply

@@ -72,7 +72,7 @@ class LogEntry(NamedTuple):
     # The tag is unique. Where a process waits for the reply, it is "<its inbox> <the request's number>".
     tag: bytes
     # A failover may lose entries and use their offsets again. A worker notices because this tag doesn't match.
-    after: bytes  # the tag of the entry before this one
+    previous_tag: bytes
     weight: int  # of the whole log up to and including this entry
 
 
@@ -82,7 +82,7 @@ class LogStatus(NamedTuple):
     head: int  # the offset of the last entry
     holders: LeaseHolders
     applied: int  # the offset that every serving worker has reached
-    settled: int  # the low watermark: the log up to here is in a checkpoint, and every reader has applied it
+    low_watermark: int  # the log up to here is in a checkpoint, and every reader has applied it
     failure: str  # why the last worker that tried couldn't follow the graph, or empty
     imported: int  # the first offset after the latest import, or 0; earlier entries went with the old graph
 
@@ -165,7 +165,7 @@ class GraphLog:
         tag: bytes,
         *,
         expected: str = "",
-        shape: StoredSchema | None = None,
+        schema: StoredSchema | None = None,
         head: int | None = None,
         backlog: int = 0,
         wait_for: int = 0,
@@ -177,7 +177,7 @@ class GraphLog:
             event: The write, which the caller has checked against the schema.
             tag: The entry's unique tag, which is also the address for the reply.
             expected: The digest of the schema that the event was checked against. Empty for a new graph.
-            shape: The schema after this event, if the event changes it.
+            schema: The schema after this event, if the event changes it.
             head: If given, the offset at which the log must still end.
             backlog: The most weight that may be waiting for the workers.
             wait_for: The number of Redis replicas that must confirm the write.
@@ -194,7 +194,7 @@ class GraphLog:
         """
         data = event.to_bytes()
         entry = data, tag, entry_weight(event, data)
-        new_schema = (shape.digest, shape.data, shape.schema.settings.replicas) if shape else ("", "", "")
+        new_schema = (schema.digest, schema.data, schema.schema.settings.replicas) if schema else ("", "", "")
         conditions = archive.FORMAT, backlog, "" if head is None else head, fencing_token
         # A full store still takes the writes that add no data, since they are the way to free memory.
         run = self.server.script_if_room if OPERATIONS[event.op].adds_data else self.server.script

@@ -16,7 +16,7 @@ from ocgl.store.connection import Address
 from ocgl.store.log import GraphLog
 
 logger = logging.getLogger(__name__)
-Vet = Callable[[RedisClient], Awaitable[None]]  # `check_redis`, with the user's options filled in
+RedisCheck = Callable[[RedisClient], Awaitable[None]]  # `check_redis`, with the user's options filled in
 # How long Redis may take to accept connections. One that is loading its data is waited for without limit.
 _STARTUP_SECONDS = 10
 _OLDEST_VERSION = 7  # the first with sharded pub/sub and with flags in scripts

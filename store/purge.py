@@ -82,7 +82,7 @@ async def _append_save(
     """Append a request for a checkpoint, whatever the backlog. Return False if the digest or head has changed."""
     tag = secrets.token_hex(8).encode()
     return bool(
-        await log.append(Event(Op.SAVE), tag, expected=digest, shape=schema, head=head, backlog=ANY_BACKLOG)
+        await log.append(Event(Op.SAVE), tag, expected=digest, schema=schema, head=head, backlog=ANY_BACKLOG)
     )
 
 
@@ -126,7 +126,7 @@ async def _trim_schema(log: GraphLog) -> None:
         if head_tag == tag and await _append_save(log, digest.decode(), StoredSchema(schema), int(head)):
             return
         entries = await log.read(offset, 0)
-        if not entries or entries[0].after != tag:
+        if not entries or entries[0].previous_tag != tag:
             schema = None  # the log was trimmed or replaced, so there is a newer checkpoint to start from
             continue
         for entry in entries:

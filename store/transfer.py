@@ -132,7 +132,7 @@ class Upload:
     """
 
     # These two are set by `receive`.
-    shape: GraphSchema
+    schema: GraphSchema
     manifest: Manifest
 
     def __init__(self, server: RedisClient, graph: str) -> None:
@@ -166,7 +166,7 @@ class Upload:
                         if part in parsed and len(parsed[part]) < _MAX_PARSED_BYTES:
                             parsed[part] += piece
             reader.close()
-            self.shape = GraphSchema.from_bytes(parsed["shape"])
+            self.schema = GraphSchema.from_bytes(parsed["shape"])
             offset = int(orjson.loads(parsed["state"])["offset"])
         except (ValueError, KeyError, TypeError):
             raise Refused(DAMAGED) from None
@@ -180,7 +180,7 @@ class Upload:
         _check_stored(await self.server.script_if_room("stage_upload", [key, *self._keys], *args))
         self._begun = True
 
-    async def keep(self) -> None:
+    async def renew_expiry(self) -> None:
         """Renew the expiry of what was received."""
         _check_stored(
             await self.server.script("stage_upload", [self._keys[0], *self._keys], _UPLOAD_EXPIRY_SECONDS, 1)
@@ -191,10 +191,10 @@ class Upload:
 
         Return that entry's offset, and the workers that served the graph that it replaced.
         """
-        log, stored, event = self.log, StoredSchema(self.shape), Event(Op.IMPORTED)
+        log, stored, event = self.log, StoredSchema(self.schema), Event(Op.IMPORTED)
         data = event.to_bytes()
         meta = {"format": archive.FORMAT, "shape": stored.data, "digest": stored.digest}
-        meta["replicas"] = self.shape.settings.replicas
+        meta["replicas"] = self.schema.settings.replicas
         keys = [*log.keys, log.pieces, log.records, log.garbage, *self._keys]
         args = int(replace), self.manifest.to_bytes(), INCARNATION, data, tag, entry_weight(event, data)
         outcome, *details = await self.server.script(

@@ -212,9 +212,9 @@ class Cluster:
         wait_until(lambda: all(len(node.peers()) == 6 for node in self.nodes), what="the nodes to meet")
         for primary, replica in zip(self.nodes[:3], self.nodes[3:], strict=True):
             replica.run("CLUSTER REPLICATE", primary.run("CLUSTER MYID"))
-        self.settle()
+        self.wait_until_stable()
 
-    def settle(self):
+    def wait_until_stable(self):
         """Wait until every node is up and agrees, and every primary has a replica that could take over."""
 
         def is_stable(node):

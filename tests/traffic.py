@@ -144,13 +144,13 @@ class Traffic:
         async def read(log):
             while entries := await log.read(len(self.entries), 0):
                 assert entries[0].offset == len(self.entries) + 1, "the log has a gap"
-                if self.entries and entries[0].after != self.entries[-1].tag:
+                if self.entries and entries[0].previous_tag != self.entries[-1].tag:
                     self.entries.pop()  # a failover lost it
                 else:
                     self.entries += entries
             (incarnation,) = await log.fields("born")
             await log.server.script(
-                "renew", log.keys, "copy", incarnation, 24 * _HOUR * 1_000, len(self.entries), 0, 0
+                "renew_lease", log.keys, "copy", incarnation, 24 * _HOUR * 1_000, len(self.entries), 0, 0
             )
 
         on_log(self.redis_url, self.name, read)

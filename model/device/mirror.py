@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ocgl.model.arrays import NO_NODES, Floats, Ints, kernel
-from ocgl.model.device.dirty_nodes import DirtyNodes
+from ocgl.model.dirty_nodes import DirtyNodes
 from ocgl.model.features.cache import FeatureCache, Slots
 from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.graph import sampling

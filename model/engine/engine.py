@@ -202,7 +202,7 @@ class Engine:
 
     def unsaved_records(self) -> tuple[dict[bytes, bytes], bytes]:
         """Return the feature records that the store lacks, by name, and the joined names of obsolete ones."""
-        return dict(self.records.unfolded), self.records.obsolete_names()
+        return dict(self.records.unsaved), self.records.obsolete_names()
 
     def records_saved(self, offset: int) -> None:
         """Release the feature records written up to this offset, which the store now holds."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ocgl.model.features.records import FeatureRecords
+from ocgl.model.quality.figures import SHARE_BOUNDS
 from ocgl.schema.event import Event
 
 
@@ -49,15 +50,14 @@ def upgraded_state(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgraded_quality(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Return a checkpoint's part `quality` with runners-up, which format 1 didn't record.
-
-    Each wrong prediction in an old part counts as not having had the true class among its first two.
-    """
-    if "runners_up" in arrays:
+    """Return a checkpoint's part `quality` with an empty ranking of the rare class, which format 1 didn't keep."""
+    if "ranks" in arrays:
         return arrays
-    runners_up = np.zeros_like(arrays["counts"])
-    runners_up[:, -1, 1] = arrays["support"] - arrays["counts"][:, :, 1].sum(axis=1)
-    return arrays | {"runners_up": runners_up, "recent": np.pad(arrays["recent"], ((0, 0), (0, 2)))}
+    return arrays | {
+        "ranks": np.zeros((len(arrays["support"]), len(SHARE_BOUNDS), 2), np.int64),
+        "recent": np.pad(arrays["recent"], ((0, 0), (0, 2))),
+        "choice": np.array([-1, 0, 0]),
+    }
 
 
 def restore_feature_counts(records: FeatureRecords, stored: dict[str, Any]) -> Iterator[None]:

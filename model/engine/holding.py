@@ -18,6 +18,7 @@ NOTICE_SECONDS = 300  # a running graph notices within this time that a node is 
 _MAX_SHARE = 0.1  # of a graph; no more than this expires at once without the user's consent
 _SHORTEST_JUMP = 0.01  # of the retention; a shorter pause expires too little to be worth a search
 _UNUSUAL = 4  # a jump is this many times as long as the longest usual pause, so a holiday weekend is none
+_RECURRING = 4  # a pause that a history has this often is part of its rhythm, as weekends are
 _HANDFUL = 10  # nodes; in a thin history, any pause may expire this many
 _SAMPLE = 16_384  # nodes that are looked at, which bounds the work and gives a share to within half a percent
 _STRIDE = 2_654_435_761  # a large prime, so that the sample follows no pattern in the nodes' order
@@ -66,7 +67,11 @@ def held_by_jump(graph: Graph, retention: str, clock: GraphClock, advance: Clock
         return NO_NODES
     sample, weight = _sample_at_risk(graph)
     times = np.sort(graph.time[sample[~graph.held[sample]]])
-    jumps = pauses > np.clip(_UNUSUAL * _usual_pause(times[times <= end], start), shortest, lifetime)
+    in_present = advance.at - end <= max(shortest, NOTICE_SECONDS)
+    # An outage within a history is no precedent for the leap from its end to the present.
+    leaves_history = in_present and advance.at - ticked > shortest
+    usual = _usual_pause(times[times <= end], start, _RECURRING if leaves_history else 1)
+    jumps = pauses > np.clip(_UNUSUAL * usual, shortest, lifetime)
 
     # Count the nodes whose retention ran out during each jump, unobserved.
     deadlines = times + lifetime
@@ -77,7 +82,7 @@ def held_by_jump(graph: Graph, retention: str, clock: GraphClock, advance: Clock
     clock.skipped += float(lost.sum() * weight)
 
     # Even a handful of nodes is held when the clock skips a whole retention and lands in the present.
-    to_present = pauses.max() > lifetime and advance.at - end <= max(shortest, NOTICE_SECONDS)
+    to_present = pauses.max() > lifetime and in_present
     landing = moments[np.flatnonzero(lost)[-1] + 1]  # the end of the last jump that expired anything
     at_risk = len(sample) * weight - np.count_nonzero(arrivals >= landing)
     if clock.skipped <= max(_MAX_SHARE * at_risk, 0 if to_present else _HANDFUL):
@@ -93,12 +98,14 @@ def _sample_at_risk(graph: Graph) -> tuple[Ints, float]:
     return nodes[~np.isnan(graph.time[nodes]) & ~graph.linked_entities(nodes)], size / len(nodes)
 
 
-def _usual_pause(times: np.ndarray, start: float) -> float:
-    """Return the longest pause between sorted times, apart from the longest since `start`, which is in question.
+def _usual_pause(times: np.ndarray, start: float, occurrences: int) -> float:
+    """Return the longest pause that occurs this often between sorted times, but for the longest since `start`.
 
-    The oldest and the newest nodes are left out too, so that stray times and earlier jumps set no example.
+    That one is in question. The oldest and newest nodes are left out too, so that stray times and earlier
+    jumps set no example.
     """
     ends = int(_MAX_SHARE * len(times))
     times = times[ends : len(times) - ends]
     pauses, recent = np.diff(times), times[1:] > start
-    return max(pauses[~recent].max(initial=0), np.sort(pauses[recent])[:-1].max(initial=0))
+    earlier = np.sort(np.concatenate([pauses[~recent], np.sort(pauses[recent])[:-1]]))
+    return float(earlier[-occurrences]) if len(earlier) >= occurrences else 0.0

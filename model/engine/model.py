@@ -33,7 +33,9 @@ class Model:
         device: torch.device,
         cache_bytes: int,
     ) -> None:
-        spec = Spec(layout.width, layout.hashed, settings.fanout, settings.seed, device)
+        spec = Spec(
+            layout.width, layout.hashed, settings.fanout, settings.seed, device, layout.spelling == "named"
+        )
         self.settings, self.counters = settings, records.graph.counters
         self.learner = learner(spec, learner_options(learner, settings))
         self.cache = FeatureCache(records, layout, self.learner.encode, device, cache_bytes)

@@ -98,7 +98,7 @@ def exported(engine: Engine) -> Iterator[bytes]:
     for part, data in run_to_end(save(engine)).items():
         for piece in archive.pieces(data):
             yield writer.piece(part, piece)
-    yield from map(writer.records, archive.batches(engine.records.unfolded))
+    yield from map(writer.records, archive.batches(engine.records.unsaved))
     yield writer.end()
 
 
@@ -109,7 +109,7 @@ def imported(engine: Engine, chunks: Iterator[bytes]) -> Engine:
     for chunk in chunks:
         for item in reader.feed(chunk):
             if isinstance(item, dict):
-                engine.records.unfolded |= item
+                engine.records.unsaved |= item
             else:
                 name, piece = item
                 parts.setdefault(name, []).append(piece)

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ocgl.model.arrays import Ints, distinct, grown, kernel
-from ocgl.model.device.dirty_nodes import ChangeListeners
-from ocgl.model.device.transfer import upload
+from ocgl.model.dirty_nodes import ChangeListeners
 from ocgl.model.features.records import FeatureRecords
 from ocgl.model.features.vectors import FeatureVectors, vectors
+from ocgl.model.transfer import upload
 from ocgl.schema.layout import FeatureLayout
 
 Slots = NDArray[np.int32]

@@ -30,7 +30,7 @@ class FeatureRecords:
         self.graph = graph
         self.fetch = fetch  # None without a store, in which case all records stay in memory
         self.decoder = RecordDecoder()
-        self.unfolded: dict[bytes, bytes] = {}  # the records that the store doesn't hold yet, by name
+        self.unsaved: dict[bytes, bytes] = {}  # the records that the store doesn't hold yet, by name
         self.named = False  # whether the records hold named features
         self.feature_counts: Counter[str] = Counter()  # has only the names that some node has
         self._obsolete: list[tuple[int, bytes]] = []  # an offset, and the joined names that it replaced
@@ -38,7 +38,7 @@ class FeatureRecords:
     def read(self, nodes: Ints) -> list[bytes]:
         """Return the records of nodes that have features, with at most one round trip to the store."""
         names = self._names(nodes)
-        records = list(map(self.unfolded.get, names))
+        records = list(map(self.unsaved.get, names))
         if missing := [place for place, record in enumerate(records) if record is None]:
             assert self.fetch
             for place, record in zip(missing, self.fetch([names[place] for place in missing]), strict=True):
@@ -52,7 +52,7 @@ class FeatureRecords:
         nodes, records = nodes[places], [records[place] for place in places.tolist()]
         self.drop(nodes)
         graph.set_features(nodes, digests[places])
-        self.unfolded.update(zip(self._names(nodes), records, strict=True))
+        self.unsaved.update(zip(self._names(nodes), records, strict=True))
         if self.named:
             self.feature_counts.update(self._feature_names(records))
         return nodes
@@ -91,7 +91,7 @@ class FeatureRecords:
                     del self.feature_counts[feature]
         names = self._names(nodes)
         for name in names:
-            self.unfolded.pop(name, None)
+            self.unsaved.pop(name, None)
         if self.fetch:
             self._obsolete.append((graph.entry_offset, b"".join(names)))
         graph.clear_features(nodes)
@@ -101,12 +101,12 @@ class FeatureRecords:
         """Give nodes these records for the length of a `with` block, as a what-if query does."""
         with self.graph.temporary_features(nodes):
             names = self._names(nodes)
-            self.unfolded.update(zip(names, records, strict=True))
+            self.unsaved.update(zip(names, records, strict=True))
             try:
                 yield
             finally:
                 for name in names:
-                    del self.unfolded[name]
+                    del self.unsaved[name]
 
     def count_features(self) -> Iterator[None]:
         """Compute `feature_counts` by reading every record, in slices."""
@@ -122,7 +122,7 @@ class FeatureRecords:
 
     def release_saved(self, offset: int) -> None:
         """Release the records written up to this offset, which the store now holds."""
-        self.unfolded = {name: record for name, record in self.unfolded.items() if written_at(name) > offset}
+        self.unsaved = {name: record for name, record in self.unsaved.items() if written_at(name) > offset}
         self._obsolete = [(at, names) for at, names in self._obsolete if at > offset]
 
     def _names(self, nodes: Ints) -> list[bytes]:

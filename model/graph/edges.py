@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocgl.model.arrays import Floats, Ints, kernel
-from ocgl.model.device.dirty_nodes import ChangeListeners
+from ocgl.model.dirty_nodes import ChangeListeners
 from ocgl.model.graph.adjacency import (
     PackedArrays,
     PackedLists,

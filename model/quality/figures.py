@@ -4,8 +4,8 @@ The tables count the predictions that nodes got on arrival, once their labels ar
 
 - `counts` is [predicted class, bin of the confidence, (wrong, correct)]. Its last bin holds the predictions that had
   no confidence.
-- `runners_up` is the same for the class in second place, binned by 1 minus that class's probability. Its last bin
-  holds the nodes of each class for which that class was not among the first two.
+- `ranks` is [class, bin of that class's probability, (another label, that label)]. Each prediction is counted for
+  one class only: the one that was the rare class when it was made.
 - `support` is [true class].
 
 The metrics themselves are defined in `metrics.py`.
@@ -23,6 +23,8 @@ from ocgl.model.quality import metrics
 # 1, because that is where the ranking of a rare class is decided. Checkpoints store counts by these bins.
 BOUNDS = np.concatenate([np.arange(1, 50) / 50, 1 - 0.02 * 0.7 ** np.arange(1, 35), [1]]).astype(np.float32)
 BINS = len(BOUNDS) + 1
+# The upper bounds of the bins of one class's probability: the same, mirrored so that they are as fine towards 0.
+SHARE_BOUNDS = np.concatenate([1 - BOUNDS[BOUNDS > 0.5][-2::-1], BOUNDS[BOUNDS >= 0.5]])
 _CENTRES = BOUNDS - np.diff(BOUNDS.astype(np.float64), prepend=0) / 2
 # Calibration is reported for each tenth of the confidence. These are the bins at which the tenths start.
 _TENTHS = np.arange(0, 50, 5)
@@ -33,7 +35,7 @@ def number(value: float) -> float | None:
     return None if math.isnan(value) else float(value)
 
 
-def figures(counts: Ints, runners_up: Ints, support: Ints, rows: Ints) -> dict[str, Any]:
+def figures(counts: Ints, ranks: Ints, support: Ints, rows: Ints) -> dict[str, Any]:
     """Returns the figures that cover all classes: the accuracies, the ranking metrics and the calibration.
 
     `rows` lists the tables' rows for the classes that have labels. The first is the positive class, for which ROC AUC
@@ -41,7 +43,7 @@ def figures(counts: Ints, runners_up: Ints, support: Ints, rows: Ints) -> dict[s
     """
     correct = counts[:, :, 1].sum(axis=1)
     with_confidence = counts[:, :-1]
-    negatives, positives = _ranked_counts(with_confidence, runners_up, rows).T
+    negatives, positives = _ranked_counts(with_confidence, ranks, rows).T
     return {
         "scored": int(support.sum()),
         "accuracy": metrics.accuracy(correct, support),
@@ -65,22 +67,18 @@ def shares(counts: Ints, support: Ints, rows: Ints) -> list[dict[str, Any]]:
     ]
 
 
-def _ranked_counts(counts: Ints, runners_up: Ints, rows: Ints) -> np.ndarray:
+def _ranked_counts(counts: Ints, ranks: Ints, rows: Ints) -> np.ndarray:
     """Returns [bins, (negative, positive)], from the highest probability of the positive class to the lowest.
 
-    The nodes for which the positive class was predicted come first, then those for which it was the runner-up.
     Nodes in one bin count as tied. With fewer than two classes there is nothing to rank, and the result is empty.
     """
     if len(rows) < 2:
         return np.zeros((0, 2))
-    predicted = counts[rows[0], ::-1]
-    if len(rows) == 2:
-        # The positive class is the runner-up wherever the other was predicted, and a wrong prediction is a positive.
-        return np.concatenate([predicted, counts[rows[1], :, ::-1]]).astype(np.float64)
-    ranked = np.concatenate([predicted, runners_up[rows[0]]]).clip(min=0)
-    # Every node not counted so far is a negative for which the positive class was not among the first two.
-    ranked[-1, 0] = max(counts.sum() - ranked.sum(), 0)
-    return ranked.astype(np.float64)
+    if len(rows) > 2:
+        return ranks[rows[0], ::-1].astype(np.float64)
+    # With two classes, the confidence gives the probability of both, whichever of them was the rare one at the time.
+    # Where the other class was predicted, a wrong prediction is a positive.
+    return np.concatenate([counts[rows[0], ::-1], counts[rows[1], :, ::-1]]).astype(np.float64)
 
 
 def _calibration(counts: Ints) -> dict[str, Any]:

@@ -12,24 +12,20 @@ import numpy as np
 
 from ocgl.model.arrays import Floats, Ints, grown, kernel
 from ocgl.model.graph.graph import Graph
-from ocgl.model.quality.figures import BINS, BOUNDS, figures, number, shares
+from ocgl.model.quality.figures import BINS, BOUNDS, SHARE_BOUNDS, figures, number, shares
+from ocgl.model.quality.metrics import rare_class
 from ocgl.model.quality.served import ServedArrays, ServedPredictions
 from ocgl.schema.replies import HistoryPoint, QualityReport
 from ocgl.schema.results import AccuracyHistory
 
-WINDOW = (
-    5_000  # the outcomes and the arrivals that count as recent; fewer would make the recent figures noisier
-)
-_POINTS = (
-    128  # in the history of accuracy, enough for a chart; when all are used, neighbouring points are merged
-)
+WINDOW = 5_000  # the outcomes and the arrivals that count as recent; fewer would make the figures noisier
+_POINTS = 128  # in the history of accuracy, enough for a chart; when all are used, neighbours are merged
 _FIRST_STRIDE = 16  # the outcomes in each point until the first such merge
 _LABELS_PER_REVIEW = 256  # between two looks at the learner's held-back recall, which takes time to compute
 _MIN_LABELS_FOR_BEST = 50  # a smaller class's best held-back recall would be luck
-_MIN_LABELS_FOR_POSITIVE = 20  # a smaller class is more likely a mistyped label than the class to watch
 
 # The columns of an outcome in `OutcomeLog.recent`. Its classes are rows of `OutcomeCounts`.
-_NODE, _PREDICTED, _LABEL, _BIN, _RUNNER_UP, _RUNNER_UP_BIN = range(6)
+_NODE, _PREDICTED, _LABEL, _BIN, _RANKED, _RANKED_BIN = range(6)
 # The columns of a point in `OutcomeLog.history`: the clock at its last outcome, its outcomes, and the right ones.
 _TIME, _OUTCOMES, _RIGHT = range(3)
 # The places in `OutcomeLog.totals`: all arrivals, all outcomes, the outcomes in each point of the history, and the
@@ -44,7 +40,7 @@ class OutcomeCounts(NamedTuple):
     """
 
     counts: Ints  # [predicted class, bin of confidence, (wrong, right)]
-    runners_up: Ints  # the same for the class in second place
+    ranks: Ints  # [the rare class, bin of its probability, (another label, that label)]
     support: Ints  # [true class]
 
     def grown(self, classes: int) -> "OutcomeCounts":
@@ -64,7 +60,9 @@ class OutcomeLog(NamedTuple):
 def _no_outcomes(classes: int) -> OutcomeCounts:
     rows = classes + 1
     return OutcomeCounts(
-        np.zeros((rows, BINS, 2), np.int64), np.zeros((rows, BINS, 2), np.int64), np.zeros(rows, np.int64)
+        np.zeros((rows, BINS, 2), np.int64),
+        np.zeros((rows, len(SHARE_BOUNDS), 2), np.int64),
+        np.zeros(rows, np.int64),
     )
 
 
@@ -81,6 +79,23 @@ class LiveQuality:
         )
         self.arrivals = np.full(WINDOW, -1, np.int32)  # a ring buffer of the latest nodes
         self.best_recall = np.zeros(0)  # each class's highest held-back recall so far, or NaN
+        # The rare class, and the numbers of classes and of labels when it was chosen.
+        self.choice = np.array([-1, 0, 0])
+
+    def ranked_class(self, graph: Graph, labelled_classes: int) -> int:
+        """Return the class whose probability is to be kept for ROC AUC and average precision, or -1.
+
+        It is chosen again when the classes change, and otherwise once in many labels.
+        """
+        ranked, classes, labels = self.choice.tolist()
+        if (
+            classes != labelled_classes
+            or ranked >= len(graph.classes)
+            or graph.labels_taught >= labels + _LABELS_PER_REVIEW
+        ):
+            ranked = _rare_class(graph)
+            self.choice[:] = ranked, labelled_classes, graph.labels_taught
+        return ranked
 
     def add_arrivals(self, nodes: Ints, arriving: np.ndarray) -> None:
         """Note the nodes for which the mask `arriving` is set as the latest arrivals."""
@@ -124,13 +139,14 @@ class LiveQuality:
             table[target] += table[source]
             table[source] = 0
         self.best_recall[old] = np.nan
+        self.choice[:] = -1, 0, 0
 
         recent = self.log.recent
         classes = recent[:, _PREDICTED : _LABEL + 1]
         if new is None:  # row 0 stands for many classes, so it can't tell which outcomes were right
             recent[(classes == source).any(axis=1)] = -1
         classes[classes == source] = target
-        recent[recent[:, _RUNNER_UP] == source, _RUNNER_UP] = target
+        recent[recent[:, _RANKED] == source, _RANKED] = target
 
     def report(self, graph: Graph, recall: dict[int, float]) -> QualityReport:
         """Return the recent and the overall figures. `recall` is the learner's present held-back recall."""
@@ -139,18 +155,19 @@ class LiveQuality:
         filled = self.log.recent[:, _LABEL] >= 0
         overall, recent = self.overall.grown(len(classes)), _no_outcomes(len(classes))
         _count_all(recent, self.log.recent[filled])
-        rarest_first = _positive_first(graph, in_use, overall.support[in_use + 1])
+        positive = _rare_class(graph)
+        positive_first = in_use[np.argsort(in_use != positive, kind="stable")]
         best = self._best_recall_with(graph, recall)
         report: dict[str, Any] = {
-            "positive": classes.labels[rarest_first[0]] if len(in_use) > 1 else None,
+            "positive": classes.label(positive),
             "label_delay": _delay_quantiles(self.log.delays[filled]),
             "classes": [
                 {"label": classes.labels[c], "held_back": recall.get(c), "best_held_back": number(best[c])}
                 for c in in_use.tolist()
             ],
         }
-        for window, (counts, runners_up, support) in {"recent": recent, "overall": overall}.items():
-            report[window] = figures(counts, runners_up, support, rarest_first + 1)
+        for window, (counts, ranks, support) in {"recent": recent, "overall": overall}.items():
+            report[window] = figures(counts, ranks, support, positive_first + 1)
             for entry, figure in zip(report["classes"], shares(counts, support, in_use + 1), strict=True):
                 entry[window] = figure
         return cast(QualityReport, report)
@@ -168,6 +185,7 @@ class LiveQuality:
             **self.overall._asdict(),
             **self.log._asdict(),
             "arrivals": self.arrivals,
+            "choice": self.choice,
             "best": self.best_recall,
         }
 
@@ -179,7 +197,7 @@ class LiveQuality:
         arrived, scored, stride, _ = state["totals"].tolist()
         fits = (
             all(state[name].shape == array.shape for name, array in self.state_dict().items())
-            and (state["recent"][:, _PREDICTED:] < [rows, rows, BINS, rows, BINS]).all()
+            and (state["recent"][:, _PREDICTED:] < [rows, rows, BINS, rows, len(SHARE_BOUNDS)]).all()
             and (state["recent"] >= -1).all()
             and arrived >= 0
             and stride > 0
@@ -190,6 +208,7 @@ class LiveQuality:
         self.overall = OutcomeCounts(*(state[name].copy() for name in OutcomeCounts._fields))
         self.log = OutcomeLog(*(state[name].copy() for name in OutcomeLog._fields))
         self.arrivals = state["arrivals"].copy()
+        self.choice = state["choice"].copy()
 
     def _grow(self, classes: int) -> None:
         self.overall = self.overall.grown(classes)
@@ -204,23 +223,13 @@ class LiveQuality:
         return best
 
 
-def _positive_first(graph: Graph, classes: Ints, scored: Ints) -> Ints:
-    """Order classes from the rarest to the commonest, so that the first is the positive class.
-
-    With more than two classes, the likely typing errors go last. Those are the classes that differ from a larger
-    one only in case, and those beyond the two largest that have few labels.
-    """
-    sizes = graph.classes.stored_sizes[classes]
-    commonest_first = np.lexsort((-classes, -sizes, -scored))
-    spellings, mistyped = set[str](), np.zeros(len(classes), bool)
-    for place in commonest_first.tolist():
-        spelling = str(graph.classes.labels[classes[place]]).casefold()
-        small = len(spellings) > 1 and sizes[place] < _MIN_LABELS_FOR_POSITIVE
-        mistyped[place] = spelling in spellings or small
-        spellings.add(spelling)
-    rarest_first = commonest_first[::-1]
-    goes_last = mistyped[rarest_first] & (len(classes) > 2)
-    return classes[rarest_first[np.argsort(goes_last, kind="stable")]]
+def _rare_class(graph: Graph) -> int:
+    """Return the class whose ranking is reported, or -1 while there are fewer than two."""
+    classes = graph.classes
+    in_use = np.flatnonzero(classes.stored_sizes)
+    if len(in_use) < 2:
+        return -1
+    return int(in_use[rare_class([classes.labels[c] for c in in_use], classes.stored_sizes[in_use])])
 
 
 def _delay_quantiles(delays: np.ndarray) -> dict[str, float] | None:
@@ -241,15 +250,12 @@ def _add_arrivals(ring: np.ndarray, totals: Ints, nodes: Ints, arriving: np.ndar
 @kernel
 def _count(tables: OutcomeCounts, outcome: np.ndarray, sign: int) -> None:
     """Add an outcome to the tables or, with a `sign` of -1, take it out."""
-    counts, runners_up, support = tables
-    predicted, label, second = outcome[_PREDICTED], outcome[_LABEL], outcome[_RUNNER_UP]
+    counts, ranks, support = tables
+    predicted, label, ranked = outcome[_PREDICTED], outcome[_LABEL], outcome[_RANKED]
     counts[predicted, outcome[_BIN], int(label == predicted)] += sign
     support[label] += sign
-    if outcome[_BIN] < len(BOUNDS):  # the prediction had a confidence
-        if second > 0 and second != predicted:
-            runners_up[second, outcome[_RUNNER_UP_BIN], int(label == second)] += sign
-        if label != predicted and label != second:
-            runners_up[label, -1, 1] += sign
+    if ranked > 0:
+        ranks[ranked, outcome[_RANKED_BIN], int(label == ranked)] += sign
 
 
 @kernel
@@ -281,8 +287,8 @@ def _score(
             continue
         outcome[_NODE], outcome[_PREDICTED] = node, predicted
         outcome[_BIN] = np.searchsorted(BOUNDS, served.confidence[node])  # NaN goes to the last bin
-        outcome[_RUNNER_UP] = served.runner_up[node] + 1
-        outcome[_RUNNER_UP_BIN] = np.searchsorted(BOUNDS, np.float32(1) - served.runner_up_share[node])
+        outcome[_RANKED] = served.ranked[node] + 1
+        outcome[_RANKED_BIN] = np.searchsorted(SHARE_BOUNDS[:-1], served.ranked_share[node])
         for row, sign in ((old, -1), (new, 1)):
             outcome[_LABEL] = row if row else -1
             if row:

@@ -16,36 +16,41 @@ class ServedArrays(NamedTuple):
     predicted: NDArray[np.int16]
     confidence: Floats
     raw_confidence: Floats
-    runner_up: NDArray[np.int16]
     runner_up_share: Floats
+    ranked: NDArray[np.int16]
+    ranked_share: Floats
 
 
 class ServedPredictions(NodeColumns):
-    """The two likeliest classes of each node's prediction on arrival, indexed by the graph's node numbers."""
+    """What is kept of each node's prediction on arrival, indexed by the graph's node numbers."""
 
     COLUMNS: ClassVar = {
         "predicted": NodeColumn(np.int16, -1, stored_as="served"),
         "confidence": NodeColumn(np.float32, np.nan),
         "raw_confidence": NodeColumn(np.float32, np.nan),
-        "runner_up": NodeColumn(np.int16, -1),
         "runner_up_share": NodeColumn(np.float32, np.nan),
+        "ranked": NodeColumn(np.int16, -1),
+        "ranked_share": NodeColumn(np.float32, np.nan),
     }
 
     predicted: NDArray[np.int16]  # the predicted class; -1 if the node got no prediction
     confidence: Floats  # that class's probability; NaN if the graph had only one class
     raw_confidence: Floats  # the same probability before the live calibration lowered it
-    runner_up: NDArray[np.int16]  # the class in second place, or -1
-    runner_up_share: Floats  # that class's probability
+    runner_up_share: Floats  # the probability of the class in second place
+    ranked: NDArray[np.int16]  # the class that was the rare one then (see `LiveQuality.ranked_class`), or -1
+    ranked_share: Floats  # that class's probability
     arrays: ServedArrays
 
     def record_raw_confidence(self, nodes: Ints, new: np.ndarray, probabilities: Floats) -> None:
         """Keep the uncalibrated confidence of the nodes for which the mask `new` is set. `record` follows."""
         _record_highest(self.raw_confidence, nodes, new, probabilities)
 
-    def record(self, nodes: Ints, new: np.ndarray, probabilities: Floats, labelled_classes: int) -> None:
+    def record(
+        self, nodes: Ints, new: np.ndarray, probabilities: Floats, labelled_classes: int, ranked: int
+    ) -> None:
         """Keep the predictions, [nodes, classes], of the nodes for which the mask `new` is set."""
         if labelled_classes:
-            _record(self.arrays, nodes, new, probabilities, labelled_classes > 1)
+            _record(self.arrays, nodes, new, probabilities, labelled_classes > 1, ranked)
         self._mark(nodes)
 
     def forget(self, nodes: Ints) -> None:
@@ -55,14 +60,14 @@ class ServedPredictions(NodeColumns):
 
     def merge_class(self, old: int, new: int | None) -> None:
         """Turn predictions of class `old` into predictions of `new` or, with None, into no prediction."""
-        for column in (self.predicted, self.runner_up):
+        for column in (self.predicted, self.ranked):
             nodes = np.flatnonzero(column == old)
             column[nodes] = -1 if new is None else new
             self._mark(nodes)
 
     def restore(self, nodes: Ints, arrays: Mapping[str, np.ndarray], classes: int) -> None:
         """Load the predictions of one stored block, for a graph with this many class numbers."""
-        for name in {"served", "runner_up"} & arrays.keys():
+        for name in {"served", "ranked"} & arrays.keys():
             check_indices(arrays[name], classes, "a node's class")
         self._restore_columns(nodes, arrays)
 
@@ -91,11 +96,14 @@ def _record_highest(column: Floats, nodes: Ints, new: np.ndarray, probabilities:
 
 
 @kernel
-def _record(served: ServedArrays, nodes: Ints, new: np.ndarray, probabilities: Floats, several: bool) -> None:
-    """Store the first two classes of each new node. Without `several` classes there is no confidence."""
+def _record(
+    served: ServedArrays, nodes: Ints, new: np.ndarray, probabilities: Floats, several: bool, ranked: int
+) -> None:
+    """Store each new node's prediction. Without `several` classes there is no confidence."""
     for row in np.flatnonzero(new):
         node = nodes[row]
         best, confidence = likeliest(probabilities[row], -1)
         served.predicted[node] = max(best, 0)
         served.confidence[node] = confidence if several else np.nan
-        served.runner_up[node], served.runner_up_share[node] = likeliest(probabilities[row], best)
+        served.runner_up_share[node] = likeliest(probabilities[row], best)[1]
+        served.ranked[node], served.ranked_share[node] = ranked, probabilities[row, max(ranked, 0)]

@@ -36,7 +36,9 @@ class TrackRecord:
             self.label_shift.adjust(graph, nodes, new, probabilities, prior)
             self.served.record_raw_confidence(nodes, new, probabilities)
             self.calibration.adjust(probabilities, class_sizes)
-        self.served.record(nodes, new, probabilities, int(np.count_nonzero(class_sizes)))
+        labelled_classes = int(np.count_nonzero(class_sizes))
+        ranked = self.quality.ranked_class(graph, labelled_classes)
+        self.served.record(nodes, new, probabilities, labelled_classes, ranked)
 
     def score(self, graph: Graph, nodes: Ints, labels: np.ndarray, clock: float) -> None:
         """Score the nodes' predictions against new labels (-1: withdrawn), before the graph stores those."""

@@ -23,14 +23,14 @@ from ocgl.service.api.fast_path import EVENT_ROUTE, FastPath
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.http_connection import HttpConnection
 from ocgl.service.api.in_flight import InFlightBytes
+from ocgl.service.api.metrics import SharedMetrics, metrics_route
 from ocgl.service.api.openapi import describe
+from ocgl.service.api.request_counters import RequestCounters
 from ocgl.service.api.routes import health_routes, operation_routes
 from ocgl.service.api.websocket import WebSocketSession
-from ocgl.service.metrics.api import SharedMetrics, metrics_route
-from ocgl.service.metrics.requests import RequestCounters
 from ocgl.service.process.startup_gate import StartupGate
 from ocgl.store.client import RedisClient
-from ocgl.store.preflight import Vet
+from ocgl.store.preflight import RedisCheck
 from ocgl.store.purge import Purger
 
 _REDIS_SECONDS = 3  # for Redis to answer, after which a request gets 503 and its client can try again
@@ -54,11 +54,11 @@ def build(graphs: Graphs, purger: Purger, access: Access, sharing: SharedMetrics
     """Return the whole ASGI application: the fast path, with FastAPI behind it."""
     app = FastAPI(title="ocgl", version=version("ocgl"), redoc_url=None, redirect_slashes=False)
     in_flight = InFlightBytes()
-    routers = [health_routes(graphs.exchange), operation_routes(graphs, purger), console_routes()]
+    routers = [health_routes(graphs.calls), operation_routes(graphs, purger), console_routes()]
     names = [getattr(route, "name", "") for router in routers for route in router.routes]
     event_routes = [str(op) for op in POSTED]
     counters = RequestCounters([*event_routes, "metrics", *names], event_routes, sharing.file, sharing.row)
-    for router in (*routers, metrics_route(graphs.exchange, counters, sharing.family)):
+    for router in (*routers, metrics_route(graphs.calls, counters, sharing.family)):
         app.include_router(router)
     app.openapi = cache(partial(describe, app))  # type: ignore[method-assign]
 
@@ -114,7 +114,7 @@ async def run_api(
     access: Access,
     backlog: int,
     wait_replicas: int,
-    vet: Vet,
+    vet: RedisCheck,
     sharing: SharedMetrics,
     gate: StartupGate | None = None,
     private: Path | None = None,
@@ -157,12 +157,12 @@ async def run_api(
         gate.wait()  # connections queue up at the listener meanwhile
     async with asyncio.TaskGroup() as tasks:
         background = [
-            tasks.create_task(graphs.exchange.mail.listen()),
-            tasks.create_task(graphs.exchange.watch()),
+            tasks.create_task(graphs.calls.rpc.listen()),
+            tasks.create_task(graphs.calls.watch()),
         ]
         if private and sharing.row == 0:  # one process is enough
             background.append(tasks.create_task(purger.run_regularly(private)))
-        await graphs.exchange.mail.listening.wait()
+        await graphs.calls.rpc.listening.wait()
         gc.freeze()
         gc.set_threshold(_GC_THRESHOLD)
         await _Uvicorn(config).serve([listener])

@@ -18,8 +18,8 @@ from ocgl.service.access import READ_ONLY, Access, bearer
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.http_input import read_body, write_options
 from ocgl.service.api.in_flight import InFlightBytes, Reservation
+from ocgl.service.api.request_counters import OTHER, RequestCounters
 from ocgl.service.api.worker_calls import Answer
-from ocgl.service.metrics.requests import OTHER, RequestCounters
 
 EVENT_ROUTE = re.compile(GRAPH_PATH.format(graph="(?P<graph>[^/]+)") + f"/(?P<op>{'|'.join(POSTED)})")
 _NEEDS_NO_KEY = re.compile(r"/(healthz|readyz|console/[\w.-]+)?")

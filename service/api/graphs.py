@@ -14,7 +14,7 @@ from ocgl.schema.graph_schema import GraphSchema
 from ocgl.schema.operations import Op
 from ocgl.schema.settings import Settings
 from ocgl.service.api.log_writer import LogWriter
-from ocgl.service.api.worker_calls import NO_WORKER, Answer, WorkerCalls, no_graph, unpacked
+from ocgl.service.api.worker_calls import NO_WORKER, Answer, WorkerCalls, decoded_reply, no_graph
 from ocgl.store import transfer
 from ocgl.store.client import RedisClient
 from ocgl.store.log import GraphLog
@@ -35,8 +35,8 @@ class Graphs:
 
     def __init__(self, server: RedisClient, backlog: int, wait_replicas: int) -> None:
         self.server, self.wait_replicas = server, wait_replicas
-        self.exchange = WorkerCalls(server)
-        self.writer = LogWriter(self.exchange, backlog, wait_replicas)
+        self.calls = WorkerCalls(server)
+        self.writer = LogWriter(self.calls, backlog, wait_replicas)
 
     async def perform(
         self, graph: str, event: Event, wait: bool = True, timeout: float | None = None
@@ -54,7 +54,7 @@ class Graphs:
         """
         operation = event.operation
         if operation.is_query:
-            return self.exchange.ask(graph, event)
+            return self.calls.ask(graph, event)
         if timeout is None:
             timeout = math.inf if operation.waits_for_checkpoint else WRITE_SECONDS
         stored = await self.writer.store(graph, event, timeout)
@@ -62,7 +62,7 @@ class Graphs:
 
     async def status(self, graph: str) -> dict[str, Any]:
         """Return a worker's status of the graph, with the log's last offset and the number of its workers."""
-        status = unpacked(await self.exchange.ask(graph, Event(Op.STATUS)))
+        status = decoded_reply(await self.calls.ask(graph, Event(Op.STATUS)))
         log = await GraphLog(self.server, graph).log_status()
         if not log:  # the graph has just been deleted
             return status | {"offset": status["applied"], "workers": 0}
@@ -98,7 +98,7 @@ class Graphs:
         stored = await self.writer.store_settings(graph, choose, WRITE_SECONDS)
         assert stored
         answer = await self.writer.answer(stored)
-        return answer[0], unpacked(answer) | {"settings": stored.event.args["settings"]}
+        return answer[0], decoded_reply(answer) | {"settings": stored.event.args["settings"]}
 
     async def preview(self, graph: str, changes: dict[str, Any]) -> dict[str, Any]:
         """Return the settings that `change` would store, and what they would do to the nodes."""
@@ -108,7 +108,7 @@ class Graphs:
         schema, _ = found
         settings = await self._check_learner(schema.settings.changed(changes))
         args = dict(SettingsArgs(settings=settings.model_dump()))
-        return unpacked(await self.exchange.ask(graph, Event(Op.PREVIEW, args=args))) | args
+        return decoded_reply(await self.calls.ask(graph, Event(Op.PREVIEW, args=args))) | args
 
     async def _check_learner(self, settings: Settings) -> Settings:
         """Have a worker check the learner and its options, since the API imports no learners.
@@ -118,8 +118,8 @@ class Graphs:
         if settings.learner == Settings().learner and not settings.options:
             return settings
         check = Event(Op.CHECK, args=dict(SettingsArgs(settings=settings.model_dump())))
-        for worker in await self.exchange.catalog.workers():
-            if reply := await self.exchange.call_worker(worker, check, _CHECK_SECONDS):
+        for worker in await self.calls.catalog.workers():
+            if reply := await self.calls.call_worker(worker, check, _CHECK_SECONDS):
                 return settings.model_copy(update=reply)
         raise Refused(NO_WORKER, 503)
 
@@ -131,7 +131,7 @@ class Graphs:
         status = await known.log.log_status()
         await known.log.delete(self.wait_replicas)
         self.writer.forget(graph)
-        await self.exchange.catalog.unregister(graph)
+        await self.calls.catalog.unregister(graph)
         await self._unload(status.holders if status else (), DropArgs(graph=graph))
 
     async def export(self, graph: str) -> AsyncIterable[bytes]:
@@ -151,7 +151,7 @@ class Graphs:
         upload = transfer.Upload(self.server, graph)
         try:
             await upload.receive(chunks)
-            await self._check_learner(upload.shape.settings)
+            await self._check_learner(upload.schema.settings)
             await self.writer.register(graph)
             await self._try_loading(upload)
             return await self._adopt(upload, replace)
@@ -160,19 +160,19 @@ class Graphs:
 
     async def _try_loading(self, upload: transfer.Upload) -> None:
         """Have one worker load the upload, and keep the upload from expiring meanwhile."""
-        catalog = self.exchange.catalog
+        catalog = self.calls.catalog
         has_room = await catalog.workers()
         if not has_room:
             raise Refused(NO_WORKER, 503)
         worker = max(has_room, key=has_room.__getitem__)  # one with free memory, if there is any
         args = TryImportArgs(graph=upload.log.name, upload=upload.token, manifest=asdict(upload.manifest))
         trial = asyncio.create_task(
-            self.exchange.call_worker(worker, Event(Op.TRY_IMPORT, args=dict(args)), _LOAD_SECONDS)
+            self.calls.call_worker(worker, Event(Op.TRY_IMPORT, args=dict(args)), _LOAD_SECONDS)
         )
         try:
             await asyncio.wait([trial], timeout=1)
             while not trial.done():
-                await upload.keep()
+                await upload.renew_expiry()
                 if worker not in await catalog.workers():
                     raise Refused(NO_WORKER, 503)
                 await asyncio.wait([trial], timeout=1)
@@ -183,7 +183,7 @@ class Graphs:
 
     async def _adopt(self, upload: transfer.Upload, replace: bool) -> int:
         """Make the upload the graph, and wait until a worker serves it. Returns its first entry's offset."""
-        graph, calls = upload.log.name, self.exchange
+        graph, calls = upload.log.name, self.calls
         call = calls.expect(graph, _LOAD_SECONDS, is_query=False)
         try:
             call.offset, old_workers = await upload.adopt(calls.reply_tag(call), replace, self.wait_replicas)
@@ -200,4 +200,4 @@ class Graphs:
     async def _unload(self, workers: Iterable[str], args: DropArgs) -> None:
         """Have workers unload a graph that is no longer stored, so that no later query reaches it."""
         command = Event(Op.DROP, args=dict(args))
-        await asyncio.gather(*(self.exchange.call_worker(worker, command) for worker in workers))
+        await asyncio.gather(*(self.calls.call_worker(worker, command) for worker in workers))

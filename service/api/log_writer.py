@@ -18,7 +18,7 @@ from ocgl.schema.event import Event
 from ocgl.schema.graph_schema import GraphSchema, admit, resolved
 from ocgl.schema.operations import Op
 from ocgl.schema.settings import Settings
-from ocgl.service.api.worker_calls import Answer, PendingCall, WorkerCalls, no_graph, unpacked
+from ocgl.service.api.worker_calls import Answer, PendingCall, WorkerCalls, decoded_reply, no_graph
 from ocgl.store.log import BacklogFull, GraphLog, StoredSchema
 
 # Given a graph's schema, or None if there is no such graph, returns the settings to store, or None for none.
@@ -173,7 +173,7 @@ class LogWriter:
                 event,
                 self.calls.reply_tag(call),
                 expected=digest,
-                shape=new_schema,
+                schema=new_schema,
                 head=head,
                 backlog=self.backlog,
                 wait_for=self.wait_replicas,
@@ -198,7 +198,7 @@ class LogWriter:
         Also returns the offset that this is true for. The append must find the log still ending there.
         """
         try:
-            reply = unpacked(await self.calls.ask(graph, Event(Op.SCHEMA)))
+            reply = decoded_reply(await self.calls.ask(graph, Event(Op.SCHEMA)))
         except Refused:
             raise conflict from None  # without a worker, the stored schema decides
         return GraphSchema.from_bytes(reply["shape"]), reply["offset"]

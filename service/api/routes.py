@@ -18,7 +18,8 @@ from starlette.requests import ClientDisconnect
 from ocgl.schema import replies
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
-from ocgl.schema.operations import OPERATIONS, Op, Operation, Purged
+from ocgl.schema.operations import OPERATIONS, Op, Operation
+from ocgl.schema.replies import Purged
 from ocgl.schema.validation import validated
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.http_input import read_body, refuse_unknown_parameters
@@ -63,7 +64,7 @@ def operation_routes(graphs: Graphs, purger: Purger) -> APIRouter:
 
     @_route(router, Op.GRAPHS)
     async def list_graphs() -> replies.GraphNames:
-        return {"graphs": sorted(await graphs.exchange.catalog.names())}
+        return {"graphs": sorted(await graphs.calls.catalog.names())}
 
     @_route(router, Op.STATUS)
     async def status(graph: GraphName) -> Response:
@@ -134,7 +135,7 @@ def operation_routes(graphs: Graphs, purger: Purger) -> APIRouter:
     for operation in OPERATIONS.values():
         route = operation.route
         if operation.is_query and route and route.method == "GET" and route.name not in handled:
-            _route(router, operation.op)(_query_endpoint(graphs.exchange, operation))
+            _route(router, operation.op)(_query_endpoint(graphs.calls, operation))
     return router
 
 

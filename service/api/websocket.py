@@ -20,8 +20,8 @@ from ocgl.service.access import READ_ONLY, Access, bearer
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.http_input import TOO_LARGE, write_options
 from ocgl.service.api.in_flight import InFlightBytes, Reservation
+from ocgl.service.api.request_counters import OTHER, RequestCounters
 from ocgl.service.api.worker_calls import Answer
-from ocgl.service.metrics.requests import OTHER, RequestCounters
 
 # These bound what one client can make the API hold, and for how long.
 _MAX_UNANSWERED = 64  # frames that are read before their replies are sent

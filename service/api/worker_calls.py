@@ -84,7 +84,7 @@ def no_graph(name: str) -> Refused:
     return Refused(f"There is no graph {quoted(name)}; its first write creates it.", 404)
 
 
-def unpacked(answer: Answer) -> Any:
+def decoded_reply(answer: Answer) -> Any:
     """Return the decoded reply of a successful answer, and raise the refusal of any other."""
     status, body = answer
     if status >= 400:
@@ -95,12 +95,12 @@ def unpacked(answer: Answer) -> Any:
 class WorkerCalls:
     """One API process's channel to the workers, and its calls that are waiting for an answer.
 
-    The process must keep `mail.listen()` and `watch()` running.
+    The process must keep `rpc.listen()` and `watch()` running.
     """
 
     def __init__(self, server: RedisClient) -> None:
         self.server, self.catalog = server, Catalog(server)
-        self.mail = RpcChannel(server, self._on_answers, self._on_lost)
+        self.rpc = RpcChannel(server, self._on_answers, self._on_lost)
         self._numbers = itertools.count(1)
         self._pending: dict[int, PendingCall] = {}
         self._query_cost = 0  # of the queries in flight
@@ -118,7 +118,7 @@ class WorkerCalls:
 
     def reply_tag(self, call: PendingCall) -> bytes:
         """Return the tag of a write's log entry, which tells the workers where to send their answers."""
-        return f"{self.mail.name} {call.number}".encode()
+        return f"{self.rpc.name} {call.number}".encode()
 
     async def ask(self, graph: str, query: Event) -> Answer:
         """Return the answer to a query from one of the graph's workers, which take turns."""
@@ -164,7 +164,7 @@ class WorkerCalls:
         """Send one message to one worker, and return its answer, or None if none comes."""
         call = self.expect(graph, seconds, is_query=True)
         call.needed = {worker}
-        self.mail.send(worker, Message(call.number, REQUEST, graph, body))
+        self.rpc.send(worker, Message(call.number, REQUEST, graph, body))
         try:
             return await call.done
         finally:
@@ -173,7 +173,7 @@ class WorkerCalls:
     async def call_worker(self, worker: str, command: Event, seconds: float = _SHORT_SECONDS) -> Any:
         """Return a worker's decoded reply to a command, or None if none comes within `seconds`."""
         if answer := await self._request(worker, "", command.to_bytes(), seconds):
-            return unpacked(answer)
+            return decoded_reply(answer)
         return None
 
     async def call_all_workers(self, command: Event, seconds: float = _SHORT_SECONDS) -> list[Any]:
@@ -184,9 +184,9 @@ class WorkerCalls:
 
     async def announce(self, graph: str) -> None:
         """Have the workers look for a graph that none of them serves."""
-        await self.catalog.keep(graph)
+        await self.catalog.ensure_listed(graph)
         for worker in await self.catalog.workers():
-            self.mail.send(worker, Message(0, REQUEST, "", Event(Op.LOOK).to_bytes()))
+            self.rpc.send(worker, Message(0, REQUEST, "", Event(Op.LOOK).to_bytes()))
 
     def _on_answers(self, sender: str, messages: list[Message]) -> None:
         for message in messages:
@@ -248,7 +248,7 @@ def _review_call(call: PendingCall, status: LogStatus, may_be_served: bool) -> N
         call.needed &= status.holders.keys()
         call.finish_if_answered()
         # Once an entry is done, or gone from the log, its answers are on their way or lost.
-        done_up_to = status.settled if call.waits_for_checkpoint else status.applied
+        done_up_to = status.low_watermark if call.waits_for_checkpoint else status.applied
         if not call.is_query and not done_up_to < call.offset <= status.head:
             call.deadline = min(call.deadline, time.monotonic() + _IN_TRANSIT_SECONDS)
 

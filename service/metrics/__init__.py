@@ -1,1 +1,1 @@
-"""The Prometheus metrics of the API and of the workers. `families.py` lists them all."""
+"""The Prometheus metrics' names and meanings. `api/metrics.py` and `worker/metrics.py` fill in their values."""

@@ -224,7 +224,7 @@ class Follower:
 
     async def _apply(self, entry: LogEntry) -> str:
         """Apply one entry to the engine, send or hold its reply, and return its op."""
-        if entry.offset != self.position.offset + 1 or entry.after != self.position.tag:
+        if entry.offset != self.position.offset + 1 or entry.previous_tag != self.position.tag:
             raise Diverged
         event = Event.from_bytes(entry.event)
         self.applying_stored_at = entry.at

@@ -91,7 +91,9 @@ class Heartbeat:
     ) -> list[bytes]:
         """Return feature records from the store, blocking the calling thread until they come."""
         checkpoints = Checkpoints(GraphLog(self._record_server, graph, upload))
-        return asyncio.run_coroutine_threadsafe(checkpoints.pull(names, incarnation), self._loop).result()
+        return asyncio.run_coroutine_threadsafe(
+            checkpoints.fetch_records(names, incarnation), self._loop
+        ).result()
 
     async def sign_off(self) -> None:
         """Wait until the leases are released and the worker is out of the catalog. It must have no followers."""

@@ -16,7 +16,7 @@ from ocgl.service.process.startup_gate import StartupGate
 from ocgl.service.worker.health_port import serve_health_port
 from ocgl.service.worker.worker import Worker
 from ocgl.store.client import RedisClient
-from ocgl.store.preflight import Vet
+from ocgl.store.preflight import RedisCheck
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class WorkerOptions:
     health_port: tuple[socket.socket, Access] | None  # a listening socket, and the keys for /metrics
 
 
-async def run_worker(options: WorkerOptions, check_redis: Vet) -> None:
+async def run_worker(options: WorkerOptions, check_redis: RedisCheck) -> None:
     """Check Redis, prepare the process, and run a worker until SIGINT or SIGTERM."""
     server = RedisClient(options.redis_url)
     await check_redis(server)

@@ -17,13 +17,13 @@ from ocgl.schema.event import Event
 from ocgl.schema.operations import Op
 from ocgl.schema.results import as_reply, status_of
 from ocgl.schema.settings import Settings
-from ocgl.service.metrics.worker import worker_metrics
 from ocgl.service.process import memory
 from ocgl.service.process.startup_gate import StartupGate
 from ocgl.service.worker.busy_poller import BusyPoller
 from ocgl.service.worker.checks import check_learner_options, check_upload
 from ocgl.service.worker.follower import Diverged, Follower, FollowerProgress
 from ocgl.service.worker.heartbeat import Heartbeat
+from ocgl.service.worker.metrics import worker_metrics
 from ocgl.store.checkpoints import GarbageCollected, Manifest, Replaced
 from ocgl.store.client import RedisClient, RedisUnavailable
 from ocgl.store.leases import Lease
@@ -85,8 +85,8 @@ class Worker:
         self._family = family
         self._gate = gate
 
-        self.mail = RpcChannel(server, self._receive)
-        self.name = self.mail.name
+        self.rpc = RpcChannel(server, self._receive)
+        self.name = self.rpc.name
         self._busy_poller = BusyPoller()
         self._followers: dict[str, Follower] = {}
         self._follower_tasks: dict[str, asyncio.Task[None]] = {}
@@ -110,7 +110,7 @@ class Worker:
 
     async def run(self, stop: asyncio.Event) -> None:
         """Work until `stop` is set, then hand the graphs over to the other workers and return."""
-        tasks: list[asyncio.Future[Any]] = [asyncio.create_task(self.mail.listen()), self._heartbeat.start()]
+        tasks: list[asyncio.Future[Any]] = [asyncio.create_task(self.rpc.listen()), self._heartbeat.start()]
         stopping = asyncio.ensure_future(stop.wait())
         ended, _ = await asyncio.wait([*tasks, stopping], return_when=asyncio.FIRST_COMPLETED)
         for task in ended:
@@ -129,7 +129,7 @@ class Worker:
         for graph in list(self._followers):
             self._drop(graph)
         await self._heartbeat.sign_off()
-        await self.mail.drain()
+        await self.rpc.drain()
 
     # Starting and dropping followers.
 
@@ -162,7 +162,7 @@ class Worker:
 
     def _has_loaded_graphs(self) -> bool:
         # A graph that fails again and again must not keep the worker from ever being ready.
-        return self.mail.listening.is_set() and all(
+        return self.rpc.listening.is_set() and all(
             follower.serving or graph in self._dropped_at_start for graph, follower in self._followers.items()
         )
 
@@ -184,7 +184,7 @@ class Worker:
     def _follow(self, graph: str, incarnation: bytes) -> None:
         fetch = partial(self._heartbeat.fetch_records, graph, incarnation)
         engine = Engine(device=self._device, fetch=fetch, cache_bytes=self._cache_bytes)
-        follower = Follower(GraphLog(self._server, graph), incarnation, engine, self.mail, self._busy_poller)
+        follower = Follower(GraphLog(self._server, graph), incarnation, engine, self.rpc, self._busy_poller)
         self._followers[graph] = follower
         self._follower_tasks[graph] = asyncio.create_task(self._run_follower(graph, follower))
         self._heartbeat.beat_now()
@@ -252,7 +252,7 @@ class Worker:
         for (graph, _), batch in batches.items():
             with self._busy_poller:
                 for message, (status, body) in zip(batch, self._answer(graph, batch), strict=True):
-                    self.mail.send(sender, Message(message.number, status, "", body))
+                    self.rpc.send(sender, Message(message.number, status, "", body))
 
     def _answer(self, graph: str, queries: list[Message]) -> list[tuple[int, bytes]]:
         """Return the status and the body of the reply to each query about one graph."""
@@ -284,7 +284,7 @@ class Worker:
             status, body = 200, orjson.dumps(await self._run_command(Event.from_bytes(message.body)))
         except Refused as refusal:
             status, body = refusal.answer
-        self.mail.send(sender, Message(message.number, status, "", body))
+        self.rpc.send(sender, Message(message.number, status, "", body))
 
     async def _run_command(self, command: Event) -> dict[str, Any]:
         """Carry out a request that is for the worker itself and not for an engine, and return its reply."""

@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from ocgl.model.engine.engine import run_to_end
+from ocgl.model.engine.slices import run_to_end
 from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.learners.closed_form.diagonal_lda import DiagonalLda
 from ocgl.model.learners.closed_form.lda import Lda

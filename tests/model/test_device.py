@@ -11,11 +11,11 @@ import torch
 
 from ocgl.model.device import cuda_graphs, mirror
 from ocgl.model.device.choice import cache_budget, choose_device
-from ocgl.model.device.transfer import upload
 from ocgl.model.engine import snapshot
 from ocgl.model.engine.engine import Engine
 from ocgl.model.engine.slices import run_to_end
 from ocgl.model.learners.closed_form import on_device, votes
+from ocgl.model.transfer import upload
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features

@@ -69,6 +69,17 @@ def test_live_nodes_after_a_history_hold_it(end, time, count, size):
     assert "750 nodes are held" in replies[-1]["warning"]
 
 
+@pytest.mark.parametrize("outages", [1, 3])
+def test_outages_within_a_history_do_not_make_its_leap_to_the_present_usual(outages):
+    engine, end = Engine(Settings(retention="180d")), NOW - 75 * DAY
+    times = np.linspace(end - 170 * DAY, end, 1_500)
+    for outage in range(outages):
+        times = times[abs(times - (end - (40 + 40 * outage) * DAY)) > 11 * DAY]
+    load(engine, timed(times))
+    load(engine, live(8))
+    assert sizes(engine) == (len(times) + 16, len(times))
+
+
 @pytest.mark.parametrize("order", ["one request", "newest first", "shuffled"])
 def test_a_history_is_held_however_it_was_sent(order):
     engine, nodes = Engine(Settings(retention="180d")), history()

@@ -76,7 +76,7 @@ def test_a_small_cache_over_a_store_gives_the_same_answers(events):
     small.chunk = 4
     for event in events:
         small.write(event, at=1)
-        store |= small.records.unfolded
+        store |= small.records.unsaved
         small.records_saved(small.offset)
     cache = small.models.serving().cache
     cache.drop(np.arange(len(small.graph.ids)))

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from ocgl.model.engine.engine import Engine
-from ocgl.model.learners.gradient.buffers import Coverage, Reservoir
-from ocgl.model.learners.gradient.kmm import HIGHEST, LOWEST, matching_weights
+from ocgl.model.learners.gradient.buffers import CoverageBuffer, Reservoir
+from ocgl.model.learners.gradient.kmm import MAX_WEIGHT, MIN_WEIGHT, matching_weights
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features
 from ocgl.schema.settings import Settings
@@ -170,11 +170,12 @@ def test_matching_moves_weight_to_the_nodes_that_stand_where_others_were():
     # Three far-apart places held 2, 1 and 0 nodes, and hold one each now.
     now, before = np.array([[0.0], [100], [200]]), np.array([[0.0], [0], [100]])
     beta = matching_weights(now, before, np.zeros(3, int))
-    np.testing.assert_allclose(beta, [2 - LOWEST / 2, 1 - LOWEST / 2, LOWEST], atol=0.01)
+    np.testing.assert_allclose(beta, [2 - MIN_WEIGHT / 2, 1 - MIN_WEIGHT / 2, MIN_WEIGHT], atol=0.01)
     np.testing.assert_allclose(matching_weights(now, now, np.zeros(3, int)), 1)
     np.testing.assert_allclose(matching_weights(now, before, np.arange(3)), 1, atol=0.04)
     assert (
-        matching_weights(100.0 * np.arange(9)[:, None], np.zeros((9, 1)), np.zeros(9, int)).max() == HIGHEST
+        matching_weights(100.0 * np.arange(9)[:, None], np.zeros((9, 1)), np.zeros(9, int)).max()
+        == MAX_WEIGHT
     )
 
 
@@ -186,7 +187,7 @@ def test_sea_er_discounts_a_replayed_node_whose_neighbourhood_has_changed():
     engine.write(Event("edges", others=["c", "d"], edges=np.array([[0, 1]], np.int32)))
     put(learner, [[1, 0], [0, 0]])
     # b and c both scored (0, 0); c now scores (100, 0). Class 0 has half of the loss, and so has class 1.
-    expected = 0.5 * log(1 + np.exp(-1)) + 0.25 * ((2 - LOWEST) * log(2) + LOWEST * 100)
+    expected = 0.5 * log(1 + np.exp(-1)) + 0.25 * ((2 - MIN_WEIGHT) * log(2) + MIN_WEIGHT * 100)
     assert learner.loss(graph, A).item() == pytest.approx(expected, rel=0.01)
 
     learner.buffer.nodes[:] = -1
@@ -206,7 +207,7 @@ def test_coverage_prefers_far_nodes_and_keeps_a_share_for_each_class():
     )
     far = 0
     for seed in range(400):
-        buffer, random = Coverage(2, 1, 2), np.random.default_rng(seed)
+        buffer, random = CoverageBuffer(2, 1, 2), np.random.default_rng(seed)
         buffer.offer(graph, B, random)
         buffer.offer(graph, np.array([2, 3]), random)
         assert 1 in buffer.nodes

@@ -207,7 +207,7 @@ def test_a_mistyped_label_leaves_the_rare_classs_figures_standing(stray):
     assert quality["overall"]["average_precision"] == pytest.approx(before, abs=0.02)
 
 
-def test_the_rarest_of_several_classes_is_ranked_about_as_by_its_exact_probabilities():
+def test_the_rarest_of_several_classes_is_ranked_as_by_its_exact_probabilities():
     stream = Stream([0.8, 0.15, 0.05], signal=2).run(2)
     stream.engine.models.track_record.quality = LiveQuality()
     scores, truth = [], []
@@ -223,5 +223,5 @@ def test_the_rarest_of_several_classes_is_ranked_about_as_by_its_exact_probabili
     assert quality["positive"] == "c"
     for window in ("recent", "overall"):
         exact = metrics.average_precision_score(truth, scores)
-        assert quality[window]["average_precision"] == pytest.approx(exact, abs=0.05)  # third places are ties
-        assert quality[window]["roc_auc"] == pytest.approx(metrics.roc_auc_score(truth, scores), abs=0.04)
+        assert quality[window]["average_precision"] == pytest.approx(exact, abs=0.02)
+        assert quality[window]["roc_auc"] == pytest.approx(metrics.roc_auc_score(truth, scores), abs=0.005)

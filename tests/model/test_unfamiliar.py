@@ -159,7 +159,12 @@ def test_on_real_sales_an_order_whose_seller_has_no_profile_yet_is_not_flagged_f
     rng, graph = np.random.default_rng(0), LocalGraph()
     graph.add(sales[:12_000])
     known = dict.fromkeys(node["neighbors"][0] for node in sales[:13_000])
-    graph.add([{"id": name, "kind": "seller", "features": {"region": rng.choice(["N", "S", "W"])}} for name in known])
+    graph.add(
+        [
+            {"id": name, "kind": "seller", "features": {"region": rng.choice(["N", "S", "W"])}}
+            for name in known
+        ]
+    )
     graph.flush()
     strangers = [node for node in sales[13_000:14_500] if node["neighbors"][0] not in known]
     assert np.mean(chance_of("fraud", graph.what_if(strangers, top_k=2)) >= 0.5) < 0.1

@@ -117,9 +117,9 @@ def test_a_merge_updates_keeps_and_removes_features():
     send(engine, "nodes", merge=True, nodes=[{"id": i, "features": row} for i, row in updates])
     expected = [{"a": 2, "c": True, "d": 0.5}, None, {"a": 1, "b": "x", "c": True}, {"a": 3}]
     assert [node(engine, name)["features"] for name in "pqrs"] == expected
-    stored = dict(engine.records.unfolded)
+    stored = dict(engine.records.unsaved)
     send(engine, "nodes", merge=True, nodes=[{"id": "r", "features": {"a": 1.0, "z": None}}])
-    assert engine.records.unfolded == stored
+    assert engine.records.unsaved == stored
 
 
 def test_a_merge_replaces_a_vector_and_never_outgrows_a_request(monkeypatch):

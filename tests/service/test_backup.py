@@ -52,7 +52,7 @@ def test_an_export_of_a_graph_that_is_being_written_is_one_moment_of_it(service,
         engine = snapshot.imported(Engine(), iter([file]))
         nodes = engine.read(Event("page", args={"limit": 1_000}))["nodes"]
         assert len({node["features"][0] for node in nodes if node["features"]}) == 1
-        assert len(engine.records.unfolded) == 300
+        assert len(engine.records.unsaved) == 300
 
 
 def test_an_import_into_another_service_predicts_and_goes_on_learning_alike(service, other, graph):

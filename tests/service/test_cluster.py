@@ -31,7 +31,7 @@ def running(cluster, tmp_path_factory):
 @pytest.fixture
 def fleet(running, cluster):
     """The fleet with all of its processes running, and without graphs."""
-    cluster.settle()
+    cluster.wait_until_stable()
     running.wait_for_workers()
     yield running
     for name in wait_until(lambda: running.apis[0].http.get("/v1/graphs").json().get("graphs")):
@@ -139,12 +139,12 @@ def test_no_acknowledged_write_is_lost_with_a_worker_an_api_or_a_primary(fleet, 
         wait_until(lambda: replica.client.info("replication")["role"] == "master")
         primary.start()  # until the shard has a replica again, writes get 503
         recovery()
-        cluster.settle()
+        cluster.wait_until_stable()
         for node in cluster.nodes:  # a planned failover closes no connection
             if node.client.info("replication")["role"] == "slave" and node in (primary, cluster.nodes[-1]):
                 node.run("CLUSTER FAILOVER")
                 wait_until(lambda node=node: node.client.info("replication")["role"] == "master")
-                cluster.settle()
+                cluster.wait_until_stable()
         recovery()
     assert {status for _, _, status in replies} <= {200, 503}
     for traffic in graphs:
@@ -165,7 +165,7 @@ def test_a_worker_rebuilds_when_a_failover_loses_entries_that_it_has_applied(fle
     primary.kill()
     wait_until(lambda: replica.client.info("replication")["role"] == "master")
     primary.start()
-    cluster.settle()
+    cluster.wait_until_stable()
     offsets = []
     while not offsets or offsets[-1] <= lost["offset"]:  # the same offsets, for other entries
         if (reply := graph.send("POST", "/flush")).status_code == 200:

@@ -19,9 +19,9 @@ from tests.service import faulty_worker
 def test_kills_under_load_lose_nothing_and_change_no_prediction(tmp_path):
     kills = [
         ("api", "deletion"),
-        ("redis", "fold"),
+        ("redis", "records"),
         ("worker", "checkpoint"),
-        ("redis", "sweep"),
+        ("redis", "trim"),
         ("all", "refresh"),
     ]
     comparisons, _ = faults.run(tmp_path, kills, seed=1)

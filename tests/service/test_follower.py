@@ -37,7 +37,7 @@ def test_a_costly_check_for_expired_nodes_is_not_repeated_until_the_graph_change
         log, schema = GraphLog(server, "g"), StoredSchema(GraphSchema())
         read = log.read
         log.read = lambda *args: reads.append(args) or read(*args)
-        await log.append(Event("edges"), b"t1", shape=schema)
+        await log.append(Event("edges"), b"t1", schema=schema)
         follower = following.Follower(log, b"t1", engine, RpcChannel(server, print), BusyPoller())
         lease = await leases.renew(log, "owner", b"t1", 1, loaded=True)
         follower.accept_lease(lease, time.monotonic() + 600, follower.progress())

@@ -14,7 +14,7 @@ from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.requests import parse
 from ocgl.service.api.graphs import Graphs
-from ocgl.service.api.worker_calls import unpacked
+from ocgl.service.api.worker_calls import decoded_reply
 from ocgl.service.worker.worker import Worker
 from ocgl.store.client import RedisClient
 from tests import processes
@@ -46,23 +46,23 @@ class Service:
 
     async def _start(self):
         self.graphs = Graphs(RedisClient(self.url), 2**30, 0)
-        exchange = self.graphs.exchange
-        self.tasks = [asyncio.create_task(exchange.mail.listen()), asyncio.create_task(exchange.watch())]
+        calls = self.graphs.calls
+        self.tasks = [asyncio.create_task(calls.rpc.listen()), asyncio.create_task(calls.watch())]
         self.worker, self.stop = Worker(RedisClient(self.url), torch.device("cpu"), 2**40, 1), asyncio.Event()
         self.working = asyncio.create_task(self.worker.run(self.stop))
-        await exchange.mail.listening.wait()
-        await self.worker.mail.listening.wait()
-        while not await exchange.catalog.workers():
+        await calls.rpc.listening.wait()
+        await self.worker.rpc.listening.wait()
+        while not await calls.catalog.workers():
             await asyncio.sleep(0.01)
 
     async def restart(self, graph):
         """Make the worker forget the graph without saving it, so that it loads it again from the store."""
-        await self.graphs.exchange.call_all_workers(Event("drop", args={"graph": graph}), 60)
+        await self.graphs.calls.call_all_workers(Event("drop", args={"graph": graph}), 60)
 
     async def ask(self, graph, query):
         for _ in range(1_000):
             try:
-                return unpacked(await self.graphs.exchange.ask(graph, query))
+                return decoded_reply(await self.graphs.calls.ask(graph, query))
             except Refused as refusal:
                 assert refusal.status == 503, refusal.detail
         raise TimeoutError

@@ -172,7 +172,7 @@ def test_a_reader_of_the_old_graph_never_gets_the_new_ones_records(fleet, backup
     old.expect(201, "PUT", REPLACE, content=backup[0])
     names = [name for name in fleet.redis.client.hkeys("ocgl:{g}:records") if len(name) == archive.NAME_BYTES]
     with pytest.raises(Replaced):
-        on_log(fleet.url, "g", lambda log: Checkpoints(log).pull(names, incarnation))
+        on_log(fleet.url, "g", lambda log: Checkpoints(log).fetch_records(names, incarnation))
 
 
 def test_the_first_entry_after_an_import_says_so(fleet, backup, old):

@@ -25,7 +25,7 @@ def test_a_write_whose_reply_is_lost_does_not_wait_for_ever(tmp_path, op):
         (entry,) = await log.read(1, 0)
         if op == "flush":
             await Checkpoints(log).save(fencing_token, Manifest(2, entry.tag.decode()), {}, {}, b"")
-        watching = asyncio.create_task(graphs.exchange.watch())
+        watching = asyncio.create_task(graphs.calls.watch())
         while not (await asyncio.wait([write], timeout=0.1))[0]:
             await leases.renew(log, "worker", incarnation, 2, loaded=True)
         watching.cancel()

@@ -29,7 +29,7 @@ async def server(redis):
 async def log(server):
     """A graph with five entries, tagged t1 to t5."""
     log, schema = GraphLog(server, "g"), StoredSchema(GraphSchema())
-    await log.append(Event("settings"), b"t1", shape=schema)
+    await log.append(Event("settings"), b"t1", schema=schema)
     for number in range(2, 6):
         await log.append(Event("edges"), b"t%d" % number, expected=schema.digest, backlog=2**30)
     return log

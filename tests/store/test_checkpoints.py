@@ -42,7 +42,9 @@ async def assert_complete(log):
     checkpoints = Checkpoints(log)
     manifest = await checkpoints.manifest()
     assert await checkpoints.parts(manifest) == parts(manifest.offset)
-    assert await checkpoints.pull(list(records(manifest.offset))) == list(records(manifest.offset).values())
+    assert await checkpoints.fetch_records(list(records(manifest.offset))) == list(
+        records(manifest.offset).values()
+    )
     later = await log.read(manifest.offset, 0)
     assert [entry.offset for entry in later] == list(range(manifest.offset + 1, 6))
     return manifest.offset
@@ -157,9 +159,9 @@ async def test_garbage_collection_goes_as_far_as_the_slowest_reader_and_no_furth
     await leases.renew(log, "replica", b"t1", 3)
     assert await checkpoints.collect_garbage(await own(log)) == 3
     assert [entry.offset for entry in await log.read(0, 0)] == [4, 5]
-    assert await checkpoints.pull(list(records(2)))
+    assert await checkpoints.fetch_records(list(records(2)))
     with pytest.raises(GarbageCollected):
-        await checkpoints.pull(list(records(1)))
+        await checkpoints.fetch_records(list(records(1)))
     with pytest.raises(GarbageCollected):  # and not taken for damage
         await checkpoints.parts(loading)
 

@@ -64,7 +64,7 @@ async def test_a_server_that_refuses_info_in_scripts_and_hides_fields_stores_a_g
     async with managed(redis, hidden) as server:
         await check_redis(server, accept_data_loss=False, provider_syncs=True)
         log = GraphLog(server, "g")
-        assert await log.append(Event("edges"), b"t1", shape=StoredSchema(GraphSchema())) == (1, {})
+        assert await log.append(Event("edges"), b"t1", schema=StoredSchema(GraphSchema())) == (1, {})
         lease = await leases.renew(log, "worker", b"t1", 1, loaded=True)
         await Checkpoints(log).save(lease.fencing_token, Manifest(1, "t1"), {"state": b"{}"}, {}, b"")
         assert await Checkpoints(log).collect_garbage(lease.fencing_token) == 1 and not lease.store_full

@@ -25,7 +25,7 @@ def serve(log, reader, applied, weight=0):
 
 async def test_entries_have_dense_offsets_and_name_the_one_before(log):
     entries = await log.read(2, 0)
-    assert [(e.offset, e.after, e.tag) for e in entries] == [
+    assert [(e.offset, e.previous_tag, e.tag) for e in entries] == [
         (3, b"t2", b"t3"),
         (4, b"t3", b"t4"),
         (5, b"t4", b"t5"),

@@ -36,7 +36,10 @@ def stored_name(field: str) -> str:
 
 def ensemble_state(ensemble: Ensemble) -> dict[str, Tensor]:
     """Return a copy of an ensemble's tensors. A part's are named `part.field`, and an expert's name is its index."""
-    state = {name: torch.tensor(getattr(ensemble, name)) for name in ("clock", "kinds", "unfamiliar", "entity_kinds")}
+    state = {
+        name: torch.tensor(getattr(ensemble, name))
+        for name in ("clock", "kinds", "unfamiliar", "entity_kinds")
+    }
     parts: dict[str, Any] = {"transform": ensemble.transform}
     if ensemble.stacker:
         parts["stacker"] = ensemble.stacker

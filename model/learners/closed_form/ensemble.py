@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from ocgl.model.arrays import NO_NODES, Ints
-from ocgl.model.device.transfer import upload
 from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.learners.closed_form.diagonal_lda import DiagonalLda
 from ocgl.model.learners.closed_form.feature_transform import FeatureTransform
@@ -17,9 +16,16 @@ from ocgl.model.learners.closed_form.lda import ABSENT, SHRINKAGES, TINY, Lda
 from ocgl.model.learners.closed_form.neighborhood import NeighborhoodReader, NodeInputs
 from ocgl.model.learners.closed_form.on_device import DeviceScorer
 from ocgl.model.learners.closed_form.regression import StackingSample
-from ocgl.model.learners.closed_form.roles import ROLES, entity_kinds, find_unfamiliar, smoothed_shares, unfamiliar_roles
+from ocgl.model.learners.closed_form.roles import (
+    ROLES,
+    entity_kinds,
+    find_unfamiliar,
+    smoothed_shares,
+    unfamiliar_roles,
+)
 from ocgl.model.learners.closed_form.scorer import EnsembleScorer, columns_of, rare_class_terms
 from ocgl.model.learners.closed_form.stacker import Stacker, rivals, spreads_of
+from ocgl.model.transfer import upload
 from ocgl.model.view import GraphView
 
 # NumPy scores a batch whose largest matrix product has up to this many multiplications. For more, its BLAS starts

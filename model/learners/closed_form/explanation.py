@@ -87,7 +87,9 @@ def _split_stacked(
         return (scorer.weights.T @ gates * columns[:, pair, 0]).cpu().numpy() * _FOR_AND_AGAINST
 
     own_row_thrice = graph.means(nodes, reader.first, reader.second)[0][:, [0, 0, 0]].float()
-    feature_views = model.transform.views(own_row_thrice, *(like(own_row_thrice, each) for each in (inputs.featured, inputs.degrees)))
+    feature_views = model.transform.views(
+        own_row_thrice, *(like(own_row_thrice, each) for each in (inputs.featured, inputs.degrees))
+    )
     blank_label_view = [torch.zeros_like(view) for view in inputs.views[len(feature_views) :]]
     actual, alone = terms(inputs), terms(replace(inputs, views=feature_views + blank_label_view))
 

@@ -44,7 +44,9 @@ _UNTRUSTED_LENGTH = 3.0
 _PROJECTED_ROUNDING = 0.01  # the projection is in half precision, so its rounding errors are larger
 
 # Standing in for a hop without features
-_FAMILIAR_ABSENCES = 4  # if this many nodes of the sample lack a hop, the experts will have learned what that means
+_FAMILIAR_ABSENCES = (
+    4  # if this many nodes of the sample lack a hop, the experts will have learned what that means
+)
 # A hop's nodes are of another sort than the labelled ones if their mean row is further from the own rows' mean than
 # this share of those rows' variance. Neighbours of the same sort stay far below it.
 _OTHER_SORT = 0.25
@@ -91,7 +93,14 @@ class FeatureTransform:
 
     @classmethod
     def estimate(
-        cls, rows: Tensor, means: Tensor, featured: Tensor, degrees: Tensor, numeric: int, voters: Tensor, seed: int
+        cls,
+        rows: Tensor,
+        means: Tensor,
+        featured: Tensor,
+        degrees: Tensor,
+        numeric: int,
+        voters: Tensor,
+        seed: int,
     ) -> Self:
         """Estimate each step of `views` in turn, from what the steps before it make of a sample of nodes.
 
@@ -238,7 +247,7 @@ def _needs_stand_in(own: Tensor, featured: Tensor, centres: Tensor, own_scales: 
 
 
 def _typical_rows(hops: Tensor) -> Tensor:
-    """Return each hop's row that is nearest to its mean. The mean itself may be unlike any row, as between categories."""
+    """Return each hop's row that is nearest to its mean. Between categories, the mean itself is like no row."""
     nearest = hops.square().sum(2).argmin(0)
     return hops[nearest, torch.arange(3, device=hops.device)]
 

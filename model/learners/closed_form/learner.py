@@ -170,7 +170,9 @@ class ClosedForm(Learner):
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         if "outlier" not in state:
             if self.spec.named and self.reader.encoder.numeric < self.spec.width - self.spec.hashed:
-                raise ValueError("format 1 encoded so many named numbers in another way")  # so it is learned again
+                raise ValueError(
+                    "format 1 encoded so many named numbers in another way"
+                )  # so it is learned again
             state = upgraded(state)
         self.reader.encoder.outlier_ratio = float(state["outlier"])
         self.progress = Progress(*(int(state[stored_name(field.name)]) for field in fields(Progress)))

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from ocgl.model.arrays import Floats, Ints
-from ocgl.model.device.transfer import upload
 from ocgl.model.learner import Spec
 from ocgl.model.learners.closed_form.arrays import Array, like
 from ocgl.model.learners.closed_form.feature_transform import FeatureTransform
 from ocgl.model.learners.closed_form.row_encoder import RowEncoder
 from ocgl.model.learners.closed_form.votes import faded_label_counts, label_view, vote_columns, voting_classes
+from ocgl.model.transfer import upload
 from ocgl.model.view import GraphView
 from ocgl.schema import limits
 
@@ -79,7 +79,9 @@ class NeighborhoodReader:
         featured, degrees, voters = upload(
             self.device, counts, graph.log_degrees(nodes, self.first), voting_classes(graph.class_sizes)
         )
-        return FeatureTransform.estimate(rows, means, featured, degrees, self.encoder.numeric, voters, self.seed)
+        return FeatureTransform.estimate(
+            rows, means, featured, degrees, self.encoder.numeric, voters, self.seed
+        )
 
     def inputs(
         self, graph: GraphView, nodes: Ints, transform: FeatureTransform, also: Sequence[Tensor] = ()

@@ -19,7 +19,9 @@ _ORDINARY, _ENTITY, _FIRST_FEATURELESS = range(3)
 _NEIGHBORS_LOOKED_AT = 8  # to tell a node's role; a node's neighbours are mostly alike, so a few are enough
 # With this many nodes of a role in the stacker's sample, its answers for that role are calibrated.
 _FAMILIAR_NODES = 8
-_MOST_LINKED = 0.01  # if more of the labelled nodes have a labelled neighbour, they are linked among themselves
+_MOST_LINKED = (
+    0.01  # if more of the labelled nodes have a labelled neighbour, they are linked among themselves
+)
 _SMOOTHING = 2  # labels' worth by which the shares at each hop are pulled towards those further away
 
 
@@ -48,8 +50,12 @@ def find_unfamiliar(graph: GraphView, nodes: Ints, unfamiliar: np.ndarray, entit
 
     A node whose role with features is unfamiliar gets a second chance, with the role that it would have without them.
     """
-    named_as_entity = (graph.prefixes(nodes)[:, None] == entity_kinds).any(1) if len(entity_kinds) else np.False_
-    if not unfamiliar[_ORDINARY] and graph.all_ordinary(nodes) and not named_as_entity.any():  # as in most queries
+    named_as_entity = (
+        (graph.prefixes(nodes)[:, None] == entity_kinds).any(1) if len(entity_kinds) else np.False_
+    )
+    if (
+        not unfamiliar[_ORDINARY] and graph.all_ordinary(nodes) and not named_as_entity.any()
+    ):  # as in most queries
         return NO_NODES
     roles = np.where(named_as_entity, _ENTITY, _role_by_kind(graph, nodes))
     doubtful = np.flatnonzero(unfamiliar[roles] | ~graph.featured(nodes))

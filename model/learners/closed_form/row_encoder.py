@@ -5,7 +5,7 @@ A row has up to two parts:
 - Up to `_MOST_NUMERIC` plain columns are *numeric features*. The row holds each as it was sent, with 0 for a missing
   one, and then a flag for each that says whether it was present. So a mean of rows gives each feature's mean over the
   nodes that have it. Of more named numbers than that, the oldest stay numeric, since a table may grow at any time.
-- Wider vectors, further numbers and hashed categories are *sparse features*, treated like a bag of words. Each entry becomes
+- Wider vectors, further numbers and hashed categories are *sparse features*, like a bag of words. Each entry becomes
   sign(x)·log(1 + |x|), the vector is scaled to unit length, and the row holds a random projection of it. The row's
   last column keeps the log of the entries' sum, which the scaling would lose. Numbers and categories are scaled apart.
 
@@ -79,7 +79,13 @@ class RowEncoder:
     def _normalized(self, features: FeatureVectors) -> tuple[SparseRows, Floats]:
         logs = np.log1p(np.abs(features.values))
         starts, columns, values, log_sums = _sparse_part(
-            features.starts, features.columns, features.values, logs, self.numeric, self._first_hashed, self.outlier_ratio
+            features.starts,
+            features.columns,
+            features.values,
+            logs,
+            self.numeric,
+            self._first_hashed,
+            self.outlier_ratio,
         )
         return SparseRows(*map(torch.from_numpy, (starts, columns, values))), log_sums
 
@@ -109,7 +115,13 @@ def _values_and_flags(starts: Ints, columns: Ints, values: Floats, numeric: int)
 
 @kernel
 def _sparse_part(
-    starts: Ints, columns: Ints, values: Floats, logs: Floats, first: int, first_hashed: int, outlier_ratio: float
+    starts: Ints,
+    columns: Ints,
+    values: Floats,
+    logs: Floats,
+    first: int,
+    first_hashed: int,
+    outlier_ratio: float,
 ) -> tuple[Ints, Ints, Floats, Floats]:
     """Return the columns from `first` on as normalised compressed rows, and each row's scaled log sum.
 

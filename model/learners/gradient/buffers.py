@@ -47,7 +47,7 @@ class Reservoir:
         return {f"buffer.{name}": torch.from_numpy(array) for name, array in arrays.items()}
 
 
-class Coverage(Reservoir):
+class CoverageBuffer(Reservoir):
     """A buffer that spreads over the graph: a node's chance of entering grows with its distance from the held nodes.
 
     This adapts algorithm 3 of the SEA-ER paper to a stream. A node's distance d is 1 or 2 if that many sampled hops

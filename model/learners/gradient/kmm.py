@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 from ocgl.model.arrays import Ints
 
 # The bounds of β, which the paper leaves open. They keep any one node from vanishing from the loss or dominating it.
-LOWEST, HIGHEST = 0.2, 5.0
+MIN_WEIGHT, MAX_WEIGHT = 0.2, 5.0
 # The kernel is a sum of Gaussians exp(−α d²) with the paper's three values of α, so it suits several scales.
 _ALPHAS = (1, 0.1, 0.01)
 # The weight of a penalty that holds the mean of β at 1 in each class. It is large so that it acts as a constraint.
@@ -39,4 +39,4 @@ def matching_weights(now: np.ndarray, before: np.ndarray, labels: Ints) -> np.nd
     K = _kernel(now, now) + penalties
     kappa = (_kernel(now, before) + penalties).sum(1)
     R = cholesky(K)  # K = RᵀR turns the quadratic programme into bounded least squares
-    return lsq_linear(R, solve_triangular(R, kappa, trans="T"), (LOWEST, HIGHEST), "bvls").x
+    return lsq_linear(R, solve_triangular(R, kappa, trans="T"), (MIN_WEIGHT, MAX_WEIGHT), "bvls").x

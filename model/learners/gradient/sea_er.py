@@ -10,7 +10,7 @@ from torch import Tensor
 from ocgl.model.arrays import Ints
 from ocgl.model.learner import Spec
 from ocgl.model.learners.gradient.blocks import Block
-from ocgl.model.learners.gradient.buffers import Coverage
+from ocgl.model.learners.gradient.buffers import CoverageBuffer
 from ocgl.model.learners.gradient.er import ReplayLearner, ReplayOptions
 from ocgl.model.learners.gradient.kmm import matching_weights
 from ocgl.model.view import GraphView
@@ -33,7 +33,7 @@ class SeaER(ReplayLearner):
     """Structure-evolution-aware experience replay, adapted to a stream without task boundaries.
 
     From "Towards Robust Inductive Graph Incremental Learning via Experience Replay" (Su and Wu). The buffer prefers
-    nodes that are far from those already in it (see `Coverage`). The paper sums a mean loss for each task; here,
+    nodes that are far from those already in it (see `CoverageBuffer`). The paper sums a mean loss for each task; here,
     groups of classes stand in for the tasks:
 
         loss = Σ over groups of (the group's share of the classes) · (the group's mean of β_v L_v)
@@ -52,12 +52,12 @@ class SeaER(ReplayLearner):
     """
 
     Options = SeaEROptions
-    buffer: Coverage
+    buffer: CoverageBuffer
 
     def __init__(self, spec: Spec, options: Any) -> None:
         super().__init__(spec, options)
         limit = _MAX_TREE_FANOUT if options.hops <= 2 else _MAX_DEEP_TREE_FANOUT
-        self.buffer = Coverage(options.budget, options.hops, min(spec.fanout or limit, limit))
+        self.buffer = CoverageBuffer(options.budget, options.hops, min(spec.fanout or limit, limit))
 
     def loss(self, graph: GraphView, nodes: Ints) -> Tensor:
         slots = self.draw_slots(nodes)
@@ -87,8 +87,8 @@ class SeaER(ReplayLearner):
     def _root_outputs(self, graph: GraphView, trees: Ints, degrees: np.ndarray) -> np.ndarray:
         """Returns the network's output for the root of each tree, [trees, output units].
 
-        `trees` and `degrees` are [trees, positions], laid out as in `Coverage.sample_trees`. They are flattened so
-        that position p of tree t becomes row p · len(trees) + t. Each level then follows the level above it, which
+        `trees` and `degrees` are [trees, positions], laid out as in `CoverageBuffer.sample_trees`. They are flattened
+        so that position p of tree t becomes row p · len(trees) + t. Each level then follows the level above it, which
         puts a block's targets first among its sources, as `Block` requires.
         """
         count, fanout, hops = len(trees), self.buffer.fanout, self.buffer.hops

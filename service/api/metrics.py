@@ -14,9 +14,9 @@ from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.operations import Op
 from ocgl.service.api.openapi import ERRORS
+from ocgl.service.api.request_counters import RequestCounters
 from ocgl.service.api.worker_calls import WorkerCalls
 from ocgl.service.metrics.families import MetricFamilies
-from ocgl.service.metrics.requests import RequestCounters
 from ocgl.store.discovery import memory_use
 from ocgl.store.log import GraphLog
 
