@@ -3,7 +3,6 @@
 from ocgl.model.engine.engine import Engine
 from ocgl.model.learners import BUILT_IN
 from ocgl.schema.event import MEDIA_TYPE, Event
-from ocgl.schema.results import as_reply
 from ocgl.schema.settings import Settings
 from ocgl.streams.datasets.synthetic import synthetic
 from ocgl.streams.stream import Stream
@@ -34,5 +33,5 @@ def test_each_learner_serves_what_the_evaluators_engine_predicts_also_after_a_re
             Graph(service, name).status()
         send(service, events[5:])
         for name, engine in engines.items():
-            expected = as_reply(engine.read(Event("predict", list(map(str, range(400))))))["predictions"]
+            expected = engine.read(Event("predict", list(map(str, range(400)))))["predictions"]
             assert_same(Graph(service, name).predictions(400), expected)
