@@ -27,7 +27,7 @@ def reports(count, rng, prefix="report", features=True):
 
 
 def sold_by(seller, nodes, label):
-    return [node | {"id": f"{seller}/{node['id']}", "neighbors": [seller], "label": label} for node in nodes]
+    return [node | {"id": f"{node['id']}/{seller}", "neighbors": [seller], "label": label} for node in nodes]
 
 
 @pytest.mark.parametrize("posted", [False, True], ids=["mentioned", "posted with a kind"])
@@ -185,6 +185,8 @@ def test_many_useless_numbers_at_once_cost_neither_accuracy_nor_confidence(new, 
     for first in range(0, labels, 500):
         graph.add(table(20_000 + first, min(labels, 500), new))
     asked = table(30_000, 1_500, new)
-    answers = pd.DataFrame(graph.what_if(asked)["predictions"])
-    assert (answers["label"] == asked["label"]).mean() > 0.88  # 0.90 is the best that can be had
-    assert answers["confidence"].mean() == pytest.approx(0.9, abs=0.03)
+    for _ in ("before a flush", "and after"):
+        answers = pd.DataFrame(graph.what_if(asked)["predictions"])
+        assert (answers["label"] == asked["label"]).mean() > 0.88  # 0.90 is the best that can be had
+        assert answers["confidence"].mean() == pytest.approx(0.9, abs=0.03)
+        graph.flush()

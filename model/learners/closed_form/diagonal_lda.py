@@ -12,6 +12,7 @@ from torch.nn.functional import pad
 
 from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.learners.closed_form.lda import ABSENT, TINY, Lda
+from ocgl.model.learners.closed_form.trust import trust_in_share
 
 _SHRINKAGES = (0.3, 5.0)  # towards the mean variance: a light one and a heavy one, for the stacker to weigh
 _LEAST_VARIANCE = 1e-12  # stands in for the mean variance where all examples are equal
@@ -64,6 +65,9 @@ class DiagonalLda(Lda):
 
         Two are shrunk towards the mean variance, as in `Lda`. The third shrinks each column towards its own mean
         square, so a column counts the same whatever its scale. A column that has only been 0 gets no weight there.
+
+        While few examples have sparse features at all, the stacker can't learn how much this expert is worth. So the
+        precisions are multiplied by the trust in those features.
         """
         count = self.counts.sum().clamp(min=TINY)
         within = (self.squares - self._squares_of_means(slice(None))).clamp(min=0)
@@ -71,7 +75,8 @@ class DiagonalLda(Lda):
         spread = total.mean().clamp(min=_LEAST_VARIANCE * count)
         scatters = [within + shrinkage * spread for shrinkage in _SHRINKAGES]
         scatters.append(torch.where(self.squares > TINY, within + self.squares, torch.inf))
-        self.precisions = (count / torch.stack(scatters)).float()
+        trust = trust_in_share(self.squares.sum() / count)  # a row that isn't empty has about unit length
+        self.precisions = (trust * count / torch.stack(scatters)).float()
         self.noises = self.precisions @ (within / count).float()[:, None]
         self.solved_at = count
         self._update_all_weights()

@@ -211,11 +211,14 @@ class ClosedForm(Learner):
             yield from self._advance_refit(graph, len(self.refit.waiting))
 
     def _pass_on_recent(self, graph: GraphView) -> Ints:
-        """Empty `recent`, and return its nodes that still have a label. Offer the refit those that are new to it."""
+        """Empty `recent`, and offer the refit the nodes whose labels came after it began. Return those nodes.
+
+        A model that starts on a graph with labels is told of older ones too, but its first fit has read them all.
+        """
         nodes = self.recent.take()
         nodes = nodes[graph.labels(nodes) >= 0]
-        labels_since_restart = graph.labels_taught - self.progress.offered
-        self.refit.offer(graph, nodes[graph.label_ages(nodes) < labels_since_restart])
+        nodes = nodes[graph.label_ages(nodes) < graph.labels_taught - self.progress.offered]
+        self.refit.offer(graph, nodes)
         return nodes
 
     def _advance_refit(self, graph: GraphView, count: int) -> Iterator[None]:

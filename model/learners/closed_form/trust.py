@@ -16,7 +16,12 @@ _FULL_TRUST_SHARE = 0.125
 
 def trust(differing: Tensor) -> Tensor:
     """Return the trust in each input, [...], given whether each node differs in it, [nodes, ...]."""
-    return (differing.float().mean(0) / _FULL_TRUST_SHARE).clamp(max=1)
+    return trust_in_share(differing.float().mean(0))
+
+
+def trust_in_share(share: Tensor) -> Tensor:
+    """Return the trust in an input, given the share of the nodes that differ in it."""
+    return (share / _FULL_TRUST_SHARE).clamp(max=1)
 
 
 def trust_in_values(values: Tensor) -> Tensor:
