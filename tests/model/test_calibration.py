@@ -82,9 +82,10 @@ def test_a_model_that_is_right_keeps_its_confidence_even_when_labels_come_one_cl
 
 
 def test_on_real_flights_high_scores_are_as_often_right_as_they_say(data):
+    """It takes the whole table, since one morning's weather gives dozens of flights the same score and outcome."""
     if not (path := data.parent / "tables" / "flights.csv.gz").exists():
         pytest.skip("there is no folder of real tables beside OCGL_DATA")
-    table, graph, scores = pd.read_csv(path)[14_000:26_000], LocalGraph(), []
+    table, graph, scores = pd.read_csv(path), LocalGraph(), []
     links, unsent = ["carrier", "origin", "destination", "service", "plane"], table[:0]
     for start in range(0, len(table), 20):
         part = table[start : start + 20]
