@@ -56,7 +56,7 @@ def test_the_committed_openapi_description_is_the_served_one(service):
 
 
 def test_every_link_in_the_docs_leads_to_a_file():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
