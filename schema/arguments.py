@@ -12,11 +12,18 @@ from ocgl.schema.labels import Label
 
 @strict
 class PredictionArgs(TypedDict, total=False):
-    """The options of a request that returns predictions. A binary request may have no other arguments."""
+    """The options of a request that returns predictions."""
 
     top_k: Annotated[int, Field(ge=1, le=limits.TOP_ENTRIES)]
     explain: bool
     merge: bool
+
+
+@strict
+class SourceArgs(TypedDict, total=False):
+    """Where a request's labels come from, or the source whose labels are reverted."""
+
+    source: str
 
 
 class RenameArgs(TypedDict):

@@ -18,10 +18,16 @@ _FIRST_FAULT = Field(fail_fast=True)  # only one fault is reported, so a list st
 _ONE_REQUEST = Field(max_length=limits.NODES, fail_fast=True)
 
 Id = Annotated[str | int, _IN_ORDER]
-Edges = Annotated[list[tuple[Id, Id]], Field(max_length=limits.EDGES, fail_fast=True)]
+Ids = Annotated[list[Id], _FIRST_FAULT]
+Edge = Annotated[tuple[Id, Id] | tuple[Id, Id, str | None], _IN_ORDER]
+Time = Annotated[float | AwareDatetime | None, _IN_ORDER]
+Source = Annotated[str, Field(description="A short name for where labels come from.")]
+Edges = Annotated[list[Edge], Field(max_length=limits.EDGES, fail_fast=True)]
 TopK = Annotated[int, Field(ge=1, le=limits.TOP_ENTRIES, description="List the likeliest classes as `top`.")]
 Numbers = Annotated[list[float | None], _FIRST_FAULT]
-Scalar = Annotated[bool | str | Annotated[int, Field(ge=-(2**63), lt=2**63)] | float | None, _IN_ORDER]
+Integer = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Tags = Annotated[list[Annotated[str | Integer | None, _IN_ORDER]], _FIRST_FAULT]
+Value = Annotated[bool | str | Integer | float | Numbers | Tags | None, _IN_ORDER]
 
 
 @strict
@@ -38,10 +44,18 @@ class Node(TypedDict):
     """A node as it is posted. Its features are a dense vector, a sparse vector or values by name."""
 
     id: Id
-    features: NotRequired[Annotated[Numbers | SparseVector | dict[str, Scalar] | None, _IN_ORDER]]
-    neighbors: NotRequired[Annotated[list[Id], _FIRST_FAULT] | None]
+    features: NotRequired[Annotated[Numbers | SparseVector | dict[str, Value] | None, _IN_ORDER]]
+    text: NotRequired[Annotated[dict[str, str | None] | None, Field(description="Free text by name.")]]
+    links: NotRequired[
+        Annotated[
+            dict[str, Annotated[Id | Ids | None, _IN_ORDER]] | None,
+            Field(description="For each link type, the id or the ids that this node points at."),
+        ]
+    ]
+    neighbors: NotRequired[Ids | None]
     label: NotRequired[Label | None]
-    time: NotRequired[Annotated[float | AwareDatetime | None, _IN_ORDER]]
+    time: NotRequired[Time]
+    label_time: NotRequired[Annotated[Time, Field(description="When the label became known.")]]
     kind: NotRequired[Annotated[str | None, Field(description="Marks an entity, such as a card.")]]
 
 
@@ -51,6 +65,7 @@ class NodeLabel(TypedDict):
 
     id: Id
     label: Label | None
+    time: NotRequired[Annotated[Time, Field(description="When the label became known.")]]
 
 
 @strict
@@ -69,11 +84,19 @@ class LabelsBody(TypedDict):
     """Labels to set or withdraw."""
 
     labels: Annotated[list[NodeLabel], _ONE_REQUEST]
+    source: NotRequired[Source | None]
+
+
+@strict
+class RevertBody(TypedDict):
+    """The source whose labels are to be replaced by those that the nodes had before."""
+
+    source: Source
 
 
 @strict
 class EdgesBody(TypedDict):
-    """Undirected edges to add, each a pair of ids."""
+    """Edges to add: `[a, b]` has no type and no direction, and `[from, to, type]` has both."""
 
     edges: Edges
 

@@ -1,7 +1,8 @@
 """`Event`, the one columnar type for every write and query, with its binary form and its checks.
 
-The binary form is the length of a JSON header (uint32), the header, the edges (int32 pairs) and the feature
-records, all little-endian. It is what the log holds, what workers are sent and what the Python client sends.
+The binary form is the length of a JSON header (uint32), the header, the edges (int32 pairs), their types (int8,
+only if the header lists `link_types`) and the feature records, all little-endian. It is what the log holds, what
+workers are sent and what the Python client sends.
 """
 
 from collections.abc import Sequence
@@ -16,17 +17,20 @@ from typing_extensions import TypedDict
 
 from ocgl.schema import limits
 from ocgl.schema.archive import FORMAT, check_format
-from ocgl.schema.arguments import PredictionArgs
+from ocgl.schema.arguments import PredictionArgs, SourceArgs
 from ocgl.schema.bodies import strict
-from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.errors import Refused, SchemaConflict, quoted
 from ocgl.schema.features import Features, Spelling, check_features
-from ocgl.schema.labels import Label, check_labels, check_texts, trimmed
+from ocgl.schema.labels import DEFAULT_SOURCE, Label, check_labels, check_texts, trimmed
 from ocgl.schema.operations import OPERATIONS, Op, Operation
 from ocgl.schema.times import check_range
 from ocgl.schema.validation import validated
+from ocgl.schema.values import normalized
 
 MEDIA_TYPE = "application/vnd.ocgl.event"
 NO_EDGES: NDArray[np.int32] = np.empty((0, 2), np.int32)
+NO_EDGE_TYPES: NDArray[np.int8] = np.empty(0, np.int8)
+UNTYPED = -1  # in `Event.edge_types`
 _EDGE_BYTES = 8
 
 
@@ -54,6 +58,11 @@ class Event:
     args: dict[str, Any] = field(default_factory=dict)  # see `Operation.args` and `Operation.parameters`
     kinds: Sequence[str | None] = ()  # empty, or one for each id; None leaves a node's kind as it is
     format: int = FORMAT  # an entry that an older version logged is applied with the meaning that it had
+    link_types: Sequence[str] = ()  # the distinct names that `edge_types` refers to
+    # Empty if no edge is typed. Otherwise [edges]: indices into `link_types`, or `UNTYPED`. A typed edge goes from
+    # its first end to its second.
+    edge_types: NDArray[np.int8] = field(default_factory=lambda: NO_EDGE_TYPES)
+    label_times: Sequence[float | None] = ()  # empty, or one for each id: when its label became known
 
     @property
     def operation(self) -> Operation:
@@ -63,16 +72,21 @@ class Event:
     def to_bytes(self) -> bytes:
         """Return the binary form. Empty columns are left out."""
         header: dict[str, Any] = {"op": self.op, "format": self.format}
-        for name in ("ids", "labels", "times", "kinds", "others", "args"):
+        for name in ("ids", "labels", "times", "label_times", "kinds", "others", "args"):
             if value := getattr(self, name):
                 header[name] = value
         parts = []
         if len(self.edges):
             header["edges"] = len(self.edges)
             parts.append(self.edges.astype("<i4", copy=False).tobytes())
+            if len(self.edge_types) and self.link_types:
+                header["link_types"] = self.link_types
+                parts.append(self.edge_types.astype(np.int8, copy=False).tobytes())
         if features := self.features:
             sizes = [None if record is None else len(record) for record in features.records]
             header["features"] = (features.spelling, features.width, sizes)
+            if features.dates:
+                header["dates"] = features.dates
             parts.extend(filter(None, features.records))
         text = orjson.dumps(header)
         text += b" " * (-len(text) % 4)  # aligns the edges
@@ -99,6 +113,10 @@ def _assemble(header: Any, data: bytes, position: int) -> Event:
     if count := header.pop("edges", 0):
         header["edges"] = np.frombuffer(data, "<i4", count * 2, position).reshape(count, 2)
         position += count * _EDGE_BYTES
+        if "link_types" in header:
+            header["edge_types"] = np.frombuffer(data, np.int8, count, position)
+            position += count
+    dates = tuple(header.pop("dates", ()))
     if "features" in header:
         spelling, width, sizes = header["features"]
         records: list[bytes | None] = []
@@ -108,11 +126,16 @@ def _assemble(header: Any, data: bytes, position: int) -> Event:
             else:
                 records.append(data[position : position + size])
                 position += size
-        header["features"] = Features(spelling, width, records)
+        header["features"] = Features(spelling, width, records, dates)
     return Event(**header)
 
 
 _Size = Annotated[int, Field(ge=0, le=limits.BODY_BYTES)]
+
+
+@strict
+class _Args(PredictionArgs, SourceArgs):
+    """All the arguments that a binary event from a client may have."""
 
 
 @strict
@@ -124,9 +147,12 @@ class _Header(TypedDict):
     ids: NotRequired[list[str]]
     labels: NotRequired[list[Label | None]]
     times: NotRequired[list[float | None]]
+    label_times: NotRequired[list[float | None]]
+    link_types: NotRequired[list[str]]
+    dates: NotRequired[Annotated[list[str], Field(max_length=limits.FEATURE_NAMES)]]
     kinds: NotRequired[list[str | None]]
     others: NotRequired[list[str]]
-    args: NotRequired[PredictionArgs]
+    args: NotRequired[_Args]
     edges: NotRequired[_Size]  # how many
     features: NotRequired[tuple[Spelling, _Size, list[_Size | None]]]  # with the width and each record's size
 
@@ -152,21 +178,25 @@ def _is_consistent(header: _Header, payload_bytes: int) -> bool:
     operation = OPERATIONS.get(header["op"])
     if operation is None or operation.columns is None or not header.keys() - {"op"} <= operation.columns:
         return False
-    count = len(header.get("ids", ()))
+    if "args" in header and not header["args"].keys() <= operation.args.__annotations__.keys():
+        return False
+    count, edge_bytes = len(header.get("ids", ())), _EDGE_BYTES + ("link_types" in header)
     sizes = header["features"][2] if "features" in header else [None] * count
     return (
-        header.get("edges", 0) * _EDGE_BYTES + sum(filter(None, sizes)) == payload_bytes
+        header.get("edges", 0) * edge_bytes + sum(filter(None, sizes)) == payload_bytes
         and len(sizes) == count
         and len(header.get("labels", () if operation.op is Op.LABELS else sizes)) == count
         and len(header.get("times", sizes)) == count
+        and len(header.get("label_times", sizes)) == count
         and len(header.get("kinds", sizes)) == count
     )
 
 
 def checked(event: Event) -> Event:
-    """Return the event with its labels trimmed, or refuse it if it would be wrong for any graph.
+    """Return the event with its labels trimmed and its kinds and source normalised, or refuse it.
 
-    Whether it fits one particular graph is decided later, by `graph_schema.admit`.
+    This refuses what would be wrong for any graph. Whether it fits one particular graph is decided later, by
+    `graph_schema.admit`.
     """
     limits.check_count(len(event.ids), limits.NODES, "nodes, labels or ids")
     limits.check_count(len(event.edges), limits.EDGES, "edges")
@@ -179,13 +209,48 @@ def checked(event: Event) -> Event:
     if event.labels:
         event = _with_checked_labels(event)
     check_range(event.ids, event.times)
+    if event.label_times:
+        check_range(event.ids, event.label_times, "label time")
     if event.kinds:
+        event = replace(event, kinds=[kind and normalized(kind) for kind in event.kinds])
         check_texts([kind for kind in set(event.kinds) if kind is not None], "A kind")
+    if event.link_types or len(event.edge_types):
+        _check_link_types(event)
+    if "source" in event.args or event.op == Op.REVERT:
+        event = _with_checked_source(event)
     if event.args.get("merge") and event.op != Op.NODES:
         raise Refused("merge applies only to nodes that are stored; leave it out of this request.")
     if event.features:
         check_features(event.features, event.ids, nulls=bool(event.args.get("merge")))
     return event
+
+
+def check_link_type_count(count: int) -> None:
+    """Refuse more link types than a graph takes."""
+    if count > limits.LINK_TYPES:
+        raise SchemaConflict(
+            f"A graph takes at most {limits.LINK_TYPES} link types; use a type such as 'card', not an id."
+        )
+
+
+def _check_link_types(event: Event) -> None:
+    names, types = event.link_types, event.edge_types
+    check_link_type_count(len(names))
+    check_texts(list(map(normalized, names)), "A link type")
+    check_texts(names, "A link type")
+    in_range = not len(types) or UNTYPED <= types.min() <= types.max() < len(names)
+    if not (in_range and len(types) in (0, len(event.edges)) and len(set(names)) == len(names)):
+        raise Refused(
+            "The edges' types don't match the list of link types; build the event with ocgl.client."
+        )
+
+
+def _with_checked_source(event: Event) -> Event:
+    source = normalized(event.args.get("source", ""))
+    check_texts([source], "A source")
+    if source == DEFAULT_SOURCE and event.op != Op.REVERT:
+        raise Refused(f"The source {quoted(source)} is that of the default labels; choose another name.")
+    return replace(event, args=event.args | {"source": source})
 
 
 def _with_checked_labels(event: Event) -> Event:
@@ -195,7 +260,7 @@ def _with_checked_labels(event: Event) -> Event:
     except Refused as refusal:
         pairs = zip(event.ids, event.labels, strict=True)
         node = next(
-            node for node, label in pairs if not 0 < len(str(label).strip().encode()) <= limits.TEXT_BYTES
+            node for node, label in pairs if not 0 < len(normalized(str(label)).encode()) <= limits.TEXT_BYTES
         )
         raise Refused(f"Node {quoted(node)}: a{refusal.detail[1:]}") from None
     if any(isinstance(label, str) and label != label.strip() for label in set(event.labels)):

@@ -4,11 +4,12 @@ A vector has exactly one record, whether it was sent dense or sparse: its `width
 is shorter, its non-zero entries as (uint16 column, float32 value). NaN is a missing value.
 
 The record of named features is a JSON object with sorted keys. It has no nulls, except in a merge, where
-null removes a feature.
+null removes a feature. It holds the node's texts too. `values.py` lists what its values may be.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -19,11 +20,11 @@ from numpy.typing import ArrayLike
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.labels import check_texts
+from ocgl.schema.values import feature, is_text_key, plain, text_key, text_name
 
 ENTRY = np.dtype([("column", "<u2"), ("value", "<f4")])  # one non-zero value of a sparse record
 LARGEST = float(np.finfo(np.float32).max)
-_EXACT_INTEGERS = 2**53  # a float64 holds every integer below this exactly
-_TOO_LARGE = "holds a number too large for float32; scale it to below 3.4e38"
+_TOO_LARGE = "features holds a number too large for float32; scale it to below 3.4e38"
 
 Spelling = Literal["dense", "sparse", "named"]  # how a user wrote the features, and gets them back
 Row = dict[str, Any]  # one node's named features
@@ -36,6 +37,9 @@ class Features:
     spelling: Spelling
     width: int  # of a vector; 0 for named features
     records: Sequence[bytes | None]  # one for each node; None where it was given no features
+    dates: Sequence[
+        str
+    ] = ()  # the named features that are dates: RFC 3339 as sent, Unix seconds once resolved
     _rows: list[Row | None] | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
@@ -50,6 +54,15 @@ class Features:
             rows = [None if record is None else orjson.loads(record) for record in self.records]
             self._cache_rows(rows)
         return rows
+
+    def with_rows(self, rows: list[Row | None], dates: Sequence[str]) -> "Features":
+        """Return named features with other canonical rows. Only those that are not in `rows` now are encoded."""
+        triples = zip(rows, self.rows, self.records, strict=True)
+        features = Features(
+            "named", 0, [kept if new is old else _named_record(new) for new, old, kept in triples], dates
+        )
+        features._cache_rows(rows)
+        return features
 
     def release_rows(self) -> None:
         """Free the decoded rows, which take several times the memory of the records."""
@@ -82,34 +95,67 @@ def sparse_features(width: int, starts: ArrayLike, columns: ArrayLike, values: A
 
 
 def named_features(
-    rows: Sequence[Mapping[str, Any] | None], keep_nulls: bool = False, cache_rows: bool = False
+    rows: Sequence[Mapping[str, Any] | None],
+    keep_nulls: bool = False,
+    cache_rows: bool = False,
+    texts: Sequence[Mapping[str, Any] | None] = (),
+    dates: Iterable[str] = (),
 ) -> Features:
     """Encode one dict for each node. An empty dict is the same as None: the node has no features.
 
     Args:
-        rows: Each node's features by name. Missing values (None or NaN) are left out.
-        keep_nulls: Keeps the missing values as nulls, which remove those features in a merge.
-        cache_rows: Keeps the dicts as `Features.rows`, so that the records need no decoding. It is only for
-            values that were read from JSON, since any other, such as infinity, may decode differently.
+        rows: Each node's features by name. The values may be anything that `values.feature` takes, and missing ones
+            are left out. A `date`, `datetime` or `datetime64` marks its name as a date.
+        keep_nulls: Keeps the missing values as nulls, which remove those features and texts in a merge.
+        cache_rows: Keeps the dicts as `Features.rows`, so that the records need no decoding.
+        texts: Empty, or each node's texts by name.
+        dates: The names of further dates, whose values are RFC 3339 strings.
+
+    Example:
+        >>> named_features([{"tags": ["b", "a"], "amount": 2.0, "age": None}]).records
+        [b'{"amount":2,"tags":["a","b"]}']
     """
-    canonical = (_canonical_row(row, keep_nulls) if row else None for row in rows)
-    if not cache_rows:
-        return Features("named", 0, list(map(_named_record, canonical)))
-    cached = list(canonical)
-    features = Features("named", 0, list(map(_named_record, cached)))
+    marked = set(dates)
+    if texts:
+        rows = [_with_texts(row, text, keep_nulls) for row, text in zip(rows, texts, strict=True)]
+    canonical = (_canonical_row(row, keep_nulls, marked) if row else None for row in rows)
+    cached = list(canonical) if cache_rows else None
+    records = list(map(_named_record, canonical if cached is None else cached))
+    features = Features("named", 0, records, tuple(sorted(marked)))
     features._cache_rows(cached)
     return features
 
 
-def _canonical_row(row: Mapping[str, Any], keep_nulls: bool) -> Row:
-    """Sort the names and write 2.0 as 2, so that equal features always give equal bytes."""
+def _with_texts(row: Mapping[str, Any] | None, texts: Mapping[str, Any] | None, keep_nulls: bool) -> Row:
+    """Return a node's features together with its texts. A number in a column of text is read as its digits."""
+    joined = dict(row or ())
+    for name, value in (texts or {}).items():
+        text = "" if (value := plain(value)) is None else str(value)
+        if text.strip() or keep_nulls:
+            joined[text_key(name)] = text if text.strip() else None
+    return joined
+
+
+def _canonical_row(row: Mapping[str, Any], keep_nulls: bool, dates: set[str]) -> Row:
+    """Sort the names and write each value in its one form, so that equal features always give equal bytes.
+
+    The names of dates are added to `dates`.
+    """
     canonical = {}
     for name in sorted(row):
         value = row[name]
-        if isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_INTEGERS:
-            canonical[name] = int(value)
-        elif keep_nulls or (value is not None and value == value):
-            canonical[name] = value
+        kind = type(value)
+        if not (kind is str or kind is int or (kind is float and value % 1 > 0)):  # those stay as they are
+            try:
+                value = feature(value)
+            except Refused as refusal:
+                raise Refused(f"The feature {quoted(name)}: a{refusal.detail[1:]}") from None
+            if isinstance(value, datetime):
+                value = value.isoformat()
+                dates.add(name)
+            elif value is None and not keep_nulls:
+                continue
+        canonical[name] = value
     return canonical
 
 
@@ -170,11 +216,11 @@ def check_features(features: Features, ids: Sequence[str], nulls: bool = False) 
     if _fault(features, nulls):
         for node, record in zip(ids, features.records, strict=True):
             if cause := _fault(Features(features.spelling, features.width, [record]), nulls):
-                raise Refused(f"Node {quoted(node)}: features {cause}.")
+                raise Refused(f"Node {quoted(node)}: {cause}.")
 
 
 def _fault(features: Features, nulls: bool) -> str | None:
-    """Return what is wrong with the records, as the end of a sentence, or None if nothing is."""
+    """Return what is wrong with the records, as a sentence without its full stop, or None if nothing is."""
     if features.spelling == "named":
         return _named_fault(features, nulls)
     return _vector_fault([record for record in features.records if record is not None], features.width)
@@ -183,12 +229,12 @@ def _fault(features: Features, nulls: bool) -> str | None:
 def _vector_fault(records: list[bytes], width: int) -> str | None:
     sparse = [record for record in records if len(record) != width * 4]
     if any(len(record) > width * 4 or len(record) % ENTRY.itemsize for record in sparse):
-        return "has a record of the wrong length"
+        return "features has a record of the wrong length"
     values = np.frombuffer(b"".join(record for record in records if len(record) == width * 4), "<f4")
     if sparse:
         entries = np.frombuffer(b"".join(sparse), ENTRY)
         if entries["column"].max(initial=0) >= width:
-            return f"has an index past its size of {width:,}"
+            return f"features has an index past its size of {width:,}"
         values = np.concatenate([values, entries["value"]])
     return _TOO_LARGE if np.isinf(values).any() else None
 
@@ -197,17 +243,56 @@ def _named_fault(features: Features, nulls: bool) -> str | None:
     try:
         decoded = features.rows
     except orjson.JSONDecodeError:
-        return "has a record that is not JSON"
+        return "features has a record that is not JSON"
     rows = [row for row in decoded if type(row) is dict]
     if len(rows) < sum(record is not None for record in features.records):
-        return "has a record that is not an object"
-    check_texts(list(set().union(*rows)), "A feature's name")
+        return "features has a record that is not an object"
+    names = set().union(*rows)
+    texts = set(filter(is_text_key, names))
+    check_texts(list(names - texts), "A feature's name")
+    if texts:
+        check_texts(list(map(text_name, texts)), "A text's name")
+        if cause := _text_fault(rows, texts):
+            return cause
     for row in rows:
         for value in row.values():
             if type(value) is str or (nulls and value is None):
                 continue
             if not isinstance(value, int | float):
-                return "takes only numbers, booleans and strings as values"
-            if abs(value) > LARGEST:
+                if cause := _list_fault(row, value):
+                    return cause
+            elif abs(value) > LARGEST:
                 return _TOO_LARGE
     return None
+
+
+def _text_fault(rows: list[Row], keys: set[str]) -> str | None:
+    for row in rows:
+        for key in keys.intersection(row):
+            if not isinstance(row[key], str | None):
+                return f"text {quoted(text_name(key))} must be a string"
+            if len((row[key] or "").encode()) > limits.FREE_TEXT_BYTES:
+                most = limits.FREE_TEXT_BYTES // 2**10
+                return f"text {quoted(text_name(key))} takes at most {most} KiB as UTF-8; shorten it"
+    return None
+
+
+def _list_fault(row: Row, value: Any) -> str | None:
+    """Return what keeps one of a row's values from being a set of tags or a vector, or None if it is either."""
+    types = set(map(type, value)) if type(value) is list else set()
+    if types == {str}:
+        if len(value) > limits.TAGS:
+            cause = (
+                f"takes at most {limits.TAGS:,} tags, not {len(value):,}; send fewer, or send them as text"
+            )
+        elif max(len(tag.encode()) for tag in value) > limits.TEXT_BYTES:
+            cause = f"has a tag of over {limits.TEXT_BYTES} bytes; shorten it, or send it as text"
+        else:
+            return None
+    elif not (types & {int, float} and types <= {int, float, type(None)}):
+        cause = "must be a number, a boolean, a string, a list of strings or a list of numbers"
+    elif len(value) > limits.VECTOR_WIDTH:
+        cause = f"takes at most {limits.VECTOR_WIDTH:,} numbers, not {len(value):,}; send a shorter vector"
+    else:
+        return _TOO_LARGE if max(map(abs, filter(None, value)), default=0) > LARGEST else None
+    return f"the feature {quoted(next(name for name in row if row[name] is value))} {cause}"

@@ -7,8 +7,10 @@ from pydantic import Field
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.values import normalized
 
 Label = str | Annotated[int, Field(ge=-(2**63), lt=2**63)] | bool
+DEFAULT_SOURCE = "default"  # the source of the labels that the setting `default_label` gives
 
 
 def class_name(label: Label) -> str:
@@ -34,5 +36,5 @@ def check_texts(texts: Sequence[str], what: str) -> None:
 
 
 def check_labels(labels: Iterable[Label | None]) -> None:
-    """Refuse a label that is empty or too long once it is trimmed."""
-    check_texts([label.strip() for label in set(labels) if isinstance(label, str)], "A label")
+    """Refuse a label that is empty or too long once it is normalised."""
+    check_texts([normalized(label) for label in set(labels) if isinstance(label, str)], "A label")

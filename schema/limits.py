@@ -11,12 +11,18 @@ EDGES = 1_000_000
 TOP_ENTRIES = 100_000  # ids × top_k: the class probabilities in one reply
 EXPLAINED = 100  # ids with `explain`, since each is explained by itself
 PAGE_NODES = 1_000  # whole nodes or predictions in one listing
-TEXT_BYTES = 256  # of an id, a label, a kind or a feature's name
+TEXT_BYTES = 256  # of an id, a label, a tag, or the name of a kind, feature, text, link type or source
+FREE_TEXT_BYTES = 16 * 2**10  # of one value in a node's `text`
+TAGS = 1_000  # in one feature of one node
 REF_BYTES = 4_096  # of a WebSocket frame's `ref`, which is kept until the reply is sent
 
 # One graph. These bound the size of its model.
 FEATURES = 65_536  # a vector's width; a sparse record stores each column as a uint16
 FEATURE_NAMES = 4_096
+TEXTS = 32  # names in `text`; a node's texts then take at most half a MiB
+VECTOR_WIDTH = 4_096  # of one vector among named features, which is that of the widest common embeddings
+VECTOR_WIDTHS = 8_192  # of all those vectors together
+LINK_TYPES = 32
 CLASSES = 1_000
 FEATURES_TIMES_CLASSES = 8_000_000
 KINDS = 1_000

@@ -26,6 +26,7 @@ class Op(StrEnum):
     # Writes that users send.
     NODES = "nodes"
     LABELS = "labels"
+    REVERT = "labels/revert"
     EDGES = "edges"
     DELETE = "delete"
     CLASSES = "classes"
@@ -101,7 +102,6 @@ class Route:
     name: str  # the `route` label of the request metrics, and the start of the OpenAPI operationId
     summary: str
     example: Mapping[str, Any] | None = None  # of the JSON body
-    ignores_unknown_parameters: bool = False  # by default they are refused, since they may be misspelt
 
 
 @dataclass(frozen=True)
@@ -142,8 +142,15 @@ class Operation:
 GRAPH_PATH = "/v1/graphs/{graph}"
 STREAM_PATH = f"{GRAPH_PATH}/stream"  # the WebSocket
 
-_NODE_COLUMNS = frozenset({"ids", "labels", "times", "kinds", "others", "edges", "features", "args"})
-_EXAMPLE_NODE = {"id": "order-17", "features": [0.2, 1.0, 3.5], "neighbors": ["card-9", "order-4"]}
+_EDGE_COLUMNS = frozenset({"others", "edges", "link_types"})
+_LABEL_COLUMNS = frozenset({"ids", "labels", "label_times", "args"})
+_NODE_COLUMNS = _EDGE_COLUMNS | _LABEL_COLUMNS | {"times", "kinds", "features", "dates"}
+_EXAMPLE_NODE = {
+    "id": "order-17",
+    "features": {"amount": 129.9, "country": "SE", "tags": ["gift"]},
+    "text": {"note": "Leave it at the back door"},
+    "links": {"card": "card-9"},
+}
 
 # Two routes carry two operations each. The body tells `predict` from `what-if`, and the parameter `dry_run`
 # tells `preview` from `settings`.
@@ -194,10 +201,28 @@ _DEFINITIONS = (
             example={"labels": [{"id": "order-4", "label": "ok"}]},
         ),
         body=bodies.LabelsBody,
-        columns=frozenset({"ids", "labels"}),
+        columns=_LABEL_COLUMNS,
+        args=arguments.SourceArgs,
         reply=replies.Labelled,
         creates_graph=True,
         adds_data=True,
+    ),
+    Operation(
+        Op.REVERT,
+        OperationKind.WRITE,
+        Sender.WRITER,
+        Route(
+            "POST",
+            f"{GRAPH_PATH}/labels/revert",
+            "labels/revert",
+            "Give the nodes whose label is from one source the label that they had before",
+            example={"source": "chargebacks-2027-03"},
+        ),
+        body=bodies.RevertBody,
+        columns=frozenset({"args"}),
+        args=arguments.SourceArgs,
+        reply=replies.Written,
+        retry=Retry.AFTER_429,  # a repeat could undo the labels that the source has sent in the meantime
     ),
     Operation(
         Op.EDGES,
@@ -207,7 +232,7 @@ _DEFINITIONS = (
             "POST", f"{GRAPH_PATH}/edges", "edges", "Add edges", example={"edges": [["order-4", "card-9"]]}
         ),
         body=bodies.EdgesBody,
-        columns=frozenset({"others", "edges"}),
+        columns=_EDGE_COLUMNS,
         reply=replies.Written,
         creates_graph=True,
         adds_data=True,
@@ -224,7 +249,7 @@ _DEFINITIONS = (
             example={"nodes": ["order-3"], "edges": [["order-4", "card-9"]]},
         ),
         body=bodies.DeleteBody,
-        columns=frozenset({"ids", "others", "edges"}),
+        columns=_EDGE_COLUMNS | {"ids"},
         reply=replies.Written,
     ),
     Operation(
@@ -320,7 +345,6 @@ _DEFINITIONS = (
             f"{GRAPH_PATH}/uncertain",
             "uncertain",
             "The least confident recent predictions that have no label yet",
-            ignores_unknown_parameters=True,
         ),
         parameters=UncertainParameters,
         reply=replies.Uncertain,
@@ -334,7 +358,6 @@ _DEFINITIONS = (
             f"{GRAPH_PATH}/neighborhood",
             "neighborhood",
             "Two hops of a node's sampled neighbours, with their labels",
-            ignores_unknown_parameters=True,
         ),
         parameters=NodeParameters,
         reply=replies.Neighborhood,
@@ -348,7 +371,6 @@ _DEFINITIONS = (
             f"{GRAPH_PATH}/history",
             "history",
             "The accuracy on arrival over the graph's life",
-            ignores_unknown_parameters=True,
         ),
         reply=replies.History,
     ),

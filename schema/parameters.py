@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from ocgl.schema import limits
+from ocgl.schema.errors import Refused
 
 
 class Parameters(BaseModel):
@@ -34,9 +35,17 @@ class PageParameters(Parameters):
         default=100, ge=1, le=limits.NODES, description=f"At most {limits.PAGE_NODES:,} whole nodes come."
     )
     ids_only: bool = False
+    linked_to: str | None = Field(default=None, description="Only the neighbours of the node with this id.")
+    unlabelled: bool = Field(default=False, description="Only the nodes that have no label.")
+    entities: bool = Field(default=True, description="False leaves out the entities.")
 
     def event_args(self) -> dict[str, Any]:
+        if self.label and self.unlabelled:
+            raise Refused("No node has a label and is unlabelled; give either label or unlabelled.")
         return {
+            "linked_to": self.linked_to,
+            "unlabelled": self.unlabelled,
+            "entities": self.entities,
             "label": self.label or None,
             "cursor": int(self.cursor or 0),
             "ids_only": self.ids_only,

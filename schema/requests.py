@@ -9,11 +9,12 @@ from struct import error as StructError
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from ocgl.schema import bodies, limits
 from ocgl.schema.errors import Refused, quoted
-from ocgl.schema.event import NO_EDGES, Event, checked
+from ocgl.schema.event import NO_EDGE_TYPES, NO_EDGES, UNTYPED, Event, check_link_type_count, checked
 from ocgl.schema.features import Features, dense_features, named_features, sparse_features
 from ocgl.schema.labels import check_labels, check_texts, class_name, trimmed
 from ocgl.schema.operations import POSTED, Op
@@ -46,28 +47,62 @@ def _prediction_args(body: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _nodes_event(op: Op, body: Mapping[str, Any]) -> Event:
-    """Build the event for a list of nodes, each with its features, neighbours, label, time and kind."""
+    """Build the event for a list of nodes, each with the fields of `bodies.Node`."""
     nodes = body["nodes"]
     ids = [str(node["id"]) for node in nodes]
-    times = [node.get("time") for node in nodes]
-    neighbors = [node.get("neighbors") or () for node in nodes]
-    others = list(map(str, chain.from_iterable(neighbors)))
-    edges = NO_EDGES
+    given = [node.get("features") or None for node in nodes]
+    texts = _column([node.get("text") or None for node in nodes])
+    # The ids that each node points at, in groups of one type: first all the untyped groups, then the typed ones.
+    starts, types = list(range(len(ids))), []
+    groups = [node.get("neighbors") or () for node in nodes]
+    for index, node in enumerate(nodes):
+        for name, ends in (node.get("links") or {}).items():
+            if ends is not None and ends != []:
+                starts.append(index)
+                types.append(name)
+                groups.append(ends if isinstance(ends, list) else (ends,))
+    others = list(map(str, chain.from_iterable(groups)))
+    edges, edge_types = NO_EDGES, NO_EDGE_TYPES
+    link_types: Sequence[str] = ()
     if others:
+        sizes = list(map(len, groups))
         edges = np.empty((len(others), 2), np.int32)
-        edges[:, 0] = np.arange(len(ids)).repeat(list(map(len, neighbors)))
+        edges[:, 0] = np.array(starts).repeat(sizes)
         edges[:, 1] = np.arange(len(ids), len(ids) + len(others))
+        if types:
+            link_types, edge_types = numbered_types([None] * len(ids) + types)
+            edge_types = edge_types.repeat(sizes)
     return Event(
         op,
         ids,
-        features=_features(ids, [node.get("features") or None for node in nodes], body.get("merge", False)),
+        features=_features(ids, given, texts, body.get("merge", False)),
         labels=_column([node.get("label") for node in nodes]),
-        times=_column([time.timestamp() if isinstance(time, datetime) else time for time in times]),
+        times=_times(nodes, "time"),
         others=others,
         edges=edges,
         args=_prediction_args(body),
         kinds=_column([node.get("kind") for node in nodes]),
+        link_types=link_types,
+        edge_types=edge_types,
+        label_times=_times(nodes, "label_time"),
     )
+
+
+def numbered_types(types: Sequence[str | None]) -> tuple[Sequence[str], NDArray[np.int8]]:
+    """Return an event's `link_types` and `edge_types`, given each edge's type, or None where it has none."""
+    names = [name for name in dict.fromkeys(types) if name is not None]
+    if not names:
+        return (), NO_EDGE_TYPES
+    check_link_type_count(len(names))
+    numbers: dict[str | None, int] = {name: number for number, name in enumerate(names)}
+    numbers[None] = UNTYPED
+    return names, np.fromiter(map(numbers.__getitem__, types), np.int8, len(types))
+
+
+def _times(items: Sequence[Mapping[str, Any]], field: str) -> Sequence[float | None]:
+    """Return one field of each node or label in Unix seconds, or an empty column if none of them has it."""
+    times = _column([item.get(field) for item in items])
+    return times and [time.timestamp() if isinstance(time, datetime) else time for time in times]
 
 
 def _column(values: list[Any]) -> Sequence[Any]:
@@ -75,14 +110,21 @@ def _column(values: list[Any]) -> Sequence[Any]:
     return () if values.count(None) == len(values) else values
 
 
-def _features(ids: list[str], given: list[Any], merge: bool) -> Features | None:
-    """Encode each node's features. Dense and sparse vectors may be mixed, but not names and vectors."""
+def _features(ids: list[str], given: list[Any], texts: Sequence[Any], merge: bool) -> Features | None:
+    """Encode each node's features and texts. Dense and sparse vectors may be mixed, but not names and vectors."""
     dense, sparse, width = _classify_features(ids, given)
-    if width is None:
+    if width is None and not texts:
         return None
     if not (dense or sparse):
         # The client also builds events that are too large for one request. Their rows would only take memory.
-        return named_features(given, keep_nulls=merge, cache_rows=len(given) <= limits.NODES)
+        return named_features(given, merge, cache_rows=len(given) <= limits.NODES, texts=texts)
+    if texts:
+        node = next(node for node, text in zip(ids, texts, strict=True) if text)
+        raise Refused(
+            f"Node {quoted(node)}: text goes with named features, not with vectors; "
+            'give the vector a name, as in {"embedding": [0.1, 0.4]}.'
+        )
+    assert width
     groups = []
     if dense:
         groups.append((dense, dense_features(_matrix([given[index] for index in dense]))))
@@ -107,7 +149,7 @@ def _classify_features(ids: list[str], given: list[Any]) -> tuple[list[int], lis
         if isinstance(row, list):
             dense.append(index)
             size = len(row)
-        elif isinstance(row.get("indices"), list):
+        elif "indices" in row and _is_sparse(ids[index], row):
             sparse.append(index)
             size = row["size"]
         else:
@@ -128,6 +170,21 @@ def _classify_features(ids: list[str], given: list[Any]) -> tuple[list[int], lis
                 f"has {width:,}; send the same width for all, with null for a missing value."
             )
     return dense, sparse, width
+
+
+def _is_sparse(node: str, row: dict[str, Any]) -> bool:
+    """Whether an object is a sparse vector. Named features may have one of its fields' names, or even all."""
+    size, indices, entries = row.get("size"), row["indices"], row.get("values")
+    if len(row) != 3 or type(size) not in (int, float) or not (type(indices) is type(entries) is list):
+        return False
+    if str in map(type, chain(indices[:1], entries[:1])):
+        return False  # tags
+    # Only a valid `SparseVector` keeps its indices as integers, since a named vector is read as floats.
+    if type(size) is not int or not set(map(type, indices)) <= {int} or str in map(type, entries):
+        raise Refused(
+            f"Node {quoted(node)}: a sparse vector takes integers as its size and indices, and numbers as values."
+        )
+    return True
 
 
 def _matrix(rows: list[list[float | None]]) -> np.ndarray:
@@ -158,15 +215,27 @@ def _sparse_features(width: int, rows: list[tuple[str, bodies.SparseVector]]) ->
 
 def _labels_event(op: Op, body: bodies.LabelsBody) -> Event:
     items = body["labels"]
-    return Event(op, [str(item["id"]) for item in items], labels=[item["label"] for item in items])
+    return Event(
+        op,
+        [str(item["id"]) for item in items],
+        labels=[item["label"] for item in items],
+        label_times=_times(items, "time"),
+        args=_source_args(body),
+    )
+
+
+def _source_args(body: Mapping[str, Any]) -> dict[str, Any]:
+    return {} if body.get("source") is None else {"source": body["source"]}
 
 
 def _edges_event(op: Op, body: Mapping[str, Any]) -> Event:
-    """Build the event for pairs of ids and, in a deletion, the ids of nodes."""
+    """Build the event for edges, each a pair of ids and perhaps a type, and, in a deletion, the ids of nodes."""
     ids = list(map(str, body.get("nodes", ())))
-    others = list(map(str, chain.from_iterable(body.get("edges", ()))))
+    given = body.get("edges", ())
+    link_types, edge_types = numbered_types([edge[2] if len(edge) > 2 else None for edge in given])
+    others = [str(end) for edge in given for end in edge[:2]]
     edges = np.arange(len(ids), len(ids) + len(others), dtype=np.int32).reshape(-1, 2)
-    return Event(op, ids, others=others, edges=edges)
+    return Event(op, ids, others=others, edges=edges, link_types=link_types, edge_types=edge_types)
 
 
 def _predict_event(op: Op, body: bodies.PredictBody) -> Event:
@@ -189,6 +258,7 @@ def _classes_event(op: Op, body: bodies.ClassesBody) -> Event:
 _BUILDERS: dict[Any, Callable[[Op, Any], Event]] = {
     bodies.NodesBody: _nodes_event,
     bodies.LabelsBody: _labels_event,
+    bodies.RevertBody: lambda op, body: Event(op, args=_source_args(body)),
     bodies.EdgesBody: _edges_event,
     bodies.DeleteBody: _edges_event,
     bodies.PredictBody: _predict_event,

@@ -11,8 +11,9 @@ from pydantic_core import PydanticCustomError
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
-from ocgl.schema.labels import Label, check_labels, class_name, trimmed
+from ocgl.schema.labels import Label, check_labels, class_name
 from ocgl.schema.validation import validated
+from ocgl.schema.values import normalized
 
 # `m` could be read as months, so it is refused in new settings. In stored ones it means minutes.
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400, "w": 604_800}
@@ -115,7 +116,8 @@ class Settings(_Strict):
             return settings
         _check_unit("default_label.after", default.after, stored.after if stored else None)
         check_labels([default.label])
-        return settings._defaulting_to(trimmed(default.label))
+        label = default.label
+        return settings._defaulting_to(normalized(label) if isinstance(label, str) else label)
 
     def _defaulting_to(self, label: Label) -> "Settings":
         assert self.default_label

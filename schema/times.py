@@ -28,29 +28,30 @@ _FINER_UNITS = (("milliseconds", 10**14), ("microseconds", 10**17), ("nanosecond
 class AmbiguousTime(SchemaConflict):
     """A node's time is probably not in Unix seconds. `reading` says what it looks like."""
 
-    def __init__(self, node: str, time: float, reading: str) -> None:
+    def __init__(self, node: str, time: float, reading: str, what: str = "time") -> None:
         super().__init__(
-            f"Node {quoted(node)}: the time {time:.16g} is ambiguous, since it looks like {reading} and a "
-            'number is read as Unix seconds; send seconds, or RFC 3339 such as "2027-01-04T12:00:00Z".'
+            f"Node {quoted(node)}: the {what} {time:.16g} is ambiguous, since it looks like {reading} and "
+            'a number is read as Unix seconds; send seconds, or RFC 3339 such as "2027-01-04T12:00:00Z".'
         )
 
 
-def check_range(ids: Sequence[str], times: Sequence[float | None]) -> None:
-    """Refuse the times that are wrong for any graph."""
+def check_range(ids: Sequence[str], times: Sequence[float | None], what: str = "time") -> None:
+    """Refuse the times that are wrong for any graph. `what` is their name in a refusal."""
     for node, time in zip(ids, times, strict=False):
         if time is None or TIMES[0] <= time < _LARGE:
             continue
-        if _DATE_AND_TIME.fullmatch(f"{time:.0f}"):
-            raise AmbiguousTime(node, time, "a date and a time of day")
-        for unit, below in _FINER_UNITS:
-            if TIMES[1] <= time < below:
-                raise AmbiguousTime(node, time, unit)
+        if reading := _large_reading(time):
+            raise AmbiguousTime(node, time, reading, what)
         if not TIMES[0] <= time < TIMES[1]:
-            raise Refused(f"Node {quoted(node)}: time is outside the years 1 to 9999; send Unix seconds.")
+            raise Refused(f"Node {quoted(node)}: {what} is outside the years 1 to 9999; send Unix seconds.")
 
 
 def timescale(
-    known: Timescale | None, ids: Sequence[str], times: Sequence[float | None], aging: bool
+    known: Timescale | None,
+    ids: Sequence[str],
+    times: Sequence[float | None],
+    aging: bool,
+    what: str = "time",
 ) -> Timescale:
     """Return a graph's timescale after it has received these nodes. The first nodes decide it.
 
@@ -66,8 +67,26 @@ def timescale(
     suspects = [(node, time, reading) for node, time in small if (reading := _reading(time, aging))]
     # A count of steps passes through a few such numbers too, so they must be at least half of the small ones.
     if suspects and 2 * len(suspects) >= len(small):
-        raise AmbiguousTime(*suspects[0])
+        raise AmbiguousTime(*suspects[0], what)
     return known or ("steps" if 2 * len(small) > len(ids) else "dates")
+
+
+def date_reading(number: float) -> str | None:
+    """Return what a number that is sent for a date feature is likely to mean, or None if that is Unix seconds."""
+    if abs(number) >= _LARGE and (reading := _large_reading(abs(number))):
+        return reading
+    if not TIMES[0] <= number < TIMES[1]:
+        return "a time outside the years 1 to 9999"
+    if 0 < number < SMALL:  # as seconds, a day number would be a moment on the first day of 1970
+        return _reading(number, aging=True) or ("a day number" if number < _SPREADSHEET_DAYS[0] else None)
+    return None
+
+
+def _large_reading(time: float) -> str | None:
+    """Return what a large time could mean other than seconds, or None."""
+    if _DATE_AND_TIME.fullmatch(f"{time:.0f}"):
+        return "a date and a time of day"
+    return next((unit for unit, below in _FINER_UNITS if TIMES[1] <= time < below), None)
 
 
 def _reading(time: float, aging: bool) -> str | None:

@@ -7,28 +7,35 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, from_json
 
+from ocgl.schema.bodies import Node, NodeLabel
 from ocgl.schema.errors import Refused, quoted
 
 T = TypeVar("T")
 
 # What a union accepts, in the users' words; pydantic would list each branch's complaint.
 _ID = "a string or an integer"
+_TIME = "an RFC 3339 time with its zone, or Unix seconds"
 _EXPECTED = {
     "id": _ID,
     "ids": "a list of ids, each " + _ID,
     "nodes": "a list of ids, each " + _ID,
     "neighbors": "a list of ids, each " + _ID,
-    "edges": "a list of pairs of ids, each " + _ID,
-    "label": "a string, a 64-bit integer or a boolean",
+    "edges": 'a list of pairs of ids, or of [from, to, "type"], with each id ' + _ID,
+    "links": 'an object with an id or a list of ids for each type, as in {"card": "card:9"}',
+    "text": 'an object of strings, as in {"note": "Leave it at the door"}',
+    "source": "a string, such as 'chargebacks-2027-03'",
+    "label": "a string, a 64-bit integer or a boolean, and a node has only one",
     "kind": "a string, such as 'card'",
     "rename": "an object that maps old labels to new ones",
     "retention": "a duration such as '90s', '12h' or '60d'",
     "default_label": 'a label and a duration, as in {"label": "ok", "after": "60d"}',
-    "time": "an RFC 3339 time with its zone, or Unix seconds",
-    "features": 'a list of numbers, {"size", "indices", "values"}, or an object of numbers, booleans and strings',
+    "time": _TIME,
+    "label_time": _TIME,
+    "features": 'a list of numbers, {"size", "indices", "values"}, or an object of numbers, booleans, strings, '
+    "lists of strings (tags) and lists of numbers (vectors)",
 }
 _SIMILAR = 0.7  # the difflib ratio from which an unknown field is taken for a misspelling of a known one
-_NODE_FIELDS = ("id", "features", "neighbors", "label", "time", "kind")
+_NODE_FIELDS, _LABEL_FIELDS = list(Node.__annotations__), list(NodeLabel.__annotations__)
 
 
 def validated(validate: Callable[[Any], T], given: Any) -> T:
@@ -73,7 +80,7 @@ def _unknown_field(field: str, prefix: str, in_nodes: bool, owner: Any) -> Refus
     if prefix and in_nodes:
         advice = "a feature goes inside 'features'."
         return Refused(f"{prefix}unknown {_unknown(field, _NODE_FIELDS, advice)}")
-    known = ["id", "label"] if prefix else _fields(owner)
+    known = _LABEL_FIELDS if prefix else _fields(owner)
     advice = f"the fields here are {', '.join(known) or 'none'}."
     return Refused(f"{prefix}{'unknown' if prefix else 'Unknown'} {_unknown(field, known, advice)}")
 

@@ -151,14 +151,15 @@ class LogWriter:
                 raise no_graph(graph)
             if "settings" not in event.args:  # a log's first entry brings the graph's settings
                 event = replace(event, args=event.args | {"settings": schema.settings.model_dump()})
-        event, head = resolved(schema, event), None
+        sent, head = event, None
         try:
-            extended = admit(schema, event)
+            extended = admit(schema, event := resolved(schema, sent))
         except SchemaConflict as conflict:
             if is_cached or not known:
                 raise
             in_use, head = await self._schema_in_use(graph, conflict)
-            extended = admit(replace(in_use, settings=schema.settings), event)
+            extended = admit(replace(in_use, settings=schema.settings), event := resolved(in_use, sent))
+        sent.release_rows()
         event.release_rows()
 
         # Memory is checked as a model grows too, or many graphs could be made empty and then all be filled.

@@ -63,7 +63,7 @@ def describe(app: FastAPI) -> dict[str, Any]:
             _stand_in(operation),
             methods=[operation.route.method],
             summary=operation.route.summary,
-            operation_id=operation.route.name,
+            operation_id=operation.route.name.replace("/", "_"),
             response_model=operation.reply,
             responses={202: not_applied} if operation.is_write else {},
         )

@@ -150,7 +150,7 @@ def _route(router: APIRouter, op: Op, **options: Any) -> Callable[[Any], Any]:
         methods=[route.method],
         name=route.name,
         summary=route.summary,
-        dependencies=[] if route.ignores_unknown_parameters else [Depends(refuse_unknown_parameters)],
+        dependencies=[Depends(refuse_unknown_parameters)],
         **options,
     )
 
