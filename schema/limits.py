@@ -21,7 +21,6 @@ FEATURES = 65_536  # a vector's width; a sparse record stores each column as a u
 FEATURE_NAMES = 4_096
 TEXTS = 32  # names in `text`; a node's texts then take at most half a MiB
 VECTOR_WIDTH = 4_096  # of one vector among named features, which is that of the widest common embeddings
-VECTOR_WIDTHS = 8_192  # of all those vectors together
 LINK_TYPES = 32
 CLASSES = 1_000
 FEATURES_TIMES_CLASSES = 8_000_000

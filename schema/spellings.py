@@ -112,7 +112,11 @@ class _FeatureResolver:
         names = self._names = self._names or _Names(self._types)
         if isinstance(value, str | None) and not values.is_text_key(name) and not names.find(name):
             text = names.find(values.text_key(name))
-            if text in self._types and not any(values.name_key(key) == values.name_key(text) for key in row):
+            if (
+                text
+                and text in self._types
+                and not any(values.name_key(key) == values.name_key(text) for key in row)
+            ):
                 return text if text not in resolved else name
         key = names.resolve(name, resolved, row)
         return key if values.is_text_key(key) == values.is_text_key(name) else name
