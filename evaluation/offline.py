@@ -142,7 +142,7 @@ def _inputs(dataset: Dataset, seed: int, device: torch.device) -> tuple[LayerInp
     records = [record or b"" for record in features.records] + [b""] * dataset.hubs
     if not layout.width:
         return SparseMatrix.of(eye_array(len(records), dtype=np.float32, format="csr")), len(records)
-    spec = Spec(layout.width, layout.hashed, fanout=None, seed=seed, device=device)
+    spec = Spec.of(layout, fanout=None, seed=seed, device=device)
     scaler = InputScaler(spec, scale=True, columns=limits.FEATURES)
     rows = vectors(records, layout)
     has_features = np.array([record is not None for record in features.records] + [False] * dataset.hubs)

@@ -16,6 +16,7 @@ from torch import Tensor
 from ocgl.model.arrays import Ints
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.view import GraphView
+from ocgl.schema.layout import Block, FeatureLayout
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,13 @@ class Spec:
 
     Attributes:
         width: The number of columns of a feature vector, or 0 in a graph without features.
-        hashed: How many of the last columns hold hashed categories. Only named features have any.
+        hashed: How many of the last columns hold hashed categories and `blocks`. Only named features have any.
         fanout: The most neighbours to sample of a node, or None for all of them.
         seed: The graph's seed, from which all of the learner's randomness must derive.
         device: Where the cached rows are, and where the learner should keep its tensors.
         named: Whether the features are named. Their numbers then have the first columns, the oldest name first.
+        blocks: The `type`, `start` and `width` of the columns of each text, set of tags and wide named vector. They
+            are the very last columns, and a node's values in each block have unit length.
     """
 
     width: int
@@ -37,6 +40,14 @@ class Spec:
     seed: int
     device: torch.device
     named: bool = False
+    blocks: tuple[Block, ...] = ()
+
+    @classmethod
+    def of(cls, layout: FeatureLayout, fanout: int | None, seed: int, device: torch.device) -> "Spec":
+        """Return the spec of a learner that reads the columns of a layout."""
+        return cls(
+            layout.width, layout.hashed, fanout, seed, device, layout.spelling == "named", layout.blocks
+        )
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ class Editor:
                     "larger than a request may be; remove some."
                 )
         else:
-            written = records.write(*last_values(nodes, features.records))
+            written = records.write(*last_values(nodes, records.completed(nodes, features.records)))
         self._models.drop_cached(written)
         self._touch(written, relabelled=True)
         return written

@@ -33,9 +33,7 @@ class Model:
         device: torch.device,
         cache_bytes: int,
     ) -> None:
-        spec = Spec(
-            layout.width, layout.hashed, settings.fanout, settings.seed, device, layout.spelling == "named"
-        )
+        spec = Spec.of(layout, settings.fanout, settings.seed, device)
         self.settings, self.counters = settings, records.graph.counters
         self.learner = learner(spec, learner_options(learner, settings))
         self.cache = FeatureCache(records, layout, self.learner.encode, device, cache_bytes)

@@ -32,7 +32,8 @@ def what_if(state: GraphState, query: Event) -> PredictionBatch:
     if features and features.spelling == "named":
         state.records.decoder.add_query(features)
     with state.graph.temporary_nodes([*query.ids, *query.others], query.edges) as nodes:
-        featured, records = last_values(nodes, features.records if features else ())
+        given = state.records.completed(nodes, features.records) if features else ()
+        featured, records = last_values(nodes, given)
         with state.records.temporary(featured, records):
             state.models.drop_cached(featured)
             try:

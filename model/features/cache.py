@@ -61,6 +61,8 @@ class FeatureCache:
         self._unsent: tuple[Ints, Tensor] | None = None  # the slots and rows that the next `send` writes
         self._records: dict[int, bytes] | None = None  # each slot's record, once `features` has been called
         self._record_bytes = 0
+        # Hashing text and parsing long lists is slow, so a graph that has them keeps packed vectors for records.
+        self._packs = bool(layout.blocks)
 
     def locate(self, nodes: Ints) -> Ints:
         """Return the slots of nodes, in an array of any shape that is padded with -1, and load what is missing.
@@ -95,7 +97,8 @@ class FeatureCache:
             self._records = {0: b""}
             self.drop(np.arange(len(self.slots)))
         slots = self.locate(nodes).tolist()
-        return self._vectors([self._records[slot] for slot in slots])
+        kept = [self._records[slot] for slot in slots]
+        return FeatureVectors.unpacked(kept, self.layout.width) if self._packs else self._vectors(kept)
 
     def drop(self, nodes: Ints) -> None:
         """Forget the rows of nodes whose features have changed."""
@@ -112,8 +115,10 @@ class FeatureCache:
         step = _VALUES_PER_BATCH // max(self.layout.width, _MIN_WIDTH)
         for start in range(0, len(nodes), step):
             self.send()
-            rows = self._encode(self._vectors(records[start : start + step]))
-            self._unsent = slots[start : start + step], rows.cpu()
+            features = self._vectors(records[start : start + step])
+            if self._packs and self._records is not None:
+                records[start : start + step] = features.packed()
+            self._unsent = slots[start : start + step], self._encode(features).cpu()
         if self._records is not None:
             for slot, record in zip(slots.tolist(), records, strict=True):
                 self._record_bytes += len(record) - len(self._records.get(slot, b""))

@@ -17,7 +17,8 @@ from ocgl.model.features.decoder import RecordDecoder
 from ocgl.model.graph.graph import Graph
 from ocgl.schema import limits
 from ocgl.schema.archive import record_names, written_at
-from ocgl.schema.features import named_features
+from ocgl.schema.features import Row, named_features
+from ocgl.schema.values import is_text_key
 
 Fetch = Callable[[list[bytes]], list[bytes]]  # returns the stored records that have these names
 _RECORDS_PER_SLICE = 1_024  # in a pass over all records; with more, it would keep queries waiting longer
@@ -56,6 +57,33 @@ class FeatureRecords:
         if self.named:
             self.feature_counts.update(self._feature_names(records))
         return nodes
+
+    def completed(self, nodes: Ints, records: Sequence[bytes | None]) -> Sequence[bytes | None]:
+        """Return a request's records, each with its node's present text or features if it brings only the other.
+
+        A node may occur several times. Its later records then build on its earlier ones.
+        """
+        if not (self.named and len(records)):
+            return records
+        numbers = nodes[: len(records)].tolist()
+        if not self.graph.version[numbers].any() and len(set(numbers)) == len(numbers):
+            return records
+        rows = [self.decoder.decode(record) if record else {} for record in records]
+        if not any(map(is_text_key, set(self.feature_counts).union(*rows))):
+            return records
+        partial = {node for node, row in zip(numbers, rows, strict=True) if len(_halves(row)) == 1}
+        stored = np.array([node for node in partial if self.graph.version[node]], np.int64)
+        present = dict(zip(stored.tolist(), map(self.decoder.decode, self.read(stored)), strict=True))
+        result = list(records)
+        for place, (node, row) in enumerate(zip(numbers, rows, strict=True)):
+            if row and node in partial:
+                given = _halves(row)
+                old = present.get(node, {})
+                kept = {name: value for name, value in old.items() if is_text_key(name) not in given}
+                present[node] = row | kept
+                if kept:
+                    result[place] = named_features([present[node]]).records[0]
+        return result
 
     def merge(self, nodes: Ints, updates: Sequence[bytes | None]) -> tuple[Ints, list[int]]:
         """Merge named features into the stored ones, in the order given. A node may occur several times.
@@ -142,3 +170,8 @@ class FeatureRecords:
         merged = named_features([new], cache_rows=True)
         self.decoder.add_entry(merged)
         return merged.records[0]
+
+
+def _halves(row: Row) -> set[bool]:
+    """Return which halves of a record a row has: True for text, and False for features."""
+    return set(map(is_text_key, row))

@@ -1,5 +1,6 @@
 """A sparse matrix in compressed rows (CSR) on any device, and its product with a dense one."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,11 @@ class SparseRows(NamedTuple):
     starts: Tensor  # [rows + 1]
     columns: Tensor  # [entries]
     values: Tensor  # [entries]
+
+    @classmethod
+    def each_of(cls, tensors: Sequence[Tensor]) -> list["SparseRows"]:
+        """Return the matrices whose tensors were put into one list, as for a transfer to a device."""
+        return [cls(*tensors[first : first + 3]) for first in range(0, len(tensors), 3)]
 
     def times(self, table: Tensor) -> Tensor:
         """Multiply by a dense [columns, width] matrix, and return [rows, width] in that matrix's type."""

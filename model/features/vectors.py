@@ -2,20 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
 
 from ocgl.model.arrays import Floats, Ints, at, kernel
+from ocgl.model.features.named import named_columns
 from ocgl.schema.features import Row
 from ocgl.schema.layout import FeatureLayout
+
+_ENTRY = np.dtype([("column", np.int32), ("value", np.float32)])  # of a packed row
 
 
 @dataclass(frozen=True, slots=True)
 class FeatureVectors:
-    """A [nodes, width] matrix of features in CSR form. The values are not scaled, and NaN means missing."""
+    """A [nodes, width] matrix of features in CSR form. NaN means missing.
+
+    Numbers are as they were sent. A text, a set of tags and a wide named vector each have unit length.
+    """
 
     starts: Ints  # [nodes + 1]: where each node's entries begin in `columns` and `values`
     columns: Ints
@@ -29,6 +36,20 @@ class FeatureVectors:
         """Return the matrix as a [nodes, width] array."""
         return _dense(self.starts, self.columns, self.values, self.width)
 
+    def packed(self) -> list[bytes]:
+        """Return each row's entries as bytes, which `unpacked` reads."""
+        entries = np.empty(len(self.values), _ENTRY)
+        entries["column"], entries["value"] = self.columns, self.values
+        joined = entries.tobytes()
+        return [joined[start:end] for start, end in pairwise((self.starts * _ENTRY.itemsize).tolist())]
+
+    @classmethod
+    def unpacked(cls, rows: Sequence[bytes], width: int) -> Self:
+        """Return the matrix that has these `packed` rows."""
+        entries = np.frombuffer(b"".join(rows), _ENTRY)
+        starts = np.cumsum([0, *map(len, rows)]) // _ENTRY.itemsize
+        return cls(starts, entries["column"].astype(np.int64), entries["value"].copy(), width)
+
 
 def vectors(
     records: Sequence[bytes], layout: FeatureLayout, decode: Callable[[bytes], Row] = orjson.loads
@@ -40,36 +61,12 @@ def vectors(
     if not layout.width:
         records = [b""] * len(records)
     if layout.spelling == "named":
-        return FeatureVectors(*_named(records, layout, decode), layout.width)
+        return FeatureVectors(
+            *named_columns([decode(r) if r else None for r in records], layout), layout.width
+        )
     sizes = np.array(list(map(len, records)), np.int64)
     starts, columns, values = _unpack(np.frombuffer(b"".join(records), "<u2"), sizes, layout.width)
     return FeatureVectors(starts, columns, values, layout.width)
-
-
-def _named(
-    records: Sequence[bytes], layout: FeatureLayout, decode: Callable[[bytes], Row]
-) -> tuple[Ints, Ints, Floats]:
-    """Return named features as the starts, columns and values of a CSR matrix.
-
-    Each number has a column of its own, which is NaN where a node lacks it. Those are followed by the hashed
-    columns, where each of a node's categories sets one to 1.
-    """
-    column_of, hashed, numeric = layout.columns, layout.hashed, layout.width - layout.hashed
-    numeric_columns = list(range(numeric))
-    starts, columns, values = [0], [], []
-    for record in records:
-        if record:
-            numbers, categories = [np.nan] * numeric, set()
-            for name, value in decode(record).items():
-                if type(value) is not str:
-                    if name in column_of:
-                        numbers[column_of[name]] = value
-                elif hashed:
-                    categories.add(numeric + xxh3_64_intdigest(f"{name}\0{value}".encode()) % hashed)
-            columns += numeric_columns + sorted(categories)
-            values += numbers + [1.0] * len(categories)
-        starts.append(len(columns))
-    return np.array(starts), np.array(columns, np.int64), np.array(values, np.float32)
 
 
 @kernel

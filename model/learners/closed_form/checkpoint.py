@@ -57,8 +57,8 @@ def restored_ensemble(reader: NeighborhoodReader, state: dict[str, Tensor]) -> E
         return part_class(*(tensor.to(reader.device, copy=True) for tensor in tensors))
 
     expert_classes: list[type[Lda]] = [Lda for name in state if name.endswith(".totals")]
-    if reader.encoder.sparse_width:
-        expert_classes[-1] = DiagonalLda
+    if parts := len(reader.encoder.sparse_widths):
+        expert_classes[-parts:] = [DiagonalLda] * parts
     experts = [restored(expert_class, str(index)) for index, expert_class in enumerate(expert_classes)]
 
     # A kernel indexes with these, and checks no bounds.

@@ -108,7 +108,7 @@ class DiagonalLda(Lda):
         return (self.totals[classes] * self._means(classes)).sum(0)
 
     def _update_all_weights(self) -> None:
-        shape = len(self.precisions), len(self.counts)
-        self.weights = self.precisions.new_empty(self.totals.shape[1], *shape)
-        self.biases = self.precisions.new_empty(shape)
-        self.update_weights(torch.arange(len(self.counts), device=self.counts.device))
+        means = self._means(slice(None))
+        self.weights = self.precisions.T.contiguous()[:, :, None] * means.T.contiguous()[:, None]
+        self.biases = self.precisions.new_empty(len(self.precisions), len(self.counts))
+        self._set_biases(torch.arange(len(means), device=means.device), self.precisions @ means.square().T)

@@ -50,7 +50,7 @@ class Ensemble:
     reader: NeighborhoodReader
     transform: FeatureTransform
     kinds: Ints  # the prefixes of the neighbours that it reads (see `neighbor_kinds.py`)
-    experts: list[Lda]  # one for each view, and then a `DiagonalLda` if there are sparse features
+    experts: list[Lda]  # one for each view, and then a `DiagonalLda` for each part of the sparse features
     clock: int  # `GraphView.labels_taught` when the sums were last faded
     stacker: Stacker | None = None
     unfamiliar: np.ndarray = field(default_factory=lambda: np.zeros(ROLES, bool))  # by role (see `roles.py`)
@@ -66,8 +66,7 @@ class Ensemble:
         transform = reader.estimate_transform(graph, sample)
         one_node, _ = reader.inputs(graph, sample[:1], transform)  # to learn the views' widths
         experts = [Lda.empty(view.shape[1], reader.device) for view in one_node.views]
-        if reader.encoder.sparse_width:
-            experts.append(DiagonalLda.empty(reader.encoder.sparse_width, reader.device))
+        experts += [DiagonalLda.empty(width, reader.device) for width in reader.encoder.sparse_widths]
         return cls(reader, transform, kinds, experts, graph.labels_taught)
 
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
@@ -184,8 +183,7 @@ class Ensemble:
             return torch.from_numpy(self._numpy_scorer.logits(graph, nodes))
 
     def _experts_with_inputs(self, inputs: NodeInputs, sparse: Sequence[Tensor]) -> Iterator[tuple[Lda, Any]]:
-        examples = [*inputs.views, SparseRows(*sparse)] if sparse else inputs.views
-        return zip(self.experts, examples, strict=True)
+        return zip(self.experts, [*inputs.views, *SparseRows.each_of(sparse)], strict=True)
 
     def _rebuild_scorer(self) -> None:
         """Bring `counts` and the scorers up to date, after the experts' solutions or the stacker have changed."""

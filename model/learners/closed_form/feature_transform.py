@@ -17,6 +17,7 @@ features, whose last column is their log sum.
 """
 
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Self
 
 import torch
@@ -99,6 +100,7 @@ class FeatureTransform:
         featured: Tensor,
         degrees: Tensor,
         numeric: int,
+        projected: list[int],
         voters: Tensor,
         seed: int,
     ) -> Self:
@@ -110,6 +112,7 @@ class FeatureTransform:
             featured: The number of nodes with features in each of those means, [nodes, 3].
             degrees: The sample's `GraphView.log_degrees`, [nodes, 2].
             numeric: The number of numeric features in a row.
+            projected: The number of columns in a row for each part of the sparse features.
             voters: The classes of the label view.
             seed: Fixes the random directions and units.
         """
@@ -123,7 +126,7 @@ class FeatureTransform:
         shifts = -hops.mean(0) * scales
         hops = torch.addcmul(shifts, hops, scales)
 
-        trusts, hop_blend = _column_trusts(hops, numeric), _hop_blend(hops)
+        trusts, hop_blend = _column_trusts(hops, numeric, projected), _hop_blend(hops)
         needs_stand_in = _needs_stand_in(hops[:, 0], featured, shifts / scales, scales[0])
         hops = hops * trusts
         stand_ins = _typical_rows(hops) if needs_stand_in.any() else hops.new_zeros(0)
@@ -220,15 +223,15 @@ def _standardizing_scales(hops: Tensor, numeric: int) -> Tensor:
     return scales
 
 
-def _column_trusts(hops: Tensor, numeric: int) -> Tensor:
-    """Return the trust in each column of each hop, [3, row width]. The projected columns share theirs."""
+def _column_trusts(hops: Tensor, numeric: int, parts: list[int]) -> Tensor:
+    """Return the trust in each column of each hop, [3, row width]. A part's projected columns share theirs."""
     trusts = torch.ones_like(hops[0])
-    projected = hops[..., 2 * numeric : -1]
-    if projected.shape[2]:
+    for start, end in pairwise(accumulate(parts, initial=2 * numeric)):
+        projected = hops[..., start:end]
         differing = (projected - projected[0]).abs().amax(2) > _PROJECTED_ROUNDING
         # The first node may itself be the unusual one, so the last gets a say too.
         differing_from_last = (projected - projected[-1]).abs().amax(2) > _PROJECTED_ROUNDING
-        trusts[:, 2 * numeric : -1] = trust(differing).minimum(trust(differing_from_last))[:, None]
+        trusts[:, start:end] = trust(differing).minimum(trust(differing_from_last))[:, None]
     trusts[:, : 2 * numeric] = trust_in_values(hops[..., : 2 * numeric])
     trusts[:, -1] = trust_in_values(hops[..., -1])  # the sparse features' log sum
     return trusts

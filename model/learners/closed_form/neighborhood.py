@@ -80,7 +80,14 @@ class NeighborhoodReader:
             self.device, counts, graph.log_degrees(nodes, self.first), voting_classes(graph.class_sizes)
         )
         return FeatureTransform.estimate(
-            rows, means, featured, degrees, self.encoder.numeric, voters, self.seed
+            rows,
+            means,
+            featured,
+            degrees,
+            self.encoder.numeric,
+            self.encoder.projected_widths,
+            voters,
+            self.seed,
         )
 
     def inputs(
@@ -101,8 +108,9 @@ class NeighborhoodReader:
         return NodeInputs(views, degrees, featured, label_counts), also
 
     def sparse_features(self, graph: GraphView, nodes: Ints) -> Sequence[Tensor]:
-        """Return the three tensors of the nodes' `SparseRows` on the CPU, or none if all features are numeric."""
-        return self.encoder.sparse_rows(graph.features(nodes)) if self.encoder.sparse_width else ()
+        """Return the three tensors of each part of the nodes' sparse features, on the CPU and in one list."""
+        parts = self.encoder.sparse_rows(graph.features(nodes)) if self.encoder.sparse_widths else ()
+        return [tensor for part in parts for tensor in part]
 
     def training_tensors(self, graph: GraphView, nodes: Ints) -> list[Tensor]:
         """Return labelled nodes' classes, their weights, and then their `sparse_features`, all on the CPU."""

@@ -101,7 +101,7 @@ class DeviceScorer(EnsembleScorer):
 
     def _captured(self, mirror: DeviceMirror) -> list[Tensor]:
         """Return every tensor that a recording reads, besides its inputs."""
-        dense_experts = self.experts[:-1] if self.reader.encoder.sparse_width else self.experts
+        dense_experts = self.experts[: len(self.experts) - len(self.reader.encoder.sparse_widths)]
         solutions = [tensor for each in dense_experts for tensor in (each.counts, each.weights, each.biases)]
         tables = mirror.table, mirror.votes, mirror.prefixes, mirror.cache.rows
         return [*tables, *vars(self.transform).values(), *solutions, self.weights]

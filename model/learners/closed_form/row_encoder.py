@@ -1,6 +1,6 @@
 """Turns a node's feature vector into the row that is cached for it. Nothing here is learned.
 
-A row has up to two parts:
+A row holds up to three sorts of features:
 
 - Up to `_MOST_NUMERIC` plain columns are *numeric features*. The row holds each as it was sent, with 0 for a missing
   one, and then a flag for each that says whether it was present. So a mean of rows gives each feature's mean over the
@@ -8,11 +8,16 @@ A row has up to two parts:
 - Wider vectors, further numbers and hashed categories are *sparse features*, like a bag of words. Each entry becomes
   sign(x)·log(1 + |x|), the vector is scaled to unit length, and the row holds a random projection of it. The row's
   last column keeps the log of the entries' sum, which the scaling would lose. Numbers and categories are scaled apart.
+- Each text, set of tags and wide named vector (a *block*) is a further *part* of the sparse features. It is scaled and
+  projected by itself, onto columns of its own, so that it neither drowns the others nor adds noise to them.
 
 One sparse entry on a far larger scale, such as a price beside an embedding, would take all of the unit length and
 silence the others. Such an *outlier* counts for the length as an ordinary large entry does, and keeps its size in
 compressed form.
 """
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,6 +31,10 @@ from ocgl.model.learner import Spec
 # The next two bound a row's width, since the work for a label grows with its square.
 _MOST_NUMERIC = 256
 _PROJECTED_WIDTH = 512  # of the sparse features; half as many beside numeric ones
+# The most projected columns of a block, by its type, and of all blocks together. Beside blocks, the categories get as
+# many as tags do. Few are enough for hashed values, since a part's own expert reads them before their projection.
+_BLOCK_PROJECTIONS = {"text": 128, "tags": 64, "vector": 256}
+_ALL_BLOCK_PROJECTIONS = 640
 _MOST_ORTHOGONALIZED = 4_096  # columns; beyond that, random directions are nearly orthogonal as they are
 _LOG_SUM_SCALE = 1 / 16  # brings the last column to about the size of the projected ones
 _LARGEST_VALUE = 1e30  # a numeric feature is clipped to this size, so that sums in float32 stay finite
@@ -38,12 +47,21 @@ _LEAST_ENTRIES = 8  # a vector with fewer has no ordinary size to compare with
 _OUTLIER_SCALE = 1 / 16
 
 
+class _Part(NamedTuple):
+    """A run of sparse features that is scaled and projected by itself, and has an expert of its own."""
+
+    start: int  # its first column in a feature vector
+    end: int
+    projection: Tensor  # [its columns, its columns in a row]
+
+
 class RowEncoder:
     """Encodes feature vectors for one `Spec`.
 
     Attributes:
         numeric: The number of leading columns that are numeric features.
-        sparse_width: The number of columns after those, which are sparse features.
+        sparse_widths: The number of columns in each part of the sparse features, which follow those.
+        projected_widths: The number of columns that each of those parts has in a row, without the log sum.
         outlier_ratio: It is stored with the model, whose sums only fit rows that were encoded with the same ratio.
     """
 
@@ -52,42 +70,58 @@ class RowEncoder:
         # A graph without features gets one numeric feature, which is always 0, so that no row is empty.
         self.numeric = max(plain, 1) if plain <= _MOST_NUMERIC else _MOST_NUMERIC * spec.named
         self._first_hashed = plain
-        self.sparse_width = max(spec.width - self.numeric, 0)
+        self._first_block = spec.blocks[0].start if spec.blocks else spec.width
         self.outlier_ratio = _OUTLIER_RATIO
-        if self.sparse_width:
+
+        runs = []  # the start, the width and the most projected columns of each part
+        if self._first_block > self.numeric:
             widest = _PROJECTED_WIDTH // 2 if self.numeric else _PROJECTED_WIDTH
-            width = min(self.sparse_width + 1, widest)
-            self._projection = _random_projection(self.sparse_width, width, spec.seed)
+            widest = _BLOCK_PROJECTIONS["tags"] if spec.blocks else widest - 1
+            runs.append((self.numeric, self._first_block - self.numeric, widest))
+        for block in spec.blocks:
+            widest = min(_BLOCK_PROJECTIONS[block.type], _ALL_BLOCK_PROJECTIONS // len(spec.blocks))
+            runs.append((block.start, block.width, widest))
+        self.sparse_widths = [width for _, width, _ in runs]
+        self.projected_widths = [min(width, widest) for _, width, widest in runs]
+        self._parts = [
+            _Part(start, start + width, _random_projection(width, min(width, widest) + 1, spec.seed))
+            for start, width, widest in runs
+        ]
 
     def rows(self, features: FeatureVectors) -> Tensor:
         """Return the rows to cache, [nodes, row width]. They are in half precision if they have no numeric part."""
-        parts = []
+        pieces = []
         if self.numeric:
             numeric = _values_and_flags(features.starts, features.columns, features.values, self.numeric)
-            parts.append(torch.from_numpy(numeric))
-        if self.sparse_width:
-            sparse, log_sums = self._normalized(features)
-            projected = sparse.times(self._projection)
-            projected[:, -1] = torch.from_numpy(log_sums)
-            parts.append(projected)
-        return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+            pieces.append(torch.from_numpy(numeric))
+        log_sums = np.zeros(len(features), np.float32)
+        for part, (sparse, sums) in zip(self._parts, self._normalized(features), strict=True):
+            projected = sparse.times(part.projection)
+            pieces.append(projected if part is self._parts[-1] else projected[:, :-1])
+            if part.start < self._first_block:  # a block was sent at unit length, so its sum says little
+                log_sums = sums
+        if self._parts:
+            pieces[-1][:, -1] = torch.from_numpy(log_sums)
+        return torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
 
-    def sparse_rows(self, features: FeatureVectors) -> SparseRows:
-        """Return the sparse features at unit length, before their projection, as `DiagonalLda` reads them."""
-        return self._normalized(features)[0]
+    def sparse_rows(self, features: FeatureVectors) -> list[SparseRows]:
+        """Return each part of the sparse features at unit length, before its projection, for its `DiagonalLda`."""
+        return [sparse for sparse, _ in self._normalized(features)]
 
-    def _normalized(self, features: FeatureVectors) -> tuple[SparseRows, Floats]:
+    def _normalized(self, features: FeatureVectors) -> Iterator[tuple[SparseRows, Floats]]:
+        if not self._parts:
+            return
         logs = np.log1p(np.abs(features.values))
-        starts, columns, values, log_sums = _sparse_part(
-            features.starts,
-            features.columns,
-            features.values,
-            logs,
-            self.numeric,
-            self._first_hashed,
-            self.outlier_ratio,
-        )
-        return SparseRows(*map(torch.from_numpy, (starts, columns, values))), log_sums
+        for part in self._parts:
+            *matrix, log_sums = _sparse_part(
+                features.starts,
+                features.columns,
+                features.values,
+                logs,
+                (part.start, self._first_hashed, part.end),
+                self.outlier_ratio,
+            )
+            yield SparseRows(*map(torch.from_numpy, matrix)), log_sums
 
 
 def _random_projection(columns: int, width: int, seed: int) -> Tensor:
@@ -119,19 +153,20 @@ def _sparse_part(
     columns: Ints,
     values: Floats,
     logs: Floats,
-    first: int,
-    first_hashed: int,
+    bounds: tuple[int, int, int],
     outlier_ratio: float,
 ) -> tuple[Ints, Ints, Floats, Floats]:
-    """Return the columns from `first` on as normalised compressed rows, and each row's scaled log sum.
+    """Return one part's columns as normalised compressed rows, and each row's scaled log sum.
 
-    `logs` has log(1 + |x|) for each of the values. Missing values are dropped.
+    `logs` has log(1 + |x|) for each of the values. Missing values are dropped. `bounds` has the part's first column,
+    the first column that isn't a number, and the part's end.
     """
+    first, first_hashed, end = bounds
     new_starts, new_columns, new_values = np.zeros_like(starts), np.empty_like(columns), np.empty_like(values)
     log_sums, n = np.empty(len(starts) - 1, np.float32), 0
     for row in range(len(log_sums)):
         for entry in range(at(starts[row]), at(starts[row + 1])):
-            if columns[entry] >= first and logs[entry] > _SMALLEST_ENTRY:  # which is false for NaN
+            if first <= columns[entry] < end and logs[entry] > _SMALLEST_ENTRY:  # which is false for NaN
                 new_columns[at(n)] = columns[entry] - first
                 new_values[at(n)] = np.copysign(logs[entry], values[entry])
                 n += 1

@@ -56,8 +56,10 @@ class EnsembleScorer:
         return self.finished(*self.mixed(gates, columns))
 
     def sparse_scores(self, sparse: Sequence[Tensor]) -> list[Tensor]:
-        """Return a list with the sparse expert's scores, or an empty one if there are no sparse features."""
-        return [self.experts[-1].scores(SparseRows(*sparse))] if sparse else []
+        """Return the scores of each expert on sparse features, given the reader's `sparse_features`."""
+        parts = SparseRows.each_of(sparse)
+        experts = self.experts[len(self.experts) - len(parts) :]
+        return [expert.scores(part) for expert, part in zip(experts, parts, strict=True)]
 
     def gates_and_columns(self, inputs: NodeInputs, sparse_scores: Sequence[Tensor]) -> tuple[Array, Array]:
         """Return the gates, [gates, nodes], and the columns, [columns, classes, nodes].

@@ -17,6 +17,8 @@ _WIDE_COLUMNS = 200
 # The Euclidean length of a normalised row. It sets the size of the first layer's activations, and so how far one
 # update at a given learning rate moves them.
 _ROW_LENGTH = 8.0
+# The length of a text, a set of tags or a wide named vector beside standardised columns: that of sixteen of those.
+_BLOCK_LENGTH = 4.0
 # Standardised values are clipped at this many standard deviations, so that an outlier can't dominate an update.
 _MAX_DEVIATIONS = 5.0
 # A variance below this share of the column's mean square is rounding error, so the column counts as constant.
@@ -88,8 +90,12 @@ class InputScaler:
             values = np.where(columns < self.standardised_columns, values, np.nan_to_num(values))
         if self.scale and not self.standardised_columns:
             values = _normalised_rows(values, features.starts)
+        kept_apart = 0
+        if self.spec.blocks and self.standardised_columns:
+            values = np.where(columns >= self.spec.blocks[0].start, values * _BLOCK_LENGTH, values)
+            kept_apart = self.standardised_columns
         if features.width > self.width:
-            columns, values = _folded(columns, values, self.width)
+            columns, values = _folded(columns, values, kept_apart, self.width)
         return csr_array((values, columns, features.starts), (len(features), self.width))
 
     def _standardise(self, rows: Tensor, has_features: np.ndarray) -> Tensor:
@@ -114,9 +120,11 @@ def _normalised_rows(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
     return values * np.repeat(_ROW_LENGTH / lengths, np.diff(starts))
 
 
-def _folded(columns: np.ndarray, values: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Applies the hashing trick: each column from `width` on is added to an earlier one, with a hashed sign."""
+def _folded(columns: np.ndarray, values: np.ndarray, first: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Applies the hashing trick: each column from `width` on is added to one from `first` on, with a hashed sign."""
     hashes = columns * _HASH_MULTIPLIER
     signs = (1 - (hashes >> 30 & 2)).astype(np.float32)  # from bit 31
     surplus = columns >= width
-    return np.where(surplus, (hashes >> 8) % width, columns), np.where(surplus, values * signs, values)
+    return np.where(surplus, first + (hashes >> 8) % (width - first), columns), np.where(
+        surplus, values * signs, values
+    )
