@@ -118,8 +118,8 @@ def _features(ids: list[str], given: list[Any], texts: Sequence[Any], merge: boo
     if not (dense or sparse):
         # The client also builds events that are too large for one request. Their rows would only take memory.
         return named_features(given, merge, cache_rows=len(given) <= limits.NODES, texts=texts)
-    if texts:
-        node = next(node for node, text in zip(ids, texts, strict=True) if text)
+    with_text = (node for node, text in zip(ids, texts, strict=False) if text and any(text.values()))
+    if (node := next(with_text, None)) is not None:
         raise Refused(
             f"Node {quoted(node)}: text goes with named features, not with vectors; "
             'give the vector a name, as in {"embedding": [0.1, 0.4]}.'

@@ -61,7 +61,7 @@ def with_known_link_types(event: Event, known: frozenset[str]) -> Event:
     for index, name in enumerate(sent):
         if name not in known:
             sent[index] = names.resolve(name, sent)
-    return replace(event, link_types=sent)
+    return event if sent == list(event.link_types) else replace(event, link_types=sent)
 
 
 def with_known_features(event: Event, types: Mapping[str, str]) -> Event:

@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Sequence
 from urllib.parse import parse_qsl
 
 from fastapi import Request
@@ -16,9 +17,14 @@ _BODY_SECONDS = 30  # for a whole body, so that a stalled client doesn't hold it
 TOO_LARGE = f"A body or frame takes at most {limits.BODY_BYTES // 2**20} MiB; split this one."
 
 
-def _check_parameters(given: Iterable[str], *known: str) -> None:
-    if unknown := set(given).difference(known):
-        raise Refused(f"Unknown query parameter {quoted(min(unknown))}; this route takes {', '.join(known)}.")
+def _check_parameters(given: Sequence[tuple[str, str]], *known: str) -> None:
+    """Refuse a parameter that isn't known, and one that is repeated, since only its last value would count."""
+    counts = Counter(name for name, _ in given)
+    if unknown := counts.keys() - known:
+        takes = ", ".join(known) or "none"
+        raise Refused(f"Unknown query parameter {quoted(min(unknown))}; this route takes {takes}.")
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise Refused(f"The query parameter {quoted(repeated[0])} is repeated; give it once.")
 
 
 async def refuse_unknown_parameters(request: Request) -> None:
@@ -27,18 +33,16 @@ async def refuse_unknown_parameters(request: Request) -> None:
     If they were ignored, a misspelt `dry_run` would change a graph.
     """
     known = [field.alias for field in request.scope["route"].dependant.query_params]
-    if known:
-        _check_parameters(request.query_params, *known)
-    elif request.query_params:
-        raise Refused(f"Unknown query parameter {quoted(min(request.query_params))}; this route takes none.")
+    _check_parameters(request.query_params.multi_items(), *known)
 
 
 def write_options(query_string: bytes) -> tuple[bool, float | None]:
     """Return the parameters `wait` and `timeout` of an event route or the WebSocket. None is the default."""
     if not query_string:
         return True, None
-    given = dict(parse_qsl(query_string.decode("latin-1"), keep_blank_values=True))
-    _check_parameters(given, "wait", "timeout")
+    pairs = parse_qsl(query_string.decode("latin-1"), keep_blank_values=True)
+    _check_parameters(pairs, "wait", "timeout")
+    given = dict(pairs)
     wait = given.get("wait", "true").lower()
     if wait not in ("true", "false", "1", "0"):
         raise Refused("wait must be true or false.")

@@ -5,6 +5,7 @@ that it last read, and Redis appends the write only if the stored schema is stil
 process reads the schema again and repeats the check.
 """
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -27,6 +28,9 @@ ChooseSettings = Callable[[GraphSchema | None], Awaitable[Settings | None]]
 _TRIES = 50  # of an append that other writers' changes of the schema keep getting ahead of
 _TOO_MANY_TRIES = "The graph's classes or features are changing too fast; try again."
 _SHED_SECONDS = 0.25  # after a 429, further writes get one unread for this long; well below Retry-After
+# A write that is respelled to fit the stored schema has a worker confirm that those names are still in use. A stream
+# of such writes asks only this often, and waits only this long for a busy worker.
+_CONFIRMED_SECONDS, _CONFIRMATION_SECONDS = 1.0, 0.25
 _MODEL_SIZE_STEP = 2**20  # features × classes; the workers' memory is checked once for each such step
 
 
@@ -36,6 +40,13 @@ class KnownSchema(NamedTuple):
     log: GraphLog
     schema: GraphSchema
     digest: str
+
+
+class _SchemaInUse(NamedTuple):
+    """A worker's schema, which lacks the features, classes and link types that no node has any more."""
+
+    schema: GraphSchema
+    offset: int  # that it is true for; an append that relies on it must find the log still ending there
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,7 @@ class LogWriter:
         self.backlog, self.wait_replicas = backlog, wait_replicas
         self._schemas: dict[str, KnownSchema] = {}
         self._shed_until: dict[str, float] = {}  # in monotonic seconds, for graphs whose backlog is full
+        self._confirmed_until: dict[str, float] = {}  # in monotonic seconds; see `_CONFIRMED_SECONDS`
 
     def shed_load(self, graph: str) -> None:
         """Refuse a write before its body is read, if the graph's backlog was full a moment ago.
@@ -75,6 +87,7 @@ class LogWriter:
         """Drop what this process remembers of a graph that was deleted or replaced."""
         self._schemas.pop(graph, None)
         self._shed_until.pop(graph, None)
+        self._confirmed_until.pop(graph, None)
 
     async def read_schema(self, graph: str) -> KnownSchema | None:
         """Read a graph's schema from Redis, and cache it. Returns None if there is no such graph."""
@@ -152,13 +165,22 @@ class LogWriter:
             if "settings" not in event.args:  # a log's first entry brings the graph's settings
                 event = replace(event, args=event.args | {"settings": schema.settings.model_dump()})
         sent, head = event, None
+        in_use: _SchemaInUse | None
         try:
             extended = admit(schema, event := resolved(schema, sent))
         except SchemaConflict as conflict:
             if is_cached or not known:
                 raise
-            in_use, head = await self._schema_in_use(graph, conflict)
-            extended = admit(replace(in_use, settings=schema.settings), event := resolved(in_use, sent))
+            try:
+                in_use = await self._schema_in_use(graph)
+            except Refused:
+                raise conflict from None  # without a worker, the stored schema decides
+        else:
+            is_respelled = event.features is not sent.features or event.link_types is not sent.link_types
+            in_use = await self._schema_if_outdated(log, schema) if known and is_respelled else None
+        if in_use:
+            event, head = resolved(in_use.schema, sent), in_use.offset
+            extended = admit(replace(in_use.schema, settings=schema.settings), event)
         sent.release_rows()
         event.release_rows()
 
@@ -185,6 +207,8 @@ class LogWriter:
         if not appended:
             return None
         offset, workers = appended
+        if event.op == Op.DELETE:
+            self._confirmed_until.pop(graph, None)
         if new_schema:
             self._schemas[graph] = KnownSchema(log, extended, new_schema.digest)
         if not workers:
@@ -193,16 +217,28 @@ class LogWriter:
         call.mark_stored(offset, workers, operation.waits_for_checkpoint)
         return StoredWrite(event, offset, call)
 
-    async def _schema_in_use(self, graph: str, conflict: SchemaConflict) -> tuple[GraphSchema, int]:
-        """Ask a worker for the schema without the features and classes that no node has any more.
+    async def _schema_in_use(self, graph: str) -> _SchemaInUse:
+        reply = decoded_reply(await self.calls.ask(graph, Event(Op.SCHEMA)))
+        return _SchemaInUse(GraphSchema.from_bytes(reply["shape"]), reply["offset"])
 
-        Also returns the offset that this is true for. The append must find the log still ending there.
+    async def _schema_if_outdated(self, log: GraphLog, stored: GraphSchema) -> _SchemaInUse | None:
+        """Return the schema in use if the stored one has names that are free again, and otherwise None.
+
+        Such a name must not capture a write, as the category of deleted nodes would turn the number 12 into "12".
+        If no worker is up to date, the stored schema decides.
         """
-        try:
-            reply = decoded_reply(await self.calls.ask(graph, Event(Op.SCHEMA)))
-        except Refused:
-            raise conflict from None  # without a worker, the stored schema decides
-        return GraphSchema.from_bytes(reply["shape"]), reply["offset"]
+        if time.monotonic() < self._confirmed_until.get(log.name, 0):
+            return None
+        with suppress(Refused, TimeoutError):
+            async with asyncio.timeout(_CONFIRMATION_SECONDS):
+                in_use = await self._schema_in_use(log.name)
+            names, link_types = in_use.schema.layout.names, in_use.schema.link_types
+            if (names, link_types) != (stored.layout.names, stored.link_types):
+                status = await log.log_status()
+                if status and status.head == in_use.offset:
+                    return in_use
+        self._confirmed_until[log.name] = time.monotonic() + _CONFIRMED_SECONDS
+        return None
 
     async def _check_memory(self) -> None:
         """Refuse, with 507, if workers are running and none of them has memory to spare."""

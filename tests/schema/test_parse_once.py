@@ -7,10 +7,10 @@ from pydantic import TypeAdapter
 from ocgl.schema.event import read_event
 from ocgl.schema.features import Features
 from ocgl.schema.frames import decode_frame
-from ocgl.schema.graph_schema import GraphSchema, admit
+from ocgl.schema.graph_schema import GraphSchema, admit, resolved
 from ocgl.schema.requests import parse
 
-ROWS = [{"shop": "a", "amount": 2.0, "gift": True, "note": None}, {"é": 1e300 / 1e290, "z": 0.1, "a": 1e17}]
+ROWS = [{"shop": "a ", "amount": 2.0, "gift": True, "note": None}, {"é": 1e300 / 1e290, "z": 0.1, "a": 1e17}]
 BODY = {"nodes": [{"id": index, "features": row} for index, row in enumerate([*ROWS, {}, {"x": None}])]}
 
 
@@ -35,6 +35,7 @@ def decoded(monkeypatch):
 
 def log(event):
     """Do with an event what the API does before it appends it."""
+    event = resolved(GraphSchema(), event)
     assert "shop" in admit(GraphSchema(), event).layout.names
     return event.to_bytes()
 

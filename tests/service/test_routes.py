@@ -276,3 +276,24 @@ def test_a_history_is_held_until_it_is_resumed(empty):
     assert [empty.get()[name] for name in ("nodes", "held")] == [8, 0]
     empty.request("POST", "/resume")
     empty.request("POST", "/resume", content=Event("resume").to_bytes(), headers={"content-type": MEDIA_TYPE})
+
+
+@pytest.mark.parametrize(
+    "route", ["", "/nodes", "/nodes/order-1", "/uncertain", "/history", "/neighborhood", "/export"]
+)
+def test_an_unknown_parameter_is_refused(trained, route):
+    known = {"id": "order-1"} if route == "/neighborhood" else {}
+    assert "'as_of'" in trained.get(route, 422, as_of=1, **known)["detail"]
+
+
+def test_a_repeated_parameter_is_refused(trained):
+    assert "repeated" in trained.get("/nodes", 422, label=["ok", "fraud"])["detail"]
+
+
+def test_a_deleted_feature_does_not_respell_a_later_one(empty):
+    empty.post("/nodes", nodes=[{"id": "a", "features": {"Amount": "7"}}, {"id": "b", "features": {"x": 1}}])
+    empty.post("/nodes", nodes=[{"id": "a", "features": {"amount": 12}}])
+    assert empty.get("/nodes/a")["features"] == {"Amount": "12"}
+    empty.post("/delete", nodes=["a"])
+    empty.post("/nodes", nodes=[{"id": "a", "features": {"amount": 12}}])
+    assert empty.get("/nodes/a")["features"] == {"amount": 12}
