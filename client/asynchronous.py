@@ -10,6 +10,7 @@ from yarl import URL
 from ocgl.client.plans import Call, Plan
 from ocgl.client.remote import CONNECT_SECONDS, IDLE_SECONDS, Remote, Response, decode_reply, no_answer
 from ocgl.schema.archive import PIECE
+from ocgl.schema.errors import Refused
 
 
 async def _chunks(file: BinaryIO) -> AsyncIterator[bytes]:
@@ -61,10 +62,15 @@ class AsyncClient(Remote):
             await session.close()
 
     async def _run(self, plan: Plan[Any]) -> Any:
-        reply = None
         try:
+            call = next(plan)
             while True:
-                reply = await self._call(plan.send(reply))
+                try:
+                    reply = await self._call(call)
+                except Refused as refusal:
+                    call = plan.throw(refusal)
+                else:
+                    call = plan.send(reply)
         except StopIteration as stop:
             return stop.value
         finally:

@@ -1,32 +1,38 @@
-"""Turns what users pass to the verbs (dicts, arrays, data frames and PyG graphs) into events.
+"""Turns the arguments of the verbs that send nodes and labels into events.
 
-Objects are recognised by their attributes, so that pandas, SciPy, torch and PyG are never imported: `columns`
-marks a data frame, `tocoo` and `tocsr` a sparse matrix, `detach` a tensor, and `tolist` any array or series.
+Dicts, frames and `HeteroData` all become the JSON of a request, which is then checked and encoded as the service
+does it. Only plain ids and matrices take a shorter way.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
-from datetime import UTC, date, datetime
-from decimal import Decimal
-from itertools import chain, compress, repeat
+from datetime import date
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
-import orjson
 
-from ocgl.schema import limits
-from ocgl.schema.errors import Refused, quoted
+from ocgl.client import node_dicts, pyg
+from ocgl.client.columns import (
+    as_json,
+    as_list,
+    id_column,
+    is_array,
+    kind_column,
+    label_column,
+    one_each,
+    time_column,
+)
+from ocgl.client.edges import with_edges, with_indexed_edges
+from ocgl.client.frames import Frame, as_frame, as_node_frame
+from ocgl.schema import limits, values
+from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.features import Features, dense_features, sparse_features
-from ocgl.schema.labels import Label
 from ocgl.schema.operations import Op
 from ocgl.schema.requests import build_event, validate_body
 
-# The columns of a data frame that are fields of a node. All its other columns are named features.
-_FIELDS = ("id", "features", "neighbors", "label", "time")
-# The columns that a frame of predictions has beside the id and the label.
-_PREDICTION_FIELDS = {"confidence", "top", "error", "explanation", "correction"}
+_TIMES = (date, np.datetime64)
 _VALUES_AT_ONCE = 2**20  # a dense matrix is encoded in slices of this size, to bound the temporary arrays
 
 
@@ -35,145 +41,160 @@ def body_event(op: Op, body: dict[str, Any]) -> Event:
     return build_event(op, validate_body(op, as_json(body)))
 
 
-def as_json(value: Any) -> bytes:
-    """Encode a value as JSON, converting the types that `_json_value` knows."""
-    try:
-        return orjson.dumps(value, _json_value, orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_NON_STR_KEYS)
-    except TypeError as error:
-        raise Refused(f"This input can't be sent: {error.__cause__ or error}.") from None
-
-
-def _json_value(value: Any) -> Any:
-    """Convert a value that JSON has no type for. A time becomes Unix seconds, and is in UTC unless it has a zone."""
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    if isinstance(value, np.datetime64):
-        return None if np.isnat(value) else float((value - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
-    if isinstance(value, date):
-        time = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
-        return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
-    if isinstance(value, Decimal):
-        return float(value)
-    if isinstance(value, set | frozenset | range):
-        return list(value)
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"a {type(value).__name__} is not a number, a string, a boolean or a time")
-
-
-def _scalar(value: Any, what: str) -> Label | None:
-    """Return an id, a label or a kind as a plain string or integer, or None if it is missing.
-
-    A whole float becomes an integer, because a data frame stores a column of integers with gaps as floats.
-    """
-    if not isinstance(value, str | int | float | None):
-        with suppress(TypeError):  # refused below
-            value = _json_value(value)
-    if value is None or value != value:
-        return None
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        return int(value)
-    if not isinstance(value, str | int):
-        raise Refused(f"{what} must be a string or an integer.")
-    return value
-
-
-def _as_list(values: Any) -> list[Any]:
-    """Return an iterable, an array or a series as a list, and a single value as a list of one."""
-    if isinstance(values, Mapping | bytes) or hasattr(
-        values, "columns"
-    ):  # iterating would give keys or bytes
-        raise Refused(
-            f"A {type(values).__name__} is no list of ids, labels or times; pass a list or one column."
-        )
-    if isinstance(values, np.ndarray | np.generic) and values.dtype.kind == "M":
-        return list(values.ravel())  # `tolist` would give nanoseconds
-    values = values.tolist() if hasattr(values, "tolist") else values
-    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-
-
-def id_column(ids: Any) -> list[str]:
-    """Return one id, several ids or those of a data frame as strings."""
-    values = _as_list(_frame_ids(ids) if hasattr(ids, "columns") else ids)
-    if not set(map(type, values)) <= {str, int}:
-        values = [_scalar(value, "An id") for value in values]
-        if None in values:
-            raise Refused(f"The id at position {values.index(None):,} is missing; give it one.")
-        if bool in map(type, values):
-            raise Refused("An id must be a string or an integer; for a mask, pass the ids that it selects.")
-    return list(map(str, values))
-
-
-def label_column(labels: Any, count: int) -> Sequence[Label | None]:
-    """Return exactly `count` labels, with None for each missing one."""
-    values = _one_each(_as_list(labels), count, "labels")
-    if set(map(type, values)) <= {str, int, bool, type(None)}:
-        return values
-    return [_scalar(value, "A label") for value in values]
-
-
-def label_event(ids: Any, labels: Any) -> Event:
-    """Return the event for the arguments of `label`.
+def label_event(ids: Any, labels: Any = ..., times: Any = None, source: str | None = None) -> Event:
+    """Return the event for the arguments of `Verbs.label`, which documents them.
 
     Only a None that the caller wrote withdraws a label. A node whose label is a gap in the data is left out.
     """
-    ids, given = id_column(ids), _as_list(labels)
-    column, is_array = label_column(given, len(ids)), hasattr(labels, "tolist")
+    is_row = hasattr(ids, "iloc") and "id" in ids.index and "label" in ids.index
+    frame = as_node_frame(ids) if is_row else as_frame(ids)
+    if frame is not None:
+        ids, times = frame, _named_column(times, [frame])
+    if labels is not ...:
+        may_withdraw = not is_array(labels)
+    elif frame is not None and "label" in frame.names:
+        node_dicts.refuse_predictions(frame)
+        labels, may_withdraw = frame.column("label"), False
+        if times is None and "label_time" in frame.names:
+            times = frame.column("label_time")
+    elif hasattr(ids, "items"):  # a dict, or a pandas series
+        may_withdraw = isinstance(ids, Mapping)
+        ids, labels = ids.keys(), ids.values() if may_withdraw else ids
+    else:
+        raise Refused(
+            "label takes {id: label}, a frame with the columns id and label, or ids and their labels."
+        )
+
+    ids, given = id_column(ids), as_list(labels)
+    column = label_column(given, len(ids))
+    if isinstance(times, Mapping):
+        by_id = dict(zip(id_column(times.keys()), times.values(), strict=True))
+        times = list(map(by_id.get, ids))
+    seconds = () if times is None else time_column(times, len(ids))
     if None in column:
         sent = [
-            label is not None or (original is None and not is_array)
+            label is not None or (original is None and may_withdraw)
             for label, original in zip(column, given, strict=True)
         ]
-        ids, column = list(compress(ids, sent)), list(compress(column, sent))
-    return Event(Op.LABELS, ids, labels=column)
+        ids, column, seconds = (list(compress(cells, sent)) for cells in (ids, column, seconds))
+    args = {} if source is None else body_event(Op.LABELS, {"labels": [], "source": source}).args
+    return Event(Op.LABELS, ids, labels=column, label_times=seconds, args=args)
 
 
-def _kind_column(kinds: Any, count: int) -> Sequence[str | None]:
-    """Return `count` kinds, from one for all the nodes or one for each."""
-    values = [kinds] * count if isinstance(kinds, str) else _one_each(_as_list(kinds), count, "kinds")
-    scalars = [_scalar(value, "A kind") for value in values]
-    return [None if kind is None else str(kind) for kind in scalars]
+def node_event(
+    nodes: Any,
+    features: Any = None,
+    labels: Any = None,
+    times: Any = None,
+    edges: Any = None,
+    kinds: Any = None,
+    merge: bool = False,
+    *,
+    label_times: Any = None,
+    links: Any = None,
+    text: Any = None,
+) -> Event:
+    """Return the event for the arguments of `Verbs.add`, which documents them. None means not given."""
+    pyg_edges = None
+    if pyg.is_pyg(nodes) and not pyg.is_heterogeneous(nodes):
+        graph = pyg.read_homogeneous(nodes, with_labels=labels is None)
+        nodes, pyg_edges = graph.ids, graph.edges
+        features = graph.features if features is None else features
+        labels = graph.labels if labels is None else labels
+        times = graph.times if times is None else times
 
-
-def _one_each(values: Sequence[Any], count: int, what: str) -> Sequence[Any]:
-    if len(values) != count:
-        raise Refused(f"There are {count:,} ids and {len(values):,} {what}; give one for each id.")
-    return values
-
-
-def with_edges(event: Event, edges: Any) -> Event:
-    """Return the event with more edges.
-
-    `edges` is pairs of ids (a list, or an array or frame of two columns), or a sparse adjacency matrix.
-    """
-    if hasattr(edges, "tocoo"):
-        rows = edges.shape[0]
-        stray = next((node for node in event.ids if not (node.isdecimal() and int(node) < rows)), None)
-        if stray:
+    node_frame, feature_frame = as_node_frame(nodes), as_frame(features)
+    frames = [frame for frame in (feature_frame, node_frame) if frame is not None]
+    if pyg.is_pyg(nodes):
+        if any(given is not None for given in (features, labels, times, label_times, kinds, links, text)):
             raise Refused(
-                f"An adjacency matrix links the ids 0 to {rows - 1:,}, and {quoted(stray)} is none of them; "
-                "give the edges as pairs of ids."
+                "A HeteroData brings its own features, labels, times and kinds; set them on its types."
             )
-        edges = np.stack(edges.nonzero(), axis=1)
-    elif hasattr(edges, "columns"):
-        edges = edges.to_numpy(object)  # or a float column would round the other's long ids
-    elif hasattr(edges, "detach"):
-        edges = edges.detach().cpu().numpy()
-    if isinstance(edges, np.ndarray) and edges.dtype.kind in "iu" and edges.shape[1:] == (2,):
-        distinct, ends = np.unique(edges, return_inverse=True)
-        others = id_column(distinct)
+        dicts, ends, types = pyg.read_heterogeneous(nodes)
+        event = _dicts_event(dicts)
+        event = with_indexed_edges(event, event.ids, ends, types)
+    elif frames:  # their gaps are left out, so in a merge they remove nothing
+        taken = [name for name in (times, label_times) if isinstance(name, str)]
+        times, label_times = _named_column(times, frames), _named_column(label_times, frames)
+        rows = _listed(nodes) if node_frame is None else node_frame
+        event = _dicts_event(node_dicts.from_frames(rows, feature_frame, links, text, taken))
     else:
-        pairs = _as_list(edges)
-        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
-            raise Refused("edges must be pairs of ids, one pair a row; transpose an edge_index.")
-        others = id_column(chain.from_iterable(pairs))
-        ends = np.arange(len(others))
-    added = ends.reshape(-1, 2).astype(np.int32) + (len(event.ids) + len(event.others))
-    return replace(event, others=[*event.others, *others], edges=np.concatenate([event.edges, added]))
+        event = _listed_event(_listed(nodes), links, text, merge)
+
+    if features is not None and feature_frame is None:
+        event = _with_matrix(event, features)
+    event = _with_columns(event, labels, times, label_times, kinds)
+    for more in (edges, pyg_edges):
+        event = event if more is None else with_edges(event, more)
+    return replace(event, args={"merge": True}) if merge else event
 
 
-def _features(matrix: Any) -> Features:
-    """Encode a dense or sparse [nodes, width] matrix from NumPy, SciPy or torch, or a list of rows."""
+def _named_column(given: Any, frames: list[Frame]) -> Any:
+    """Return the column that an argument names, or else the argument itself."""
+    named = (frame.column(given) for frame in frames if isinstance(given, str) and given in frame.names)
+    return next(named, given)
+
+
+def _listed(nodes: Any) -> list[Any]:
+    """Return one dict, several dicts, one id or several ids as a list."""
+    return [nodes] if isinstance(nodes, Mapping) else as_list(nodes)
+
+
+def _listed_event(nodes: list[Any], links: Any, text: Any, keep_nulls: bool) -> Event:
+    """Return the event for dicts or ids, with the columns of their links and texts."""
+    if links is None and text is None and not (nodes and isinstance(nodes[0], Mapping)):
+        return Event(Op.NODES, id_column(nodes))
+    return _dicts_event(node_dicts.with_columns(node_dicts.as_dicts(nodes), links, text), keep_nulls)
+
+
+def _dicts_event(nodes: list[Any], keep_nulls: bool = False) -> Event:
+    """Return the event for dicts, which are checked as the service checks JSON."""
+    valid = []
+    for start in range(0, len(nodes), limits.NODES):  # a body's type allows no more at a time
+        body = as_json({"nodes": nodes[start : start + limits.NODES]})
+        valid += validate_body(Op.NODES, body)["nodes"]
+    event = build_event(Op.NODES, {"nodes": valid, "merge": keep_nulls})
+    if event.features and event.features.spelling == "named" and (dates := _date_names(nodes)):
+        return replace(event, features=replace(event.features, dates=dates))
+    return event
+
+
+def _date_names(nodes: list[Any]) -> tuple[str, ...]:
+    """Return the names of the features that are given as dates, which JSON alone can't tell from strings."""
+    rows = (row for node in nodes if isinstance(row := node.get("features"), dict))
+    names: set[Any] = set()
+    for row in rows:
+        for name, value in row.items():
+            if isinstance(value, _TIMES) and name not in names and values.plain(value) is not None:
+                names.add(name)
+    return tuple(sorted(map(str, names)))
+
+
+def _with_columns(event: Event, labels: Any, times: Any, label_times: Any, kinds: Any) -> Event:
+    """Return the event with the columns that were given as separate arguments."""
+    count = len(event.ids)
+    if labels is not None:
+        event = replace(event, labels=label_column(labels, count))
+    if times is not None:
+        event = replace(event, times=time_column(times, count))
+    if label_times is not None:
+        event = replace(event, label_times=time_column(label_times, count))
+    return event if kinds is None else replace(event, kinds=kind_column(kinds, count))
+
+
+def _with_matrix(event: Event, matrix: Any) -> Event:
+    """Return the event with a dense or sparse [nodes, width] matrix from NumPy, SciPy or torch as its features."""
+    named = event.features.rows if event.features and event.features.spelling == "named" else ()
+    if any(values.is_text_key(key) for row in named for key in row or ()):
+        raise Refused(
+            "text goes with named features, not with a matrix; pass a frame that has the vectors as a column."
+        )
+    features = _vectors(matrix)
+    one_each(features.records, len(event.ids), "rows of features")
+    return replace(event, features=features)
+
+
+def _vectors(matrix: Any) -> Features:
     if hasattr(matrix, "tocsr"):
         rows = matrix.tocsr(copy=True)
         rows.sum_duplicates()
@@ -189,103 +210,3 @@ def _features(matrix: Any) -> Features:
     step = 1 + _VALUES_AT_ONCE // max(width, 1)
     parts = (dense_features(rows[start : start + step]).records for start in range(0, count, step))
     return Features("dense", width, list(chain.from_iterable(parts)))
-
-
-def _frame_ids(frame: Any) -> Any:
-    """Return a frame's column `id` or its named index. An index without a name is usually just row numbers."""
-    if "id" in frame.columns:
-        return frame["id"]
-    if getattr(frame, "index", None) is None or frame.index.name is None:
-        raise Refused("A data frame needs a column named id, or a named index: use frame.set_index(...).")
-    return frame.index
-
-
-def _is_prediction_field(name: Any) -> bool:
-    return name in _PREDICTION_FIELDS or str(name).startswith("probability_of_")
-
-
-def _frame_nodes(frame: Any) -> Iterator[dict[str, Any]]:
-    """Yield each row of a data frame as the dict of a node."""
-    twice = frame.columns[frame.columns.duplicated()]
-    if len(twice):
-        raise Refused(f"The data frame has two columns {quoted(twice[0])}.")
-    names = [name for name in frame.columns if name not in _FIELDS]
-    if names and "features" in frame.columns:
-        raise Refused(f"A data frame with a features column can't have others, such as {quoted(names[0])}.")
-    if "label" in frame.columns and "confidence" in names and all(map(_is_prediction_field, names)):
-        raise Refused(
-            "This frame holds predictions, which would replace the nodes' features and labels; "
-            "send the labels that you have checked with label(ids, labels)."
-        )
-    for start in range(0, len(frame), limits.NODES):
-        part = frame.iloc[start : start + limits.NODES]
-        fields: dict[str, Any] = {name: part[name].tolist() for name in _FIELDS if name in part.columns}
-        fields["id"] = id_column(part)
-        if "label" in fields:
-            fields["label"] = label_column(fields["label"], len(part))
-        if names:
-            fields["features"] = part[names].to_dict("records")
-        yield from (dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True))
-
-
-def _pyg_event(data: Any, features: Any, labels: Any, times: Any, edges: Any) -> Event:
-    """Return the event for a PyG graph. Given features and labels take the place of its `x` and `y`.
-
-    If it has a `train_mask`, only the labels in that mask are sent, or in the first of several masks.
-    A negative label means that the node has none.
-    """
-    ids = np.array(data.n_id.tolist() if "n_id" in data else range(data.num_nodes), np.int64)
-    if labels is None and data.y is not None:
-        labels = _one_each(data.y.reshape(-1).tolist(), len(ids), "labels")
-        sent = data.train_mask.reshape(len(ids), -1)[:, 0].tolist() if "train_mask" in data else repeat(True)
-        labels = [label if given and label >= 0 else None for label, given in zip(labels, sent, strict=False)]
-    event = node_event(ids, data.x if features is None else features, labels, times, edges)
-    return event if data.edge_index is None else with_edges(event, ids[data.edge_index.cpu().numpy().T])
-
-
-def node_event(
-    nodes: Any,
-    features: Any = None,
-    labels: Any = None,
-    times: Any = None,
-    edges: Any = None,
-    kinds: Any = None,
-    merge: bool = False,
-) -> Event:
-    """Return the event for the arguments of `Verbs.add`, which documents them."""
-    if type(nodes).__module__.startswith("torch_geometric"):
-        event = _pyg_event(nodes, features, labels, times, edges)
-    elif hasattr(nodes, "columns"):  # its gaps are left out, so in a merge they remove nothing
-        event = _with_columns(_listed_nodes(_frame_nodes(nodes)), features, labels, times, edges)
-    else:
-        event = _with_columns(_listed_nodes(nodes, keep_nulls=merge), features, labels, times, edges)
-    if kinds is not None:
-        event = replace(event, kinds=_kind_column(kinds, len(event.ids)))
-    return replace(event, args={"merge": True}) if merge else event
-
-
-def _listed_nodes(nodes: Any, keep_nulls: bool = False) -> Event:
-    """Return the event for one dict, several dicts, or ids. Dicts are checked as the service checks JSON."""
-    nodes = [nodes] if isinstance(nodes, Mapping) else _as_list(nodes)
-    if not (nodes and isinstance(nodes[0], Mapping)):
-        return Event(Op.NODES, id_column(nodes))
-    valid = []
-    for start in range(0, len(nodes), limits.NODES):  # a body's type allows no more at a time
-        body = as_json({"nodes": nodes[start : start + limits.NODES]})
-        valid += validate_body(Op.NODES, body)["nodes"]
-    return build_event(Op.NODES, {"nodes": valid, "merge": keep_nulls})
-
-
-def _with_columns(event: Event, features: Any, labels: Any, times: Any, edges: Any) -> Event:
-    """Return the event with the columns that were given as separate arguments. None means not given."""
-    count = len(event.ids)
-    if features is not None:
-        given = _features(features)
-        _one_each(given.records, count, "rows of features")
-        event = replace(event, features=given)
-    if labels is not None:
-        event = replace(event, labels=label_column(labels, count))
-    if times is not None:
-        stamped = zip(event.ids, _one_each(_as_list(times), count, "times"), strict=True)
-        event = replace(event, times=node_event([{"id": node, "time": time} for node, time in stamped]).times)
-    return event if edges is None else with_edges(event, edges)

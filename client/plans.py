@@ -1,7 +1,8 @@
 """How one definition of a verb serves the blocking, the asynchronous and the in-process client.
 
 A verb is written as a plan: a generator that yields each `Call` that it needs, is sent that call's reply, and
-returns the verb's result. It does no I/O with the service itself. Each client runs plans in its own `_run`.
+returns the verb's result. A refusal is raised at the `yield`. A plan does no I/O with the service itself: each
+client runs plans in its own `_run`.
 """
 
 import functools

@@ -21,7 +21,7 @@ _HEADER_BYTES_PER_NODE = 16  # its record's size
 
 def _requests_for_edges(event: Event) -> float:
     """Return how many requests the edges would fill, by their number or by their bytes."""
-    size = len(orjson.dumps(event.others)) + event.edges.nbytes
+    size = len(orjson.dumps((event.others, event.link_types))) + event.edges.nbytes + event.edge_types.nbytes
     return max(len(event.edges) / limits.EDGES, size / _HALF_A_BODY)
 
 
@@ -29,10 +29,11 @@ def _requests_for_nodes(event: Event) -> float:
     """Return how many requests the nodes would fill, by their number or by their bytes."""
     most = limits.EXPLAINED if event.args.get("explain") else limits.NODES
     most = max(1, min(most, limits.TOP_ENTRIES // event.args.get("top_k", 1)))
-    size = len(orjson.dumps((event.ids, event.labels, event.times, event.kinds)))
+    size = len(orjson.dumps((event.ids, event.labels, event.times, event.label_times, event.kinds)))
     size += _HEADER_BYTES + _HEADER_BYTES_PER_NODE * len(event.ids)
     if event.features:
         size += sum(map(len, filter(None, event.features.records)))
+        size += sum(len(orjson.dumps(name)) + 1 for name in event.features.dates)
     return max(len(event.ids) / most, size / _HALF_A_BODY)
 
 
@@ -63,16 +64,21 @@ def _split_by_nodes(event: Event, parts: int) -> Iterator[Event]:
     node_bounds = np.linspace(0, count, min(parts, count) + 1).astype(int)
     edge_bounds = np.searchsorted(later_node[order], node_bounds)
     for (start, end), (first, last) in zip(pairwise(node_bounds), pairwise(edge_bounds), strict=True):
-        yield _part(event, start, end, names, event.edges[order[first:last]])
+        yield _part(event, start, end, names, order[first:last])
 
 
 def _split_by_edges(event: Event, parts: int) -> Iterator[Event]:
     """Yield groups of edges. The node, if there is one, goes last, so that it is predicted with all of them."""
     names = _names(event)
-    *earlier, last = np.array_split(event.edges, parts)
-    only_edges = Event(Op.DELETE if event.op == Op.DELETE else Op.EDGES)
-    for edges in earlier:
-        yield _part(only_edges, 0, 0, names, edges)
+    *earlier, last = np.array_split(np.arange(len(event.edges)), parts)
+    only_edges = Event(
+        Op.DELETE if event.op == Op.DELETE else Op.EDGES,
+        edges=event.edges,
+        link_types=event.link_types,
+        edge_types=event.edge_types,
+    )
+    for rows in earlier:
+        yield _part(only_edges, 0, 0, names, rows)
     yield _part(event, 0, len(event.ids), names, last)
 
 
@@ -81,9 +87,10 @@ def _names(event: Event) -> np.ndarray:
     return np.array([*event.ids, *event.others], object)
 
 
-def _part(event: Event, start: int, end: int, names: np.ndarray, edges: np.ndarray) -> Event:
-    """Return an event with the nodes from `start` to `end` and these edges, which are indices into `names`."""
-    used, ends = np.unique(edges, return_inverse=True)
+def _part(event: Event, start: int, end: int, names: np.ndarray, rows: np.ndarray) -> Event:
+    """Return an event with the nodes from `start` to `end` and these rows of the edges, which index `names`."""
+    used, ends = np.unique(event.edges[rows], return_inverse=True)
+    link_types, edge_types = _link_types(event, rows)
     features = event.features and replace(event.features, records=event.features.records[start:end])
     return replace(
         event,
@@ -91,10 +98,23 @@ def _part(event: Event, start: int, end: int, names: np.ndarray, edges: np.ndarr
         features=features,
         labels=event.labels[start:end],
         times=event.times[start:end],
+        label_times=event.label_times[start:end],
         kinds=event.kinds[start:end],
         others=names[used].tolist(),
         edges=(ends.reshape(-1, 2) + (end - start)).astype(np.int32),
+        link_types=link_types,
+        edge_types=edge_types,
     )
+
+
+def _link_types(event: Event, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Return the `link_types` and `edge_types` of a part that has only these rows of the event's edges."""
+    types = event.edge_types[rows] if len(event.edge_types) else event.edge_types
+    used = np.unique(types[types >= 0])
+    if not len(used):
+        return [], types[:0]
+    renumbered = np.where(types < 0, types, np.searchsorted(used, types))
+    return [event.link_types[index] for index in used], renumbered.astype(np.int8)
 
 
 def join_replies(replies: list[dict[str, Any]]) -> dict[str, Any]:

@@ -6,21 +6,34 @@ Each verb is a plan (see `plans.py`): it yields a `Call` for each request and ge
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import orjson
 
+from ocgl.client.columns import as_json, id_column
+from ocgl.client.edges import with_edges
 from ocgl.client.export_files import writing_export
-from ocgl.client.inputs import as_json, body_event, id_column, label_event, node_event, with_edges
+from ocgl.client.inputs import body_event, label_event, node_event
 from ocgl.client.plans import Call, Plan, verb
-from ocgl.client.splitting import join_replies, split
+from ocgl.client.sending import ColumnOrders, send_in_parts, send_nodes
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.labels import Label, class_name
 from ocgl.schema.operations import Op
-from ocgl.schema.replies import Labelled, Page, Predicted, Preview, Renamed, Status, StoredNode, Written
+from ocgl.schema.replies import (
+    Labelled,
+    Page,
+    Predicted,
+    Preview,
+    Renamed,
+    Reverted,
+    Status,
+    StoredNode,
+    Written,
+)
 
 
 class Verbs:
@@ -38,14 +51,24 @@ class Verbs:
 
     def _run(self, plan: Plan[Any]) -> Any:
         """Make each of a plan's calls, and return its result."""
-        reply = None
         try:
+            call = next(plan)
             while True:
-                reply = self._call(plan.send(reply))
+                try:
+                    reply = self._call(call)
+                except Refused as refusal:
+                    call = plan.throw(refusal)
+                else:
+                    call = plan.send(reply)
         except StopIteration as stop:
             return stop.value
         finally:
             plan.close()
+
+    @cached_property
+    def _column_orders(self) -> ColumnOrders:
+        """For each set of columns that this client has sent as a vector, the order in which it first came."""
+        return {}
 
     @verb
     def add(
@@ -55,7 +78,10 @@ class Verbs:
         *,
         labels: Any = None,
         times: Any = None,
+        label_times: Any = None,
         edges: Any = None,
+        links: Any = None,
+        text: Any = None,
         kinds: Any = None,
         merge: bool = False,
         top_k: int | None = None,
@@ -64,12 +90,19 @@ class Verbs:
         """Store or update nodes, and predict them before their labels are learned.
 
         Args:
-            nodes: One node as a dict (`id`, and optionally `features`, `neighbors`, `label`, `time` and
-                `kind`), several such dicts, a pandas frame, a PyG `Data`, or just ids.
-            features: A NumPy, SciPy or torch matrix with one row for each node.
+            nodes: One node as a dict (`id`, and optionally `features`, `text`, `links`, `neighbors`, `label`,
+                `label_time`, `time` and `kind`), several such dicts, a pandas, polars or Arrow frame, a PyG
+                `Data` or `HeteroData`, or just ids.
+            features: A NumPy, SciPy or torch matrix with one row for each node, or a frame of named features.
             labels: One label for each node, with None or NaN where it is not known.
             times: One time for each node, as a datetime or in Unix seconds. One without a zone is in UTC.
+                For a frame, it may be the name of a column.
+            label_times: When each label became known, given like `times`.
             edges: Edges to add with the nodes, in any form that `link` takes.
+            links: For a frame, its link columns: `["card"]` makes links of the type `card` to `card:VALUE`,
+                and `{"rater": "user"}` makes links of the type `rater` to `user:VALUE`. Otherwise
+                `{type: targets}`, with an id, a list of ids or None for each node.
+            text: For a frame, its columns of free text. Otherwise `{name: texts}`, with one for each node.
             kinds: Marks the nodes as entities: one kind for all, such as "card", or one for each.
             merge: Keeps a stored node's named features that are not given; by default the given ones replace
                 them all. None in a dict then removes a feature, and a gap in a frame leaves it as it is.
@@ -86,20 +119,48 @@ class Verbs:
             >>> reply = graph.add({"id": "c", "features": [8.5, 0.1], "neighbors": ["b"]})
             >>> reply["predictions"][0]["label"]
             'fraud'
+            >>> import pandas as pd
+            >>> orders = pd.DataFrame({"id": ["order-1"], "card": [9], "note": ["At the back door"]})
+            >>> shop = LocalGraph()
+            >>> _ = shop.add(orders, links=["card"], text=["note"])
+            >>> shop.node("order-1")["text"], shop.node("order-1")["neighbors"]
+            ({'note': 'At the back door'}, ['card:9'])
         """
-        event = node_event(nodes, features, labels, times, edges, kinds, merge)
-        return _send_in_parts(_with_prediction_args(event, top_k), wait)
+
+        def event_of(nodes: Any, features: Any) -> Event:
+            event = node_event(
+                nodes,
+                features,
+                labels,
+                times,
+                edges,
+                kinds,
+                merge,
+                label_times=label_times,
+                links=links,
+                text=text,
+            )
+            return _with_prediction_args(event, top_k)
+
+        return send_nodes(event_of, nodes, features, self._column_orders, wait)
 
     @verb
-    def label(self, ids: Any, labels: Any = ..., *, wait: bool = True) -> Plan[Labelled]:
+    def label(
+        self, ids: Any, labels: Any = ..., *, times: Any = None, source: str | None = None, wait: bool = True
+    ) -> Plan[Labelled]:
         """Set or withdraw the labels of nodes.
 
         None in a dict or a list withdraws a label. NaN, and any gap in a series or an array, means that the
         label is not known, so that node is left as it is.
 
         Args:
-            ids: A dict `{id: label}`, a pandas series of labels that is indexed by id, or just ids.
+            ids: A dict `{id: label}`, a pandas series of labels that is indexed by id, a frame with the
+                columns `id` and `label` (and optionally `label_time`), or just ids.
             labels: One label for each id, if `ids` holds no labels.
+            times: When each label became known, as a datetime or in Unix seconds: one for each id,
+                `{id: time}`, or the name of a frame's column. Of two labels with a time for one node, the later
+                one stands. A label without a time always applies.
+            source: A short name for where the labels come from, by which `revert` can take them back.
             wait: If false, returns as soon as the labels are stored, before they are learned.
 
         Returns:
@@ -112,19 +173,35 @@ class Verbs:
             >>> graph.label({"a": "ok", "c": "fraud"})["unknown"]
             ['c']
         """
-        if labels is ...:
-            if not hasattr(ids, "items") or hasattr(ids, "columns"):
-                raise Refused("label takes {id: label}, or ids and their labels.")
-            labels = ids.values() if isinstance(ids, Mapping) else ids
-            ids = ids.keys()
-        return _send_in_parts(label_event(ids, labels), wait)
+        return send_in_parts(label_event(ids, labels, times, source), wait)
+
+    @verb
+    def revert(self, source: str) -> Plan[Reverted]:
+        """Give each node whose present label is from a source the label that it had before.
+
+        Args:
+            source: The name that the labels were sent under. Default labels have the source "default".
+
+        Returns:
+            The write's `offset`, and as `reverted` the number of nodes that it changed.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.add(["a"], labels=["ok"])
+            >>> _ = graph.label({"a": "fraud"}, source="wrong-file")
+            >>> graph.revert("wrong-file")["reverted"], graph.node("a")["label"]
+            (1, 'ok')
+        """
+        return (yield Call(body_event(Op.REVERT, {"source": source})))
 
     @verb
     def link(self, edges: Any, *, wait: bool = True) -> Plan[Written]:
-        """Add undirected edges. An id that is new becomes a node without features.
+        """Add edges. An id that is new becomes a node without features.
 
         Args:
-            edges: Pairs of ids, as a list or as an array or frame of two columns; or a sparse adjacency matrix.
+            edges: A list, array or frame whose rows are `(a, b)` for an edge with no type and no direction,
+                or `(from, to, type)` for a typed link; or a sparse adjacency matrix.
             wait: If false, returns as soon as the edges are stored.
 
         Returns:
@@ -133,11 +210,11 @@ class Verbs:
         Example:
             >>> from ocgl.local import LocalGraph
             >>> graph = LocalGraph()
-            >>> _ = graph.link([("order-1", "card-9"), ("order-2", "card-9")])
+            >>> _ = graph.link([("order-1", "card-9"), ("order-2", "card-9", "card")])
             >>> graph.node("card-9")["degree"]
             2
         """
-        return _send_in_parts(with_edges(Event(Op.EDGES), edges), wait)
+        return send_in_parts(with_edges(Event(Op.EDGES), edges), wait)
 
     @verb
     def delete(self, ids: Any = (), *, edges: Any = (), wait: bool = True) -> Plan[Written]:
@@ -145,7 +222,8 @@ class Verbs:
 
         Args:
             ids: The nodes to delete, each with its edges and its label.
-            edges: Single edges to delete, in any form that `link` takes.
+            edges: Single edges to delete, in any form that `link` takes. A pair deletes all the edges between
+                its two nodes, and a triple only that link.
             wait: If false, returns as soon as the deletion is stored.
 
         Returns:
@@ -159,14 +237,14 @@ class Verbs:
             >>> graph.ids()
             ['b']
         """
-        return _send_in_parts(with_edges(Event(Op.DELETE, id_column(ids)), edges), wait)
+        return send_in_parts(with_edges(Event(Op.DELETE, id_column(ids)), edges), wait)
 
     @verb
     def predict(self, ids: Any, *, top_k: int | None = None, explain: bool = False) -> Plan[Predicted]:
         """Predict stored nodes with the present model.
 
         Args:
-            ids: One id, several, or a pandas frame with a column `id` or a named index.
+            ids: One id, several, or a frame with a column `id` or a named index.
             top_k: Lists this many of the likeliest classes in each prediction, as `top`.
             explain: Adds an `explanation` to each prediction, if the learner can give one.
 
@@ -180,7 +258,7 @@ class Verbs:
             >>> [prediction["label"] for prediction in graph.predict(["c", "nobody"])["predictions"]]
             ['fraud', None]
         """
-        return _send_in_parts(_with_prediction_args(Event(Op.PREDICT, id_column(ids)), top_k, explain))
+        return send_in_parts(_with_prediction_args(Event(Op.PREDICT, id_column(ids)), top_k, explain))
 
     @verb
     def what_if(
@@ -189,6 +267,8 @@ class Verbs:
         features: Any = None,
         *,
         edges: Any = None,
+        links: Any = None,
+        text: Any = None,
         top_k: int | None = None,
         explain: bool = False,
     ) -> Plan[Predicted]:
@@ -196,8 +276,10 @@ class Verbs:
 
         Args:
             nodes: The nodes, in any form that `add` takes.
-            features: A matrix with one row for each node.
+            features: A matrix with one row for each node, or a frame of named features.
             edges: Their edges, in any form that `link` takes.
+            links: Their typed links, or a frame's link columns, as for `add`.
+            text: Their free text, or a frame's text columns, as for `add`.
             top_k: Lists this many of the likeliest classes in each prediction, as `top`.
             explain: Adds an `explanation` to each prediction, if the learner can give one.
 
@@ -213,8 +295,12 @@ class Verbs:
             >>> graph.ids()
             ['a', 'b']
         """
-        event = replace(node_event(nodes, features, edges=edges), op=Op.WHAT_IF)
-        return _send_in_parts(_with_prediction_args(event, top_k, explain))
+
+        def event_of(nodes: Any, features: Any) -> Event:
+            event = node_event(nodes, features, edges=edges, links=links, text=text)
+            return _with_prediction_args(replace(event, op=Op.WHAT_IF), top_k, explain)
+
+        return send_nodes(event_of, nodes, features, self._column_orders)
 
     @verb
     def send(self, event: Event, *, wait: bool = True) -> Plan[dict[str, Any]]:
@@ -233,7 +319,7 @@ class Verbs:
             >>> LocalGraph().send(Event("labels", ["a"], labels=["ok"]))["unknown"]
             ['a']
         """
-        return _send_in_parts(event, wait)
+        return send_in_parts(event, wait)
 
     @verb
     def flush(self) -> Plan[Written]:
@@ -259,7 +345,8 @@ class Verbs:
             id: The node's id.
 
         Returns:
-            Its features, label, time, kind and degree, up to 100 of its neighbours, and its present prediction.
+            Its features, text, time, kind and degree, its label with that label's time and source, up to 100 of
+            its neighbours and links, and its present prediction.
 
         Raises:
             Refused: With the status 404, if there is no such node.
@@ -276,12 +363,23 @@ class Verbs:
 
     @verb
     def page(
-        self, label: Label | None = None, *, cursor: str = "0", limit: int = 100, ids_only: bool = False
+        self,
+        label: Label | None = None,
+        *,
+        linked_to: str | int | None = None,
+        unlabelled: bool = False,
+        entities: bool = True,
+        cursor: str = "0",
+        limit: int = 100,
+        ids_only: bool = False,
     ) -> Plan[Page]:
         """Return one page of the stored nodes.
 
         Args:
             label: Lists only the nodes with this label.
+            linked_to: Lists only the neighbours of the node with this id.
+            unlabelled: Lists only the nodes without a label.
+            entities: If false, leaves out the nodes that have a kind or were only mentioned.
             cursor: Where to continue: the `cursor` of the page before.
             limit: The most nodes to list. A service lists up to 1,000 whole nodes, or 10,000 ids.
             ids_only: Gives only each node's `id`.
@@ -297,7 +395,12 @@ class Verbs:
             >>> graph.page(cursor=first["cursor"], ids_only=True)["nodes"]
             [{'id': 'c'}]
         """
-        return (yield _page_call(label, cursor, limit, ids_only))
+        filters: dict[str, Any] = {} if linked_to is None else {"linked_to": id_column([linked_to])[0]}
+        if unlabelled:
+            filters["unlabelled"] = True
+        if not entities:
+            filters["entities"] = False
+        return (yield _page_call(label, cursor, limit, ids_only, **filters))
 
     @verb
     def ids(self, label: Label | None = None) -> Plan[list[str]]:
@@ -506,16 +609,6 @@ class Verbs:
             yield Call(Event(Op.IMPORT, args={"replace": True} if replace else {}), file=file)
 
 
-def _send_in_parts(event: Event, wait: bool = True) -> Plan[Any]:
-    """Send an event in as many parts as the limits demand, and return one reply for all."""
-    replies = []
-    for part in split(event):
-        reply = yield Call(part, wait)
-        if part.op == event.op:  # and not a group of edges that was split off a node
-            replies.append(reply)
-    return join_replies(replies) if len(replies) > 1 else reply
-
-
 def _with_prediction_args(event: Event, top_k: int | None, explain: bool = False) -> Event:
     """Add `top_k` and `explain` to an event, checking them as the service would check them in JSON."""
     if top_k is None and not explain:
@@ -524,8 +617,8 @@ def _with_prediction_args(event: Event, top_k: int | None, explain: bool = False
     return replace(event, args=event.args | args)
 
 
-def _page_call(label: Label | None, cursor: str, limit: int, ids_only: bool) -> Call:
-    args: dict[str, Any] = {"cursor": int(cursor), "limit": limit, "ids_only": ids_only}
+def _page_call(label: Label | None, cursor: str, limit: int, ids_only: bool, **filters: Any) -> Call:
+    args: dict[str, Any] = {"cursor": int(cursor), "limit": limit, "ids_only": ids_only, **filters}
     if label is not None:
         args["label"] = class_name(label)
     return Call(Event(Op.PAGE, args=args))
