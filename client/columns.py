@@ -32,7 +32,7 @@ def as_json(value: Any) -> bytes:
 def _json_value(value: Any) -> Any:
     """Convert a value that JSON has no type for. A float32 gets its shortest digits, and a time becomes RFC 3339."""
     if isinstance(value, np.ndarray | np.generic) and value.dtype == np.float32 and value.ndim < 2:
-        number = np.ascontiguousarray(value) if value.ndim else value[()]
+        number = np.ascontiguousarray(value) if value.ndim else np.float32(value)
         return orjson.Fragment(orjson.dumps(number, option=orjson.OPT_SERIALIZE_NUMPY))
     if is_array(value) and getattr(getattr(value, "dtype", None), "kind", None) not in ("M", "m"):
         converted = _to_python(value)

@@ -76,7 +76,8 @@ def label_event(ids: Any, labels: Any = ..., times: Any = None, source: str | No
             label is not None or (original is None and may_withdraw)
             for label, original in zip(column, given, strict=True)
         ]
-        ids, column, seconds = (list(compress(cells, sent)) for cells in (ids, column, seconds))
+        ids, column = list(compress(ids, sent)), list(compress(column, sent))
+        seconds = list(compress(seconds, sent))
     args = {} if source is None else body_event(Op.LABELS, {"labels": [], "source": source}).args
     return Event(Op.LABELS, ids, labels=column, label_times=seconds, args=args)
 
