@@ -13,7 +13,7 @@ from ocgl.schema import limits
 from ocgl.schema.event import Event
 from ocgl.schema.operations import Op
 
-_HALF_A_BODY = limits.BODY_BYTES / 2  # nodes and edges may each take this many bytes of a request
+_SHARE_OF_BODY = 0.5  # nodes and edges may each take this much of a request
 # Generous allowances for what the binary header holds beside the columns.
 _HEADER_BYTES = 1_024
 _HEADER_BYTES_PER_NODE = 16  # its record's size
@@ -22,7 +22,7 @@ _HEADER_BYTES_PER_NODE = 16  # its record's size
 def _requests_for_edges(event: Event) -> float:
     """Return how many requests the edges would fill, by their number or by their bytes."""
     size = len(orjson.dumps((event.others, event.link_types))) + event.edges.nbytes + event.edge_types.nbytes
-    return max(len(event.edges) / limits.EDGES, size / _HALF_A_BODY)
+    return max(len(event.edges) / limits.EDGES, size / (_SHARE_OF_BODY * limits.BODY_BYTES))
 
 
 def _requests_for_nodes(event: Event) -> float:
@@ -34,7 +34,7 @@ def _requests_for_nodes(event: Event) -> float:
     if event.features:
         size += sum(map(len, filter(None, event.features.records)))
         size += sum(len(orjson.dumps(name)) + 1 for name in event.features.dates)
-    return max(len(event.ids) / most, size / _HALF_A_BODY)
+    return max(len(event.ids) / most, size / (_SHARE_OF_BODY * limits.BODY_BYTES))
 
 
 def split(event: Event) -> Iterator[Event]:

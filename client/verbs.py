@@ -29,7 +29,6 @@ from ocgl.schema.replies import (
     Predicted,
     Preview,
     Renamed,
-    Reverted,
     Status,
     StoredNode,
     Written,
@@ -176,7 +175,7 @@ class Verbs:
         return send_in_parts(label_event(ids, labels, times, source), wait)
 
     @verb
-    def revert(self, source: str) -> Plan[Reverted]:
+    def revert(self, source: str) -> Plan[Written]:
         """Give each node whose present label is from a source the label that it had before.
 
         Args:

@@ -96,7 +96,10 @@ def test_a_pyg_graph_keeps_its_test_labels_to_itself():
         (([1], None, None, None, np.zeros((2, 3), int)), "pairs of ids"),
         (({"id": 1, "features": {"x": object()}},), "object is not a number"),
         (([1], None, None, None, [(1, 2, 0.5)]), "leave weights out"),
-        (([1], None, None, None, [(1, 2, f"type-{number}") for number in range(200)]), "at most 32 link types"),
+        (
+            ([1], None, None, None, [(1, 2, f"type-{number}") for number in range(200)]),
+            "at most 32 link types",
+        ),
         (([4.873214862074862e18],), "lost its last digits"),
         (([1], None, [["games", "x11"]]), "a node has only one"),
     ],
@@ -136,24 +139,31 @@ def test_long_texts_are_split_by_their_bytes_and_dates_stay_marked():
 def test_split_labels_keep_their_times_and_their_source():
     count = limits.NODES + 2
     labels = pd.Series([None, *["ok"] * (count - 1)])
-    parts = [read_event(part.to_bytes()) for part in split(label_event(range(count), labels, range(count), "audit"))]
-    assert [part.args for part in parts] == [{"source": "audit"}] * 2
-    assert [(node, time) for part in parts for node, time in zip(part.ids, part.label_times, strict=True)] == [
-        (str(number), number) for number in range(1, count)
+    parts = [
+        read_event(part.to_bytes())
+        for part in split(label_event(range(count), labels, range(count), "audit"))
     ]
+    assert [part.args for part in parts] == [{"source": "audit"}] * 2
+    assert [
+        (node, time) for part in parts for node, time in zip(part.ids, part.label_times, strict=True)
+    ] == [(str(number), number) for number in range(1, count)]
 
 
 @settings(deadline=None, max_examples=60)
 @given(
     st.integers(0, 40),
     st.integers(1, 200),
-    st.lists(st.tuples(st.integers(0, 50), st.integers(0, 50), st.sampled_from([None, "a", "b", "c"])), max_size=80),
+    st.lists(
+        st.tuples(st.integers(0, 50), st.integers(0, 50), st.sampled_from([None, "a", "b", "c"])), max_size=80
+    ),
 )
 def test_the_parts_fit_the_limits_and_add_up(count, width, edges):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in {"NODES": 7, "EDGES": 5, "BODY_BYTES": 6_000}.items():
             patch.setattr(limits, name, value)
-        whole = node_event(range(count), np.ones((count, width)), range(count), None, edges, label_times=range(count))
+        whole = node_event(
+            range(count), np.ones((count, width)), range(count), None, edges, label_times=range(count)
+        )
         bodies = [part.to_bytes() for part in split(whole)]
         parts = list(map(read_event, bodies))
     assert max(map(len, bodies)) <= 6_000
