@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.labels import check_texts
-from ocgl.schema.values import feature, is_text_key, plain, text_key, text_name
+from ocgl.schema.values import feature, plain, text_key, text_keys, text_name
 
 ENTRY = np.dtype([("column", "<u2"), ("value", "<f4")])  # one non-zero value of a sparse record
 LARGEST = float(np.finfo(np.float32).max)
@@ -145,7 +145,7 @@ def _canonical_row(row: Mapping[str, Any], keep_nulls: bool, dates: set[str]) ->
     for name in sorted(row):
         value = row[name]
         kind = type(value)
-        if not (kind is str or kind is int or (kind is float and value % 1 > 0)):  # those stay as they are
+        if not (kind is str or kind is int or kind is bool or (kind is float and value % 1 > 0)):
             try:
                 value = feature(value)
             except Refused as refusal:
@@ -248,21 +248,22 @@ def _named_fault(features: Features, nulls: bool) -> str | None:
     if len(rows) < sum(record is not None for record in features.records):
         return "features has a record that is not an object"
     names = set().union(*rows)
-    texts = set(filter(is_text_key, names))
-    check_texts(list(names - texts), "A feature's name")
+    texts = text_keys(names)
+    check_texts(list(names - texts if texts else names), "A feature's name")
     if texts:
         check_texts(list(map(text_name, texts)), "A text's name")
         if cause := _text_fault(rows, texts):
             return cause
     for row in rows:
         for value in row.values():
-            if type(value) is str or (nulls and value is None):
+            kind = type(value)
+            if kind is float or kind is int:
+                if not -LARGEST <= value <= LARGEST:
+                    return _TOO_LARGE
+            elif kind is str or kind is bool or (nulls and value is None):
                 continue
-            if not isinstance(value, int | float):
-                if cause := _list_fault(row, value):
-                    return cause
-            elif abs(value) > LARGEST:
-                return _TOO_LARGE
+            elif cause := _list_fault(row, value):
+                return cause
     return None
 
 

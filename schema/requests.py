@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from ocgl.schema import bodies, limits
 from ocgl.schema.errors import Refused, quoted
-from ocgl.schema.event import NO_EDGE_TYPES, NO_EDGES, UNTYPED, Event, check_link_type_count, checked
+from ocgl.schema.event import NO_EDGE_TYPES, UNTYPED, Event, check_link_type_count, checked
 from ocgl.schema.features import Features, dense_features, named_features, sparse_features
 from ocgl.schema.labels import check_labels, check_texts, class_name, trimmed
 from ocgl.schema.operations import POSTED, Op
@@ -50,42 +50,44 @@ def _nodes_event(op: Op, body: Mapping[str, Any]) -> Event:
     """Build the event for a list of nodes, each with the fields of `bodies.Node`."""
     nodes = body["nodes"]
     ids = [str(node["id"]) for node in nodes]
+    fields = set().union(*nodes)  # most requests use few of them, and the others then cost nothing
     given = [node.get("features") or None for node in nodes]
-    texts = _column([node.get("text") or None for node in nodes])
+    texts = _column([node.get("text") or None for node in nodes]) if "text" in fields else ()
+    return Event(
+        op,
+        ids,
+        _features(ids, given, texts, body.get("merge", False)),
+        labels=_column([node.get("label") for node in nodes]) if "label" in fields else (),
+        times=_times(nodes, "time") if "time" in fields else (),
+        args=_prediction_args(body),
+        kinds=_column([node.get("kind") for node in nodes]) if "kind" in fields else (),
+        label_times=_times(nodes, "label_time") if "label_time" in fields else (),
+        **_edge_columns(nodes, has_links="links" in fields),
+    )
+
+
+def _edge_columns(nodes: Sequence[Mapping[str, Any]], has_links: bool) -> dict[str, Any]:
+    """Return the fields of an event that hold the nodes' `neighbors` and `links`."""
     # The ids that each node points at, in groups of one type: first all the untyped groups, then the typed ones.
-    starts, types = list(range(len(ids))), []
+    starts, types = list(range(len(nodes))), []
     groups = [node.get("neighbors") or () for node in nodes]
-    for index, node in enumerate(nodes):
+    for index, node in enumerate(nodes if has_links else ()):
         for name, ends in (node.get("links") or {}).items():
             if ends is not None and ends != []:
                 starts.append(index)
                 types.append(name)
                 groups.append(ends if isinstance(ends, list) else (ends,))
     others = list(map(str, chain.from_iterable(groups)))
-    edges, edge_types = NO_EDGES, NO_EDGE_TYPES
-    link_types: Sequence[str] = ()
-    if others:
-        sizes = list(map(len, groups))
-        edges = np.empty((len(others), 2), np.int32)
-        edges[:, 0] = np.array(starts).repeat(sizes)
-        edges[:, 1] = np.arange(len(ids), len(ids) + len(others))
-        if types:
-            link_types, edge_types = numbered_types([None] * len(ids) + types)
-            edge_types = edge_types.repeat(sizes)
-    return Event(
-        op,
-        ids,
-        features=_features(ids, given, texts, body.get("merge", False)),
-        labels=_column([node.get("label") for node in nodes]),
-        times=_times(nodes, "time"),
-        others=others,
-        edges=edges,
-        args=_prediction_args(body),
-        kinds=_column([node.get("kind") for node in nodes]),
-        link_types=link_types,
-        edge_types=edge_types,
-        label_times=_times(nodes, "label_time"),
-    )
+    if not others:
+        return {}
+    sizes = list(map(len, groups))
+    edges = np.empty((len(others), 2), np.int32)
+    edges[:, 0] = np.array(starts).repeat(sizes)
+    edges[:, 1] = np.arange(len(nodes), len(nodes) + len(others))
+    if not types:
+        return {"others": others, "edges": edges}
+    link_types, numbers = numbered_types([None] * len(nodes) + types)
+    return {"others": others, "edges": edges, "link_types": link_types, "edge_types": numbers.repeat(sizes)}
 
 
 def numbered_types(types: Sequence[str | None]) -> tuple[Sequence[str], NDArray[np.int8]]:
@@ -118,18 +120,20 @@ def _features(ids: list[str], given: list[Any], texts: Sequence[Any], merge: boo
     if not (dense or sparse):
         # The client also builds events that are too large for one request. Their rows would only take memory.
         return named_features(given, merge, cache_rows=len(given) <= limits.NODES, texts=texts)
-    with_text = (node for node, text in zip(ids, texts, strict=False) if text and any(text.values()))
-    if (node := next(with_text, None)) is not None:
-        raise Refused(
-            f"Node {quoted(node)}: text goes with named features, not with vectors; "
-            'give the vector a name, as in {"embedding": [0.1, 0.4]}.'
-        )
+    for node, text in zip(ids, texts, strict=False):
+        if text and any(text.values()):
+            raise Refused(
+                f"Node {quoted(node)}: text goes with named features, not with vectors; "
+                'give the vector a name, as in {"embedding": [0.1, 0.4]}.'
+            )
     assert width
     groups = []
     if dense:
         groups.append((dense, dense_features(_matrix([given[index] for index in dense]))))
     if sparse:
         groups.append((sparse, _sparse_features(width, [(ids[index], given[index]) for index in sparse])))
+    if len(groups[0][0]) == len(given):
+        return groups[0][1]
     records: list[bytes | None] = [None] * len(given)
     for indices, features in groups:
         for index, record in zip(indices, features.records, strict=True):

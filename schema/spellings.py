@@ -6,6 +6,7 @@ For example, `Order Amount` becomes the graph's `order_amount`, and `102` its ca
 
 from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 from ocgl.schema import values
@@ -69,12 +70,29 @@ def with_known_features(event: Event, types: Mapping[str, str]) -> Event:
     features = event.features
     if not features or features.spelling != "named":
         return event
+    if not features.dates and all(map(_is_stored_form, features.rows, repeat(types))):
+        return event
     resolver = _FeatureResolver(types, features.dates, merge=bool(event.args.get("merge")))
     sent = features.rows
     rows = [row and resolver.row(node, row) for node, row in zip(event.ids, sent, strict=True)]
     if not features.dates and all(new is old for new, old in zip(rows, sent, strict=True)):
         return event
     return replace(event, features=features.with_rows(rows, sorted(resolver.dates)))
+
+
+def _is_stored_form(row: Row | None, types: Mapping[str, str]) -> bool:
+    """Whether a row plainly needs no resolving. Most rows don't, so this is written for speed."""
+    for name, value in (row or {}).items():
+        kind = types.get(name)
+        if type(value) is not str:
+            if kind != "number" and kind != "boolean":
+                return False
+        elif kind == "category":
+            if not (value.isalnum() and value.isascii()) and not (value and values.category(value) == value):
+                return False
+        elif kind != "text":
+            return False
+    return True
 
 
 class _FeatureResolver:
@@ -90,14 +108,7 @@ class _FeatureResolver:
     def row(self, node: str, row: Row) -> Row:
         """Return the row as it is to be stored, which is the very same object if nothing changes."""
         types = self._types
-        for name, value in row.items():  # most rows need nothing, and leave through this loop
-            kind, sent = types.get(name), type(value)
-            if sent is str:
-                if kind != "text" and (kind != "category" or not value or values.category(value) != value):
-                    break
-            elif sent is list or (kind != "number" and kind != "boolean"):
-                break
-        else:
+        if _is_stored_form(row, types):
             return row
         resolved: Row = {}
         for name, value in row.items():

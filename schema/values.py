@@ -57,6 +57,11 @@ def is_text_key(key: str) -> bool:
     return key.startswith(_TEXT_MARK)
 
 
+def text_keys(keys: Iterable[str]) -> set[str]:
+    """Return those of a record's keys that are the keys of texts."""
+    return {key for key in keys if key[:1] == _TEXT_MARK}
+
+
 def text_name(key: str) -> str:
     """Return the name that users know a record's key by. A feature's name is returned as it is."""
     return key.removeprefix(_TEXT_MARK)
@@ -94,7 +99,7 @@ def name_key(name: str) -> str:
 
 def without_zero_fraction(text: str) -> str:
     """Turn `17.0` into `17`. A data frame writes integers that way if their column has gaps."""
-    match = _INTEGER.fullmatch(text) if text.endswith("0") else None
+    match = _INTEGER.fullmatch(text)
     return match[1] if match else text
 
 
@@ -105,7 +110,8 @@ def category(value: str | int) -> str:
         >>> category(102), category("102"), category("102.0 ")
         ('102', '102', '102')
     """
-    return without_zero_fraction(normalized(str(value)))
+    text = normalized(str(value))
+    return without_zero_fraction(text) if text[-1:] == "0" else text
 
 
 def tags(items: Iterable[str | int]) -> list[str]:
