@@ -6,6 +6,7 @@ The other modules are shared by several commands:
 - `confirmation` asks before a command destroys data. `stored_nodes`, `label_changes` and `overwrite_check` work
   out what a file would destroy.
 - `table_check` checks a user's table and warns of likely mistakes, and `table_summary` shows how it reads.
+- `predicted_nodes` lists the nodes for `predict`, and `expired_rows` counts the rows that `load` finds too old.
 - `dataset_argument` opens the DATASET of `replay`, `evaluate` and `demo`. `replay_run` replays it, and
   `replay_report` prints the result. `evaluate_table` is `evaluate` for a user's own table.
 

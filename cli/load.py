@@ -56,19 +56,21 @@ def load(
     """
     from ocgl.cli.expired_rows import ExpiredRows
     from ocgl.cli.overwrite_check import check_overwrites
+    from ocgl.cli.stored_nodes import stored_types
     from ocgl.cli.table_summary import summary_rows
 
     with connect(url, graph) as client:
         status = None if dry_run else status_if_exists(client)
         classes = status["classes"] if status else []
-        types, width = _stored_features(status)
+        types = stored_types(status)
         may_overwrite = (dry_run or bool(status and status["nodes"])) and not not_predictions
-        table = checked_table(nodes, table_options, types, classes if may_overwrite else None)
+        table = checked_table(nodes, table_options, types, classes, refuse_predictions=may_overwrite)
         print_table(summary_rows(table))
         print_warnings(table, classes, graph)
         if dry_run:
             return
-        _check_features_fit(table, types, width, graph)
+        if status:
+            _check_fits(table, status, types, graph)
         merge = not replace_features
         changes = None
         if status and status["nodes"]:
@@ -93,40 +95,53 @@ def load(
         note("Predictions need two classes; see --label-column, or `ocgl graphs set --default-label`.")
 
 
-def _stored_features(status: "Status | None") -> tuple[Mapping[str, str], int]:
-    """Returns the types of a graph's named features, and the width of its vectors. It has at most one of them."""
-    features = status["features"] if status else None
-    return (features, 0) if isinstance(features, dict) else ({}, features or 0)
-
-
 def _send_table(client: "Client", table: "Table", merge: bool, expired: "ExpiredRows") -> None:
     """Sends both files, and counts the rows that were already past the retention in `expired`."""
+    from ocgl.schema.operations import Op
+    from ocgl.streams.tables.label_schedule import scheduled_events
+
     edge_file = table.edge_file
-    chunks = (chunk for chunk in map(expired.leave_out, table.chunks()) if chunk.lines)
-    events = (replace(table.event(chunk), args={"merge": True} if merge else {}) for chunk in chunks)
+    events = (
+        replace(event, args={"merge": True}) if merge and event.op == Op.NODES else event
+        for event in scheduled_events(table, expired.leave_out)
+    )
+    revived: list[str] = []  # the nodes that had expired when their labels came, which made them anew
     with progress("Sending", table.rows + (edge_file.count if edge_file else 0)) as advance:
         # Edges go first, so that each label is learned with its neighbourhood.
         for event, _ in _send_events(client, edge_file.events() if edge_file else ()):
             advance(len(event.edges))
         for event, reply in _send_events(client, events):
-            expired.add(reply.get("expired", ()))
-            advance(len(event.ids))
+            if event.op == Op.NODES:
+                expired.add(reply.get("expired", ()))
+                advance(len(event.ids))
+            else:
+                revived += reply.get("unknown") or ()
+    if revived:
+        client.delete(revived)
 
 
-def _check_features_fit(table: "Table", types: Mapping[str, str], width: int, graph: str) -> None:
-    """Refuses a table whose features don't fit the graph's: named ones of these `types`, or vectors of `width`."""
-    size = table.layout.size
-    if (types and size) or (width and (table.feature_types or size not in (0, width))):
+def _check_fits(table: "Table", status: "Status", types: Mapping[str, str], graph: str) -> None:
+    """Refuses a table whose features or links don't fit the graph's. `types` are those of its named features."""
+    from ocgl.schema import limits
+
+    features, size = status["features"], table.layout.size
+    width = features if isinstance(features, int) else 0
+    is_named = table.features.types or table.layout.spelling == "named"
+    if (types and size) or (width and (is_named or size not in (0, width))):
         taken = f"vectors of {width:,} values" if width else "named features"
         raise Refused(f"The graph {quoted(graph)} takes {taken}, unlike this file; give --graph a new name.")
-    for name, column_type in table.feature_types.items():
-        sent_type = "number" if column_type.name == "date" else column_type.name
-        stored_type = types.get(table.feature_name(name), sent_type)
-        if stored_type != sent_type:
+    for name, sent_type in table.features.types.items():
+        stored_type = types.get(table.features.keys[name], sent_type)
+        if stored_type != sent_type and {stored_type, sent_type} != {"number", "date"}:
             raise Refused(
-                f"{quoted(name)} is a {stored_type} in the graph {quoted(graph)} and a {sent_type} here; "
+                f"{quoted(name)} has the type {stored_type} in the graph {quoted(graph)} and {sent_type} here; "
                 "rename the column, leave it out with --ignore, or give --graph a new name."
             )
+    if len(table.link_types) > limits.LINK_TYPES:
+        raise Refused(
+            f"With this file, the graph {quoted(graph)} would have over {limits.LINK_TYPES} link types, "
+            "which is the most that a graph takes; link fewer columns."
+        )
 
 
 def _send_events(client: "Client", events: Iterable["Event"]) -> Iterator[tuple["Event", dict[str, Any]]]:

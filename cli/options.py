@@ -22,7 +22,13 @@ Graph = Annotated[str, Option(help="The graph's name.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 TablePath = Annotated[
     str,
-    Argument(help="A CSV, TSV, Parquet or JSON Lines file, which may be gzipped. Use - for standard input."),
+    Argument(
+        help="A CSV, TSV, Excel, Parquet or JSON Lines file, which may be gzipped, or a folder of Parquet files. "
+        "Use - for standard input."
+    ),
+]
+Sheet = Annotated[
+    str | None, Option(help="The workbook's sheet to read.  [default: the one that has the ids]")
 ]
 NotPredictions = Annotated[
     bool,
@@ -62,7 +68,9 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [parameter for name, parameter in signature.parameters.items() if name != gathered]
     for field in fields:
         help_text = field.metadata["help"]
-        option = Option(help=help_text, show_default="[default" not in help_text)
+        option = Option(
+            f"--{field.name.replace('_', '-')}", help=help_text, show_default="[default" not in help_text
+        )
         parameters.append(
             inspect.Parameter(
                 field.name,

@@ -9,6 +9,18 @@ import numpy as np
 from ocgl.client import Client, Status
 from ocgl.schema import limits
 from ocgl.schema.labels import Label, class_name
+from ocgl.schema.values import text_key
+
+
+def stored_types(status: Status | None) -> dict[str, str]:
+    """Returns the type of each of a graph's named features, and of each text under its `values.text_key`."""
+    features = status["features"] if status else None
+    types = features if isinstance(features, dict) else {}
+    # The status adds " (text)" to the name of a text if a feature has that name too.
+    return {
+        text_key(name.removesuffix(" (text)")) if kind == "text" else name: kind
+        for name, kind in types.items()
+    }
 
 
 def id_pages(client: Client, label: Label | None = None) -> Iterator[list[str]]:

@@ -3,7 +3,7 @@
 import gc
 import shlex
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from ocgl.cli.display import note, progress
@@ -24,19 +24,20 @@ def checked_table(
     path: str,
     options: TableOptions,
     stored_types: Mapping[str, str] | None = None,
-    classes: Iterable["Label"] | None = None,
+    classes: Collection["Label"] = (),
+    refuse_predictions: bool = False,
 ) -> "Table":
     """Opens a table, and checks every row behind a progress bar.
 
-    `stored_types` and `classes` are those of the graph that the table is for. Unless `classes` is None, a sheet
-    of predictions is refused.
+    `stored_types` and `classes` are those of the graph that the table is for. With `refuse_predictions`, a
+    sheet of predictions is refused.
     """
     from ocgl.streams.tables import prediction_sheet
     from ocgl.streams.tables.table import Table
 
     gc.set_threshold(_GC_THRESHOLD)
-    table = Table(path, options, stored_types)
-    if classes is not None:
+    table = Table(path, options, stored_types, classes)
+    if refuse_predictions:
         telltale = prediction_sheet.telltale_column(table.column_names(), classes, options.label_column)
         if telltale:
             raise prediction_sheet.refusal(table.file.name, telltale)
@@ -47,8 +48,8 @@ def checked_table(
 
 def print_warnings(table: "Table", classes: Iterable[object] = (), graph: str = "GRAPH") -> None:
     """Warns of edges that miss the table's rows, and of labels that look like another or like one of `classes`."""
-    if table.edge_warning:
-        note(f"Warning: {table.edge_warning}")
+    for warning in table.edge_warnings:
+        note(f"Warning: {warning}")
     lookalikes = list(_lookalikes([*classes, *(label for label, _ in table.label_counts.most_common())]))
     for label, first in lookalikes[:_LOOKALIKES_SHOWN]:
         command = shlex.join(["ocgl", "graphs", "rename-class", graph, label, first])
@@ -62,10 +63,12 @@ def print_warnings(table: "Table", classes: Iterable[object] = (), graph: str = 
 
 def _lookalikes(labels: list[object]) -> Iterator[tuple[str, str]]:
     """Yields each label with an earlier one from which it differs only in case, Unicode form or a final stop."""
+    from ocgl.schema.values import normalized
+
     first_by_form: dict[str, str] = {}
     for label in dict.fromkeys(labels):
         if isinstance(label, str):
             form = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
             first = first_by_form.setdefault(form, label)
-            if first != label:
+            if normalized(first) != normalized(label):
                 yield label, first

@@ -9,7 +9,12 @@ from ocgl.streams.tables.roles import ColumnRole
 from ocgl.streams.tables.table import Table
 
 _FEATURES_SHOWN = 40  # about a screenful; the rest are counted by type
-_NOTATIONS = {",": " with a decimal comma", "day": ", day first", "month": ", month first"}
+_NOTATIONS = {
+    ",": " with a decimal comma",
+    "day": ", day first",
+    "month": ", month first",
+    "milliseconds": " in milliseconds",
+}
 
 
 def summary_rows(table: Table) -> Iterator[tuple[str, str]]:
@@ -18,12 +23,17 @@ def summary_rows(table: Table) -> Iterator[tuple[str, str]]:
     hidden = [name for name, role in table.roles.items() if role == ColumnRole.FEATURE][_FEATURES_SHOWN:]
     yield from ((name, _describe_column(table, name)) for name in table.roles if name not in hidden)
     if hidden:
-        counts = Counter(table.types[name].name if name in table.types else "empty" for name in hidden)
+        counts = Counter(table.features.types.get(name, "empty") for name in hidden)
         yield f"{len(hidden):,} more", ", ".join(f"{name}: {count:,}" for name, count in counts.items())
     if table.options.kind:
         yield "(every row)", f"an entity of the kind {quoted(table.options.kind)}"
     if table.edge_file:
         yield " - ".join(table.edge_file.end_columns), f"the ends of {table.edge_file.count:,} edges"
+        if table.edge_file.link_types and table.edge_file.type_column:
+            yield (
+                table.edge_file.type_column,
+                f"their types: {short_list(map(quoted, table.edge_file.link_types))}",
+            )
 
 
 def _describe_column(table: Table, name: str) -> str:
@@ -33,7 +43,10 @@ def _describe_column(table: Table, name: str) -> str:
         labels = [f"{count:,} {quoted(label)}" for label, count in counts if label is not None]
         return f"label: {short_list(labels)}; {table.label_counts[None]:,} without"
     if role == ColumnRole.LINK:
-        return f"link to nodes named {table.roles.link_prefix(name)}VALUE"
+        return f"link to nodes named {table.roles.links[name].prefix}VALUE"
+    if lists := table.features.lists.get(name):
+        kind = table.features.types.get(name, "empty")
+        return f"vector of {lists.width:,} numbers" if kind == "vector" else kind
     if name not in table.inference:
         return role
     description = _describe_type(table, name)
@@ -46,6 +59,4 @@ def _describe_type(table: Table, name: str) -> str:
     column_type, inference = table.types[name], table.inference[name]
     notation_matters = inference.ambiguous or len(inference.candidates) == 1
     notation = _NOTATIONS.get(column_type.notation, "") if notation_matters else ""
-    is_date_feature = column_type.name == "date" and table.roles[name] == ColumnRole.FEATURE
-    unit = " (sent as Unix seconds)" if is_date_feature else ""
-    return f"{column_type.name}{notation}{unit}, such as {quoted(inference.example)}"
+    return f"{column_type.name}{notation}, such as {quoted(inference.example)}"

@@ -10,6 +10,8 @@ from dateutil import parser
 
 from ocgl.schema.features import LARGEST
 from ocgl.schema.labels import Label
+from ocgl.schema.times import TIMES
+from ocgl.schema.values import EXACT_INTEGERS, without_zero_fraction
 
 Parse = Callable[[str], Any]  # raises ValueError for a cell of another type
 
@@ -17,14 +19,20 @@ Parse = Callable[[str], Any]  # raises ValueError for a cell of another type
 MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "NaT", r"\N"])
 _DASHES = {"-", "--", "–", "—", "?", "."}
 _SPREADSHEET_ERRORS = {"#DIV/0!", "#VALUE!", "#NUM!"}
+_INFINITIES = {sign + word for sign in ("", "+", "-") for word in ("inf", "Inf", "INF", "Infinity", "∞")}
 # Among numbers, dates and booleans there are more, which could be real values in a category.
-MISSING_NUMBER = MISSING | _DASHES | _SPREADSHEET_ERRORS | {"None", "none", "na", "n.a."}
+MISSING_NUMBER = MISSING | _DASHES | _SPREADSHEET_ERRORS | _INFINITIES | {"None", "none", "na", "n.a."}
 BOOLEANS = {"true": True, "True": True, "TRUE": True, "false": False, "False": False, "FALSE": False}
+LETTERS = {"t": True, "f": False}  # booleans as Postgres writes them, in a column that has nothing else
 
 _EPOCH = datetime(1970, 1, 1)
 _LABEL_DIGITS = 18  # an integer label has 64 bits, which any number of this length fits
-# An integer, perhaps with a fraction of zeros. 1,000 and 1.000 don't match, since they may be a thousand.
-_INTEGER = re.compile(r"(0|-?[1-9][0-9]*)(?:[.,](?!000$)0+)?")
+_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
+_DAY_MILLISECONDS = 86_400_000
+_FEW_MILLISECONDS = 10**10  # above any time of this age in seconds; as milliseconds, April 1970
+_TAG_SEPARATOR = re.compile(r"[|;,]")
+# A number of 12 digits or more as a spreadsheet or a data frame rounds it, or a long one with a fraction of zeros.
+_ROUNDED = re.compile(r"^-?(?:\d(?:[.,]\d+)?[eE]\+(?:1[1-9]|[2-9]\d)|(\d{16,})\.0+)$", re.MULTILINE)
 # Replaces the typographic minus, and drops currencies and the spaces or apostrophes between thousands.
 _SYMBOLS = str.maketrans("−", "-", "$€£¥₹ \u00a0\u202f'’")
 # For each decimal mark, a number whose digits may be grouped by the other mark: 1,234.5 or 12,34,567.
@@ -47,10 +55,19 @@ _OTHER_DATE = re.compile(
 _COMPACT_DATE = re.compile(r"((?:19|20)\d{6})(?:[T ]?(\d{4}(?:\d\d)?(?:Z|[-+]\d\d:?\d\d)?))?(?:[.,]0+)?")
 
 
-def without_zero_fraction(text: str) -> str:
-    """Turns `17.0` into `17`. A data frame writes integers that way if their column has gaps."""
-    match = _INTEGER.fullmatch(text)
-    return match[1] if match else text
+def first_rounded_id(ids: Sequence[str]) -> str | None:
+    """Returns the first id that a floating-point number was too short for, such as `4.87321E+18`, or None."""
+    joined = "\n".join(ids)
+    matches = _ROUNDED.finditer(joined) if "+" in joined or ".0" in joined else ()
+    rounded = (match[0] for match in matches if not match[1] or int(match[1]) >= EXACT_INTEGERS)
+    return next((text for text in rounded if text in ids), None)
+
+
+def split_tags(text: str) -> list[str]:
+    """Returns the tags in `a|b`, `a; b` or `a,b`, also where Python or Postgres wrote `['a', 'b']` or `{a,b}`."""
+    if text[:1] + text[-1:] in ("[]", "{}"):
+        return [tag.strip().strip("'\"") for tag in _TAG_SEPARATOR.split(text[1:-1])]
+    return [] if text in MISSING else [tag.strip() for tag in _TAG_SEPARATOR.split(text)]
 
 
 def parse_label(text: str) -> Label:
@@ -58,14 +75,24 @@ def parse_label(text: str) -> Label:
     text = text.strip()
     if text in BOOLEANS:
         return BOOLEANS[text]
-    match = _INTEGER.fullmatch(text)
-    return int(match[1]) if match and len(match[1]) <= _LABEL_DIGITS else text
+    digits = without_zero_fraction(text)
+    return int(digits) if _INTEGER.fullmatch(digits) and len(digits) <= _LABEL_DIGITS else text
 
 
 def parse_boolean(text: str) -> bool:
-    if text not in BOOLEANS:
+    if (value := BOOLEANS.get(text, LETTERS.get(text))) is None:
         raise ValueError
-    return BOOLEANS[text]
+    return value
+
+
+def parse_milliseconds(text: str) -> float:
+    """Parses Unix milliseconds into seconds. A number that is more likely to be seconds raises ValueError."""
+    number = parse_number(text, ".")
+    if (abs(number) < _FEW_MILLISECONDS and number % _DAY_MILLISECONDS) or not TIMES[
+        0
+    ] <= number / 1000 < TIMES[1]:
+        raise ValueError
+    return number / 1000
 
 
 def parse_number(text: str, decimal: str) -> float:

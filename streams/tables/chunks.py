@@ -1,7 +1,7 @@
 """The form in which rows pass from the parsers to the later stages, whatever the file's format."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
@@ -18,20 +18,33 @@ class Chunk:
         columns: The cells as text, without surrounding spaces. A cell with no value is an empty string.
         declared_text: The columns that JSON or Parquet declares as strings, so that `"17"` is no number.
         nested: The columns that hold objects or lists, as Python values.
+        declared_numbers: The columns that the file stores as numbers, so that `1.234` is never a thousand.
     """
 
     lines: Sequence[int]
     columns: dict[str, list[str]] = field(default_factory=dict)
     declared_text: set[str] = field(default_factory=set)
     nested: dict[str, list[Any]] = field(default_factory=dict)
+    declared_numbers: set[str] = field(default_factory=set)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of all columns, plain and nested."""
+        return [*self.columns, *self.nested]
 
     def select(self, kept: Sequence[bool]) -> "Chunk":
         """Returns a chunk with only the rows for which `kept` is true."""
+        return self._with_rows(lambda values: list(compress(values, kept)))
+
+    def slice(self, start: int, end: int) -> "Chunk":
+        """Returns a chunk with only the rows from `start` up to `end`."""
+        return self._with_rows(lambda values: list(values[start:end]))
+
+    def _with_rows(self, pick: Callable[[Sequence[Any]], list[Any]]) -> "Chunk":
         columns, nested = (
-            {name: list(compress(values, kept)) for name, values in group.items()}
-            for group in (self.columns, self.nested)
+            {name: pick(values) for name, values in group.items()} for group in (self.columns, self.nested)
         )
-        return Chunk(list(compress(self.lines, kept)), columns, self.declared_text, nested)
+        return replace(self, lines=pick(self.lines), columns=columns, nested=nested)
 
     def add_objects(self, rows: list[dict[Any, Any]], prefix: str = "") -> None:
         """Adds a column for each key that any of the rows has, named with `prefix` in front."""
@@ -45,17 +58,15 @@ class Chunk:
         """Replaces a nested column by one column for each part, such as `address.city` or `sizes.0`.
 
         The parts of `features` get no prefix. Rows that hold a plain value keep it under the column's own name.
+        A part may be nested in its turn.
         """
         values = self.nested.pop(name)
-        other_nested = set(self.nested)
         rows = [dict(enumerate(value)) if isinstance(value, list | tuple) else value for value in values]
         scalars = [None if type(row) is dict else row for row in rows]
         if scalars.count(None) < len(scalars):
             self._add_column(name, scalars)
         prefix = "" if name == "features" else f"{name}."
         self.add_objects([row if type(row) is dict else {} for row in rows], prefix)
-        for part in [part for part in self.nested if part not in other_nested]:
-            self.flatten(part)
 
     def _add_column(self, name: str, values: list[Any]) -> None:
         if name in self.columns or name in self.nested:
@@ -67,6 +78,13 @@ class Chunk:
         self.columns[name] = ["" if value is None else str(value).strip() for value in values]
         if types == {str}:
             self.declared_text.add(name)
+        elif types <= {int, float}:
+            self.declared_numbers.add(name)
+
+
+def as_rows(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    """Turns columns of equal lengths into one dict for each row."""
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def check_feature_count(count: int) -> None:

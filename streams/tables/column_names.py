@@ -5,7 +5,9 @@ import unicodedata
 from collections.abc import Collection
 
 from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.values import name_key
 
+_NUMBER = re.compile(r"-?\d+")
 _NAMES_LISTED = 20  # in an error message, which has to stay readable for a wide table
 
 
@@ -19,6 +21,17 @@ def matching_columns(name: str, columns: Collection[str]) -> list[str]:
     if name in columns:
         return [name]
     return [column for column in columns if normalized(column) == normalized(name)]
+
+
+def matching_feature(name: str, features: Collection[str]) -> str | None:
+    """Returns the graph's feature that a column's name spells. Unlike an option, `x_1_11` doesn't find `x_11_1`."""
+    if name in features:
+        return name
+    same = (feature for feature in features if name_key(feature) == name_key(name))
+    alike = (
+        each for each in matching_columns(name, features) if _NUMBER.findall(each) == _NUMBER.findall(name)
+    )
+    return next(same, None) or next(alike, None)
 
 
 def find_column(name: str, columns: Collection[str], file_name: str, option: str) -> str:

@@ -28,11 +28,12 @@ class ColumnType:
     Attributes:
         name: The type of the values.
         parse: Converts the text of one cell.
-        notation: For numbers, the decimal mark. For dates, `day` or `month`, whichever comes first.
+        notation: For numbers, the decimal mark. For dates, `day` or `month`, whichever comes first, or
+            `milliseconds`.
         missing: The texts that mean "no value".
     """
 
-    name: Literal["number", "date", "boolean", "category"]
+    name: Literal["number", "date", "boolean", "category", "text", "tags"]
     parse: Parse = str
     notation: str = ""
     missing: frozenset[str] = MISSING_NUMBER
@@ -40,7 +41,9 @@ class ColumnType:
     def values(self, texts: Sequence[str]) -> list[Any]:
         """Returns each cell's value, with None or NaN for a missing one. Raises `BadCell` at the first misfit."""
         missing = self.missing
-        if self.name == "category":
+        if self.name == "tags":
+            return [None if text in missing else self.parse(text) for text in texts]
+        if self.name in ("category", "text"):
             return [None if text in missing else text for text in texts]
         if self.name == "number":
             with contextlib.suppress(ValueError):
@@ -74,11 +77,14 @@ class ColumnType:
 CATEGORY = ColumnType("category", missing=MISSING)
 # In a column that the user named with --category, `NA` is a value, such as Namibia or North America.
 DECLARED_CATEGORY = ColumnType("category", missing=MISSING - {"NA"})
+TEXT = ColumnType("text", missing=MISSING)
+TAGS = ColumnType("tags", cells.split_tags, missing=MISSING)
 BOOLEAN = ColumnType("boolean", cells.parse_boolean)
 NUMBERS = [ColumnType("number", partial(cells.parse_number, decimal=mark), mark) for mark in ".,"]
 DATES = [
     ColumnType("date", partial(cells.parse_date, day_first=True), "day"),
     ColumnType("date", partial(cells.parse_date, day_first=False), "month"),
 ]
+MILLISECONDS = ColumnType("date", cells.parse_milliseconds, "milliseconds")
 # Only a column of times can have this type. As a feature, 20270104 may well be a number.
 COMPACT_DATE = ColumnType("date", cells.parse_compact_date)

@@ -1,4 +1,4 @@
-"""Finds a CSV file's delimiter and header row, which may stand below a title, comments or empty rows."""
+"""Finds a CSV file's delimiter, and its or a sheet's header row, which may stand below a title or empty rows."""
 
 import csv
 from collections import Counter
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ocgl.streams.tables.column_names import matching_columns
 
+PREVIEW_LINES = 50  # enough for a title, the header, and rows that show the delimiter
 _DELIMITERS = ",;\t|"  # if two fit equally well, the earlier one wins
 _LINE_CHARACTERS = 100_000  # longer lines are cut, to stay below the csv module's limit for one cell
 _TITLE_CELLS = 2  # a row with more filled cells than this is no longer taken for a title
@@ -45,13 +46,17 @@ def possible_headers(lines: list[str], key_column: str | None) -> list[CsvRow]:
     wins. After that, the one that splits the most lines into the same number of cells wins. Without a key
     column, as for an edge list, a space is tried if no other delimiter fits.
     """
-    fits = (_try_delimiter(lines, delimiter, key_column) for delimiter in _DELIMITERS)
+    fits = (_fit(list(_parse_rows(lines, delimiter)), key_column) for delimiter in _DELIMITERS)
     headers = max(fits, key=lambda fit: fit.score).headers
-    return headers if headers or key_column else _try_delimiter(lines, " ", None).headers
+    return headers if headers or key_column else headers_among(list(_parse_rows(lines, " ")), None)
 
 
-def _try_delimiter(lines: list[str], delimiter: str, key_column: str | None) -> _DelimiterFit:
-    rows = list(_parse_rows(lines, delimiter))
+def headers_among(rows: list[CsvRow], key_column: str | None) -> list[CsvRow]:
+    """Returns those of a table's first rows that could be its header, from the top down."""
+    return _fit(rows, key_column).headers
+
+
+def _fit(rows: list[CsvRow], key_column: str | None) -> _DelimiterFit:
     table_rows = [row for row in rows if row.filled > 1 and not row.cells[0].startswith("#")]
     # Each line votes for the width of its row. Counting from the bottom lets the data win a tie with a title.
     votes = Counter(

@@ -1,15 +1,19 @@
 """Reads only the labels of a file: those of an ordinary table, or the corrections on a sheet of predictions."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from unicodedata import normalize
+from math import inf, isnan
 
+from ocgl.schema import values
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.labels import Label, class_name
 from ocgl.streams.tables import prediction_sheet
-from ocgl.streams.tables.cells import MISSING, parse_label
+from ocgl.streams.tables.cells import LETTERS, MISSING, parse_label
 from ocgl.streams.tables.column_names import find_column, matching_columns, normalized
+from ocgl.streams.tables.label_checks import refuse_quantity
 from ocgl.streams.tables.prediction_sheet import CORRECTION, PREDICTED
+from ocgl.streams.tables.roles import ColumnRole
 from ocgl.streams.tables.table import Table
 
 
@@ -21,12 +25,30 @@ class LabelFile:
     is_sheet: bool  # whether the file is a sheet of predictions
     labels: dict[str, Label]  # by id
     unlabelled: list[str]  # the ids that have no label in any of their rows
+    times: dict[str, float]  # by id, of the labels and the empty cells that have one
+
+
+class LabelReader:
+    """Reads cells as labels. A cell that spells one of the graph's classes is that class, even `NA` or `1.0`."""
+
+    def __init__(self, classes: Sequence[Label]) -> None:
+        self._classes = {values.normalized(class_name(label)): label for label in classes}
+
+    def label(self, cell: str) -> Label | None:
+        """Returns the graph's class that a cell spells, or else a new label, or None if the cell has no value."""
+        text = cell.strip()
+        composed = values.normalized(text)
+        if composed in LETTERS and composed not in self._classes:
+            return self._classes.get(class_name(LETTERS[composed]), composed)
+        if composed in self._classes:
+            return self._classes[composed]
+        return None if text in MISSING else parse_label(text)
 
 
 def read_labels(table: Table, classes: Sequence[Label], may_be_sheet: bool = True) -> LabelFile:
-    """Reads and checks a table's ids and labels. Its other columns may hold anything.
+    """Reads and checks a table's ids, labels and label times. Its other columns may hold anything.
 
-    `classes` are the graph's. A cell that spells one of them is that class, even if it is `NA` or `1.0`.
+    `classes` are the graph's. Of an id's labels with different times, the latest stands.
     Without `may_be_sheet`, the file is an ordinary table whatever its header looks like.
     """
     file, columns = table.file, table.column_names()
@@ -38,26 +60,37 @@ def read_labels(table: Table, classes: Sequence[Label], may_be_sheet: bool = Tru
             raise prediction_sheet.refusal(file.name, telltale)
         wanted = CORRECTION
 
-    classes_by_name = {normalize("NFC", class_name(label)): label for label in classes}
+    table.check_label_times()
+    reader = LabelReader(classes)
+    times: dict[str, float] = {}
     labels: dict[str, Label] = {}
     all_ids: dict[str, None] = {}  # an ordered set
     column = None
     for chunk in table.chunks():
         ids = [prediction_sheet.unescaped(cell) if telltale else cell for cell in table.ids(chunk)]
         all_ids |= dict.fromkeys(ids)
-        if f"{wanted}.0" in chunk.columns:  # the first part of a flattened list
-            raise Refused(f"{file.name} has lists in {quoted(wanted)}; a node has one label.")
+        table.refuse_nested(chunk, wanted, "label")
         columns = [*dict.fromkeys([*columns, *chunk.columns])]
         found = matching_columns(wanted, chunk.columns)
         if not found:  # in JSON Lines, later rows may still have the key
             continue
         column = found[0]
         file.check_lengths(chunk, column)
-        for line, node, cell in zip(chunk.lines, ids, chunk.columns[column], strict=True):
-            label = _label(prediction_sheet.unescaped(cell) if telltale else cell, classes_by_name)
+        cells, known_at = chunk.columns[column], table.times(chunk, ColumnRole.LABEL_TIME).tolist()
+        for line, node, cell, time in zip(chunk.lines, ids, cells, known_at, strict=True):
+            label = reader.label(prediction_sheet.unescaped(cell) if telltale else cell)
             if label is None:
+                if node not in labels and not isnan(time):
+                    times[node] = time
                 continue
-            earlier = labels.setdefault(node, label)
+            if node in labels and time < times.get(node, -inf):
+                continue
+            if node not in labels or time > times.get(node, inf):
+                labels[node] = label
+                times.pop(node, None)
+                if not isnan(time):
+                    times[node] = time
+            earlier = labels[node]
             if class_name(earlier) != class_name(label):
                 cause = f"{quoted(node)} is {quoted(label)} here and {quoted(earlier)} above; keep one."
                 raise file.error_at(line, cause)
@@ -67,13 +100,6 @@ def read_labels(table: Table, classes: Sequence[Label], may_be_sheet: bool = Tru
             f"{file.name} is a sheet of predictions, and its column {quoted(column)} is empty. "
             "Write the right labels there; the model's own are never sent."
         )
-    return LabelFile(column, bool(telltale), labels, [node for node in all_ids if node not in labels])
-
-
-def _label(cell: str, classes_by_name: Mapping[str, Label]) -> Label | None:
-    """Returns the graph's class that a cell spells, or else a new label, or None if the cell has no value."""
-    text = cell.strip()
-    composed = normalize("NFC", text)  # some systems write ö as an o and a combining diaeresis
-    if composed in classes_by_name:
-        return classes_by_name[composed]
-    return None if text in MISSING else parse_label(text)
+    if not table.options.many_classes:
+        refuse_quantity(column, Counter(labels.values()), classes)
+    return LabelFile(column, bool(telltale), labels, [node for node in all_ids if node not in labels], times)

@@ -17,6 +17,7 @@ class TableOptions:
 
     id_column: str = _option("The column with the nodes' ids.", "id")
     label_column: str | None = _option("The column with the labels.  [default: label, if there is one]")
+    many_classes: bool = _option("The labels are classes, although they look like a quantity.", False)
     time_column: str | None = _option("The column with the nodes' times, as dates or Unix seconds.")
     label_time_column: str | None = _option("The column with the times at which the labels became known.")
     vector_column: str | None = _option(
@@ -24,7 +25,14 @@ class TableOptions:
     )
     kind: str | None = _option("Mark every row as an entity of this kind, such as card.")
     kind_column: str | None = _option("The column with each row's kind, if only some rows are entities.")
-    link: list[str] | None = _option("Link the rows that share a value in this column. May be repeated.")  # noqa: RUF009
+    link: list[str] | None = _option(  # noqa: RUF009
+        "Link each row to the node COLUMN:VALUE. With COLUMN:PREFIX, as in rater:user, link it to PREFIX:VALUE. "
+        "May be repeated."
+    )
+    text: list[str] | None = _option("Read this column as free text. May be repeated.")  # noqa: RUF009
+    tags: list[str] | None = _option(  # noqa: RUF009
+        "Read this column as tags that are separated by | or ; or a comma. May be repeated."
+    )
     category: list[str] | None = _option(  # noqa: RUF009
         "Read this column as a category, even if it looks like numbers. May be repeated."
     )
@@ -36,6 +44,11 @@ class TableOptions:
     target_column: str | None = _option(
         "The edge file's column with the other end.  [default: target, dst, to, or the second]"
     )
+    type_column: str | None = _option(
+        "The edge file's column with each edge's type.  [default: type, if there is one]"
+    )
+    sheet: str | None = _option("The workbook's sheet to read.  [default: the one that has the ids]")
+    edge_sheet: str | None = _option("The sheet to read, if the edge file is a workbook.")
     decimal: Literal[".", ","] | None = _option("The decimal mark, if the file's numbers leave it open.")
     date_order: Literal["day", "month"] | None = _option(
         "What comes first in a date such as 01/02/2024, if the file's dates leave it open."

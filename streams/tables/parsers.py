@@ -1,11 +1,10 @@
-"""Parses CSV, JSON Lines and Parquet into chunks. Memory doesn't grow with the size of the file."""
+"""Parses CSV, JSON Lines, Parquet and the rows of a workbook's sheet into chunks, one at a time."""
 
 import csv
 import glob
-import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import IO, Any
 
@@ -15,6 +14,8 @@ from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.chunks import Chunk
 from ocgl.streams.tables.csv_header import CsvRow
+from ocgl.streams.tables.parquet_folder import Partition
+from ocgl.streams.tables.workbook import NumberCell, Sheet
 
 ErrorAt = Callable[[int, str], Refused]  # makes the error for a line's number and a cause
 
@@ -22,6 +23,7 @@ ErrorAt = Callable[[int, str], Refused]  # makes the error for a line's number a
 _CELLS_PER_CHUNK = 400_000
 _JSON_CHARACTERS_PER_CHUNK = 10 * _CELLS_PER_CHUNK  # about as much, at ten characters a cell
 _CELLS_PER_LIST = 500  # Parquet's schema doesn't give a list's length, so assume an embedding's
+_PATH_COLUMN = "ocgl: path"  # in which DuckDB gives each row's file; it must differ from the user's columns
 
 
 def _rows_per_chunk(width: int) -> int:
@@ -36,40 +38,58 @@ def _check_distinct(names: Sequence[str], line: int, error_at: ErrorAt) -> None:
 
 
 def csv_chunks(text: IO[str], header: CsvRow, error_at: ErrorAt) -> Iterator[Chunk]:
-    """Yields the rows below the header. It skips empty rows, and repeats of the header in joined files."""
-    names, delimiter, line = header.cells, header.delimiter, header.last_line
-    _check_distinct(names, line, error_at)
-    reader = csv.reader(islice(text, line, None), delimiter=delimiter, skipinitialspace=True, strict=True)
+    """Yields the rows below the header."""
+    lines = islice(text, header.last_line, None)
+    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+
+    def numbered_rows() -> Iterator[tuple[int, list[str]]]:
+        line = header.last_line + 1
+        try:
+            for row in reader:
+                yield line, row
+                line = header.last_line + reader.line_num + 1
+        except csv.Error as error:
+            raise error_at(line, f"{error}; check the quotes in this row.") from None
+
+    cure = f"complete it, or quote cells that hold {header.delimiter!r}"
+    for numbers, columns in _columns(numbered_rows(), header, error_at, cure):
+        yield Chunk(numbers, {name: list(map(str.strip, cells)) for name, cells in columns.items()})
+
+
+def sheet_chunks(sheet: Sheet, header: CsvRow, error_at: ErrorAt) -> Iterator[Chunk]:
+    """Yields the rows of a workbook's sheet below the header."""
+    rows = islice(enumerate(sheet.rows(), 1), header.last_line, None)
+    for numbers, columns in _columns(rows, header, error_at, "name the other columns, or clear them"):
+        numeric = {
+            name for name, cells in columns.items() if set(map(type, filter(None, cells))) == {NumberCell}
+        }
+        texts = {name: list(map(str, cells)) for name, cells in columns.items()}
+        yield Chunk(numbers, texts, declared_numbers=numeric)
+
+
+def _columns(
+    numbered_rows: Iterable[tuple[int, list[str]]], header: CsvRow, error_at: ErrorAt, cure: str
+) -> Iterator[tuple[list[int], dict[str, Sequence[str]]]]:
+    """Yields each chunk's lines and columns. It skips empty rows, and repeats of the header in joined files."""
+    names = header.cells
+    _check_distinct(names, header.last_line, error_at)
     width = max(place for place, name in enumerate(names, 1) if name)  # up to the last named column
-    size = _rows_per_chunk(len(names))
-    lines: list[int] = []
-    rows: list[list[str]] = []
 
-    def chunk() -> Chunk:
-        columns = zip(names, zip(*rows, strict=False), strict=False)
-        return Chunk(lines, {name: list(map(str.strip, cells)) for name, cells in columns if name})
-
-    try:
-        for row in reader:
-            first_line, line = line + 1, header.last_line + reader.line_num
+    def data_rows() -> Iterator[tuple[int, list[str]]]:
+        for line, row in numbered_rows:
             if len(row) != width or not row[0] or row[0] == names[0]:  # most rows need no closer look
                 cells = [cell.strip() for cell in row]
                 if not any(cells) or cells == names:
                     continue
                 if len(row) < width or any(cells[width:]):
-                    cause = f"the header has {width} columns and this row {len(row)}"
-                    raise error_at(
-                        first_line, f"{cause}; complete it, or quote cells that hold {delimiter!r}."
-                    )
-            lines.append(first_line)
-            rows.append(row)
-            if len(rows) == size:
-                yield chunk()
-                lines, rows = [], []
-    except csv.Error as error:
-        raise error_at(line + 1, f"{error}; check the quotes in this row.") from None
-    if rows:
-        yield chunk()
+                    raise error_at(line, f"the header has {width} columns and this row {len(row)}; {cure}.")
+            yield line, row
+
+    remaining = data_rows()
+    while part := list(islice(remaining, _rows_per_chunk(len(names)))):
+        lines, rows = zip(*part, strict=True)
+        columns = zip(names, zip(*rows, strict=False), strict=False)
+        yield list(lines), {name: cells for name, cells in columns if name}
 
 
 def json_chunks(text: IO[str], error_at: ErrorAt) -> Iterator[Chunk]:
@@ -102,13 +122,19 @@ def json_chunks(text: IO[str], error_at: ErrorAt) -> Iterator[Chunk]:
         yield chunk()
 
 
-def parquet_chunks(path: str, file_name: str, error_at: ErrorAt) -> Iterator[Chunk]:
-    """Yields a Parquet file's rows through DuckDB, which turns all but the nested columns into text."""
+def parquet_chunks(parts: Mapping[str, Partition], file_name: str, error_at: ErrorAt) -> Iterator[Chunk]:
+    """Yields the rows of Parquet files through DuckDB, which turns all but the nested columns into text.
+
+    `parts` has each file's partition by its absolute path. A file may lack columns that another has.
+    """
     import duckdb
 
-    # DuckDB would take `*` in a path as a pattern, and a folder named `a=1` as a column.
-    source = "FROM read_parquet(?, hive_partitioning = false)"
-    paths = [glob.escape(os.path.abspath(path))]
+    # DuckDB would take `*` in a path as a pattern, and even a folder named `a=1` above the table as a column.
+    source = (
+        f"FROM read_parquet(?, hive_partitioning = false, union_by_name = true, filename = '{_PATH_COLUMN}')"
+    )
+    paths = [list(map(glob.escape, parts))]
+    partition_columns = dict.fromkeys(name for partition in parts.values() for name in partition)
     try:
         with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as database:
             database.execute("SET TimeZone = 'UTC'")
@@ -116,6 +142,9 @@ def parquet_chunks(path: str, file_name: str, error_at: ErrorAt) -> Iterator[Chu
             _check_distinct([name.strip() for name, *_ in described], 1, error_at)
             sql_types = {name.strip(): sql_type for name, sql_type, *_ in described}
             declared_text = {name for name, sql_type in sql_types.items() if sql_type == "VARCHAR"}
+            numeric = {
+                name for name, sql_type in sql_types.items() if re.match("DOUBLE|FLOAT|DECIMAL", sql_type)
+            }
             nested = [
                 name for name, sql_type in sql_types.items() if re.search(r"^(STRUCT|MAP)|]$", sql_type)
             ]
@@ -128,7 +157,11 @@ def parquet_chunks(path: str, file_name: str, error_at: ErrorAt) -> Iterator[Chu
             while rows := table.fetchmany(_rows_per_chunk(len(sql_types) + _CELLS_PER_LIST * len(nested))):
                 columns = dict(zip(sql_types, map(list, zip(*rows, strict=True)), strict=True))
                 lists = {name: columns.pop(name) for name in nested}
-                yield Chunk(range(first_row, first_row + len(rows)), columns, set(declared_text), lists)
+                files = columns.pop(_PATH_COLUMN)
+                for name in partition_columns:
+                    columns.setdefault(name, [parts[file].get(name, "") for file in files])
+                numbers = range(first_row, first_row + len(rows))
+                yield Chunk(numbers, columns, set(declared_text), lists, set(numeric))
                 first_row += len(rows)
     except duckdb.Error as error:
         raise Refused(f"Can't read {file_name} as Parquet: {str(error).splitlines()[0]}") from None

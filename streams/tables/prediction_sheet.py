@@ -4,7 +4,7 @@ A sheet's `label` column holds the model's predictions. Read as true labels, the
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.labels import Label, class_name
@@ -19,19 +19,41 @@ PROBABILITY_OF = "probability_of_"  # followed by a class
 # A spreadsheet would run these as formulas, or a reader would strip their spaces. A text that already
 # has apostrophes before such a start gets one more, so that removing one always restores the original.
 _NEEDS_ESCAPE = re.compile(r"'*(?:\s|[=@]|[-+](?!\d+(\.\d+)?$))")
+# A spreadsheet would save these as another number or as a date: 007, 1e5, 1.10, 3-4, or a number of 12 digits.
+_REWRITTEN = re.compile(r"'*(?!(0|-?[1-9]\d{0,10})$)-?\d[-+\d.,:/eE]*$")
 
 
-def escaped(value: object) -> str:
-    """Returns an id or a label as a cell. A leading apostrophe makes a spreadsheet show it as plain text."""
+def header(top_k: int, classes: Sequence[str], kept: Sequence[str], for_review: bool) -> list[str]:
+    """Returns a sheet's column names. A kept column gets a prefix if it could be taken for one of the others."""
+    names = ["id", PREDICTED, CONFIDENCE]
+    for rank in range(2, top_k + 1):
+        names += f"{PREDICTED}_{rank}", f"{CONFIDENCE}_{rank}"
+    names += (PROBABILITY_OF + name for name in classes)
+    for name in kept:
+        while normalized(name) in map(normalized, [*names, CORRECTION]):
+            name = f"kept_{name}"
+        names.append(escaped(name))
+    return [*names, CORRECTION] if for_review else names
+
+
+def escaped(value: object, must_return: bool = False) -> str:
+    """Returns a value as a cell. A leading apostrophe makes a spreadsheet show it as plain text.
+
+    With `must_return`, the cell is also kept from being read as a number or a date and saved in another form.
+    """
     if value is None:
         return ""
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    return "'" + text if _NEEDS_ESCAPE.match(text) else text
+    if not isinstance(value, str):
+        return str(value).lower()
+    protected = (must_return or value.startswith("'")) and _REWRITTEN.match(value)
+    return "'" + value if protected or _NEEDS_ESCAPE.match(value) else value
 
 
 def unescaped(cell: str) -> str:
     """Removes the apostrophe that `escaped` added, if it added one."""
-    return cell[1:] if cell.startswith("'") and _NEEDS_ESCAPE.match(cell) else cell
+    return (
+        cell[1:] if cell.startswith("'") and (_NEEDS_ESCAPE.match(cell) or _REWRITTEN.match(cell)) else cell
+    )
 
 
 def telltale_column(

@@ -1,11 +1,11 @@
-"""Opens a user's file, which may be gzipped or piped, and recognises its format."""
+"""Opens a user's file, which may be gzipped, piped or a folder of parts, and recognises its format."""
 
 import gzip
 import re
 import shutil
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -14,15 +14,15 @@ from typing import IO, Any
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
+from ocgl.streams.tables.cells import first_rounded_id
 from ocgl.streams.tables.chunks import Chunk
-from ocgl.streams.tables.csv_header import CsvRow
-from ocgl.streams.tables.parsers import csv_chunks, json_chunks, parquet_chunks
-
-_PREVIEW_LINES = 50  # enough for a title, the header, and rows that show the delimiter
+from ocgl.streams.tables.csv_header import PREVIEW_LINES, CsvRow, possible_headers
+from ocgl.streams.tables.parquet_folder import PARQUET_MAGIC, parquet_parts
+from ocgl.streams.tables.parsers import csv_chunks, json_chunks, parquet_chunks, sheet_chunks
+from ocgl.streams.tables.workbook import Sheet
 
 # The first bytes of each binary format:
 _GZIP = b"\x1f\x8b"
-_PARQUET = b"PAR1"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx, which is a zip archive, and .xls
 
 
@@ -31,46 +31,69 @@ class TableFile:
 
     Standard input (the path `-`) and pipes can be read only once, so they are copied to a temporary file.
 
+    Args:
+        path: A file, a folder of Parquet files, or `-`.
+        encoding: That of a text file.
+        sheet: The name of a workbook's sheet. `sheet_option` gives it, and `key_columns` help to find it.
+
     Attributes:
         name: What messages call the file.
-        format: `CSV`, `JSON Lines` or `Parquet`.
-        preview: A text file's first lines, among which `csv_header` looks for the header.
+        format: `CSV`, `JSON Lines`, `Parquet` or `workbook`.
     """
 
-    def __init__(self, path: str, encoding: str) -> None:
+    def __init__(
+        self, path: str, encoding: str, sheet: str | None, sheet_option: str, key_columns: Sequence[str]
+    ) -> None:
         self.name = "standard input" if path == "-" else path
-        self.preview: list[str] = []
+        self._preview: list[str] = []  # a text file's first lines
         self._path, self._encoding = path, encoding
         with self._read_errors():
-            if path == "-":
-                self._copy_to_temporary_file(sys.stdin.buffer)
-            elif not Path(path).is_file():
-                with open(path, "rb") as pipe:
-                    self._copy_to_temporary_file(pipe)
-            with open(self._path, "rb") as raw:
-                self._open: Callable[..., Any] = gzip.open if raw.read(2) == _GZIP else open
-            self.format = self._find_format()
+            if path != "-" and Path(path).is_dir():
+                self.format, self._parts = "Parquet", parquet_parts(path)
+            else:
+                self.format = self._open_file()
+                self._parts = {str(Path(self._path).absolute()): {}}
+            if self.format == "workbook":
+                self._sheet = Sheet(self._path, self.name, sheet, key_columns, sheet_option)
+            elif sheet:
+                raise Refused(f"{self.name} is not a workbook; leave out {sheet_option}.")
 
-    def _find_format(self) -> str:
-        """Recognises the format by the file's content, and fills `preview`."""
+    @property
+    def has_header(self) -> bool:
+        """Whether the columns' names are in a row of the table, as opposed to its keys or its schema."""
+        return self.format in ("CSV", "workbook")
+
+    def possible_headers(self, key_column: str | None) -> list[CsvRow]:
+        """Returns the rows that could be the header, from the top down. It should have `key_column`."""
+        if self.format == "workbook":
+            return self._sheet.possible_headers(key_column)
+        return possible_headers(self._preview, key_column)
+
+    def _open_file(self) -> str:
+        """Makes the file ready to be read, and returns its format, which it recognises by the content."""
+        if self._path == "-":
+            self._copy_to_temporary_file(sys.stdin.buffer)
+        elif not Path(self._path).is_file():
+            with open(self._path, "rb") as pipe:
+                self._copy_to_temporary_file(pipe)
+        with open(self._path, "rb") as raw:
+            self._open: Callable[..., Any] = gzip.open if raw.read(2) == _GZIP else open
         with self._open(self._path, "rb") as file:
             magic = file.read(4)
-            if magic in _WORKBOOKS:
-                raise Refused(f"{self.name} is a workbook or a zip archive; save the table as CSV.")
-            if magic == _PARQUET:
-                if self._open is gzip.open:  # Parquet is read out of order, so unpack it first
+            if magic == PARQUET_MAGIC or magic in _WORKBOOKS:
+                if self._open is gzip.open:  # these are read out of order, so unpack them first
                     file.seek(0)
                     self._copy_to_temporary_file(file)
-                return "Parquet"
+                return "Parquet" if magic == PARQUET_MAGIC else "workbook"
         with self._open_text() as text:
-            self.preview = list(islice(text, _PREVIEW_LINES))
-        start = "".join(self.preview).lstrip()
+            self._preview = list(islice(text, PREVIEW_LINES))
+        start = "".join(self._preview).lstrip()
         if re.match(r"\[\s*\{", start):
             raise Refused(f"{self.name} is one JSON array; write one object a line (jq -c '.[]').")
         named_json = {".jsonl", ".ndjson"}.intersection(Path(self.name).suffixes)
         return "JSON Lines" if start.startswith("{") or named_json else "CSV"
 
-    def _copy_to_temporary_file(self, source: IO[bytes]) -> None:
+    def _copy_to_temporary_file(self, source: IO[bytes] | gzip.GzipFile) -> None:
         copy = NamedTemporaryFile(prefix="ocgl-")  # noqa: SIM115 - it lives as long as this object
         shutil.copyfileobj(source, copy)
         copy.flush()
@@ -95,10 +118,13 @@ class TableFile:
             raise Refused(f"Can't read {self.name}: {getattr(error, 'strerror', None) or error}.") from None
 
     def chunks(self, header: CsvRow) -> Iterator[Chunk]:
-        """Reads the file from its start. Only CSV uses `header`."""
+        """Reads the file from its start. Only CSV and workbooks use `header`."""
         with self._read_errors():
             if self.format == "Parquet":
-                yield from parquet_chunks(self._path, self.name, self.error_at)
+                yield from parquet_chunks(self._parts, self.name, self.error_at)
+                return
+            if self.format == "workbook":
+                yield from sheet_chunks(self._sheet, header, self.error_at)
                 return
             with self._open_text() as text:
                 if self.format == "CSV":
@@ -108,7 +134,9 @@ class TableFile:
 
     def error_at(self, line: int, cause: str) -> Refused:
         """Returns a refusal that names the file and the line."""
-        return Refused(f"{self.name}, {'row' if self.format == 'Parquet' else 'line'} {line}: {cause}")
+        return Refused(
+            f"{self.name}, {'row' if self.format in ('Parquet', 'workbook') else 'line'} {line}: {cause}"
+        )
 
     def ids(self, chunk: Chunk, name: str) -> list[str]:
         """Returns a column of ids, and refuses an empty or overlong one."""
@@ -117,7 +145,17 @@ class TableFile:
             line = chunk.lines[ids.index("")]
             raise self.error_at(line, f"{quoted(name)} is empty; give it an id or remove the row.")
         self.check_lengths(chunk, name)
+        self.check_digits(chunk, name, ids)
         return ids
+
+    def check_digits(self, chunk: Chunk, name: str, ids: Sequence[str]) -> None:
+        """Refuses ids that went through a floating-point number, since different ones may have become equal."""
+        if rounded := first_rounded_id(ids):
+            raise self.error_at(
+                chunk.lines[ids.index(rounded)],
+                f"{quoted(rounded)} in {quoted(name)} is an id that has lost digits, so different ids may have "
+                "become one; export the column again as text.",
+            )
 
     def check_lengths(self, chunk: Chunk, name: str, prefix: str = "") -> None:
         """Refuses a cell that is too long for an id or a label, once `prefix` is put in front of it."""

@@ -7,11 +7,17 @@ from itertools import compress
 import numpy as np
 
 from ocgl.schema.errors import Refused, quoted
-from ocgl.schema.times import TIMES, Timescale, check_range, timescale
-from ocgl.streams.tables.cells import without_zero_fraction
+from ocgl.schema.times import TIMES, Timescale, check_range, date_reading, timescale
+from ocgl.schema.values import without_zero_fraction
 from ocgl.streams.tables.table_file import TableFile
 
 _DAY_NUMBERS = (32_874, 54_789)  # the years 1990 to 2050, as a spreadsheet counts days
+_INTEGER = re.compile(r"-?[0-9]{1,20}")
+_MILLISECONDS_END = 4_102_444_800_000  # the year 2100
+_PRESENT_YEARS = (1_262_304_000_000, 2_208_988_800_000)  # 2010 to 2040, in milliseconds
+_NAME_OF_A_TIME = re.compile(
+    r"(?i:(?<![a-z])(?:date|time|timestamp|datetime|at|on|ts)(?![a-z]))|[a-z](?:At|Date|Time)"
+)
 _YEAR, _MONTH, _DAY = r"(19|20)\d\d", r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
 # Dates without separators that have no sure reading: 04012027, 040127, 270104 or 2027010412.
 _AMBIGUOUS_DATE = re.compile(
@@ -42,22 +48,50 @@ def refuse_day_numbers(name: str, times: np.ndarray) -> None:
         raise Refused(f"{quoted(name)} seems to hold a spreadsheet's day numbers; save them as dates.")
 
 
-def refuse_milliseconds(file: TableFile, name: str, lines: Sequence[int], times: np.ndarray) -> None:
-    """Refuses the first time outside the range that a graph takes, which is usually one in milliseconds."""
+def are_milliseconds(name: str, sample: Sequence[str], are_dates: bool) -> bool:
+    """Whether a column holds Unix milliseconds, as pandas' `to_json`, Java and JavaScript write dates.
+
+    A barcode or a company's revenue can be as large. So unless the column is known to hold dates (`are_dates`), its
+    name must say so, or its values must be whole days, or whole seconds of the present years.
+    """
+    digits = list(map(without_zero_fraction, sample))
+    numbers = [int(text) for text in digits if _INTEGER.fullmatch(text)]
+    if 2 * sum(TIMES[1] <= abs(number) < _MILLISECONDS_END for number in numbers) <= len(sample):
+        return False
+    return (
+        are_dates
+        or bool(_NAME_OF_A_TIME.search(name))
+        or all(number % 86_400_000 == 0 for number in numbers)
+        or all(number % 1_000 == 0 and _PRESENT_YEARS[0] < number < _PRESENT_YEARS[1] for number in numbers)
+    )
+
+
+def refuse_other_units(file: TableFile, name: str, lines: Sequence[int], times: np.ndarray) -> None:
+    """Refuses the first time outside the range that a graph takes, which is usually one in a finer unit."""
     outside = np.flatnonzero((times < TIMES[0]) | (times >= TIMES[1]))
     if len(outside):
-        cause = f"{quoted(name)} is past the year 9999; use seconds or dates, not milliseconds."
+        cause = f"{quoted(name)} looks like {date_reading(times[outside[0]])}; use dates or Unix seconds throughout."
         raise file.error_at(lines[outside[0]], cause)
 
 
-class NodeTimeCheck:
-    """Applies the service's own rules for nodes' times to one chunk after another.
+def refuse_other_than_seconds(
+    file: TableFile, name: str, lines: Sequence[int], numbers: Sequence[float]
+) -> None:
+    """Refuses the first number, for a feature that holds dates, that is unlikely to be Unix seconds."""
+    for line, number in zip(lines, numbers, strict=False):
+        if number is not None and number == number and (reading := date_reading(number)):
+            cause = f"{quoted(name)} holds dates in this graph, and {number:.16g} looks like {reading}"
+            raise file.error_at(line, f"{cause}; save the column as dates.")
+
+
+class TimeCheck:
+    """Applies the service's own rules for nodes' or labels' times to one chunk after another.
 
     The service would refuse the same times, but only after it had stored the rows above them.
     """
 
-    def __init__(self, file_name: str) -> None:
-        self._file_name = file_name
+    def __init__(self, file_name: str, what: str) -> None:
+        self._file_name, self._what = file_name, what
         self._timescale: Timescale | None = None  # of the times so far
 
     def check(self, ids: Sequence[str], times: np.ndarray) -> None:
@@ -67,7 +101,7 @@ class NodeTimeCheck:
             return
         timed_ids, seconds = list(compress(ids, given)), times[given].tolist()
         try:
-            check_range(timed_ids, seconds)
-            self._timescale = timescale(self._timescale, timed_ids, seconds, aging=False)
+            check_range(timed_ids, seconds, self._what)
+            self._timescale = timescale(self._timescale, timed_ids, seconds, aging=False, what=self._what)
         except Refused as refusal:
             raise Refused(f"{self._file_name}: {refusal.detail}") from None

@@ -8,6 +8,7 @@ import orjson
 import pytest
 
 from ocgl.schema.errors import Refused
+from ocgl.schema.graph_schema import GraphSchema, resolved
 from ocgl.streams.tables.options import TableOptions
 from ocgl.streams.tables.table import Table
 
@@ -60,9 +61,9 @@ def read(tmp_path):
                 (each.others[a], each.others[b]) for each in table.edge_file.events() for a, b in each.edges
             ]
         return {
-            node: (orjson.loads(record), label)
-            for event in map(table.event, table.chunks())
-            for node, record, label in zip(event.ids, event.features.records, event.labels, strict=True)
+            node: (row, label)
+            for event in (resolved(GraphSchema(), table.event(chunk)) for chunk in table.chunks())
+            for node, row, label in zip(event.ids, event.features.rows, event.labels, strict=True)
         }
 
     return read
@@ -87,7 +88,7 @@ def test_every_way_of_saving_gives_the_same_nodes(read, content):
     assert type(nodes["007"][1]) is int
 
 
-def test_parquet_keeps_its_types_and_flattens_its_lists(read, tmp_path):
+def test_parquet_keeps_its_types_and_flattens_its_objects(read, tmp_path):
     (tmp_path / "clean.csv").write_text(CLEAN)
     table = f"FROM read_csv('{tmp_path}/clean.csv', types = {{id: VARCHAR, label: DOUBLE}})"
     duckdb.sql(f"COPY ({table}) TO '{tmp_path}/clean.parquet'")
@@ -95,7 +96,7 @@ def test_parquet_keeps_its_types_and_flattens_its_lists(read, tmp_path):
     row = "SELECT 17 AS id, '01234' AS zip, [0.5, 2] AS e, "
     row += "{'city': 'Lund'} AS at, TIMESTAMPTZ '1970-01-01 02:00+01' AS t"
     duckdb.sql(f"COPY ({row}) TO '{tmp_path}/nested.parquet'")
-    features = {"zip": "01234", "e.0": 0.5, "e.1": 2, "at.city": "Lund", "t": 3_600}
+    features = {"zip": "01234", "e": [0.5, 2], "at.city": "Lund", "t": 3_600}
     assert read((tmp_path / "nested.parquet").read_bytes()) == {"17": (features, None)}
 
 
@@ -126,6 +127,18 @@ def test_a_thousand_is_not_taken_for_one(tmp_path):
         ("id,x\na,1.234\n", {}, 1.234),
         ("id;x;y\na;1.234;0,5\n", {}, 1234),
         ("id,x\na,12%\n", {}, 0.12),
+        ("id,x\na,102.0\n", {"category": ["x"]}, "102"),
+        ("id,x\na,Malmo\u0308\u00a0\n", {}, "Malmö"),
+        ("id,x,y\na,2,1\nb,inf,1\nc,-Infinity,1\n", {}, 2),
+        ("id,x\na,t\nb,f\n", {}, True),
+        pytest.param("id,x\n" + "a,f\n" * 10_000 + "b,m\n", {}, "f", id="late letter"),
+        ('{"id": "a", "x": 1735862400000}', {}, 1_735_862_400),
+        ("id,x\na,4006381333931\n", {}, 4_006_381_333_931),
+        ('id,x\na,"gift; a|b, gift"\n', {"tags": ["x"]}, ["a", "b", "gift"]),
+        ("id,x\na,\"['b', 'a']\"\n", {"tags": ["x"]}, ["a", "b"]),
+        ('{"id": "a", "x": ["b", "a", null]}', {}, ["a", "b"]),
+        ('{"id": "a", "x": [7, 3]}\n{"id": "b", "x": [7]}', {}, ["3", "7"]),
+        ('{"id": "a", "features": {"x": [0.5, NaN]}}', {}, [0.5, None]),
         ("id,x\na,02/01/1970\n", {"date_order": "day"}, 86_400),
         ("id,x\na,2 Jan 1970 1:00 PM\n", {}, 133_200),
         ("id,x\na,NA\nb,EU\n", {"category": ["X"]}, "NA"),
@@ -165,7 +178,33 @@ def test_a_cell_has_its_right_value(read, content, options, value):
         ("name,state,age\nann,ID,31\nbob,WA,45\n", {}, "one of 'name', 'state', 'age'.$"),
         ("id,x\na,1\n", {"link": ["card"]}, "no column 'card'"),
         ("id,t\na,45306.4\n", {"time_column": "t"}, "spreadsheet's day numbers"),
-        ("id,t\na,1700000000000\n", {"time_column": "t"}, "line 2: 't' is past the year 9999"),
+        ("id,t\na,1700000000000000\n", {"time_column": "t"}, "line 2: 't' looks like microseconds"),
+        ("id,t\na,1\nb,2\nc,1700000000000\n", {"time_column": "t"}, "line 4: 't' looks like milliseconds"),
+        ("id,t\na,1700000000000\nb,1700000000000\nc,1700000000\n", {"time_column": "t"}, "line 4"),
+        ("id,card\na,4.873214862074862e+18\n", {"link": ["card"]}, "line 2: .* has lost digits"),
+        ("id;card\na;1\nb;4,87321E+18\n", {"link": ["card"]}, "line 3: .* has lost digits"),
+        ('{"id": 1, "card": [7, 4.873214862074862e+18]}', {"link": ["card"]}, "has lost digits"),
+        ("id,x\n9007199254740994.0,1\n", {}, "line 2: .* has lost digits"),
+        (
+            '{"id": 1, "label": "a"}\n{"id": 2, "label": ["games", "x11"]}',
+            {},
+            "line 2: .* a node has one label",
+        ),
+        ('{"id": [1], "x": 1}', {}, "a node has one id"),
+        ('{"id": 1, "e": [0.5, 1]}\n{"id": 2, "e": [0.5]}', {}, "line 2: 'e' holds vectors of 2 numbers"),
+        ("id,Order Amount,order_amount\na,1,2\n", {}, "would be one feature"),
+        ("id,x\na,1\n", {"text": ["x"], "tags": ["x"]}, "Both --text and --tags"),
+        ("id,x\na,1\n", {"text": ["x"], "link": ["x"]}, "is the link column"),
+        ("id,x\na,1\n", {"link": ["x:a", "x:b"]}, "twice"),
+        ("id,x\na,1\n", {"sheet": "x"}, "is not a workbook"),
+        pytest.param(f"id,x\na,b\nb,{'é' * 9_000}\n", {"text": ["x"]}, "line 3: .* 16 KiB", id="long text"),
+        pytest.param(f"id,x\na,{'é' * 200}\n", {"tags": ["x"]}, "line 2: .* 256 bytes", id="long tag"),
+        pytest.param(
+            "id,label\n" + "".join(f"{row},{row * row % 997 + row // 300}\n" for row in range(900)),
+            {},
+            "'label' looks like a quantity",
+            id="quantity",
+        ),
         ("id,t\na,31122026\nb,4012027\n", {"time_column": "t"}, "dates without separators"),
         ("id,t\na,261231\nb,270104\n", {"time_column": "t"}, "dates without separators"),
         ("id,t\na,2026123123\nb,2027010400\n", {"time_column": "t"}, "dates without separators"),
@@ -175,7 +214,7 @@ def test_a_cell_has_its_right_value(read, content, options, value):
         ("id,x\na,Köln\n".encode("cp1252"), {}, "--encoding"),
         (gzip.compress(CLEAN.encode())[:-12], {}, "Can't read"),
         (b"PAR1 and no more", {}, "as Parquet"),
-        (b"PK\x03\x04", {}, "save the table as CSV"),
+        (b"PK\x03\x04", {}, "as a workbook"),
         ('{"id": 1}\n{"id": 2\n', {}, "line 2: this is not one JSON object"),
         ('{"id": 1, "features": {"id": 7}}', {}, "Two keys both give the column 'id'"),
         ('{"id": 1, "a.b": 2, "a": {"b": 3}}', {}, "Two keys both give the column 'a.b'"),
@@ -221,7 +260,7 @@ def test_edges_that_miss_their_rows_get_a_warning(tmp_path, edges, words):
     (tmp_path / "edges").write_text(edges)
     table = Table(str(tmp_path / "nodes"), TableOptions(edges=str(tmp_path / "edges")))
     table.check()
-    assert words in table.edge_warning if words else table.edge_warning is None
+    assert words in table.edge_warnings[0] if words else not table.edge_warnings
 
 
 def test_rows_may_be_nodes_as_the_api_takes_them(tmp_path):
@@ -257,6 +296,7 @@ def test_rows_may_be_nodes_as_the_api_takes_them(tmp_path):
         ("20270104013005", 1_799_026_205),
         ("20270104T023005+01:00", 1_799_026_205),
         ("1799020800", 1_799_020_800),
+        ("1799020800500", 1_799_020_800.5),
         ("743", 743),
     ],
 )
