@@ -14,6 +14,7 @@ from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.graph import sampling
 from ocgl.model.graph.graph import Graph
+from ocgl.model.graph.label_history import DEFAULTED
 from ocgl.model.graph.sampling import Subgraph
 from ocgl.schema.labels import Label
 
@@ -111,6 +112,15 @@ class GraphView:
         """The number of labels that learners have ever been given. `label_ages` is measured on this clock."""
         return self._graph.labels_taught
 
+    @property
+    def link_types(self) -> tuple[str | None, ...]:
+        """The name of each type of link, by its number.
+
+        Number 0 stands for the untyped edges, and has no name. Nor has a number whose type has lost its last link,
+        until a new type takes it.
+        """
+        return tuple(self._graph.links.types.names)
+
     def id(self, node: int) -> str | None:
         """Return the id that the user gave a node, or None if no node has this number now."""
         return self._graph.ids[node]
@@ -153,6 +163,26 @@ class GraphView:
         """Return how many labels have come after each node's own. The value for an unlabelled node is arbitrary."""
         return self._graph.labels_taught - 1 - self._graph.label_sequence[nodes]
 
+    def label_times(self, nodes: Ints) -> np.ndarray:
+        """Return when each node's label became known, in the unit of `times`, or NaN if it has no label."""
+        return np.where(self.labels(nodes) < 0, np.nan, self._graph.label_time[nodes])
+
+    def defaulted(self, nodes: Ints) -> np.ndarray:
+        """Return whether each node's label is the default one, which nobody sent."""
+        return (self.labels(nodes) >= 0) & (self._graph.label_origin[nodes] == DEFAULTED)
+
+    def times(self, nodes: Ints) -> np.ndarray:
+        """Return each node's time in Unix seconds, or NaN for padding and for the new nodes of a what-if query.
+
+        A node that was sent without a time has that of its arrival, and one that was only mentioned has that of its
+        latest edge or label. `has_time` tells those from the others.
+        """
+        return np.where(nodes < 0, np.nan, self._graph.time[nodes])
+
+    def has_time(self, nodes: Ints) -> np.ndarray:
+        """Return whether each node was sent with a time of its own."""
+        return (nodes >= 0) & self._graph.sent[nodes] & ~self._graph.untimed[nodes]
+
     def featured(self, nodes: Ints) -> np.ndarray:
         """Return whether each node has features."""
         return (nodes >= 0) & (self._graph.version[nodes] != 0)
@@ -191,6 +221,40 @@ class GraphView:
                 near, graph.learned_label, graph.version, graph.kind, graph.prefix, self.read_prefixes
             )
         return near
+
+    def links(self, nodes: Ints, link_type: int, fanout: int, incoming: bool = False) -> Ints:
+        """Sample each node's links of one type and direction uniformly, as `sampled` does its neighbours.
+
+        The untyped edges are the type 0, and have no direction. At a node that also has links, they are looked for
+        among its first 1,024 sampled neighbours.
+
+        Args:
+            nodes: The nodes whose links to sample.
+            link_type: The type's number in `link_types`.
+            fanout: The most links to take of each node.
+            incoming: Whether to take the links that point at the node, in place of those that come from it.
+
+        Returns:
+            The links' other ends, [nodes, fanout], padded with -1.
+
+        Example:
+            >>> from ocgl.model.engine.engine import Engine
+            >>> from ocgl.schema.requests import parse
+            >>> from ocgl.schema.settings import Settings
+            >>> engine = Engine(Settings())
+            >>> _ = engine.write(parse("edges", b'{"edges": [["order", "card:9", "card"]]}'))
+            >>> graph, nodes = engine.models.serving().view, engine.graph.find(["order", "card:9"])
+            >>> card = graph.link_types.index("card")
+            >>> graph.id(graph.links(nodes, card, fanout=1)[0, 0])
+            'card:9'
+            >>> graph.link_counts(nodes, card, incoming=True)
+            array([0, 1])
+        """
+        return self._graph.links.sampled(nodes, link_type, incoming, fanout, self._graph.key)
+
+    def link_counts(self, nodes: Ints, link_type: int, incoming: bool = False) -> Ints:
+        """Return how many links each node has among those that `links` samples with the same arguments."""
+        return self._graph.links.counts(nodes, link_type, incoming, self._graph.key)
 
     @timed("sampling")
     def two_hops(self, nodes: Ints, first: int, second: int) -> tuple[Ints, Ints]:

@@ -61,6 +61,13 @@ class Labelled(Written):
     warning: NotRequired[str]
 
 
+class Reverted(Written):
+    """The reply to a revert of one source's labels."""
+
+    reverted: Annotated[int, Field(description="The nodes that got their earlier label back.")]
+    warning: NotRequired[str]
+
+
 class Renamed(Written):
     """The reply to a rename of classes."""
 
@@ -90,11 +97,15 @@ class StoredNode(TypedDict):
 
     id: str
     features: list[float | None] | dict[str, Any] | None
+    text: Annotated[dict[str, str] | None, Field(description="As it was sent.")]
     label: Label | None
+    label_time: Annotated[float | None, Field(description="When the label became known, in Unix seconds.")]
+    label_source: str | None
     time: float | None
     kind: str | None
     degree: int
     neighbors: Annotated[list[str], Field(description="At most 100.")]
+    links: Annotated[dict[str, list[str]], Field(description="From this node: at most 100 of each type.")]
     prediction: Prediction | None
 
 
@@ -201,7 +212,8 @@ class Status(Written):
 
     settings: Settings
     nodes: int
-    edges: int
+    edges: Annotated[int, Field(description="The pairs of neighbours, however they are joined.")]
+    links: Annotated[dict[str, int], Field(description="The number of links of each type.")]
     labelled: int
     featureless: int
     held: Annotated[int, Field(description="Nodes that are kept from expiring until POST /resume.")]

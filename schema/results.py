@@ -60,7 +60,14 @@ class UnknownNames:
     unknown: list[Any]
 
 
-Outcome = PredictionBatch | NoPredictions | UnknownNames | None
+@dataclass(frozen=True)
+class RevertedLabels:
+    """How many nodes a revert has given their earlier labels."""
+
+    reverted: int
+
+
+Outcome = PredictionBatch | NoPredictions | UnknownNames | RevertedLabels | None
 
 
 @dataclass(slots=True)
@@ -91,6 +98,7 @@ class GraphStatus:
     settings: Settings
     nodes: int
     edges: int
+    links: dict[str, int]
     labelled: int
     featureless: int
     held: int
@@ -120,11 +128,15 @@ class NodeDetails:
 
     id: str
     features: Any
+    text: dict[str, str] | None
     label: Label | None
+    label_time: float | None
+    label_source: str | None
     time: float | None
     kind: str | None
     degree: int
     neighbors: list[str | None]
+    links: dict[str, list[str | None]]
 
 
 @dataclass(frozen=True)
@@ -141,7 +153,7 @@ class NodePage:
 
     nodes: list[NodeDetails]
     predictions: PredictionBatch | None
-    next_node: int | None  # the number at which the next page starts; None on the last page
+    next_node: int | None  # the cursor at which the next page starts; None on the last page
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The engine, which applies a graph's log and answers its queries.
 
 Start with `engine.py`. A write goes through `writes.py` to `editor.py`, and a query through `queries.py`. Both work
-on the `GraphState` of `state.py`, and reach the learners through `models.py`.
+on the `GraphState` of `state.py`, and reach the learners through `models.py`. `linking.py` and `labelling.py` have
+the rules for a write's edges and labels.
 """

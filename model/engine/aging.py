@@ -9,9 +9,10 @@ from ocgl.model.engine.editor import Editor
 from ocgl.model.engine.entry import Entry
 from ocgl.model.engine.expiry import GraphClock, expiring
 from ocgl.model.engine.holding import ClockAdvance, held_by_import, held_by_jump
-from ocgl.model.graph.graph import DEFAULTED, Graph
+from ocgl.model.graph.graph import Graph
+from ocgl.model.graph.label_history import DEFAULTED
 from ocgl.schema.operations import Op
-from ocgl.schema.settings import Settings
+from ocgl.schema.settings import Settings, seconds
 
 # An entry expires, and labels, at most this many nodes plus twice as many as it brings. So expiry outpaces the
 # arrivals, and a small write never waits for a large backlog.
@@ -65,7 +66,8 @@ class Aging:
         graph.counters.expired += len(expired)
         graph.counters.defaulted += len(unlabelled)
         if settings.default_label and len(unlabelled):
-            editor.label(unlabelled, [settings.default_label.label] * len(unlabelled), DEFAULTED)
+            due = graph.time[unlabelled] + seconds(settings.default_label.after)
+            editor.label(unlabelled, [settings.default_label.label] * len(unlabelled), due, DEFAULTED)
             yield from editor.notify_learners()
         if settings.retention and len(expired):
             neighbors = yield from editor.delete(expired)
@@ -74,8 +76,7 @@ class Aging:
     def _orphans(self, nodes: Ints, retention: str) -> Ints:
         """Return the entities among the nodes that expire now that they have lost their last edge."""
         graph = self._graph
-        entities = ~graph.sent[nodes] | (graph.kind[nodes] != 0)
-        orphans = nodes[entities & (graph.degrees(nodes) == 0)]
+        orphans = nodes[graph.entities(nodes) & (graph.degrees(nodes) == 0)]
         if self._entry.rules.spares_entities:
             return expiring(graph, retention, self._clock.time(self._entry.at), orphans)
         return orphans

@@ -1,22 +1,22 @@
 """The steps that writes are made of, each of which keeps the graph, its features and its models in agreement."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from ocgl.model.arrays import NO_NODES, Ints, distinct
 from ocgl.model.engine.entry import Entry, last_values
 from ocgl.model.engine.expiry import GraphClock
+from ocgl.model.engine.linking import SLICE, EdgeBatch, added_batches
 from ocgl.model.engine.models import Models
 from ocgl.model.features.records import FeatureRecords
-from ocgl.model.graph.graph import SENT, WITHDRAWN
+from ocgl.model.graph.label_history import DEFAULTED, SENT, WITHDRAWN
 from ocgl.model.learner import Changes
 from ocgl.schema.errors import quoted
 from ocgl.schema.features import Features
 from ocgl.schema.labels import Label, class_name
 from ocgl.schema.operations import Op
 
-_SLICE = 16_384  # ids or edges between two yields; with more, queries would wait longer behind a large write
 _MAX_WARNINGS = 3  # in one reply, which keeps it readable when a whole request has the same fault
 
 
@@ -49,20 +49,21 @@ class Editor:
         """Create the event's nodes and edges that are new. Return the nodes of its `ids`, and all those created."""
         graph, event = self._graph, self._entry.event
         ids = [*event.ids, *event.others]
-        nodes, created = graph.add(ids[:_SLICE])
-        for start in range(_SLICE, len(ids), _SLICE):
+        nodes, created = graph.add(ids[:SLICE])
+        for start in range(SLICE, len(ids), SLICE):
             yield
-            more_nodes, more_created = graph.add(ids[start : start + _SLICE])
+            more_nodes, more_created = graph.add(ids[start : start + SLICE])
             nodes, created = np.append(nodes, more_nodes), np.append(created, more_created)
         for record in self._track_records:
             record.served.reserve(len(graph.ids))
         self._touch(created)
         self.created = len(created)
-        for start in range(0, len(event.edges), _SLICE):
-            if start:
+        for place, batch in enumerate(added_batches(graph, event, nodes)):
+            self._touch(graph.link(*batch))
+            if graph.links:
+                graph.links.forget_unused_types()  # a type whose only edges lead from nodes to themselves
+            if place or len(batch[0]) == SLICE:
                 yield
-            pairs = nodes[event.edges[start : start + _SLICE]]
-            self._touch(graph.link(pairs[:, 0], pairs[:, 1]))
         return nodes[: len(event.ids)], created
 
     def write_features(self, nodes: Ints, features: Features, merge: bool) -> Ints:
@@ -88,18 +89,34 @@ class Editor:
         self._touch(written, relabelled=True)
         return written
 
-    def label(self, nodes: Ints, labels: Sequence[Label | None], origin: int = SENT) -> None:
-        """Set the labels of distinct nodes (None withdraws one), and score their predictions against them."""
+    def label(
+        self,
+        nodes: Ints,
+        labels: Sequence[Label | None],
+        times: np.ndarray,
+        origin: int = SENT,
+        source: str | None = None,
+    ) -> None:
+        """Set the labels of distinct nodes (None withdraws one), which became known at these times.
+
+        A label that the node has been sent before keeps its time and its source.
+        """
         graph = self._graph
         classes = np.array([-1 if label is None else self._class_of(label) for label in labels], np.int16)
+        steps = (graph.label[nodes] != classes) | (graph.label_origin[nodes] == DEFAULTED)
+        stepping = nodes[steps]
+        if len(stepping):
+            graph.step_labels(stepping, times[steps], source)
         graph.set_label_origin(nodes, origin)
-        differs = graph.label[nodes] != classes
-        nodes, classes = nodes[differs], classes[differs]
-        if len(nodes):
-            for record in self._track_records:
-                record.score(graph, nodes, classes, self._clock.time(self._entry.at))
-            graph.set_labels(nodes, classes)
-            self._touch(nodes, relabelled=True)
+        self._set_classes(nodes, classes)
+
+    def revert(self, nodes: Ints) -> None:
+        """Give distinct nodes the labels that they had before their present ones."""
+        classes = self._graph.classes
+        labels = self._graph.step_labels_back(nodes)
+        self._set_classes(
+            nodes, np.array([-1 if one is None else classes.number(one) for one in labels], np.int16)
+        )
 
     def block_default_label(self, nodes: Ints, after: float) -> None:
         """Keep the default label, which is due `after` so many seconds, from undoing a withdrawal at once."""
@@ -107,18 +124,20 @@ class Editor:
         old = self._clock.time(self._entry.at) - graph.time[nodes] >= after
         graph.set_label_origin(nodes[old & (graph.label[nodes] < 0) & (graph.version[nodes] != 0)], WITHDRAWN)
 
-    def unlink(self, a: Ints, b: Ints) -> Iterator[None]:
-        """Remove the edge between each `a` and `b`, if there is one."""
-        for start in range(0, len(a), _SLICE):
-            if start:
+    def unlink(self, batches: Iterable[EdgeBatch]) -> Iterator[None]:
+        """Remove those of the edges that the graph has. An untyped one stands for all between its two nodes."""
+        for place, batch in enumerate(batches):
+            if place:
                 yield
-            self._touch(self._graph.unlink(a[start : start + _SLICE], b[start : start + _SLICE]))
+            self._touch(self._graph.unlink(*batch))
 
     def delete(self, nodes: Ints) -> Generator[None, None, Ints]:
         """Delete distinct nodes with their edges, features and labels. Return their former neighbours."""
         graph = self._graph
         neighbors = np.concatenate([NO_NODES, *map(graph.neighbors, nodes.tolist())])
-        yield from self.unlink(nodes.repeat(graph.degrees(nodes)), neighbors)
+        owners = nodes.repeat(graph.degrees(nodes))
+        slices = (slice(start, start + SLICE) for start in range(0, len(owners), SLICE))
+        yield from self.unlink((owners[part], neighbors[part], None) for part in slices)
         self._records.drop(nodes)
         self._models.drop_cached(nodes)
         graph.set_labels(
@@ -136,6 +155,7 @@ class Editor:
         classes = self._graph.classes
         by_new_name = {name: number for name, number in classes.numbers.items() if name not in rename}
         renamed = {name: number for name, number in classes.numbers.items() if name in rename}
+        self._graph.rename_earlier_labels(lambda label: rename.get(class_name(label), label))
         classes.add_former_names(renamed, set(map(class_name, rename.values())))
         for name, number in renamed.items():
             target = by_new_name.setdefault(class_name(rename[name]), number)
@@ -182,6 +202,17 @@ class Editor:
             self._touched.append(nodes)
             if relabelled:
                 self._relabelled.append(nodes)
+
+    def _set_classes(self, nodes: Ints, classes: np.ndarray) -> None:
+        """Store labels that have been dated (-1: none), and score the nodes' predictions against them."""
+        graph = self._graph
+        differs = graph.label[nodes] != classes
+        nodes, classes = nodes[differs], classes[differs]
+        if len(nodes):
+            for record in self._track_records:
+                record.score(graph, nodes, classes, self._clock.time(self._entry.at))
+            graph.set_labels(nodes, classes)
+            self._touch(nodes, relabelled=True)
 
     def _class_of(self, label: Label) -> int:
         """Return the number of a label's class, which is created if it is new."""

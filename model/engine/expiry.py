@@ -1,16 +1,21 @@
 """The graph's clock, and the search for nodes that are due to expire or to get the default label."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ocgl.model.arrays import NO_NODES, Ints
-from ocgl.model.graph.graph import WITHDRAWN, Graph
+from ocgl.model.graph.graph import Graph
+from ocgl.model.graph.label_history import JUST_AFTER, WITHDRAWN
 from ocgl.schema.settings import Settings, seconds
 
 _SCANNED_NODES = 65_536  # that one entry looks at, so that a write's cost doesn't grow with the graph
 _CLOCK_ARRIVALS = 15  # the latest arrivals, which set the clock; it takes 8 of them to move it
 _MAX_SKEW = 86_400  # seconds; a time further in the future is a mistake, and doesn't set the clock
+# A node that is sent within this many seconds of its time is live. Its prediction is the one that was acted on,
+# even if a queue let a few later labels overtake it.
+_LIVE_SECONDS = 900
 
 
 @dataclass
@@ -25,12 +30,32 @@ class GraphClock:
     delays: list[float] = field(default_factory=list)  # seconds from each node's own time to its arrival
     cursor: int = 0  # the node at which `next_due` goes on
     skipped: float = 0  # the nodes that small jumps of the clock have expired, less the arrivals since
+    newest: float | None = None  # the latest time of any node so far, entities aside
+    labelled_until: float | None = None  # the latest time that any label so far is known to be from
 
     def add_arrivals(self, at: float, times: np.ndarray) -> None:
         """Set the clock by nodes with these times, which were stored at the Unix time `at`."""
         delays = [at - time for time in times[-_CLOCK_ARRIVALS:].tolist() if time < at + _MAX_SKEW]
         self.delays = [*self.delays, *delays][-_CLOCK_ARRIVALS:]  # a new list, since `Aging` keeps the old
         self.skipped = max(self.skipped - len(times), 0)
+
+    def add_node_time(self, time: float) -> None:
+        """Note the latest time of some nodes, which is -inf if there are none."""
+        if time > (-math.inf if self.newest is None else self.newest):
+            self.newest = time
+
+    def add_labels(self, at: float, time: float) -> None:
+        """Note that labels which were stored at the Unix time `at` can't have been known before `time`."""
+        if min(time, at) > (-math.inf if self.labelled_until is None else self.labelled_until):
+            self.labelled_until = min(time, at)
+
+    def label_date(self, at: float) -> float:
+        """Return the date for a label without a time: just after the newest node's time, but not in the future."""
+        return at if self.newest is None else min(self.newest + JUST_AFTER, at)
+
+    def hindsight(self, at: float) -> float:
+        """Return the time before which a node that arrives at `at` is predicted with labels from its future."""
+        return -math.inf if self.labelled_until is None else min(self.labelled_until, at - _LIVE_SECONDS)
 
     def time(self, at: float) -> float:
         """Return the graph's time at the Unix time `at`."""

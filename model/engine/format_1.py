@@ -34,6 +34,8 @@ class EntryRules:
     spares_entities: bool
     # The nodes that an entry only mentions also count towards how many it may expire.
     mentions_add_expiry: bool
+    # A prediction that was made with labels from its node's future is not scored.
+    skips_hindsight: bool
 
 
 _PRESENT = EntryRules(**dict.fromkeys(EntryRules.__annotations__, True))
@@ -46,7 +48,8 @@ def rules_for(event: Event) -> EntryRules:
 
 def upgraded_state(stored: dict[str, Any]) -> dict[str, Any]:
     """Return a checkpoint's part `state` with empty values for the fields that an old one lacks."""
-    return {"calibration": {}, "former_classes": {}, "kinds": [None], "failure": None} | stored
+    names = {"kinds": [None], "link_types": [None]}
+    return {"calibration": {}, "former_classes": {}, "failure": None} | names | stored
 
 
 def upgraded_quality(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -1,16 +1,19 @@
 """The queries for looking into a graph: its stored nodes, the least certain ones, and a node's surroundings."""
 
-from itertools import islice
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
-from ocgl.model.arrays import Ints
+from ocgl.model.arrays import NO_NODES, Ints
 from ocgl.model.engine.predictions import DIGITS, predict_stored
 from ocgl.model.engine.state import GraphState
 from ocgl.model.graph.graph import Graph
+from ocgl.schema import values
 from ocgl.schema.event import Event
 from ocgl.schema.features import spelled
-from ocgl.schema.labels import Label, class_name, trimmed
+from ocgl.schema.graph_schema import resolved
+from ocgl.schema.labels import class_name, trimmed
 from ocgl.schema.operations import Op
 from ocgl.schema.replies import Neighbor, Prediction
 from ocgl.schema.results import (
@@ -24,28 +27,38 @@ from ocgl.schema.results import (
     UncertainNodes,
 )
 
-_LISTED_NEIGHBORS = 100  # of a stored node; a hub may have millions
+_LISTED_NEIGHBORS = 100  # of a stored node, and of each type of its links; a hub may have millions
 _PAGE_NODES = 100  # in a page, unless the query sets a limit
 _PAGE_VALUES = 2_000_000  # feature values in a page; wide vectors make pages shorter, which bounds the reply
+_SCANNED_NODES = 4_096  # that a page's filters look at in one step; most pages need only one
 _DRAWN_NODES = 30, 120  # at the first and second hop of a neighbourhood; more would clutter a drawing
 _MEASURED_ARRIVALS = 128  # for the mean sample sizes; few enough to measure at every scrape of the metrics
 
 
 def node(state: GraphState, query: Event) -> NodeLookup:
     """Return what is stored about the query's node, with its present prediction."""
-    details, predictions = _details(state, np.array([_queried_node(state.graph, query)]))
+    details, predictions = _details(state, np.array([_node_of(state.graph, query.ids[0])]))
     return NodeLookup(details[0], predictions)
 
 
 def page(state: GraphState, query: Event) -> NodePage | IdPage:
-    """Return a page of all nodes, or of those with one label.
+    """Return a page of all nodes, or of those that pass the query's filters.
 
-    The cursor is a node's number, which the node keeps for life, so writes don't shift the pages.
+    The cursor is a node's number or, with `linked_to`, its rank among that node's neighbours. It keeps either
+    for life, so writes don't shift the pages.
     """
-    graph, args = state.graph, query.args
+    graph, args = state.graph, resolved(state.schema(), query).args
     limit = min(args.get("limit", _PAGE_NODES), _PAGE_VALUES // max(state.layout.size, 1))
-    nodes = _next_nodes(graph, args.get("cursor", 0), limit + 1, args.get("label"))
-    next_node = int(nodes[limit]) if len(nodes) > limit else None
+    nodes = cursors = NO_NODES
+    for candidates, positions in _candidates(graph, args.get("cursor", 0), args.get("linked_to")):
+        passing = _passing(graph, candidates, args)
+        nodes, cursors = np.append(nodes, candidates[passing]), np.append(cursors, positions[passing])
+        if len(nodes) > limit:
+            break
+    next_node = None
+    if len(nodes) > limit:
+        next_node = max(int(cursors[limit]), int(cursors[0]) + 1)
+        limit = int(np.searchsorted(cursors, next_node))  # neighbours of one rank stay on one page
     if args.get("ids_only"):
         return IdPage([graph.ids[number] for number in nodes[:limit].tolist()], next_node)
     return NodePage(*_details(state, nodes[:limit]), next_node)
@@ -72,7 +85,7 @@ def uncertain(state: GraphState, query: Event) -> UncertainNodes:
 def neighborhood(state: GraphState, query: Event) -> SampledNeighborhood:
     """Return the query's node and two hops of the neighbours that the model samples for it, nearest first."""
     graph = state.graph
-    centre = _queried_node(graph, query)
+    centre = _node_of(graph, query.ids[0])
     hops = {centre: 0}  # each node's distance from the centre
     edges = {}  # keyed by both ends, so that an edge occurs once
     for hop, (sampled, drawn) in enumerate(zip(_fanouts(state), _DRAWN_NODES, strict=True), 1):
@@ -113,23 +126,64 @@ def _fanouts(state: GraphState) -> list[int]:
     return [len(state.graph.ids) if fanout is None else fanout for fanout in fanouts]
 
 
-def _queried_node(graph: Graph, query: Event) -> int:
-    number = graph.numbers.get(query.ids[0])
+def _node_of(graph: Graph, name: str) -> int:
+    number = graph.numbers.get(name)
     if number is None:
-        raise NodeNotFound(query.ids[0])
+        raise NodeNotFound(name)
     return number
 
 
-def _next_nodes(graph: Graph, start: int, count: int, label: Label | None) -> Ints:
-    """Return the first `count` nodes from the number `start` on; with a `label`, only those that have it."""
-    if label is None:
-        in_use = (number for number in range(start, len(graph.ids)) if graph.ids[number] is not None)
-        return np.array(list(islice(in_use, count)), np.int64)
-    classes = graph.classes
-    if class_name(label) not in classes.numbers:
-        label, _ = classes.resolve(trimmed(label))
-    wanted = classes.numbers.get(class_name(label), len(classes))  # an unknown label matches no node
-    return start + np.flatnonzero(graph.label[start:] == wanted)[:count]
+def _candidates(graph: Graph, cursor: int, linked_to: str | None) -> Iterator[tuple[Ints, Ints]]:
+    """Yield all nodes, or one node's neighbours, from a cursor on: a stretch of them at a time, with their cursors."""
+    if linked_to is not None:
+        yield from graph.edges.neighbors_from(_node_of(graph, linked_to), cursor, _SCANNED_NODES)
+        return
+    for start in range(cursor, len(graph.ids), _SCANNED_NODES):
+        nodes = np.arange(start, min(start + _SCANNED_NODES, len(graph.ids)))
+        nodes = nodes[graph.in_use(nodes)]
+        yield nodes, nodes
+
+
+def _passing(graph: Graph, nodes: Ints, args: Mapping[str, Any]) -> np.ndarray:
+    """Return which nodes pass a page's filters `label`, `unlabelled` and `entities`."""
+    passing = np.ones(len(nodes), np.bool_)
+    if (label := args.get("label")) is not None:
+        classes = graph.classes
+        if class_name(label) not in classes.numbers:
+            label, _ = classes.resolve(trimmed(label))
+        wanted = classes.numbers.get(class_name(label), len(classes))  # an unknown label matches no node
+        passing &= graph.label[nodes] == wanted
+    if args.get("unlabelled"):
+        passing &= graph.label[nodes] < 0
+    if not args.get("entities", True):
+        passing &= ~graph.entities(nodes)
+    return passing
+
+
+def _features_and_text(stored: Any) -> tuple[Any, dict[str, str] | None]:
+    """Split a node's stored record, as `spelled` returns it, into its features and its texts."""
+    if not (isinstance(stored, dict) and any(map(values.is_text_key, stored))):
+        return stored, None
+    features = {key: value for key, value in stored.items() if not values.is_text_key(key)}
+    return features or None, {values.text_name(key): stored[key] for key in stored if key not in features}
+
+
+def _node_details(graph: Graph, number: int, stored: Any) -> NodeDetails:
+    features, text = _features_and_text(stored)
+    links, label = graph.links.outgoing(number, _LISTED_NEIGHBORS), graph.classes.label(graph.label[number])
+    return NodeDetails(
+        id=str(graph.ids[number]),
+        features=features,
+        text=text,
+        label=label,
+        label_time=None if label is None else float(graph.label_time[number]),
+        label_source=None if label is None else graph.label_source(number),
+        time=float(graph.time[number]) if graph.sent[number] else None,
+        kind=graph.kinds.names[graph.kind[number]],
+        degree=len(graph.edges.neighbors[number]),
+        neighbors=[graph.ids[other] for other in graph.neighbors(number, _LISTED_NEIGHBORS).tolist()],
+        links={name: [graph.ids[other] for other in others.tolist()] for name, others in links.items()},
+    )
 
 
 def _details(state: GraphState, nodes: Ints) -> tuple[list[NodeDetails], PredictionBatch | None]:
@@ -140,18 +194,7 @@ def _details(state: GraphState, nodes: Ints) -> tuple[list[NodeDetails], Predict
         number: spelled(record, layout.spelling or "dense", layout.size)
         for number, record in zip(featured.tolist(), state.records.read(featured), strict=True)
     }
-    details = [
-        NodeDetails(
-            id=graph.ids[number],
-            features=features.get(number),
-            label=graph.classes.label(graph.label[number]),
-            time=float(graph.time[number]) if graph.sent[number] else None,
-            kind=graph.kinds.names[graph.kind[number]],
-            degree=degree,
-            neighbors=[graph.ids[other] for other in graph.neighbors(number, _LISTED_NEIGHBORS).tolist()],
-        )
-        for number, degree in zip(nodes.tolist(), graph.degrees(nodes).tolist(), strict=True)
-    ]
+    details = [_node_details(graph, number, features.get(number)) for number in nodes.tolist()]
     if not state.models.current:
         return details, None
     query = Event(Op.PREDICT, [one.id for one in details])

@@ -95,9 +95,12 @@ class Models:
             calibration.adjust(probabilities, self._graph.classes.learned_sizes)
         return probabilities
 
-    def predict_arrivals(self, nodes: Ints, arriving: np.ndarray) -> Generator[None, None, Floats | None]:
+    def predict_arrivals(
+        self, nodes: Ints, arriving: np.ndarray, hindsight: float
+    ) -> Generator[None, None, Floats | None]:
         """Predict the nodes of a write, and add those that the mask `arriving` selects to the track records.
 
+        Nodes whose time is before `hindsight` are predicted with labels from their future, so they won't be scored.
         Returns the current model's probabilities, [nodes, classes], or None if there is no model or it fails.
         """
         results: dict[ModelRole, Floats] = {}
@@ -108,6 +111,7 @@ class Models:
                     results[role] = yield from model.probabilities(nodes, self.chunk)
                 if role in results:
                     record.serve(self._graph, nodes, arriving, results[role], model.learner.prior())
+                    record.served.record_hindsight(nodes, arriving, self._graph, hindsight)
         return results.get(ModelRole.CURRENT)
 
     # Learning

@@ -5,19 +5,22 @@ A handler takes the graph's state and the query, and returns an answer from `sch
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 
 import numpy as np
 
 from ocgl.model.engine import inspection
 from ocgl.model.engine.entry import last_values
 from ocgl.model.engine.expiry import count_due
+from ocgl.model.engine.linking import supposed_batches
 from ocgl.model.engine.predictions import predict_stored
 from ocgl.model.engine.state import GraphState
 from ocgl.schema.event import Event
-from ocgl.schema.graph_schema import GraphSchema
+from ocgl.schema.graph_schema import GraphSchema, resolved
 from ocgl.schema.operations import Op
 from ocgl.schema.results import AccuracyHistory, GraphStatus, PredictionBatch, SettingsEffect
 from ocgl.schema.settings import Settings
+from ocgl.schema.values import text_name
 
 
 def predict(state: GraphState, query: Event) -> PredictionBatch:
@@ -27,11 +30,16 @@ def predict(state: GraphState, query: Event) -> PredictionBatch:
 
 def what_if(state: GraphState, query: Event) -> PredictionBatch:
     """Put the query's nodes into the graph, predict them, and take them out again."""
+    query = resolved(state.schema(), query)
     state.layout.extended(query)  # refuses features that don't fit the graph
     features = query.features
     if features and features.spelling == "named":
         state.records.decoder.add_query(features)
-    with state.graph.temporary_nodes([*query.ids, *query.others], query.edges) as nodes:
+    graph = state.graph
+    with ExitStack() as undo:
+        nodes = undo.enter_context(graph.temporary_nodes([*query.ids, *query.others]))
+        for batch in supposed_batches(graph, query, nodes):
+            undo.enter_context(graph.temporary_edges(*batch))
         given = state.records.completed(nodes, features.records) if features else ()
         featured, records = last_values(nodes, given)
         with state.records.temporary(featured, records):
@@ -50,12 +58,13 @@ def status(state: GraphState, query: Event) -> GraphStatus:
         settings=state.settings,
         nodes=len(graph.numbers),
         edges=graph.edges.count,
+        links=graph.links.types.in_use(),
         labelled=int(sizes.sum()),
         featureless=len(graph.numbers) - graph.featured,
         held=int(np.count_nonzero(graph.held)),
         classes=[graph.classes.labels[c] for c in np.flatnonzero(sizes)],
         class_sizes=sizes[sizes > 0].tolist(),
-        features=state.layout.names or state.layout.size or None,
+        features=_listed_features(state.layout.names) or state.layout.size or None,
         applied=state.offset,
         clock=state.clock.time(state.at),
         relearning=(successor.cursor or 0) / max(len(graph.ids), 1) if successor else None,
@@ -78,6 +87,14 @@ def schema(state: GraphState, query: Event) -> GraphSchema:
 
 def history(state: GraphState, query: Event) -> AccuracyHistory:
     return state.models.track_record.quality.history()
+
+
+def _listed_features(types: Mapping[str, str]) -> dict[str, str]:
+    """Return each feature's and text's type by its name. A text that shares a feature's name is listed apart."""
+    return {
+        f"{text_name(key)} (text)" if text_name(key) != key and text_name(key) in types else text_name(key): kind
+        for key, kind in types.items()
+    }
 
 
 HANDLERS: Mapping[str, Callable[[GraphState, Event], object]] = {

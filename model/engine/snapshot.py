@@ -4,7 +4,7 @@
 |---|---|
 | `state` | The offset, settings, layout, classes, clock and other small values, as JSON |
 | `shape` | The graph's schema |
-| `nodes/N` | Block N of the nodes: ids, columns, edges and the predictions that they got on arrival |
+| `nodes/N` | Block N of the nodes: ids, columns, edges, links and the predictions that they got on arrival |
 | `current`, `successor` | The `state_dict` of the learner in that role; empty if there is none |
 | `quality`, `trend` | The live quality, and the arrivals from which the label shift is estimated |
 
@@ -82,6 +82,8 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     state.settings, state.clock = Settings(**stored["settings"]), GraphClock(**stored["aging"])
     state.set_layout(FeatureLayout(**stored["layout"]))
     yield from _load_nodes(state, stored, parts)
+    if "newest" not in stored["aging"]:
+        state.clock.add_node_time(state.graph.latest_time(np.arange(stored["size"])))
     yield from format_1.restore_feature_counts(state.records, stored)
     record.calibration = LiveCalibration(**stored["calibration"])
     if "quality" in parts:
@@ -129,7 +131,7 @@ def _small_values(state: GraphState) -> dict[str, Any]:
         "size": len(graph.ids),
         "classes": graph.classes.labels,
         "former_classes": graph.classes.former,
-        "kinds": graph.kinds.names,
+        **graph.stored_names(),
         "feature_counts": state.records.feature_counts,
         "failure": state.models.failure,
         "labels_taught": graph.labels_taught,
@@ -159,9 +161,7 @@ def _load_nodes(state: GraphState, stored: dict[str, Any], parts: Mapping[str, b
             yield arrays
             served.restore(np.arange(start, len(graph.ids)), arrays, len(classes))
 
-    yield from graph.restore(
-        graph_blocks(), stored["size"], classes, stored["kinds"], stored["labels_taught"]
-    )
+    yield from graph.restore(graph_blocks(), stored["size"], classes, stored, stored["labels_taught"])
 
 
 def _load_models(models: Models, stored: dict[str, Any], parts: Mapping[str, bytes]) -> None:

@@ -7,6 +7,7 @@ from ocgl.model.engine.models import Models
 from ocgl.model.features.records import FeatureRecords
 from ocgl.model.graph.graph import Graph
 from ocgl.schema.graph_schema import GraphSchema
+from ocgl.schema.labels import class_name
 from ocgl.schema.layout import FeatureLayout
 from ocgl.schema.settings import Settings
 from ocgl.schema.times import SMALL, Timescale
@@ -37,10 +38,16 @@ class GraphState:
             return FeatureLayout(generation=layout.generation + 1)
         return layout.keeping(counts) if len(counts) < len(layout.names) else layout
 
+    def class_names(self) -> frozenset[str]:
+        """Return the names of the classes that nodes have, or that a revert could give back to them."""
+        return frozenset(self.graph.classes.numbers).union(map(class_name, self.graph.earlier_labels()))
+
     def schema(self) -> GraphSchema:
-        """Return the schema of what the graph holds now, without features, classes and kinds that are gone."""
+        """Return the schema of what the graph holds now, without the names that nothing uses any more."""
         scale: Timescale | None = None
         if self.clock.delays:
             scale = "steps" if self.clock.time(self.at) < SMALL else "dates"
-        classes, kinds = frozenset(self.graph.classes.numbers), self.graph.kinds.in_use()
-        return GraphSchema(self.settings, self.layout_in_use(), classes, kinds, scale)
+        kinds, link_types = frozenset(self.graph.kinds.in_use()), frozenset(self.graph.links.types.in_use())
+        return GraphSchema(
+            self.settings, self.layout_in_use(), self.class_names(), kinds, scale, link_types=link_types
+        )

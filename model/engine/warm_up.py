@@ -26,7 +26,10 @@ def warm_up(device: torch.device) -> None:
         engine.write(Event(Op.NODES, ids, features, labels, edges=edges))
         engine.write(Event(Op.NODES, ["last"]))
         engine.write(Event(Op.LABELS, ids[:1], labels=[1]))
+        types = np.arange(_EDGES, dtype=np.int8) % 2 - 1  # every other edge is a link
+        engine.write(Event(Op.NODES, ids, edges=edges, link_types=["link"], edge_types=types))
         engine.write(Event(Op.DELETE, ids[:1]))
+        engine.read(Event(Op.NODE, ids[1:2]))
         engine.write(Event(Op.FLUSH))
         engine.read(Event(Op.PREDICT, ids[1:2], args={"top_k": 2}))
         engine.read(Event(Op.WHAT_IF, ids, features, edges=edges))

@@ -4,6 +4,7 @@ The work is done by generators. Wherever one yields, the worker may answer queri
 """
 
 import json
+import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -12,13 +13,14 @@ from ocgl.model.arrays import NO_NODES, Ints, distinct
 from ocgl.model.engine.aging import Aging
 from ocgl.model.engine.editor import Editor
 from ocgl.model.engine.entry import Entry, last_values
+from ocgl.model.engine.labelling import apply_labels
+from ocgl.model.engine.linking import SLICE, deleted_batches
 from ocgl.model.engine.predictions import prediction_batch
 from ocgl.model.engine.state import GraphState
-from ocgl.model.graph.graph import DEFAULTED
-from ocgl.schema.labels import Label
+from ocgl.model.graph.label_history import DEFAULT_SOURCE, DEFAULTED
 from ocgl.schema.layout import FeatureLayout
 from ocgl.schema.operations import Op
-from ocgl.schema.results import NoPredictions, Outcome, UnknownNames, WriteResult
+from ocgl.schema.results import NoPredictions, Outcome, RevertedLabels, UnknownNames, WriteResult
 from ocgl.schema.settings import Settings, seconds
 
 Handling = Generator[None, None, Outcome]  # a handler's work in slices, and what it has to report
@@ -98,21 +100,39 @@ class Write:
             self._set_kinds(*last_values(nodes, event.kinds))
             new = new[graph.kind[new] == 0]  # an entity's time says nothing about how far a history has got
         self.sent, self.arrival_times = nodes, graph.time[new]
-        self.state.clock.add_arrivals(self.entry.at, self.arrival_times)
+        clock = self.state.clock
+        clock.add_arrivals(self.entry.at, self.arrival_times)
+        clock.add_node_time(graph.latest_time(nodes))
 
         outcome: Outcome = NoPredictions()
-        probabilities = yield from self.models.predict_arrivals(nodes, arriving)
+        hindsight = clock.hindsight(self.entry.at) if self.entry.rules.skips_hindsight else -math.inf
+        probabilities = yield from self.models.predict_arrivals(nodes, arriving, hindsight)
         if probabilities is not None:
             outcome = prediction_batch(graph.classes, event.ids, probabilities, event.args.get("top_k"))
         if event.labels:
-            self._label(*last_values(nodes, event.labels))
+            apply_labels(self.state, self.editor, self.entry, nodes)
         return outcome
 
     def set_labels(self) -> Handling:
         """Set or withdraw labels. An unknown id gets a node, since a label may overtake the node itself."""
         nodes, created = yield from self.editor.add_nodes_and_edges()
-        self._label(*last_values(nodes, self.event.labels, keep_none=True))
+        apply_labels(self.state, self.editor, self.entry, nodes)
         return UnknownNames([self.graph.ids[node] for node in created.tolist()])
+
+    def revert_labels(self) -> Handling:
+        """Give each node whose label is from the event's source the label that it had before."""
+        source = self.event.args["source"]
+        nodes = self.graph.labelled_by(source)
+        for start in range(0, len(nodes), SLICE):
+            self.editor.revert(nodes[start : start + SLICE])
+            yield from self.editor.notify_learners()
+            yield
+        if source == DEFAULT_SOURCE and self.state.settings.default_label:
+            self.editor.warn(
+                "The setting default_label labels these nodes again when they are due; remove it first to keep "
+                "them unlabelled."
+            )
+        return RevertedLabels(len(nodes))
 
     def add_edges(self) -> Handling:
         yield from self.editor.add_nodes_and_edges()
@@ -122,8 +142,7 @@ class Write:
         """Delete the event's edges and nodes. Those that the graph doesn't have are ignored."""
         event = self.event
         nodes = self.graph.find([*event.ids, *event.others])
-        pairs = nodes[event.edges]
-        yield from self.editor.unlink(*pairs[(pairs >= 0).all(axis=1)].T)
+        yield from self.editor.unlink(deleted_batches(self.graph, event, nodes))
         nodes = nodes[: len(event.ids)]
         yield from self.editor.delete(distinct(nodes[nodes >= 0]))
         return None
@@ -132,7 +151,7 @@ class Write:
         """Rename or merge classes, in the graph and in the setting `default_label`."""
         yield from ()
         rename = self.event.args["rename"]
-        unknown = sorted(rename.keys() - self.graph.classes.numbers)
+        unknown = sorted(rename.keys() - self.state.class_names())
         self.state.settings = self.state.settings.renamed(rename)
         self.editor.rename_classes(rename)
         return UnknownNames(unknown)
@@ -173,23 +192,19 @@ class Write:
             from_scratch = requested and self.event.op == Op.RELEARN
             yield from models.ensure_fitting(self.entry.offset, state.settings, layout, from_scratch)
 
-    def _label(self, nodes: Ints, labels: Sequence[Label | None]) -> None:
-        self.editor.label(nodes, labels)
-        default = self.state.settings.default_label
-        if default and None in labels and self.entry.rules.withdrawal_blocks_default:
-            self.editor.block_default_label(nodes, seconds(default.after))
-
     def _set_kinds(self, nodes: Ints, kinds: Sequence[str]) -> None:
         """Make nodes entities. An entity gets no default label, so one that it already has is withdrawn."""
         self.graph.set_kinds(nodes, kinds)
         defaulted = nodes[self.graph.label_origin[nodes] == DEFAULTED]
-        self._label(defaulted, [None] * len(defaulted))
+        if len(defaulted):
+            self.editor.revert(defaulted)
 
 
 # The other writes (`settings`, `tick`, `save`, `relearn` and `imported`) need only the shared steps.
 _HANDLERS: Mapping[str, Callable[[Write], Handling]] = {
     Op.NODES: Write.add_nodes,
     Op.LABELS: Write.set_labels,
+    Op.REVERT: Write.revert_labels,
     Op.EDGES: Write.add_edges,
     Op.DELETE: Write.delete,
     Op.CLASSES: Write.rename_classes,

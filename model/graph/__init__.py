@@ -1,1 +1,1 @@
-"""The graph in memory: its nodes, edges and classes, and the sampling of neighbourhoods."""
+"""The graph in memory: its nodes, edges, links and labels, and the sampling of neighbourhoods."""

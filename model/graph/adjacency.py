@@ -2,6 +2,7 @@
 
 `Edges` keeps two of these. In its adjacency lists, an entry's value is a neighbour and its key is that
 neighbour's rank in the sampling order. In its label counts, the key is a class and the value is a count.
+`Links` keeps a third, for the edges' types and directions.
 
 Only this module knows how the lists lie in memory. Compiled loops elsewhere are given a `PackedArrays`,
 and read and change it through the functions below, which the compiler inlines.
@@ -15,6 +16,7 @@ Numba's cache doesn't notice a change to an inlined function of another file. Af
 delete the `*.nbi` files under `model/`.
 """
 
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +29,7 @@ _VALUE_MASK = (1 << _VALUE_BITS) - 1
 # The array is made this many times as large as its lists' capacities. More means rarer compactions and more memory.
 _ARRAY_GROWTH = 1.75
 _SMALLEST_ARRAY = 1_024  # entries, so that a tiny graph isn't compacted at every write
+_LISTS_PER_SLICE = 4_096  # `fill` sorts this many between two yields, so that it never blocks for long
 
 
 class PackedArrays(NamedTuple):
@@ -48,6 +51,10 @@ class PackedLists:
         start, size, _ = self.arrays.heads[node]
         return self.arrays.entries[start : start + size]
 
+    def values(self, node: int, first: int, end: int | None) -> Ints:
+        """Return the values of a node's entries from the index `first` up to `end`."""
+        return values_of(self[node][first:end])
+
     def sizes(self, nodes: Ints | slice) -> Ints:
         """Return the number of entries of each node."""
         return self.arrays.heads[nodes, _SIZE]
@@ -64,10 +71,24 @@ class PackedLists:
                 return
             self._compact(_room_wanted(self.arrays, owners))
 
-    def allocate(self, sizes: Ints) -> None:
-        """Give each list room for `sizes` entries, before `append` fills them. All lists must be empty."""
+    def fill(self, parts: Callable[[], Iterable[tuple[np.ndarray, Ints]]]) -> Iterator[None]:
+        """Fill lists that are all empty, in slices. Sorting once at the end is faster than inserting each part.
+
+        `parts` is called twice, and yields owners with their entries. Raises `ValueError` if an entry is repeated.
+        """
+        sizes = np.zeros(len(self.arrays.heads), np.int64)
+        for owners, _ in parts():
+            np.add.at(sizes, owners, 1)
+            yield
         self.arrays.heads[:, _CAPACITY] = _with_spare(sizes)
         self._move_to_new_array(0)
+        for owners, entries in parts():
+            append(self.arrays, owners, entries)
+            yield
+        for start in range(0, len(sizes), _LISTS_PER_SLICE):
+            if not sort_lists(self.arrays, start, start + _LISTS_PER_SLICE):
+                raise ValueError("an edge is repeated")
+            yield
 
     def _compact(self, extra: int) -> None:
         """Close the holes, and leave room for `extra` entries. The cost is amortised over the growth before it."""
@@ -100,6 +121,11 @@ def key_of(entry: int) -> int:
 @kernel
 def value_of(entry: int) -> int:
     return entry & _VALUE_MASK
+
+
+def keys_of(entries: Ints) -> Ints:
+    """Return the key of each entry in an array."""
+    return entries >> _VALUE_BITS
 
 
 def values_of(entries: Ints) -> Ints:

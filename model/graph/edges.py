@@ -19,18 +19,17 @@ from ocgl.model.graph.adjacency import (
     PackedArrays,
     PackedLists,
     add_to_value,
-    append,
     bisect,
     contains,
     entry_at,
     has_room,
     insert,
     key_of,
+    keys_of,
     make_entry,
     remove,
     run_end,
     size_of,
-    sort_lists,
     value_at,
     value_of,
     values_of,
@@ -38,7 +37,7 @@ from ocgl.model.graph.adjacency import (
 
 # More would give a hub's label a wider reach, and make each label and each new edge cost more.
 VOTED_NEIGHBORS = 32
-_LISTS_PER_SLICE = 4_096  # `fill` sorts this many between two yields, so that it never blocks for long
+_RANKS = 2**31
 _ABOVE_EVERY_ENTRY = np.iinfo(np.int64).max
 
 # A directed pair of nodes is one integer, `node << _PAIR_SHIFT | other`, so that NumPy can sort pairs.
@@ -78,7 +77,18 @@ class Edges:
 
     def neighbors_of(self, node: int, limit: int | None = None) -> Ints:
         """Return a node's neighbours in sampling order: all of them, or the first `limit`."""
-        return values_of(self.neighbors[node][:limit])
+        return self.neighbors.values(node, 0, limit)
+
+    def neighbors_from(self, node: int, rank: int, count: int) -> Iterator[tuple[Ints, Ints]]:
+        """Yield a node's neighbours from a rank on, `count` at a time, with their ranks. Two may share a rank."""
+        entries = self.neighbors[node]
+        first = np.searchsorted(entries, make_entry(rank, 0)) if rank < _RANKS else len(entries)
+        for start in range(first, len(entries), count):
+            yield values_of(entries[start : start + count]), keys_of(entries[start : start + count])
+
+    def has(self, a: Ints, b: Ints, keys: Ints) -> NDArray[np.bool_]:
+        """Return whether each `a` and `b` are neighbours."""
+        return _are_neighbors(self.neighbors.arrays, keys, np.ascontiguousarray(a), np.ascontiguousarray(b))
 
     def lower_neighbors(self, start: int, end: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         """List the edges that a checkpoint stores with the nodes from `start` up to `end`.
@@ -112,23 +122,11 @@ class Edges:
     def fill(self, parts: Sequence[tuple[np.ndarray, np.ndarray]], keys: Ints) -> Iterator[None]:
         """Load a checkpoint's edges into a graph that has no edges or labels yet, and yield between slices.
 
-        Each part has the two ends of some edges. Sorting once at the end is faster than `change` for each
-        part. Raises `ValueError` if an edge is given twice.
+        Each part has the two ends of some edges. Raises `ValueError` if an edge is given twice.
         """
-        degrees = np.zeros(len(keys), np.int64)
-        for a, b in parts:
-            np.add.at(degrees, np.concatenate([a, b]), 1)
-            yield
-        self.neighbors.allocate(degrees)
-        for a, b in parts:
-            append(self.neighbors.arrays, a, _neighbor_entries(keys, a, b))
-            append(self.neighbors.arrays, b, _neighbor_entries(keys, b, a))
-            self.count += len(a)
-            yield
-        for start in range(0, len(keys), _LISTS_PER_SLICE):
-            if not sort_lists(self.neighbors.arrays, start, start + _LISTS_PER_SLICE):
-                raise ValueError("an edge is repeated")
-            yield
+        directed = [ends for a, b in parts for ends in ((a, b), (b, a))]
+        yield from self.neighbors.fill(lambda: ((a, _neighbor_entries(keys, a, b)) for a, b in directed))
+        self.count = sum(len(a) for a, _ in parts)
 
     def vote(self, nodes: Ints, old: ClassNumbers, new: ClassNumbers) -> None:
         """Take back the nodes' votes for their `old` classes, and cast them for the `new` ones."""
@@ -179,6 +177,14 @@ def _neighbor_entries(keys: Ints, nodes: np.ndarray, neighbors: np.ndarray) -> I
     for i, node in enumerate(nodes):
         entries[i] = _neighbor_entry(keys, node, neighbors[i])
     return entries
+
+
+@kernel
+def _are_neighbors(neighbors: PackedArrays, keys: Ints, a: Ints, b: Ints) -> NDArray[np.bool_]:
+    found = np.empty(len(a), np.bool_)
+    for i, node in enumerate(a):
+        found[i] = contains(neighbors, node, _neighbor_entry(keys, node, b[i]))
+    return found
 
 
 @kernel

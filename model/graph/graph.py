@@ -5,29 +5,37 @@ Inside the model, a node is a small number that indexes those arrays. The number
 
 import heapq
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import ClassVar
+from typing import Any, ClassVar
 from zlib import crc32
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from ocgl.model.arrays import NO_NODES, Ints, grown, hashes
+from ocgl.model.arrays import NO_NODES, Ints, grown, hashes, kernel
 from ocgl.model.counters import WorkCounters
 from ocgl.model.graph.classes import Classes, recount
 from ocgl.model.graph.columns import NodeColumn, NodeColumns, check_indices
 from ocgl.model.graph.edges import Edges
-from ocgl.model.graph.kinds import Kinds
+from ocgl.model.graph.label_history import (
+    DEFAULT_SOURCE,
+    DEFAULTED,
+    JUST_AFTER,
+    SENT,
+    DatedLabels,
+    LabelHistory,
+)
+from ocgl.model.graph.links import UNTYPED, Links
+from ocgl.model.graph.names import NameTable
+from ocgl.schema.labels import Label
 
 # An id's prefix is what comes before its first colon (`card:x7`), or the word before its last part (`card-7`).
 _PREFIX = re.compile(rb"[^:]{1,64}(?=:)|[A-Za-z_]{1,64}(?=[-_][^-_]*$)")
 _LABELS_PER_SLICE = 32_768  # in a restore; with more it is faster, but keeps other graphs waiting longer
+_NO_LINKS = np.empty((0, 3), np.int64)
 _WHAT_IF_VERSION = -1  # the version of features that are being scored but not stored
-
-# Where a node's label, or its lack of one, comes from. WITHDRAWN keeps the default label away.
-SENT, DEFAULTED, WITHDRAWN = range(3)
 
 
 class Graph(NodeColumns):
@@ -45,6 +53,7 @@ class Graph(NodeColumns):
         "learned_label": NodeColumn(np.int16, -1, stored_as="taught"),
         "label_sequence": NodeColumn(np.int64, 0, stored_as="serial"),
         "label_origin": NodeColumn(np.int8, SENT),
+        "label_time": NodeColumn(np.float64, np.nan),
         "sent": NodeColumn(np.bool_, False),
         "time": NodeColumn(np.float64, np.nan),
         "untimed": NodeColumn(np.bool_, False),
@@ -58,6 +67,7 @@ class Graph(NodeColumns):
     learned_label: NDArray[np.int16]  # the label that learners see: -1 until there are features or edges
     label_sequence: Ints  # how many labels the learners had been given before this one
     label_origin: NDArray[np.int8]  # SENT, DEFAULTED or WITHDRAWN
+    label_time: NDArray[np.float64]  # when its label, or the withdrawal of one, became known
     sent: NDArray[np.bool_]  # whether it was sent as a node, and not only mentioned in an edge or a label
     time: NDArray[np.float64]  # its own time or, if it was only mentioned, that of its latest edge or label
     untimed: NDArray[np.bool_]  # whether it was sent without a time, so `time` is when its features changed
@@ -68,8 +78,10 @@ class Graph(NodeColumns):
         self.ids: list[str | None] = []  # each number's id; None where the number is free
         self.numbers: dict[str, int] = {}  # each id's number
         self.classes = Classes([])
-        self.kinds = Kinds([None], NO_NODES)
+        self.kinds = NameTable()
         self.edges = Edges()
+        self.links = Links(self.edges)
+        self.label_history: LabelHistory | None = None
         self.counters = WorkCounters()
         self.labels_taught = 0  # how many labels the learners have been given so far
         self.featured = 0  # how many nodes have features
@@ -92,9 +104,49 @@ class Graph(NodeColumns):
         """Return a node's neighbours in sampling order: all of them, or the first `limit`."""
         return self.edges.neighbors_of(node, limit)
 
+    def in_use(self, nodes: Ints) -> NDArray[np.bool_]:
+        """Return which of these numbers belong to a node."""
+        in_use = ~np.isnan(self.time[nodes])  # only a node that a write is still creating has no time
+        in_use[~in_use] = [self.ids[node] is not None for node in nodes[~in_use].tolist()]
+        return in_use
+
+    def entities(self, nodes: Ints) -> NDArray[np.bool_]:
+        """Return which nodes either have a kind or were only mentioned."""
+        return (self.kind[nodes] != 0) | ~self.sent[nodes]
+
     def linked_entities(self, nodes: Ints) -> NDArray[np.bool_]:
-        """Return which nodes have edges and either have a kind or were only mentioned. They don't expire."""
-        return ((self.kind[nodes] != 0) | ~self.sent[nodes]) & (self.degrees(nodes) > 0)
+        """Return which nodes are entities that have edges. They don't expire."""
+        return self.entities(nodes) & (self.degrees(nodes) > 0)
+
+    def latest_time(self, nodes: Ints, given_only: bool = False) -> float:
+        """Return the latest time of the nodes that aren't entities, or -inf. `given_only` skips the untimed."""
+        return _latest_time(nodes, self.time, self.sent, self.kind, self.untimed, given_only)
+
+    def label_source(self, node: int) -> str | None:
+        """Return the source of a node's label, or of its withdrawal."""
+        if self.label_origin[node] == DEFAULTED:
+            return DEFAULT_SOURCE
+        history = self.label_history
+        return history.sources.names[history.source[node]] if history else None
+
+    def labelled_by(self, source: str) -> Ints:
+        """Return the nodes whose label, or its withdrawal, is from this source."""
+        found = (self.label_origin == DEFAULTED) & (source == DEFAULT_SOURCE)
+        history = self.label_history
+        if history and source in history.sources.numbers:
+            found |= history.source[: self.capacity] == history.sources.numbers[source]
+        return np.flatnonzero(found)
+
+    def outdated(self, nodes: Ints, times: np.ndarray) -> NDArray[np.bool_]:
+        """Return which nodes have been sent a label that is later than one with this time (NaN: none)."""
+        later = self.label_time[nodes] > times
+        if self.label_history:
+            later |= self.label_history.overruled_time[nodes] >= times
+        return later & (self.label_origin[nodes] != DEFAULTED)
+
+    def earlier_labels(self) -> list[Label]:
+        """Return the distinct labels that a revert could bring back."""
+        return self.label_history.earlier_labels() if self.label_history else []
 
     def learnable_labels(self, nodes: Ints) -> NDArray[np.int16]:
         """Return the labels that learners should see: -1 for a node with neither features nor edges."""
@@ -114,13 +166,35 @@ class Graph(NodeColumns):
         self._remove(nodes)
         self._mark(nodes)
 
-    def link(self, a: Ints, b: Ints) -> Ints:
-        """Add an edge between each `a` and `b`, which may repeat. Return both ends of each new edge."""
-        return self._change_edges(a, b, add=True)
+    def link(self, a: Ints, b: Ints, types: Ints | None = None) -> Ints:
+        """Add an edge from each `a` to `b`, which may repeat. Return both ends of each new edge.
 
-    def unlink(self, a: Ints, b: Ints) -> Ints:
-        """Remove the edge between each `a` and `b`, which may repeat. Return both ends of each removed edge."""
-        return self._change_edges(a, b, add=False)
+        `types` has numbers from `links.types`. Without it the edges are untyped. Afterwards, the caller frees the
+        types that got no link.
+        """
+        ends, other_ends, rows = self._link(a, b, types)
+        return self._mark_edges(ends, other_ends, rows)
+
+    def unlink(self, a: Ints, b: Ints, types: Ints | None = None) -> Ints:
+        """Remove the link of each type from `a` to `b`, and return both ends of each removed edge.
+
+        Without `types`, or where the type is `UNTYPED`, all the edges between the two are removed.
+        """
+        links, keys, rows = self.links, self.key, _NO_LINKS
+        if links:
+            whole = np.ones(len(a), np.bool_) if types is None else types == UNTYPED
+            named = _link_rows(a, b, types)[~whole]
+            named = links.change(named, keys, add=False)
+            bare = named[~links.joined(named[:, 0], named[:, 1], keys)]  # they have lost their last link
+            marks = links.between(bare[:, 0], bare[:, 1], keys)  # of those that keep an untyped edge
+            bare = bare[~np.isin(bare[:, 0] << 32 | bare[:, 1], marks[:, 0] << 32 | marks[:, 1])]
+            rest = np.concatenate([marks, links.between(a[whole], b[whole], keys)])
+            rows = np.concatenate([named, links.change(rest, keys, add=False)])
+            links.forget_unused_types()
+            a, b = np.append(a[whole], bare[:, 0]), np.append(b[whole], bare[:, 1])
+        elif types is not None:
+            a, b = a[types == UNTYPED], b[types == UNTYPED]
+        return self._mark_edges(*self.edges.change(a, b, keys, self.learned_label, add=False), rows)
 
     def set_sent(self, nodes: Ints, time: float) -> None:
         """Note that the nodes have been sent for the first time. They have this time until `set_times`."""
@@ -184,6 +258,45 @@ class Graph(NodeColumns):
             self.label_origin[nodes] = origin
             self._mark(nodes)
 
+    def keep_label_history(self) -> LabelHistory:
+        """Return the labels' history, which begins now if there is none."""
+        if not self.label_history:
+            self.label_history = LabelHistory()
+            self.label_history.reserve(self.capacity)
+        return self.label_history
+
+    def set_label_times(self, nodes: Ints, times: np.ndarray) -> None:
+        self.label_time[nodes] = times
+        self._mark(nodes)
+
+    def step_labels(self, nodes: Ints, times: np.ndarray, source: str | None) -> None:
+        """Date the labels that distinct nodes are about to get, and remember what those replace."""
+        if self.label_history or source is not None:
+            labels = [self.classes.label(number) for number in self.label[nodes].tolist()]
+            replaced = DatedLabels(labels, self.label_origin[nodes], self.label_time[nodes])
+            self.keep_label_history().step(nodes, replaced, times, source)
+        self.set_label_times(nodes, times)
+
+    def step_labels_back(self, nodes: Ints) -> list[Label | None]:
+        """Give distinct nodes the origin, time and source of their earlier labels, and return those labels."""
+        if self.label_history:
+            labels, origins, times = self.label_history.step_back(nodes)
+        else:  # only default labels can be reverted then, and they replace no label
+            labels, origins, times = (
+                [None] * len(nodes),
+                np.zeros(len(nodes), np.int8),
+                np.full(len(nodes), np.nan),
+            )
+        barred = (origins == DEFAULTED) & (self.kind[nodes] != 0)  # it has become an entity since
+        self.label_origin[nodes] = np.where(barred, SENT, origins)
+        self.set_label_times(nodes, np.where(barred, np.nan, times))
+        return [None if no_default else label for label, no_default in zip(labels, barred, strict=True)]
+
+    def rename_earlier_labels(self, renamed: Callable[[Label], Label]) -> None:
+        """Replace each label that a revert could bring back by what `renamed` makes of it."""
+        if self.label_history:
+            self._mark(self.label_history.rename(renamed))
+
     def set_learned_labels(self, nodes: Ints, labels: np.ndarray) -> None:
         """Show labels (-1: none) to the learners, and number the new ones in `label_sequence`."""
         if not len(nodes):
@@ -206,24 +319,31 @@ class Graph(NodeColumns):
     # What-if queries
 
     @contextmanager
-    def temporary_nodes(self, ids: Sequence[str], edges: np.ndarray) -> Iterator[Ints]:
-        """Add nodes and edges for the length of a `with` block, and yield each id's node.
+    def temporary_nodes(self, ids: Sequence[str]) -> Iterator[Ints]:
+        """Add nodes for the length of a `with` block, and yield each id's node.
 
-        `edges` is [edges, 2], as places in `ids`. The graph depends only on what it holds, and not on how it came
-        to hold it, so taking them out again leaves no trace.
+        The graph depends only on what it holds, and not on how it came to hold it, so taking them out again leaves
+        no trace.
         """
         size = len(self.ids)
         nodes, created = self._add(ids)
-        a, b = nodes[edges].T
-        added = self.edges.change(a, b, self.key, self.learned_label, add=True)
         try:
             yield nodes
         finally:
-            self.edges.change(*added, self.key, self.learned_label, add=False)
             self._remove(created)
             if len(self.ids) > size:  # the numbers beyond the old end must not stay behind as free ones
                 del self.ids[size:]
                 self._free = sorted(node for node in self._free if node < size)
+
+    @contextmanager
+    def temporary_edges(self, a: Ints, b: Ints, types: Ints | None) -> Iterator[None]:
+        """Add edges, as `link` does, for the length of a `with` block. Their types must have links already."""
+        ends, other_ends, rows = self._link(a, b, types)
+        try:
+            yield
+        finally:
+            self.links.change(rows, self.key, add=False)
+            self.edges.change(ends, other_ends, self.key, self.learned_label, add=False)
 
     @contextmanager
     def temporary_features(self, nodes: Ints) -> Iterator[None]:
@@ -242,30 +362,45 @@ class Graph(NodeColumns):
         arrays = self.stored_columns(start, end)
         arrays["ids"] = np.frombuffer(orjson.dumps(self.ids[start:end]), np.uint8)
         arrays["edge_counts"], arrays["edges"] = self.edges.lower_neighbors(start, end)
+        if self.links and len(rows := self.links.stored(start, end)):
+            arrays["links"] = rows
+        if self.label_history:
+            arrays |= self.label_history.stored_columns(start, end)
         return arrays
+
+    def stored_names(self) -> dict[str, list[str | None]]:
+        """Return the names whose numbers the stored blocks hold."""
+        names = {"kinds": self.kinds.names, "link_types": self.links.types.names}
+        if history := self.label_history:
+            names |= {"label_sources": history.sources.names, "earlier_labels": history.labels.names}
+        return names
 
     def restore(
         self,
         blocks: Iterable[Mapping[str, np.ndarray]],
         size: int,
         classes: Classes,
-        kinds: list[str | None],
+        names: Mapping[str, Any],
         labels_taught: int,
     ) -> Iterator[None]:
-        """Fill an empty graph, in slices, from the stored blocks of `size` node numbers.
+        """Fill an empty graph, in slices, from the stored blocks of `size` node numbers, and the `stored_names`.
 
         Raises `ValueError` if an index in them is out of range.
         """
         self.classes, self.labels_taught = classes, labels_taught
         self.reserve(size)
-        edges = []
+        history = self.keep_label_history() if "label_sources" in names else None
+        edges, links = [], []
         for arrays in blocks:
             edges.append(self._restore_block(arrays))
+            if "links" in arrays:
+                links.append(arrays["links"])
             yield
         # Labels are counted at their nodes' neighbours, so they are taken out, and set again after the edges.
         labels, learned = self.label, self.learned_label
         self.label, self.learned_label = np.full_like(labels, -1), np.full_like(learned, -1)
         yield from self.edges.fill(edges, self.key)
+        yield from self.links.fill(links, names["link_types"], self.key)
         for start in range(0, len(self.ids), _LABELS_PER_SLICE):
             nodes = np.arange(start, min(start + _LABELS_PER_SLICE, len(self.ids)))
             self.set_labels(nodes, labels[nodes])
@@ -274,9 +409,10 @@ class Graph(NodeColumns):
         self.numbers.pop(None, None)  # type: ignore[call-overload]  # the free numbers were entered under None
         self._free = [node for node, name in enumerate(self.ids) if name is None]
         self.featured = int(np.count_nonzero(self.version))
-        check_indices(self.kind, len(kinds), "a node's kind", lowest=0)
         check_indices(np.array(list(classes.former.values())), len(classes), "a renamed class", lowest=0)
-        self.kinds = Kinds(kinds, self.kind)
+        self.kinds = NameTable(names["kinds"], self.kind)
+        if history:
+            history.restore_names(names["label_sources"], names["earlier_labels"])
 
     def _restore_block(self, arrays: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Append the nodes of one stored block, and return the two ends of its edges."""
@@ -288,6 +424,10 @@ class Graph(NodeColumns):
         for name in ("label", "taught"):
             check_indices(arrays[name], len(self.classes), "a node's class")
         self._restore_columns(nodes, arrays)
+        if "label_time" not in arrays:  # labels that were stored without times are dated by their nodes
+            self.label_time[nodes] = np.where(self.label[nodes] < 0, np.nan, self.time[nodes] + JUST_AFTER)
+        if self.label_history:
+            self.label_history.restore_block(nodes, arrays)
         higher = nodes.astype(np.int32).repeat(arrays["edge_counts"])
         lower = arrays["edges"].astype(np.int32)
         if higher.shape != lower.shape or not ((lower >= 0) & (lower < higher)).all():
@@ -298,6 +438,9 @@ class Graph(NodeColumns):
         super()._grow(capacity)
         self.key, self.prefix = grown(self.key, capacity, 0), grown(self.prefix, capacity, 0)
         self.edges.grow(capacity)
+        self.links.grow(capacity)
+        if self.label_history:
+            self.label_history.reserve(capacity)
 
     def _add(self, ids: Sequence[str]) -> tuple[Ints, Ints]:
         numbers = self.numbers
@@ -334,10 +477,31 @@ class Graph(NodeColumns):
             self.ids[node] = None
             heapq.heappush(self._free, node)
         self.kinds.remove(self.kind[nodes])
+        if self.label_history:
+            self.label_history.forget(nodes)
         self._blank(nodes)
 
-    def _change_edges(self, a: Ints, b: Ints, add: bool) -> Ints:
-        ends, other_ends = self.edges.change(a, b, self.key, self.learned_label, add)
+    def _link(self, a: Ints, b: Ints, types: Ints | None) -> tuple[Ints, Ints, Ints]:
+        """Add edges. Return the two ends of the new pairs of neighbours, and the new rows of `links`."""
+        links, keys, rows = self.links, self.key, _NO_LINKS
+        if links:
+            rows = _link_rows(a, b, types)[a != b]
+            typed, untyped = rows[rows[:, 2] != UNTYPED], rows[rows[:, 2] == UNTYPED]
+            # An untyped edge needs a mark as soon as its pair has a link too, whichever of the two came first.
+            sources, targets = typed[:, 0], typed[:, 1]
+            first = typed[self.edges.has(sources, targets, keys) & ~links.joined(sources, targets, keys)]
+            typed = links.change(typed, keys, add=True)
+            marks = np.concatenate(
+                [first * (1, 1, 0), untyped[links.joined(untyped[:, 0], untyped[:, 1], keys)]]
+            )
+            rows = np.concatenate([typed, links.change(marks, keys, add=True)])
+        return *self.edges.change(a, b, keys, self.learned_label, add=True), rows
+
+    def _mark_edges(self, ends: Ints, other_ends: Ints, rows: Ints) -> Ints:
+        """Note that these pairs of neighbours and rows of `links` have changed, and return all their ends."""
+        if len(rows):
+            ends = np.concatenate([ends, rows[:, 0], rows[:, 1]])
+            other_ends = np.concatenate([other_ends, rows[:, 1], rows[:, 0]])
         if len(ends):
             self._mark(np.maximum(ends, other_ends))  # an edge is stored with its higher-numbered node
         return ends
@@ -347,3 +511,19 @@ class Graph(NodeColumns):
         recount(self.classes.learned_sizes, old, labels)
         self.edges.vote(nodes, old, labels)
         self.learned_label[nodes] = labels
+
+
+def _link_rows(a: Ints, b: Ints, types: Ints | None) -> Ints:
+    """Return edges as the rows that `Links` takes."""
+    return np.column_stack([a, b, np.full(len(a), UNTYPED) if types is None else types])
+
+
+@kernel
+def _latest_time(
+    nodes: Ints, times: np.ndarray, sent: np.ndarray, kinds: np.ndarray, untimed: np.ndarray, given_only: bool
+) -> float:
+    latest = -np.inf
+    for node in nodes:
+        if sent[node] and kinds[node] == 0 and not (given_only and untimed[node]):
+            latest = max(latest, times[node])
+    return latest

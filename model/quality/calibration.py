@@ -99,7 +99,8 @@ def _update(
         predicted, label = served.predicted[node], labels[i]
         if min(predicted, label) < 0 or old_labels[node] >= 0 or class_sizes[label] < _MIN_CLASS_LABELS:
             continue
-        if served.raw_confidence[node] > 0:  # false for NaN, which an uncalibrated learner leaves
+        # An uncalibrated learner leaves the raw confidence NaN, which is not above 0.
+        if served.raw_confidence[node] > 0 and not served.hindsight[node]:
             prior = class_sizes[predicted] / total
             anchor = _anchor(prior, served.runner_up_share[node], 1 - served.confidence[node])
             lead = max(_log_odds(served.raw_confidence[node]) - anchor, 0.0)

@@ -1,7 +1,8 @@
 """Prequential evaluation: each node's prediction on arrival is scored when its label comes.
 
 A prediction together with its label is an *outcome*. A corrected label changes the node's outcome, and a withdrawn
-label takes it back. The outcome of a deleted node stays. This module counts outcomes, and `figures.py` computes the
+label takes it back. The outcome of a deleted node stays. A prediction that was made with labels from its
+node's future, as in a loaded history, has no outcome. This module counts outcomes, and `figures.py` computes the
 metrics from the counts.
 """
 
@@ -52,7 +53,8 @@ class OutcomeLog(NamedTuple):
     """Outcomes in the order in which they came. The fields' names are those of the stored tensors."""
 
     recent: np.ndarray  # [WINDOW, 6], a ring buffer of the latest outcomes
-    delays: Floats  # [WINDOW], the seconds from the time of each of those nodes to its label
+    delays: Floats  # [WINDOW], a ring buffer of the seconds from nodes' times to their first labels' times
+    delayed: Ints  # [1], how many delays there have been
     history: np.ndarray  # [_POINTS, 3], all outcomes in equal strides
     totals: Ints  # [4]
 
@@ -74,6 +76,7 @@ class LiveQuality:
         self.log = OutcomeLog(
             recent=np.full((WINDOW, 6), -1, np.int32),
             delays=np.zeros(WINDOW, np.float32),
+            delayed=np.zeros(1, np.int64),
             history=np.zeros((_POINTS, 3)),
             totals=np.array([0, 0, _FIRST_STRIDE, 0]),
         )
@@ -109,10 +112,11 @@ class LiveQuality:
     def score(
         self, graph: Graph, served: ServedPredictions, nodes: Ints, labels: np.ndarray, clock: float
     ) -> None:
-        """Update the outcomes of nodes that are about to get other labels (-1: none)."""
+        """Update the outcomes of nodes that are about to get other labels (-1: none), which are already dated."""
         if len(self.overall.support) <= len(graph.classes):
             self._grow(len(graph.classes))
-        _score(self.overall, self.log, served.arrays, (nodes, labels, graph.label, graph.time), clock)
+        _score(self.overall, self.log, served.arrays, (nodes, labels, graph.label), clock)
+        _add_delays(self.log, nodes, labels, graph.label, graph.sent, graph.time, graph.label_time)
 
     def review(self, graph: Graph, recall: Callable[[], dict[int, float]], quiet: bool) -> None:
         """Update each class's best held-back recall, from which its forgetting is measured later.
@@ -130,7 +134,7 @@ class LiveQuality:
         source, target = old + 1, 0 if new is None else new + 1
         if new is not None:  # taking one of the two classes for the other is no longer a mistake
             for predicted, label in ((old, new), (new, old)):
-                nodes = np.flatnonzero(served.predicted == predicted)
+                nodes = np.flatnonzero((served.predicted == predicted) & ~served.hindsight)
                 confidences = served.confidence[nodes[graph.label[nodes] == label]]
                 now_right = np.bincount(np.searchsorted(BOUNDS, confidences), minlength=BINS)
                 self.overall.counts[predicted + 1] += now_right[:, None] * [-1, 1]
@@ -160,7 +164,7 @@ class LiveQuality:
         best = self._best_recall_with(graph, recall)
         report: dict[str, Any] = {
             "positive": classes.label(positive),
-            "label_delay": _delay_quantiles(self.log.delays[filled]),
+            "label_delay": _delay_quantiles(self.log.delays[: self.log.delayed[0]]),
             "classes": [
                 {"label": classes.labels[c], "held_back": recall.get(c), "best_held_back": number(best[c])}
                 for c in in_use.tolist()
@@ -192,6 +196,7 @@ class LiveQuality:
     def load_state_dict(self, state: Mapping[str, np.ndarray]) -> None:
         """Resume from stored arrays. Raise `ValueError` if they would lead a kernel out of bounds."""
         rows = len(state["support"])
+        state = {"delayed": state["totals"][[_SCORED]], **state}  # without it, each outcome had one delay
         self._grow(rows - 1)
         self.best_recall = state["best"].copy()
         arrived, scored, stride, _ = state["totals"].tolist()
@@ -199,7 +204,7 @@ class LiveQuality:
             all(state[name].shape == array.shape for name, array in self.state_dict().items())
             and (state["recent"][:, _PREDICTED:] < [rows, rows, BINS, rows, len(SHARE_BOUNDS)]).all()
             and (state["recent"] >= -1).all()
-            and arrived >= 0
+            and min(arrived, state["delayed"][0]) >= 0
             and stride > 0
             and 0 <= scored <= stride * _POINTS
         )
@@ -235,7 +240,7 @@ def _rare_class(graph: Graph) -> int:
 def _delay_quantiles(delays: np.ndarray) -> dict[str, float] | None:
     if not len(delays):
         return None
-    median, p90 = np.quantile(delays, (0.5, 0.9)).tolist()
+    median, p90 = np.quantile(delays.astype(np.float64), (0.5, 0.9)).round(3).tolist()
     return {"median": median, "p90": p90}
 
 
@@ -245,6 +250,23 @@ def _add_arrivals(ring: np.ndarray, totals: Ints, nodes: Ints, arriving: np.ndar
         if arriving[i]:
             ring[totals[_ARRIVED] % len(ring)] = nodes[i]
             totals[_ARRIVED] += 1
+
+
+@kernel
+def _add_delays(
+    log: OutcomeLog,
+    nodes: Ints,
+    new_labels: np.ndarray,
+    old_labels: np.ndarray,
+    sent: np.ndarray,
+    times: np.ndarray,
+    label_times: np.ndarray,
+) -> None:
+    """Note the delay of each label that is the first of a node that has been sent."""
+    for i, node in enumerate(nodes):
+        if new_labels[i] >= 0 and old_labels[node] < 0 and sent[node]:
+            log.delays[log.delayed[0] % WINDOW] = max(label_times[node] - times[node], 0)
+            log.delayed[0] += 1
 
 
 @kernel
@@ -274,16 +296,16 @@ def _score(
 ) -> None:
     """Replace each node's outcome under its old label, if it had one, with the outcome under its new label.
 
-    `changes` holds the nodes and their new labels, then the graph's columns of labels and of times.
+    `changes` holds the nodes and their new labels, then the graph's column of labels.
     """
-    nodes, new_labels, old_labels, times = changes
-    recent, delays, history, totals = log
+    nodes, new_labels, old_labels = changes
+    recent, history, totals = log.recent, log.history, log.totals
     outcome = np.empty(recent.shape[1], recent.dtype)
     for i, node in enumerate(nodes):
         # These are rows of the tables, so 0 stands for no class.
         predicted = served.predicted[node] + 1
         old, new = old_labels[node] + 1, new_labels[i] + 1
-        if not predicted:
+        if not predicted or served.hindsight[node]:
             continue
         outcome[_NODE], outcome[_PREDICTED] = node, predicted
         outcome[_BIN] = np.searchsorted(BOUNDS, served.confidence[node])  # NaN goes to the last bin
@@ -305,7 +327,6 @@ def _score(
                 _merge_points(history)
                 totals[_STRIDE] *= 2
             history[position // totals[_STRIDE], _TIME] = clock
-            delays[position % WINDOW] = max(clock - times[node], 0)
         recent[position % WINDOW] = outcome
         point = history[position // totals[_STRIDE]]
         point[_OUTCOMES] += int(new > 0) - int(old > 0)

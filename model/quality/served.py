@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ocgl.model.arrays import Floats, Ints, kernel
 from ocgl.model.graph.columns import NodeColumn, NodeColumns, check_indices
+from ocgl.model.graph.graph import Graph
 
 
 class ServedArrays(NamedTuple):
@@ -19,6 +20,7 @@ class ServedArrays(NamedTuple):
     runner_up_share: Floats
     ranked: NDArray[np.int16]
     ranked_share: Floats
+    hindsight: NDArray[np.bool_]
 
 
 class ServedPredictions(NodeColumns):
@@ -31,6 +33,7 @@ class ServedPredictions(NodeColumns):
         "runner_up_share": NodeColumn(np.float32, np.nan),
         "ranked": NodeColumn(np.int16, -1),
         "ranked_share": NodeColumn(np.float32, np.nan),
+        "hindsight": NodeColumn(np.bool_, False),
     }
 
     predicted: NDArray[np.int16]  # the predicted class; -1 if the node got no prediction
@@ -39,6 +42,9 @@ class ServedPredictions(NodeColumns):
     runner_up_share: Floats  # the probability of the class in second place
     ranked: NDArray[np.int16]  # the class that was the rare one then (see `LiveQuality.ranked_class`), or -1
     ranked_share: Floats  # that class's probability
+    hindsight: NDArray[
+        np.bool_
+    ]  # whether it was made with labels from the node's future, and so isn't scored
     arrays: ServedArrays
 
     def record_raw_confidence(self, nodes: Ints, new: np.ndarray, probabilities: Floats) -> None:
@@ -52,6 +58,10 @@ class ServedPredictions(NodeColumns):
         if labelled_classes:
             _record(self.arrays, nodes, new, probabilities, labelled_classes > 1, ranked)
         self._mark(nodes)
+
+    def record_hindsight(self, nodes: Ints, arriving: np.ndarray, graph: Graph, before: float) -> None:
+        """Keep the predictions just recorded for nodes whose time is `before` this one from being scored."""
+        _record_hindsight(self.hindsight, nodes, arriving, graph.label, graph.time, before)
 
     def forget(self, nodes: Ints) -> None:
         """Clear the predictions of deleted nodes, whose numbers will be used again."""
@@ -93,6 +103,20 @@ def likeliest(probabilities: Floats, other_than: int) -> tuple[int, np.float32]:
 def _record_highest(column: Floats, nodes: Ints, new: np.ndarray, probabilities: Floats) -> None:
     for row in np.flatnonzero(new):
         column[nodes[row]] = probabilities[row].max()
+
+
+@kernel
+def _record_hindsight(
+    column: np.ndarray,
+    nodes: Ints,
+    arriving: np.ndarray,
+    labels: np.ndarray,
+    times: np.ndarray,
+    before: float,
+) -> None:
+    for row, node in enumerate(nodes):
+        if arriving[row] and labels[node] < 0:
+            column[node] = times[node] < before
 
 
 @kernel
