@@ -92,7 +92,9 @@ def history(state: GraphState, query: Event) -> AccuracyHistory:
 def _listed_features(types: Mapping[str, str]) -> dict[str, str]:
     """Return each feature's and text's type by its name. A text that shares a feature's name is listed apart."""
     return {
-        f"{text_name(key)} (text)" if text_name(key) != key and text_name(key) in types else text_name(key): kind
+        f"{text_name(key)} (text)"
+        if text_name(key) != key and text_name(key) in types
+        else text_name(key): kind
         for key, kind in types.items()
     }
 

@@ -59,13 +59,17 @@ def test_random_changes_leave_the_links_that_a_set_holds():
             gone = ["a"] * (step % 7 == 0)
             write(engine, "delete", edges=sent, nodes=gone)
             pairs = [{a, b} for a, b, kind in batch if not kind]
-            edges = {e for e in edges - {e for e in batch if e[2]} if {*e[:2]} not in pairs and not {*e} & {*gone}}
+            edges = {
+                e for e in edges - {e for e in batch if e[2]} if {*e[:2]} not in pairs and not {*e} & {*gone}
+            }
         saved |= run_to_end(snapshot.save(engine, since))
         since = engine.offset
         if step % 10 == 0:
             engine = Engine()
             run_to_end(snapshot.load(engine, saved))
-        assert seen(engine) == {(a, b, k, False) for a, b, k in edges} | {(b, a, k, True) for a, b, k in edges}
+        assert seen(engine) == {(a, b, k, False) for a, b, k in edges} | {
+            (b, a, k, True) for a, b, k in edges
+        }
         kinds = [kind for _, _, kind in edges if kind]
         assert status(engine)["links"] == {kind: kinds.count(kind) for kind in kinds}
         assert status(engine)["edges"] == len({frozenset(edge[:2]) for edge in edges})
@@ -103,7 +107,12 @@ def test_a_what_if_is_scored_as_the_write_is_and_leaves_no_trace():
     write(engine, "nodes", nodes=list(orders(True)))
     write(engine, "edges", edges=[[0, 1]])
     nodes = [
-        {"id": "new", "features": [0, 1, 0], "links": {"card": "card:3", "gift": "x"}, "neighbors": ["shop:1"]},
+        {
+            "id": "new",
+            "features": [0, 1, 0],
+            "links": {"card": "card:3", "gift": "x"},
+            "neighbors": ["shop:1"],
+        },
         {"id": 0, "links": {"card": 1, "shop": "shop:9"}},
     ]
     before = run_to_end(snapshot.save(engine)), seen(engine)
@@ -125,7 +134,9 @@ def test_pages_reach_every_neighbor_of_a_hub_while_it_changes():
     engine, count = Engine(Settings()), 100_000
     ids = [*map(str, range(count)), "hub"]
     edges = np.column_stack([np.arange(count), np.full(count, count)]).astype(np.int32)
-    engine.write(Event("edges", others=ids, edges=edges, link_types=["of"], edge_types=np.zeros(count, np.int8)))
+    engine.write(
+        Event("edges", others=ids, edges=edges, link_types=["of"], edge_types=np.zeros(count, np.int8))
+    )
     assert status(restored(engine))["links"] == {"of": count}
 
     def page(cursor, limit):
