@@ -1,5 +1,6 @@
 """The steps that writes are made of, each of which keeps the graph, its features and its models in agreement."""
 
+import math
 from collections.abc import Generator, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -108,6 +109,7 @@ class Editor:
         if len(stepping):
             graph.step_labels(stepping, times[steps], source)
         graph.set_label_origin(nodes, origin)
+        self._add_delays(nodes, classes, origin)
         self._set_classes(nodes, classes)
 
     def revert(self, nodes: Ints) -> None:
@@ -202,6 +204,20 @@ class Editor:
             self._touched.append(nodes)
             if relabelled:
                 self._relabelled.append(nodes)
+
+    def _add_delays(self, nodes: Ints, classes: np.ndarray, origin: int) -> None:
+        """Note how long dated labels took to come, before they are stored.
+
+        Labels without times count only if their nodes got predictions, since a graph's first load shows no delay.
+        They are dated by the newest node, but in a quiet graph they have waited until the clock's time.
+        """
+        event = self._entry.event
+        undated = origin == SENT and event.op == Op.LABELS and not event.label_times
+        came = self._clock.time(self._entry.at) if undated else -math.inf
+        for record in self._track_records:
+            record.quality.add_delays(
+                self._graph, record.served, nodes, classes, came, bool(event.label_times)
+            )
 
     def _set_classes(self, nodes: Ints, classes: np.ndarray) -> None:
         """Store labels that have been dated (-1: none), and score the nodes' predictions against them."""

@@ -139,7 +139,10 @@ class Links:
             return
         for rows in parts:
             ends = rows[:, :2].astype(np.int64)
-            if not (((ends >= 0) & (ends < len(keys))).all() and self._edges.has(ends[:, 0], ends[:, 1], keys).all()):
+            if not (
+                ((ends >= 0) & (ends < len(keys))).all()
+                and self._edges.has(ends[:, 0], ends[:, 1], keys).all()
+            ):
                 raise ValueError("a link has no edge")
             yield
         self._allocate(len(keys))

@@ -112,11 +112,26 @@ class LiveQuality:
     def score(
         self, graph: Graph, served: ServedPredictions, nodes: Ints, labels: np.ndarray, clock: float
     ) -> None:
-        """Update the outcomes of nodes that are about to get other labels (-1: none), which are already dated."""
+        """Update the outcomes of nodes that are about to get other labels (-1: none)."""
         if len(self.overall.support) <= len(graph.classes):
             self._grow(len(graph.classes))
         _score(self.overall, self.log, served.arrays, (nodes, labels, graph.label), clock)
-        _add_delays(self.log, nodes, labels, graph.label, graph.sent, graph.time, graph.label_time)
+
+    def add_delays(
+        self,
+        graph: Graph,
+        served: ServedPredictions,
+        nodes: Ints,
+        labels: np.ndarray,
+        came: float,
+        timed: bool,
+    ) -> None:
+        """Note how long the nodes' first labels took: until their label times or, if it is later, until `came`.
+
+        Unless the labels are `timed`, only nodes that got a prediction count.
+        """
+        columns = graph.label, graph.sent, graph.time, graph.label_time, served.predicted
+        _add_delays(self.log.delays, self.log.delayed, nodes, labels, columns, came, timed)
 
     def review(self, graph: Graph, recall: Callable[[], dict[int, float]], quiet: bool) -> None:
         """Update each class's best held-back recall, from which its forgetting is measured later.
@@ -254,19 +269,19 @@ def _add_arrivals(ring: np.ndarray, totals: Ints, nodes: Ints, arriving: np.ndar
 
 @kernel
 def _add_delays(
-    log: OutcomeLog,
+    ring: Floats,
+    count: Ints,
     nodes: Ints,
-    new_labels: np.ndarray,
-    old_labels: np.ndarray,
-    sent: np.ndarray,
-    times: np.ndarray,
-    label_times: np.ndarray,
+    labels: np.ndarray,
+    columns: tuple[np.ndarray, ...],
+    came: float,
+    timed: bool,
 ) -> None:
-    """Note the delay of each label that is the first of a node that has been sent."""
+    old_labels, sent, times, label_times, predicted = columns
     for i, node in enumerate(nodes):
-        if new_labels[i] >= 0 and old_labels[node] < 0 and sent[node]:
-            log.delays[log.delayed[0] % WINDOW] = max(label_times[node] - times[node], 0)
-            log.delayed[0] += 1
+        if labels[i] >= 0 and old_labels[node] < 0 and sent[node] and (timed or predicted[node] >= 0):
+            ring[count[0] % WINDOW] = max(max(label_times[node], came) - times[node], 0)
+            count[0] += 1
 
 
 @kernel

@@ -38,7 +38,7 @@ def seen(engine):
     nodes = np.array([*engine.graph.numbers.values(), -1])
     for number, name in enumerate(view.link_types):
         for incoming in (False, True):
-            sample = view.links(nodes, number, 50, incoming)
+            sample = view.links(nodes, number, 100, incoming)
             assert (view.link_counts(nodes, number, incoming) == (sample >= 0).sum(1)).all()
             for row, column in np.argwhere(sample >= 0):
                 found.add((view.id(nodes[row]), view.id(sample[row, column]), name, incoming))
@@ -116,7 +116,7 @@ def test_a_what_if_is_scored_as_the_write_is_and_leaves_no_trace():
         {"id": 0, "links": {"card": 1, "shop": "shop:9"}},
     ]
     before = run_to_end(snapshot.save(engine)), seen(engine)
-    supposed = engine.read(parse("what-if", orjson.dumps({"nodes": nodes})))["predictions"]
+    supposed = engine.read(parse("predict", orjson.dumps({"nodes": nodes})))["predictions"]
     assert (run_to_end(snapshot.save(engine)), seen(engine)) == before
     assert supposed[0] == pytest.approx(write(engine, "nodes", nodes=nodes)["predictions"][0], abs=0.02)
 
@@ -131,7 +131,7 @@ def test_expiry_takes_the_links_and_the_name_of_their_type():
 
 
 def test_pages_reach_every_neighbor_of_a_hub_while_it_changes():
-    engine, count = Engine(Settings()), 100_000
+    engine, count = Engine(Settings()), 200_000
     ids = [*map(str, range(count)), "hub"]
     edges = np.column_stack([np.arange(count), np.full(count, count)]).astype(np.int32)
     engine.write(
