@@ -221,7 +221,7 @@ _DEFINITIONS = (
         body=bodies.RevertBody,
         columns=frozenset({"args"}),
         args=arguments.SourceArgs,
-        reply=replies.Written,
+        reply=replies.Reverted,
         retry=Retry.AFTER_429,  # a repeat could undo the labels that the source has sent in the meantime
     ),
     Operation(

@@ -297,3 +297,28 @@ def test_a_deleted_feature_does_not_respell_a_later_one(empty):
     empty.post("/delete", nodes=["a"])
     empty.post("/nodes", nodes=[{"id": "a", "features": {"amount": 12}}])
     assert empty.get("/nodes/a")["features"] == {"amount": 12}
+
+
+def test_links_text_and_label_sources_are_stored_and_reverted(empty):
+    node = {
+        "id": "a",
+        "features": {"tags": ["express", "gift"], "embedding": [0.1, -0.4]},
+        "text": {"note": "Leave it at the back door"},
+        "links": {"card": ["card:9"]},
+        "label": "ok",
+        "time": 1_700_000_000,
+        "label_time": 1_700_000_100,
+    }
+    empty.post("/nodes", nodes=[node])
+    assert node.items() <= empty.get("/nodes/a").items()
+    assert [each["id"] for each in empty.get("/nodes", linked_to="card:9")["nodes"]] == ["a"]
+    assert empty.get("/nodes", unlabelled=True, entities=False)["nodes"] == []
+    relabel = {"labels": [{"id": "a", "label": "fraud", "time": 1_700_000_200}], "source": "bank"}
+    empty.post("/labels", **relabel)
+    assert empty.get("/nodes/a")["label_source"] == "bank"
+    assert empty.post("/labels/revert", source="bank")["reverted"] == 1
+    empty.post("/labels", **relabel)
+    with connect(empty.stream) as socket:
+        socket.send(json.dumps({"op": "labels/revert", "source": "bank"}))
+        assert json.loads(socket.recv())["reverted"] == 1
+    assert empty.get("/nodes/a")["label"] == "ok"
