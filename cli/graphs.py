@@ -21,6 +21,7 @@ Name = Annotated[
     str | None, Argument(help="The graph's name. It can also be given as --graph.", show_default=False)
 ]
 _OFF = "off"
+_LISTED = 12  # features or link types, which fill about two lines; --json has them all
 _METRIC_TITLES = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "roc_auc": "ROC AUC"}
 
 
@@ -63,12 +64,18 @@ def _status_rows(status: Mapping[str, Any], graph: str) -> Iterator[tuple[str, s
     if status["held"]:
         yield "held", describe_held_nodes(status["held"], graph)
     yield "edges", f"{status['edges']:,}"
+    if status["links"]:
+        yield (
+            "links",
+            short_list((f"{quoted(name)} ({size:,})" for name, size in status["links"].items()), _LISTED),
+        )
     sizes = sorted(zip(status["classes"], status["class_sizes"], strict=True), key=lambda each: -each[1])
     yield "classes", short_list(f"{quoted(label)} ({size:,})" for label, size in sizes)
     if isinstance(features := status["features"], int):
         yield "features", f"vectors of {features:,} values"
     else:
-        yield "features", short_list(map(quoted, features or ()))
+        described = (f"{quoted(name)} ({kind})" for name, kind in (features or {}).items())
+        yield "features", short_list(described, _LISTED)
     if (metrics := status["quality"]["overall"])["scored"]:
         known = [name for name in _METRIC_TITLES if metrics[name] is not None]
         scores = ", ".join(f"{_METRIC_TITLES[name]} {metrics[name]:.1%}" for name in known)

@@ -1,13 +1,16 @@
-"""`ocgl label`: compares a file's labels with the stored ones, and sends them."""
+"""`ocgl label`: compares a file's labels with the stored ones, and sends them. `ocgl revert` undoes that."""
 
+import secrets
+import shlex
+from datetime import UTC, datetime
 from itertools import compress
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
-from ocgl.cli.confirmation import Yes, confirm, destructive_option
+from ocgl.cli.confirmation import Yes, confirm, confirm_on_terminal, destructive_option
 from ocgl.cli.display import note, printable, progress, short_list
-from ocgl.cli.options import URL, Graph, NotPredictions, TablePath, Url, connect
+from ocgl.cli.options import URL, Graph, NotPredictions, Sheet, TablePath, Url, connect
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
 
@@ -23,6 +26,24 @@ def label(
         str | None,
         Option(help="The column with the labels.  [default: label; correction on a sheet of predictions]"),
     ] = None,
+    label_time_column: Annotated[
+        str | None,
+        Option(
+            "--label-time-column",
+            "--time-column",
+            help="The column with the times at which the labels became known.",
+        ),
+    ] = None,
+    source: Annotated[
+        str | None,
+        destructive_option(
+            help="The name under which `ocgl revert` finds these labels.  [default: a new name]"
+        ),
+    ] = None,
+    many_classes: Annotated[
+        bool, Option("--many-classes", help="The labels are classes, although they look like a quantity.")
+    ] = False,
+    sheet: Sheet = None,
     encoding: Annotated[
         str, Option(help="The file's text encoding.  [default: utf-8]", show_default=False)
     ] = TableOptions.encoding,
@@ -53,7 +74,15 @@ def label(
 
     with connect(url, graph) as client:
         status = client.status()
-        table = Table(file, TableOptions(id_column, label_column, encoding=encoding))
+        options = TableOptions(
+            id_column,
+            label_column,
+            many_classes,
+            label_time_column=label_time_column,
+            encoding=encoding,
+            sheet=sheet,
+        )
+        table = Table(file, options)
         found = read_labels(table, status["classes"], may_be_sheet=not not_predictions)
         if found.is_sheet and withdraw_empty:
             raise Refused(
@@ -79,19 +108,45 @@ def label(
             _confirm_changes(
                 table.file.name, changes, new_classes if len(stored.class_sizes) > 1 else [], yes
             )
+            source = source or f"file-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+            times = list(map(found.times.get, labels)) if found.times else None
             with progress("Sending"):
-                client.label(labels)
+                client.label(list(labels), list(labels.values()), times=times, source=source)
     print(f"{'Would send' if dry_run else 'Sent'} {len(labels):,} labels from {quoted(found.column)}:")
     created = len(unknown) - len(skipped)
     left_empty = 0 if withdraw_empty else len(found.unlabelled)
     for line in _summary_lines(changes, new_classes, created, left_empty):
         print(f"  {printable(line)}")
+    if source and labels and not dry_run:
+        address = [] if url == URL else ["--url", url]
+        command = shlex.join(
+            ["ocgl", "revert", f"--graph={graph}", *address, *["--"] * source.startswith("-"), source]
+        )
+        print(printable(f"Their source is {quoted(source)}. To take them back, run: {command}"))
     if skipped:
         note(
             f"ocgl: the graph doesn't have {len(skipped):,} of these ids ({short_list(map(quoted, skipped), 3)}), "
             "so their labels were left out; --create makes nodes for them."
         )
         raise Exit(1)
+
+
+def revert(
+    source: Annotated[str, Argument(help="The labels' source, as `ocgl label` printed it.")],
+    yes: Yes = False,
+    url: Url = URL,
+    graph: Graph = "default",
+) -> None:
+    """Take back the labels of one source.
+
+    Each node whose present label is from that source gets the label that it had before.
+    """
+    with connect(url, graph) as client:
+        confirm_on_terminal(f"The labels of the source {quoted(source)} will be taken back.", yes)
+        reverted = client.revert(source)["reverted"]
+    if not reverted:
+        raise Refused(f"No node of the graph {quoted(graph)} has a label from the source {quoted(source)}.")
+    print(f"Took back {reverted:,} labels of the source {quoted(source)}.")
 
 
 def _confirm_changes(file: str, changes: "LabelChanges", new_classes: list[str], yes: bool) -> None:

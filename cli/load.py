@@ -137,7 +137,7 @@ def _check_fits(table: "Table", status: "Status", types: Mapping[str, str], grap
                 f"{quoted(name)} has the type {stored_type} in the graph {quoted(graph)} and {sent_type} here; "
                 "rename the column, leave it out with --ignore, or give --graph a new name."
             )
-    if len(table.link_types) > limits.LINK_TYPES:
+    if len(table.link_types.union(status["links"])) > limits.LINK_TYPES:
         raise Refused(
             f"With this file, the graph {quoted(graph)} would have over {limits.LINK_TYPES} link types, "
             "which is the most that a graph takes; link fewer columns."

@@ -2,9 +2,11 @@
 
 import os
 import sys
-from typing import Annotated
+from collections import Counter
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ocgl.cli import demo, evaluate, export, graphs, label, load, predict, purge, replay, sample, serve
 from ocgl.cli.display import note
@@ -20,6 +22,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+class _Command(TyperCommand):
+    """A command that refuses a second value for an option that takes one. Typer would drop the first silently."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for parameter, times in Counter(given).items():
+            if times > 1 and not (parameter.multiple or getattr(parameter, "is_flag", False)):
+                raise Refused(f"{parameter.opts[0]} takes one value, and was given {times} times; keep one.")
+        return super().parse_args(ctx, args)
 
 
 def _print_help_if_no_command(context: typer.Context) -> None:
@@ -43,6 +56,7 @@ def _global_options(
 
 for command in (demo.demo, serve.serve, serve.api, serve.worker, load.load, label.label, predict.predict):
     app.command()(command)
+app.command()(label.revert)
 app.command()(replay.replay)
 app.command()(evaluate.evaluate)
 app.command()(sample.sample)
@@ -50,6 +64,8 @@ app.add_typer(graphs.app, name="graphs", callback=_print_help_if_no_command, inv
 app.command()(export.export)
 app.command("import")(export.restore)
 app.command()(purge.purge)
+for registered in (*app.registered_commands, *graphs.app.registered_commands):
+    registered.cls = _Command
 
 
 def _read_environment(command: object) -> None:

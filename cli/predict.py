@@ -2,18 +2,17 @@
 
 import csv
 import sys
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from ocgl.cli.display import note, progress, short_list
-from ocgl.cli.options import URL, Graph, Url, connect
+from ocgl.cli.options import URL, Graph, Sheet, Url, connect
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
-    from ocgl.client import Prediction
     from ocgl.schema.labels import Label
 
 
@@ -21,14 +20,32 @@ def predict(
     ids: Annotated[
         list[str] | None, Argument(metavar="[ID]...", help="The ids of the nodes to predict.")
     ] = None,
-    everything: Annotated[bool, Option("--all", help="Predict every node of the graph.")] = False,
+    everything: Annotated[
+        bool, Option("--all", help="Predict every node of the graph, apart from entities.")
+    ] = False,
+    unlabelled: Annotated[
+        bool, Option("--unlabelled", help="Like --all, but only the nodes that have no label.")
+    ] = False,
+    entities: Annotated[
+        bool, Option("--entities", help="With --all or --unlabelled, also predict entities, such as cards.")
+    ] = False,
     ids_from: Annotated[
         str | None,
         Option(help="Predict the ids in this table, in any format of `ocgl load`. Use - for standard input."),
     ] = None,
     id_column: Annotated[str, Option(help="The column with the ids, for --ids-from.")] = "id",
     encoding: Annotated[str, Option(help="The text encoding, for --ids-from.")] = TableOptions.encoding,
-    probability_of: Annotated[str | None, Option(help="Add a column with this label's probability.")] = None,
+    sheet: Sheet = None,
+    top_k: Annotated[
+        int, Option(min=1, help="Show this many classes, as label, label_2, label_3 and so on.")
+    ] = 1,
+    probability_of: Annotated[
+        list[str] | None, Option(help="Add a column with this label's probability. May be repeated.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        Option(help="Add this column of --ids-from, or this stored feature or text. May be repeated."),
+    ] = None,
     for_review: Annotated[
         bool,
         Option(
@@ -40,75 +57,75 @@ def predict(
 ) -> None:
     """Print the predictions for stored nodes as CSV.
 
-    The columns are id, label and confidence. Give some ids, --all or --ids-from.
+    The columns are id, label and confidence. Give some ids, --all, --unlabelled or --ids-from.
     """
-    from ocgl.cli.stored_nodes import id_pages
-    from ocgl.schema.labels import class_name
+    from ocgl.cli.predicted_nodes import PredictedNodes
     from ocgl.streams.tables import prediction_sheet
+    from ocgl.streams.tables.table import Table
 
-    if bool(ids) + everything + bool(ids_from) != 1:
-        raise Refused("Say which nodes to predict: give ids, --all or --ids-from FILE.")
+    listed = everything or unlabelled
+    if bool(ids) + listed + bool(ids_from) != 1:
+        raise Refused("Say which nodes to predict: give ids, --all, --unlabelled or --ids-from FILE.")
     with connect(url, graph) as client:
         status = client.status()
-        header = ["id", prediction_sheet.PREDICTED, prediction_sheet.CONFIDENCE]
-        wanted = None if probability_of is None else class_name(probability_of)
-        top_k = None
-        if wanted is not None:
-            classes = list(map(class_name, status["classes"]))
-            if wanted not in classes:
-                known = short_list(map(quoted, classes), 10)
-                raise Refused(f"The graph has no class {quoted(wanted)}; it has {known}.")
-            header.append(prediction_sheet.PROBABILITY_OF + wanted)
-            top_k = len(classes) + 1  # all classes, even if one is added meanwhile
-        batches: Iterable[list[str]]
-        if ids_from:
-            batches = _ids_of_table(ids_from, TableOptions(id_column, encoding=encoding), status["classes"])
-        else:
-            batches = [ids] if ids else id_pages(client)
+        classes = status["classes"]
+        wanted = _class_names(probability_of or (), classes)
+        top_k = min(top_k, max(len(classes), 1))
+        # For --probability-of, all classes are asked for, even if one is added meanwhile.
+        asked = len(classes) + 1 if wanted else top_k if top_k > 1 else None
+        table = Table(ids_from, TableOptions(id_column, encoding=encoding, sheet=sheet)) if ids_from else None
+        nodes = PredictedNodes(client, status, table, keep or ())
+        batches = (
+            nodes.of_graph(unlabelled, entities) if listed else nodes.of_ids(ids) if ids else nodes.of_table()
+        )
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow([*header, prediction_sheet.CORRECTION] if for_review else header)
-        total = status["nodes"] if everything else None
+        writer.writerow(prediction_sheet.header(top_k, wanted, nodes.kept_columns, for_review))
         unknown, warning = 0, None
-        with progress("Predicting", total, shown=not sys.stdout.isatty()) as advance:
-            for batch in batches:
-                reply = client.predict(batch, top_k=top_k)
+        with progress("Predicting", shown=not sys.stdout.isatty()) as advance:
+            for batch, kept_rows in batches:
+                reply = client.predict(batch, top_k=asked)
                 warning = reply.get("warning")
-                for prediction in reply["predictions"] or ():
-                    row = [
-                        prediction_sheet.escaped(prediction["id"]),
-                        prediction_sheet.escaped(prediction["label"]),
-                        prediction["confidence"],
-                    ]
-                    if wanted is not None:
-                        row.append(_probability(prediction, wanted))
-                    writer.writerow([*row, ""] if for_review else row)
+                for prediction, kept in zip(reply["predictions"] or (), kept_rows, strict=False):
+                    node = prediction_sheet.escaped(prediction["id"], for_review)
+                    cells = map(prediction_sheet.escaped, [*_answers(prediction, top_k, wanted), *kept])
+                    writer.writerow([node, *cells, ""] if for_review else [node, *cells])
                     unknown += "error" in prediction
                 advance(len(batch))
     if warning:
         note(warning)
-    if unknown and not everything:
+    if unknown and not listed:
         note(f"ocgl: the graph doesn't have {unknown:,} of these ids; their rows are empty.")
         raise Exit(1)
 
 
-def _ids_of_table(path: str, options: TableOptions, classes: Iterable["Label"]) -> Iterable[list[str]]:
-    """Returns a table's ids a chunk at a time. Those of an earlier sheet of predictions are unescaped."""
-    from ocgl.streams.tables import prediction_sheet
-    from ocgl.streams.tables.table import Table
+def _class_names(typed: Sequence[str], classes: Sequence["Label"]) -> list[str]:
+    """Returns the names of the classes that the user typed, each once, and refuses one that the graph lacks."""
+    from ocgl.schema.labels import class_name
+    from ocgl.streams.tables.label_file import LabelReader
 
-    table = Table(path, options)
-    batches = map(table.ids, table.chunks())
-    if prediction_sheet.telltale_column(table.column_names(), classes):
-        return (list(map(prediction_sheet.unescaped, batch)) for batch in batches)
-    return batches
+    reader, known = LabelReader(classes), list(map(class_name, classes))
+    names = [text if (label := reader.label(text)) is None else class_name(label) for text in typed]
+    for name in names:
+        if name not in known:
+            raise Refused(
+                f"The graph has no class {quoted(name)}; it has {short_list(map(quoted, known), 10)}."
+            )
+    return list(dict.fromkeys(names))
 
 
-def _probability(prediction: "Prediction", name: str) -> float | None:
-    """Returns the probability of the class `name`, or None for a node that got no prediction."""
+def _answers(prediction: Mapping[str, Any], top_k: int, wanted: Sequence[str]) -> list[Any]:
+    """Returns the first `top_k` labels with their probabilities, and then those of the `wanted` classes."""
     from ocgl.schema.labels import class_name
 
-    probabilities = (
-        top["probability"] for top in prediction.get("top", ()) if class_name(top["label"]) == name
-    )
-    return None if prediction["confidence"] is None else next(probabilities, 0.0)
+    top = prediction.get("top") or ()
+    ranked = [prediction["label"], prediction["confidence"]]
+    for each in top[1:top_k]:
+        ranked += each["label"], each["probability"]
+    probabilities = {class_name(each["label"]): each["probability"] for each in top}
+    absent = None if prediction["confidence"] is None else 0.0
+    return [
+        *ranked,
+        *[None] * (2 * top_k - len(ranked)),
+        *(probabilities.get(name, absent) for name in wanted),
+    ]

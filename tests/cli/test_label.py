@@ -2,7 +2,9 @@
 
 import csv
 import io
+import shlex
 
+import openpyxl
 import pytest
 
 LABELS = {f"n{number}": "fraud" if number < 20 else "ok" for number in range(300)}
@@ -36,7 +38,7 @@ def test_label_sends_only_labels_and_says_what_changed(ocgl, shop):
     rows = b"Note;ID;x;Label\nlate;n20;9; fraud \n;n21;12x;\n;new;9;ok\n;n0;9;fraud\n"
     assert ocgl("label", "-", "--dry-run", stdin=rows).startswith("Would send 3 labels")
     assert stored(shop) == before
-    assert ocgl("label", "-", stdin=rows).splitlines() == [
+    assert ocgl("label", "-", stdin=rows).splitlines()[:-1] == [
         "Sent 3 labels from 'Label':",
         "  1 for nodes that had none",
         "  1 the same as before",
@@ -131,7 +133,9 @@ def test_ids_and_labels_come_back_from_a_sheet_as_they_were(ocgl, client):
     rows = [row | {"correction": cell} for row, cell in zip(rows, cells, strict=False)]
     ocgl("label", "-", stdin=as_csv(rows))
     assert [client.node(node)["label"] for node in ids] == (classes * 2)[: len(ids)]
-    again = csv.DictReader(io.StringIO(ocgl("predict", "--ids-from", "-", stdin=as_csv(rows))))
+    again = csv.DictReader(
+        io.StringIO(ocgl("predict", "--ids-from", "-", "--for-review", stdin=as_csv(rows)))
+    )
     assert [row["id"] for row in again] == [row["id"] for row in rows]
 
 
@@ -139,3 +143,35 @@ def test_chargebacks_replace_default_labels_without_a_question(ocgl, shop):
     shop.configure(default_label={"label": "ok", "after": "60d"})
     ocgl("label", "-", stdin=as_csv([{"id": f"n{number}", "label": "fraud"} for number in range(20, 120)]))
     assert len(shop.ids("fraud")) == 120
+
+
+def test_the_printed_command_takes_the_labels_back(ocgl, shop):
+    before = stored(shop)
+    printed = ocgl("label", "-", stdin=b"id,label\nnew,ok\nn20,fraud\n")
+    assert repr(shop.node("new")["label_source"]) in printed
+    command = shlex.split(printed.rpartition("run: ocgl ")[2])
+    assert "Took back 2 labels" in ocgl(*command)
+    assert stored(shop) == before
+    assert "No node" in ocgl(*command, status=1)
+
+
+def test_of_an_ids_labels_with_times_the_latest_stands(ocgl, shop):
+    rows = b"id,label,at\nnew,ok,2026-01-01\nnew,fraud,2026-03-01\nnew,ok,2026-02-01\n"
+    ocgl("label", "-", "--time-column", "at", "--source", "bank", stdin=rows)
+    node = shop.node("new")
+    assert (node["label"], node["label_time"], node["label_source"]) == ("fraud", 1_772_323_200, "bank")
+
+
+def test_a_reviewed_sheet_comes_back_as_a_workbook(ocgl, shop, tmp_path):
+    ids = ["007", "7", "4873214862074862001"]
+    shop.add([{"id": node, "features": {"x": 1}} for node in ids])
+    rows = list(csv.reader(io.StringIO(ocgl("predict", *ids, "--for-review", "--keep", "x", "--top-k", 2))))
+    book = openpyxl.Workbook()
+    book.active.append(["Checked by Ann"])
+    book.active.append(rows[0])
+    for row, correction in zip(rows[1:], ["fraud", None, "ok"], strict=True):
+        book.active.append([*(float(cell) if cell.isdigit() else cell for cell in row[:-1]), correction])
+    book.save(tmp_path / "review.xlsx")
+    ocgl("label", "review.xlsx")
+    assert [shop.node(node)["label"] for node in ids] == ["fraud", None, "ok"]
+    assert ocgl("predict", "--ids-from", "review.xlsx") == ocgl("predict", *ids)

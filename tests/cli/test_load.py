@@ -163,3 +163,73 @@ def test_loading_a_history_again_brings_back_no_expired_node(ocgl, client, tmp_p
 def test_a_new_graph_takes_a_table_with_a_confidence_of_its_own(ocgl, client):
     ocgl("load", "-", stdin=b"id,confidence,label\na,0.5,yes\nb,0.1,no\n")
     assert client.node("a")["features"] == {"confidence": 0.5}
+
+
+def test_load_stores_links_text_tags_dates_and_label_times(ocgl, client):
+    rows = (
+        b"id,rater,note,tags,day,Order Amount,store,t,known,label\n"
+        b"a,7,Leave it,gift|express,2026-01-02,inf,102.0,2026-01-01,2026-03-01,fraud\n"
+        b"b,7,,,2026-01-03,5,,2026-01-02,,ok\n"
+    )
+    options = (
+        "--link rater:user --text note --tags tags --category store --time-column t --label-time-column known"
+    )
+    ocgl("load", "-", *options.split(), stdin=rows)
+    node = client.node("a")
+    assert node["features"] == {"tags": ["express", "gift"], "day": 1_767_312_000, "store": "102"}
+    assert (node["links"], node["text"]) == ({"rater": ["user:7"]}, {"note": "Leave it"})
+    assert (node["label"], node["label_time"], client.node("b")["label"]) == ("fraud", 1_772_323_200, "ok")
+    client.add({"id": "c", "features": {"order_amount": 6, "day": "2026-01-02", "store": 102}})
+    assert client.node("c")["features"] == {"Order Amount": 6, "day": 1_767_312_000, "store": "102"}
+    ocgl("load", "-", stdin=b"id,Note,tags\nd,Ring,a;b\n")
+    assert (client.node("d")["text"], client.node("d")["features"]) == (
+        {"note": "Ring"},
+        {"tags": ["a", "b"]},
+    )
+    shown = ocgl("graphs", "show")
+    assert all(part in shown for part in ("'rater' (2)", "'note' (text)", "'day' (date)", "'tags' (tags)"))
+
+
+def test_a_label_that_comes_after_its_node_has_expired_brings_no_node_back(ocgl, client):
+    client.create(retention="100d")
+    start, day = 1_700_000_000, 86_400
+    rows = "".join(
+        f"{n},1,{start + n * day // 10},{start + n * day // 10 + 150 * day},{n % 2}\n" for n in range(3_000)
+    )
+    options = ("--time-column", "t", "--label-time-column", "known")
+    ocgl("load", "-", *options, stdin=f"id,x,t,known,label\n{rows}".encode())
+    assert client.status()["featureless"] == 0
+    assert client.node(2_999)["label"] == 1
+
+
+def test_predict_ranks_classes_keeps_columns_and_leaves_out_entities(ocgl, client):
+    def predicted(*options, **given):
+        return list(csv.DictReader(io.StringIO(ocgl("predict", *options, **given))))
+
+    rows = b"id,x,card,note,day,label\na,-1,1,=2+2,2026-01-02,p\nb,5,1,,,q\nc,9,2,,,r\nd,4,2,late,,\n"
+    ocgl("load", "-", "--link", "card", "--text", "note", stdin=rows)
+    assert [row["id"] for row in predicted("--all")] == ["a", "b", "c", "d"]
+    assert len(predicted("--all", "--entities")) == 6
+    (row,) = predicted("--unlabelled", "--top-k", 2, "--probability-of", "p", "--probability-of", "r")
+    top = client.predict(["d"], top_k=3)["predictions"][0]["top"]
+    assert (row["id"], row["label_2"], float(row["confidence_2"])) == (
+        "d",
+        top[1]["label"],
+        top[1]["probability"],
+    )
+    probabilities = {each["label"]: each["probability"] for each in top}
+    assert [float(row[f"probability_of_{name}"]) for name in "pr"] == [probabilities[name] for name in "pr"]
+    for nodes in ("--all", "a"):
+        row = predicted(nodes, "--keep", "Note", "--keep", "x", "--keep", "day")[0]
+        assert (row["note"], row["x"], row["day"]) == ("'=2+2", "-1", "2026-01-02T00:00:00Z")
+    keep = ("--keep", "label", "--keep", "x")
+    listed = predicted("--ids-from", "-", *keep, stdin=b"id,label\nb,mine\nnobody,lost\n", status=1)
+    assert [(row["kept_label"], row["x"]) for row in listed] == [("mine", "5"), ("lost", "")]
+    assert "give --keep one of" in ocgl("predict", "--all", "--keep", "y", status=1)
+
+
+def test_a_second_value_for_an_option_is_refused(ocgl):
+    assert "--label-column takes one value" in ocgl(
+        "load", "-", "--label-column=a", "--label-column=b", status=1
+    )
+    assert "--seed takes one value" in ocgl("graphs", "create", "--seed", 1, "--seed", 2, status=1)
