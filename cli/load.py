@@ -105,7 +105,6 @@ def _send_table(client: "Client", table: "Table", merge: bool, expired: "Expired
         replace(event, args={"merge": True}) if merge and event.op == Op.NODES else event
         for event in scheduled_events(table, expired.leave_out)
     )
-    revived: list[str] = []  # the nodes that had expired when their labels came, which made them anew
     with progress("Sending", table.rows + (edge_file.count if edge_file else 0)) as advance:
         # Edges go first, so that each label is learned with its neighbourhood.
         for event, _ in _send_events(client, edge_file.events() if edge_file else ()):
@@ -114,10 +113,8 @@ def _send_table(client: "Client", table: "Table", merge: bool, expired: "Expired
             if event.op == Op.NODES:
                 expired.add(reply.get("expired", ()))
                 advance(len(event.ids))
-            else:
-                revived += reply.get("unknown") or ()
-    if revived:
-        client.delete(revived)
+            elif revived := reply.get("unknown"):
+                client.delete(revived)  # they had expired, and their labels made them anew
 
 
 def _check_fits(table: "Table", status: "Status", types: Mapping[str, str], graph: str) -> None:

@@ -21,7 +21,7 @@ def holds_plain_lists(cells: Sequence[Any]) -> bool:
     if not {list, tuple, str, type(None)}.issuperset(map(type, cells)):
         return False
     types = _item_types(cells)
-    return types <= {str} or types <= _NUMBERS
+    return types == {str} or (bool(types) and types <= _NUMBERS)
 
 
 def as_strings(cell: Any) -> list[str]:

@@ -71,6 +71,7 @@ class Table:
         self._stored_types, self._classes = stored_types or {}, classes
         self._header = NO_HEADER
         self._has_whole_nodes = False
+        self._flattened: set[str] = set()
         if not self.file.has_header and not any(map(self._was_flattened, api_nodes.OBJECT_FIELDS)):
             first = next(self.file.chunks(NO_HEADER), None)
             if first and api_nodes.has_whole_nodes(first):
@@ -117,7 +118,13 @@ class Table:
         if self._has_whole_nodes and name in api_nodes.OBJECT_FIELDS:
             self.roles[name] = ColumnRole.NODE_FIELD
             return True
-        return name in self.features.lists or (name != "features" and holds_plain_lists(cells))
+        if name in self.features.lists or declared:
+            return True
+        if name != "features" and name not in self._flattened and holds_plain_lists(cells):
+            return True
+        if any(cells):  # a chunk without any value leaves the choice open
+            self._flattened.add(name)
+        return False
 
     def _was_flattened(self, name: str) -> bool:
         """Whether the graph has this column's parts as features, such as `sizes.0`. Then it stays that way."""
@@ -212,7 +219,7 @@ class Table:
             role = self.roles[name]
             if role in ONE_VALUE_ROLES:
                 self.refuse_nested(chunk, name, role)
-            if role in (ColumnRole.LABEL, ColumnRole.KIND):
+            if role in (ColumnRole.LABEL, ColumnRole.KIND) and name in chunk.columns:
                 self.file.check_lengths(chunk, name)
             elif role == ColumnRole.LINK:
                 self._check_links(chunk, name)
@@ -227,6 +234,10 @@ class Table:
             raise Refused(f"{column} has over {limits.CLASSES:,} labels; a graph takes no more.")
 
     def _check_links(self, chunk: Chunk, name: str) -> None:
+        for line, cell in zip(chunk.lines, chunk.nested.get(name, ()), strict=False):
+            if any(isinstance(item, dict | list) for item in (cell if isinstance(cell, list) else [cell])):
+                cause = f"--link takes ids or lists of ids, and {quoted(name)} holds {quoted(str(cell))}."
+                raise self.file.error_at(line, cause)
         rows, texts = link_cells(chunk, name)
         if texts:
             link = self.roles.links[name]

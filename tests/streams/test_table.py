@@ -190,6 +190,7 @@ def test_a_cell_has_its_right_value(read, content, options, value):
             {},
             "line 2: .* a node has one label",
         ),
+        ('{"id": 1, "card": {"n": 7}}', {"link": ["card"]}, "--link takes ids"),
         ('{"id": [1], "x": 1}', {}, "a node has one id"),
         ('{"id": 1, "e": [0.5, 1]}\n{"id": 2, "e": [0.5]}', {}, "line 2: 'e' holds vectors of 2 numbers"),
         ("id,Order Amount,order_amount\na,1,2\n", {}, "would be one feature"),

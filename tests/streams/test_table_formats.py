@@ -194,6 +194,15 @@ def test_other_tables_may_have_objects_named_links_and_text(saved):
     assert only_event(path).features.rows == [{"price": 3, "links.self": "/1", "text": "hi", "parts.0.n": 2}]
 
 
+def test_nested_columns_may_be_empty_in_the_first_chunks(tmp_path):
+    gaps = [None] * 2_000
+    columns = {"at": [*gaps, {"city": "Lund"}], "tags": [*gaps, ["a"]], "parts": [*gaps, [{"n": 2}]]}
+    pq.write_table(pa.table({"id": range(2_001), **columns}), tmp_path / "nodes")
+    table = checked_table(tmp_path / "nodes")
+    *_, last = map(table.event, table.chunks())
+    assert last.features.rows[-1] == {"at.city": "Lund", "tags": ["a"], "parts.0.n": 2}
+
+
 def test_a_graph_with_flattened_lists_and_numeric_dates_keeps_them(saved):
     path = saved('{"id": 1, "sizes": [3, 4], "day": "1970-01-02", "ms_at": 1735862400000}')
     stored = dict.fromkeys(["sizes.0", "sizes.1", "day", "ms_at"], "number")
