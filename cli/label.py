@@ -2,9 +2,10 @@
 
 import secrets
 import shlex
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from itertools import compress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -143,8 +144,8 @@ def revert(
     """
     with connect(url, graph) as client:
         confirm_on_terminal(f"The labels of the source {quoted(source)} will be taken back.", yes)
-        reverted = client.revert(source)["reverted"]
-    if not reverted:
+        reply: Mapping[str, Any] = client.revert(source)
+    if not (reverted := reply["reverted"]):
         raise Refused(f"No node of the graph {quoted(graph)} has a label from the source {quoted(source)}.")
     print(f"Took back {reverted:,} labels of the source {quoted(source)}.")
 
