@@ -46,7 +46,7 @@ def label_event(ids: Any, labels: Any = ..., times: Any = None, source: str | No
 
     Only a None that the caller wrote withdraws a label. A node whose label is a gap in the data is left out.
     """
-    is_row = hasattr(ids, "iloc") and "id" in ids.index and "label" in ids.index
+    is_row = hasattr(ids, "iloc") and "label" in ids.index  # and no series of labels that is indexed by id
     frame = as_node_frame(ids) if is_row else as_frame(ids)
     if frame is not None:
         ids, times = frame, _named_column(times, [frame])

@@ -67,6 +67,45 @@ def test_a_graph_is_written_read_and_changed(client):
     assert len(page["nodes"]) + len(client.page(cursor=page["cursor"])["nodes"]) == 5
 
 
+def test_links_and_text_are_stored_listed_and_deleted(client):
+    client.add(
+        {"id": "a", "text": {"note": "Back door"}, "links": {"card": "c"}, "features": {"tags": {"y", "x"}}}
+    )
+    client.add(
+        ["b"], links={"card": ["c"]}, text={"note": ["Front door"]}, labels=["ok"], label_times=[1.7e9]
+    )
+    client.link([("a", "b", "knows"), ("b", "a", "knows"), ("a", "d")])
+    client.delete(edges=[("b", "a", "knows")])
+    assert client.status()["links"] == {"card": 2, "knows": 1}
+    node = client.node("a")
+    assert (node["features"], node["text"]) == ({"tags": ["x", "y"]}, {"note": "Back door"})
+    assert node["links"] == {"card": ["c"], "knows": ["b"]}
+    assert client.node("b")["label_time"] == 1.7e9
+    assert client.what_if("e", links={"card": "c"}, text={"note": "Door"})["predictions"][0]["label"] == "ok"
+    for filters, ids in [
+        ({"linked_to": "c"}, "ab"),
+        ({"unlabelled": True}, "acd"),
+        ({"unlabelled": True, "entities": False}, "a"),
+    ]:
+        assert sorted(node["id"] for node in client.page(**filters)["nodes"]) == list(ids)
+
+
+def test_the_later_label_stands_and_a_source_is_taken_back(client):
+    client.add(["a", "b"], labels=["ok", "ok"], times=[1.6e9] * 2)
+    client.label({"a": "fraud", "b": "fraud"}, times={"b": 1.7e9, "a": datetime(2024, 1, 1)}, source="audit")
+    client.label(["a"], ["late"], times=[1.7e9])
+    node = client.node("a")
+    assert (node["label"], node["label_time"], node["label_source"]) == ("fraud", 1_704_067_200, "audit")
+    assert client.revert("audit")["reverted"] == 2
+    assert client.ids("ok") == ["a", "b"]
+
+
+def test_a_frame_of_features_reaches_a_graph_of_vectors(client):
+    client.add(NODES)
+    reply = client.add([5], pd.DataFrame({"x": [9.0], "y": [0.0]}))
+    assert (reply["predictions"][0]["label"], client.node(5)["features"]) == ("b", [9, 0])
+
+
 def test_a_frame_gives_its_ids_and_never_its_column_names():
     graph, frame = LocalGraph(device="cpu"), pd.DataFrame({"id": ["a", "b"], "x": [1, 2]})
     graph.add(["a", "b", "id", "x"])
