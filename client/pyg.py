@@ -35,7 +35,7 @@ class Homogeneous:
 
 def is_pyg(value: Any) -> bool:
     """Whether a value is one of PyG's graphs, or of a class derived from one."""
-    return any(base.__module__.startswith("torch_geometric.data") for base in type(value).__mro__)
+    return hasattr(type(value), "stores_as")  # every PyG graph inherits this method from `BaseData`
 
 
 def is_heterogeneous(data: Any) -> bool:
