@@ -59,6 +59,8 @@ def as_list(column: Any) -> list[Any]:
         raise Refused(
             f"A {type(column).__name__} is no list of ids, labels or times; pass a list or one column."
         )
+    if hasattr(column, "to_pylist") and str(column.type).startswith("timestamp"):
+        column = np.asarray(column)  # Arrow can't put nanoseconds in a list unless pandas is installed
     if isinstance(column, np.ndarray | np.generic) and column.dtype.kind == "M":
         return list(column.ravel())  # `tolist` would give nanoseconds
     column = _to_python(column) if is_array(column) else column

@@ -47,7 +47,10 @@ class Frame:
         import narwhals as nw
 
         series = self.table.get_column(name)
-        dtype, values = series.dtype, series.to_list()
+        dtype = series.dtype
+        if dtype == nw.Datetime and series.implementation.is_pyarrow():
+            return list(series.to_numpy())  # Arrow can't put nanoseconds in a list unless pandas is installed
+        values = series.to_list()
         if dtype == nw.Float32:
             return shortest_digits(
                 np.array([value if isinstance(value, float) else None for value in values], "f4")

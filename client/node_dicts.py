@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from ocgl.client.columns import as_list, id_column, id_list, label_column, one_each
+from ocgl.client.columns import as_json, as_list, id_column, id_list, label_column, one_each
 from ocgl.client.frames import Frame
 from ocgl.schema import values
 from ocgl.schema.errors import Refused, quoted
@@ -34,6 +34,10 @@ def with_columns(nodes: list[Any], links: Any, text: Any) -> list[Any]:
                 f"{field} names columns only if you pass a frame; otherwise it is a dict that has, under each "
                 "name, one value for each node."
             )
+        if columns and field == "links" and len(nodes) == 1:  # all of a flat list is this one node's
+            columns = {
+                name: column if len(as_list(column)) == 1 else [column] for name, column in columns.items()
+            }
         if columns:
             cells = {
                 name: list(map(read, one_each(as_list(column), len(nodes), f"values in {field}")))
@@ -116,7 +120,17 @@ def _feature_rows(frame: Frame, names: list[Any]) -> list[dict[str, Any]]:
     for name in names:
         cells = frame.column(name)
         columns |= _flattened(str(name), list(map(_category, cells)) if name in categorical else cells)
+    for name, column in columns.items():
+        _check_type(name, column)
     return _rows(columns, len(frame))
+
+
+def _check_type(name: str, column: Sequence[Any]) -> None:
+    """Refuse, by its name, a column whose first value is of a type that no feature has, such as a duration."""
+    try:
+        as_json(next((cell for cell in column if cell is not None), None))
+    except Refused as refusal:
+        raise Refused(f"{refusal.detail[:-1]}; convert or drop the column {quoted(name)}.") from None
 
 
 def _category(cell: Any) -> Any:

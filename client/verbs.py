@@ -29,6 +29,7 @@ from ocgl.schema.replies import (
     Predicted,
     Preview,
     Renamed,
+    Reverted,
     Status,
     StoredNode,
     Written,
@@ -175,7 +176,7 @@ class Verbs:
         return send_in_parts(label_event(ids, labels, times, source), wait)
 
     @verb
-    def revert(self, source: str) -> Plan[Written]:
+    def revert(self, source: str) -> Plan[Reverted]:
         """Give each node whose present label is from a source the label that it had before.
 
         Args:

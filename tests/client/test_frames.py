@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -216,6 +216,7 @@ def test_a_time_is_the_same_instant_in_any_unit_and_zone(frame, unit, zone, loca
         ({"id": ["a"], "card": [1]}, {"links": ["crad"]}, "'crad', which the frame doesn't have"),
         ({"id": ["a"], "note": ["x"]}, {"text": {"note": ["y"]}}, "names its columns"),
         ({"id": ["a"], "note": ["x"]}, {"text": "note", "features": [[1.0]]}, "not with a matrix"),
+        ({"id": ["a"], "wait": [timedelta(days=1)]}, {}, "convert or drop the column 'wait'"),
         ({"x": [1]}, {}, "needs a column named id"),
     ],
 )
@@ -229,6 +230,24 @@ def test_a_repeated_column_is_refused(local):
     for table in (pd.DataFrame([[1, 2, 3]], columns=["id", "x", "x"]), pa.table([[1]] * 3, ["id", "x", "x"])):
         with pytest.raises(Refused, match="two columns 'x'"):
             local.add(table)
+
+
+def test_arrows_nanoseconds_are_read_without_pandas():
+    program = """
+import sys
+class WithoutPandas:
+    def find_spec(self, name, *_):
+        if name == "pandas":
+            raise ImportError(name)
+sys.meta_path.insert(0, WithoutPandas())
+import pyarrow as pa
+from ocgl.client.inputs import node_event
+times = pa.array([1_700_000_000_500_000_001, None], pa.timestamp("ns", "Asia/Kolkata"))
+event = node_event(pa.table({"id": [1, 2], "time": times}), label_times=times)
+print(event.times, event.label_times)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed == "[1700000000.5, None] [1700000000.5, None]\n"
 
 
 def test_the_client_imports_no_frame_library_until_a_frame_comes():

@@ -125,6 +125,14 @@ def test_links_in_dicts_in_columns_and_as_triples_add_up():
     ]
 
 
+@pytest.mark.parametrize("devices", [["d", "e"], [["d", "e"]]])
+def test_a_single_node_takes_a_list_of_links_as_its_own(devices):
+    assert typed_edges_of(node_event("a", links={"device": devices})) == [
+        ("a", "d", "device"),
+        ("a", "e", "device"),
+    ]
+
+
 def test_long_texts_are_split_by_their_bytes_and_dates_stay_marked():
     nodes = [{"id": number, "features": {"born": date(2000, 1, 1)}} for number in range(40)]
     with pytest.MonkeyPatch.context() as patch:
