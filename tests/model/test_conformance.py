@@ -13,6 +13,7 @@ from ocgl.model.engine.engine import Engine
 from ocgl.model.learners import BUILT_IN, learner_class
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features, named_features, sparse_features
+from ocgl.schema.graph_schema import GraphSchema, resolved
 from ocgl.schema.settings import Settings
 
 LEARNERS = [*BUILT_IN, *entry_points(group="ocgl.learners").names]
@@ -40,6 +41,36 @@ def named(numbers, classes, rng):
     return named_features(rows)
 
 
+def text(numbers, classes, rng):
+    topics, fillers = ["refund", "退款申请", "การจัดส่งล่าช้า"], ["please", "help", "my", "order", "today"]
+    texts = [{"note": " ".join([*rng.choice(fillers, 3), topics[c]])} for c in classes]
+    return named_features([None] * len(texts), texts=texts)
+
+
+def tags(numbers, classes, rng):
+    return named_features([{"tags": [f"topic-{c}", f"other-{rng.integers(20)}"]} for c in classes])
+
+
+def embedded(numbers, classes, rng):
+    rows = rng.normal(size=(len(numbers), 48)) + 2 * np.eye(3).repeat(16, 1)[classes]
+    return named_features([{"amount": 1e4 * rng.random(), "embedding": row} for row in rows.tolist()])
+
+
+def number_among_useless(numbers, classes, rng):
+    """One narrow vector tells the class, beside a long text, tags, a date and a wide vector that say nothing."""
+    rows = [
+        {
+            "place": (rng.normal(size=3) + 6 * np.eye(3)[c]).tolist(),
+            "embedding": (1e3 * rng.normal(size=300)).tolist(),
+            "tags": [f"tag-{n}" for n in rng.integers(100, size=5)],
+            "born": np.datetime64("2020-01-01") + rng.integers(1_000),
+        }
+        for c in classes
+    ]
+    texts = [{"note": " ".join(map(str, rng.integers(10**4, size=300)))} for _ in rows]
+    return named_features(rows, texts=texts)
+
+
 def wide(numbers, classes, rng):
     columns = np.sort(
         classes[:, None] * 10_000 + rng.permuted(np.tile(np.arange(20), (SIZE, 1)), axis=1)[:, :6]
@@ -59,7 +90,9 @@ def batch(number, features=plain, classes=3):
     edges = np.stack([np.arange(SIZE).repeat(2), SIZE + np.arange(2 * SIZE)], 1).astype(np.int32)
     sent = [f"c{n % classes}" if n // classes % 3 else None for n in numbers]
     ids, others = list(map(str, numbers)), list(map(str, earlier.ravel()))
-    return Event("nodes", ids, features(numbers, labels, rng), sent, others=others, edges=edges)
+    return resolved(
+        GraphSchema(), Event("nodes", ids, features(numbers, labels, rng), sent, others=others, edges=edges)
+    )
 
 
 @cache
@@ -171,13 +204,25 @@ def test_learning_starts_again_after_everything_was_deleted(name):
 
 
 @every_learner
-@pytest.mark.parametrize("features", [unscaled, named, wide, featureless])
+@pytest.mark.parametrize(
+    "features", [unscaled, named, text, tags, embedded, number_among_useless, wide, featureless]
+)
 def test_any_kind_of_features_is_learned_from(name, features):
     if (name, features) == ("slda", featureless):
         pytest.skip("it reads no labels of other nodes, so without features it has nothing to read")
     engine = new(name)
     fed(engine, [batch(number, features) for number in range(10)])
     assert accuracy(engine, range(150, 300)) > 0.8
+
+
+@every_learner
+def test_a_run_that_gains_text_and_then_a_vector_resumes_exactly(name):
+    events = [batch(n, features) for n, features in enumerate([named, named, text, text, embedded, text])]
+    engine, resumed = new(name), new(name)
+    for event in events:
+        resumed = restored(resumed)
+        assert fed(resumed, [event]) == fed(engine, [event])
+    assert np.array_equal(everything(resumed), everything(engine))
 
 
 @every_learner

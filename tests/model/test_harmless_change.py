@@ -12,6 +12,7 @@ from ocgl.model.learners import learner_class
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features, named_features
 from ocgl.schema.settings import Settings
+from ocgl.schema.values import text_key
 from tests.model.test_conformance import LEARNERS
 
 BEFORE = 8_000  # labels
@@ -25,11 +26,19 @@ NUMBERS = {
     "a feature disappears": lambda rng, count: {"useless": np.full(count, np.nan)},
 }
 CATEGORIES = {"a new category": 5, "a new category of many values": 5_000}
+VALUES = {
+    "a new short text": lambda rng: {text_key("note"): words(rng, 4)},
+    "a new long text": lambda rng: {text_key("note"): words(rng, 100)},
+    "new tags": lambda rng: {"tags": words(rng, 3).split()},
+    "a new narrow vector": lambda rng: {"place": rng.normal(50, 20, 3).tolist()},
+    "a new wide vector": lambda rng: {"embedding": rng.normal(0, 100, 128).tolist()},
+}
 NEIGHBORS = {"a device of its own": 10**9, "a shared device": 200}
 CASES = [
     (spelling, linked, change)
     for spelling, changes in {
-        "named": [*NUMBERS, *CATEGORIES, *NEIGHBORS],
+        "named": [*NUMBERS, *CATEGORIES, *VALUES, *NEIGHBORS],
+        "text": ["a new long text", "a new wide vector"],
         "vector": [*NUMBERS, *NEIGHBORS],
         "embedding": ["a new number", "a new huge number", "a constant varies"],
     }.items()
@@ -39,14 +48,22 @@ CASES = [
 CLAIMING = [name for name in LEARNERS if learner_class(name).tolerates_new_inputs]
 
 
+def words(rng, count):
+    """Return made-up words, some of which are far commoner than others."""
+    return " ".join(f"{number * 7_919:x}" for number in (5_000 ** rng.random(count)).astype(int).tolist())
+
+
 def orders(spelling, linked, change, start, count):
     """Return an event of orders, and their classes. The change has its own generator, so all else stays the same."""
     rng, other = np.random.default_rng([start, 0]), np.random.default_rng([start, 1])
     labels = rng.integers(2, size=count)
     # In vectors with cards the features say little, so that the prediction hangs on the neighbours.
-    width, signal = {"named": (3, 1.0), "vector": (3, 0.4 if linked else 1.5), "embedding": (300, 0.14)}[
-        spelling
-    ]
+    width, signal = {
+        "named": (3, 1.0),
+        "vector": (3, 0.4 if linked else 1.5),
+        "embedding": (300, 0.14),
+        "text": (3, 0.0),
+    }[spelling]
     telling = rng.normal(size=(count, width)) + signal * labels[:, None]
     telling = telling / width**0.5 if spelling == "embedding" else 100 + 20 * telling
     columns = {
@@ -57,13 +74,20 @@ def orders(spelling, linked, change, start, count):
     columns |= NUMBERS[change](other, count) if change in NUMBERS else {}
     rows = np.column_stack([telling, *columns.values()])
     features = dense_features(rows)
-    if spelling == "named":
+    if spelling in ("named", "text"):
         shops = np.where(
             rng.random(count) < 0.5, 5 * labels + rng.integers(5, size=count), rng.integers(10, size=count)
         )
         records = [dict(zip(["a", "b", "c", *columns], row, strict=True)) for row in rows.tolist()]
-        for record, shop in zip(records, shops.tolist(), strict=True):
+        for record, shop, label in zip(records, shops.tolist(), labels, strict=True):
             record["shop"] = f"shop {shop}"
+            if spelling == "text":  # two words that hint at the class, among others
+                hints = np.where(rng.random(2) < 0.6, label, rng.integers(2, size=2)) + 2 * rng.integers(
+                    20, size=2
+                )
+                record[text_key("title")] = f"{words(rng, 4)} item{hints[0]} item{hints[1]}"
+            if change in VALUES:
+                record |= VALUES[change](other)
             if change in CATEGORIES:
                 record["browser"] = f"version {other.integers(CATEGORIES[change])}"
         features = named_features(records)

@@ -1,5 +1,7 @@
 """Scales raw features into a network's input, so that users can send them as they are."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from scipy.sparse import csr_array
@@ -10,6 +12,7 @@ from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.learner import Spec
 from ocgl.model.learners.gradient.sparse import CachedRows, SparseMatrix
 from ocgl.model.view import GraphView
+from ocgl.schema.layout import Block
 
 # With fewer numeric columns than this, the features are taken for a table whose columns have different units, and
 # each column is standardised. With more, they are taken for word counts or an embedding, and each row is normalised.
@@ -17,8 +20,11 @@ _WIDE_COLUMNS = 200
 # The Euclidean length of a normalised row. It sets the size of the first layer's activations, and so how far one
 # update at a given learning rate moves them.
 _ROW_LENGTH = 8.0
-# The length of a text, a set of tags or a wide named vector beside standardised columns: that of sixteen of those.
-_BLOCK_LENGTH = 4.0
+# The length of a text, a set of tags or a wide named vector beside standardised columns: that of four of those.
+_BLOCK_LENGTH = 2.0
+# Adam moves every weight by about as much, so an input's effect on a step grows with the sum of its sizes and not with
+# its length. A long text is shortened until that sum is this, which is about a sentence's.
+_LARGEST_BLOCK_SUM = 20.0
 # Standardised values are clipped at this many standard deviations, so that an outlier can't dominate an update.
 _MAX_DEVIATIONS = 5.0
 # A variance below this share of the column's mean square is rounding error, so the column counts as constant.
@@ -92,7 +98,7 @@ class InputScaler:
             values = _normalised_rows(values, features.starts)
         kept_apart = 0
         if self.spec.blocks and self.standardised_columns:
-            values = np.where(columns >= self.spec.blocks[0].start, values * _BLOCK_LENGTH, values)
+            values = _scaled_blocks(values, features, self.spec.blocks)
             kept_apart = self.standardised_columns
         if features.width > self.width:
             columns, values = _folded(columns, values, kept_apart, self.width)
@@ -118,6 +124,17 @@ def _normalised_rows(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
     squares = np.append(values * values, np.float32(0))  # `reduceat` needs an entry for empty rows at the end
     lengths = np.sqrt(np.maximum(np.add.reduceat(squares, starts[:-1]), 1e-30))
     return values * np.repeat(_ROW_LENGTH / lengths, np.diff(starts))
+
+
+def _scaled_blocks(values: np.ndarray, features: FeatureVectors, blocks: Sequence[Block]) -> np.ndarray:
+    """Returns the features' `values`, with each block scaled from unit length to its size in a network's input."""
+    block_of = np.searchsorted(
+        [block.start for block in blocks], features.columns, "right"
+    )  # 0 before the first
+    groups = np.arange(len(features)).repeat(np.diff(features.starts)) * (len(blocks) + 1) + block_of
+    sums = np.bincount(groups, np.abs(values))[groups]
+    factors = _LARGEST_BLOCK_SUM / np.maximum(sums, _LARGEST_BLOCK_SUM / _BLOCK_LENGTH)
+    return np.where(block_of > 0, values * factors, values).astype(np.float32)
 
 
 def _folded(columns: np.ndarray, values: np.ndarray, first: int, width: int) -> tuple[np.ndarray, np.ndarray]:
