@@ -23,8 +23,8 @@ _ROW_LENGTH = 8.0
 # The length of a text, a set of tags or a wide named vector beside standardised columns: that of four of those.
 _BLOCK_LENGTH = 2.0
 # Adam moves every weight by about as much, so an input's effect on a step grows with the sum of its sizes and not with
-# its length. A long text is shortened until that sum is this, which is about a sentence's.
-_LARGEST_BLOCK_SUM = 20.0
+# its length. A long text is shortened until that sum is this, which is that of a word or two.
+_LARGEST_BLOCK_SUM = 10.0
 # Standardised values are clipped at this many standard deviations, so that an outlier can't dominate an update.
 _MAX_DEVIATIONS = 5.0
 # A variance below this share of the column's mean square is rounding error, so the column counts as constant.
