@@ -6,7 +6,7 @@ import torch
 from ocgl.model.engine import snapshot
 from ocgl.model.engine.engine import Engine
 from ocgl.schema.event import Event
-from ocgl.schema.features import dense_features
+from ocgl.schema.features import dense_features, named_features
 from ocgl.schema.operations import Op
 from ocgl.schema.settings import Settings
 
@@ -20,9 +20,10 @@ def warm_up(device: torch.device) -> None:
     ids = [str(node) for node in range(_NODES)]
     labels = [node % 2 for node in range(_NODES)]
     edges = rng.integers(_NODES, size=(_EDGES, 2), dtype=np.int32)
-    for width in _WIDTHS:
+    vectors = [dense_features(rng.random((_NODES, width))) for width in _WIDTHS]
+    texts = named_features([None] * _NODES, texts=[{"note": node} for node in ids])
+    for features in (*vectors, texts):
         engine = Engine(Settings(), device)
-        features = dense_features(rng.random((_NODES, width)))
         engine.write(Event(Op.NODES, ids, features, labels, edges=edges))
         engine.write(Event(Op.NODES, ["last"]))
         engine.write(Event(Op.LABELS, ids[:1], labels=[1]))
