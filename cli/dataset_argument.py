@@ -31,6 +31,11 @@ def open_stream(
     from ocgl.streams.tables.to_dataset import table_dataset
 
     if is_table(dataset):
+        if table_options.label_time_column and order not in (None, "time"):
+            raise Refused(
+                f"With --order {order}, labels can't wait for their times; "
+                "use --order time, or give that column to --ignore in place of --label-time-column."
+            )
         table = checked_table(dataset, table_options)
         print_warnings(table)
         return Stream(table_dataset(table, default_label), order or "time", seed)

@@ -107,7 +107,7 @@ def evaluate(
     ] = "auto",
     json: Annotated[bool, Option("--json", help="Print a line of JSON for each row of the table.")] = False,
     report: Annotated[
-        Path | None, Option(help="Write an HTML page with the results and their figures to this file.")
+        Path | None, Option(help="Write a page with the results and their figures to this .html file.")
     ] = None,
     default_label: DefaultLabel = None,
 ) -> None:
@@ -147,6 +147,7 @@ def evaluate(
         return
     refuse_table_options(dataset or str(preset), table_options, default_label)
     experiment = _build_experiment(preset, learner, given)
+    _refuse_unused_options(experiment, given)
     _print_results(_run_experiment(experiment, device, runs, jobs, report), json)
 
 
@@ -154,6 +155,11 @@ def _check_report_path(report: Path) -> None:
     """Refuses a path that can't be written, or that holds another file, before the runs take their time."""
     if report.is_dir() or not report.parent.is_dir():
         raise Refused(f"--report needs a file in a folder that exists, not {quoted(report)}.")
+    if report.suffix.lower() not in ("", ".html", ".htm"):
+        raise Refused(
+            f"--report writes an HTML page, not a {quoted(report.suffix)} file; end its name in .html, "
+            "or use --json for the numbers."
+        )
     if report.exists():
         from ocgl.evaluation.report import is_replaceable
 
@@ -175,9 +181,31 @@ def _build_experiment(preset: str | None, learners: list[str] | None, given: dic
     if preset and preset not in PRESETS:
         raise Refused(f"There is no preset {quoted(preset)}; use one of {', '.join(PRESETS)}.")
     experiment = replace(PRESETS[preset] if preset else Experiment(), **given)
-    experiment = experiment.with_learners(learners) if learners else experiment
-    experiment.trials()  # a wrong name or option is refused before any download
-    return experiment
+    return experiment.with_learners(learners) if learners else experiment
+
+
+def _refuse_unused_options(experiment: "Experiment", given: dict[str, Any]) -> None:
+    """Refuses an option that would change none of the runs, and a wrong learner, before any download."""
+    from ocgl.evaluation.tuning import candidates
+
+    trials = [trial for _, trial in experiment.trials()]
+    if "classes_per_task" in given and experiment.order != "class":
+        raise Refused(
+            f"--classes-per-task needs --order class; leave it out with --order {experiment.order}."
+        )
+    if "tune_limit" in given and not experiment.tune:
+        raise Refused("Give --tune-limit or --no-tune, not both.")
+    if given.get("tune") and all(candidates(trial, 1) == [trial] for trial in trials):
+        raise Refused("These learners have no options left to tune; leave out --tune and --tune-limit.")
+    if not any(trial.batch_size for trial in trials):
+        # `--fanout all` and `--anytime-every 0` pass, since they say what these methods do.
+        options = {"batch_sizes": "--batch-size", "fanout": "--fanout", "anytime_every": "--anytime-every"}
+        for name, option in options.items():
+            if given.get(name):
+                raise Refused(
+                    f"{quoted(trials[0].learner)} trains on whole tasks with every neighbour, so it has no use "
+                    f"for {option}; leave that out."
+                )
 
 
 def _run_experiment(

@@ -45,6 +45,11 @@ def replay(
     with SocketClient(url, graph) if transport == "ws" else connect(url, graph) as client:
         status = status_if_exists(client)
         stream = open_stream(dataset, table_options, order, seed, default_label)
+        if seed and stream.history:
+            raise Refused(
+                "A history is replayed in the order of its times and scored whole, so --seed decides nothing; "
+                "leave it out, or set the model's seed with `ocgl graphs set --seed`."
+            )
         if status and status["labelled"] and stream.dataset.from_table:
             raise Refused(
                 f"The graph {quoted(graph)} has labels already, which could give the answers away; "

@@ -31,6 +31,13 @@ def test_a_history_is_not_replayed_into_a_graph_that_knows_its_labels(ocgl, clie
     assert "give --graph a new name" in message
 
 
+def test_a_seed_is_refused_where_it_would_decide_nothing(ocgl):
+    rows = b"id,t,label\na,1,ok\nb,2,fraud\n"
+    assert "--seed decides nothing" in ocgl(
+        "replay", "-", "--time-column", "t", "--seed", 1, stdin=rows, status=1
+    )
+
+
 def test_a_replay_into_a_graph_with_nodes_needs_a_yes(ocgl, client):
     client.add([7], [[1, 2]])
     command = ("replay", "synthetic:nodes=50,features=2")
