@@ -126,7 +126,8 @@ def offline(
 
 def _adjacency(dataset: Dataset) -> csr_array:
     """Returns the symmetric adjacency matrix of the data set's nodes, followed by its hubs."""
-    sources, targets = np.concatenate([dataset.edges, dataset.edges[:, ::-1]]).T
+    pairs = dataset.neighbor_pairs
+    sources, targets = np.concatenate([pairs, pairs[:, ::-1]]).T
     size = len(dataset) + dataset.hubs
     return csr_array((np.ones(len(sources), bool), (sources, targets)), (size, size))
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ocgl.evaluation.metrics import counts_by_group, percent
 from ocgl.model.quality import metrics
-from ocgl.schema.event import NO_EDGES, Event
+from ocgl.schema.event import NO_EDGE_TYPES, NO_EDGES, Event
 from ocgl.streams.datasets.dataset import Nodes
 from ocgl.streams.stream import TEST, TRAIN, Stream
 
@@ -77,7 +77,7 @@ class Replay:
         if label_delay and not self.stream.history:
             outstanding = set(self.dataset.ids(self.stream.nodes(TRAIN)))
         for batch in self.stream.batches(batch_size, label_delay):
-            event = batch.event if self._edges else replace(batch.event, others=(), edges=NO_EDGES)
+            event = batch.event if self._edges else _without_edges(batch.event)
             if self._ranked and not self._binary:
                 event = replace(event, args={"top_k": _TOP_K})
             due = start + self.sent / rate if rate else time.perf_counter()
@@ -169,6 +169,10 @@ class Replay:
     def _classes(self, predictions: list[dict[str, Any]]) -> np.ndarray:
         """Returns the predicted classes, numbered as in the data set."""
         return self.dataset.indices_of([prediction["label"] for prediction in predictions])
+
+
+def _without_edges(event: Event) -> Event:
+    return replace(event, others=(), edges=NO_EDGES, link_types=(), edge_types=NO_EDGE_TYPES)
 
 
 def _at_threshold(threshold: float, is_rare: np.ndarray, risk: np.ndarray) -> dict[str, float | None]:

@@ -95,7 +95,7 @@ class TrialRunner:
     @cached_property
     def _dataset_digest(self) -> bytes:
         dataset, digest = self.dataset, xxh3_128()
-        for array in (dataset.labels, dataset.edges, dataset.times, dataset.label_times):
+        for array in (dataset.labels, dataset.edges, dataset.links, dataset.times, dataset.label_times):
             digest.update(b"" if array is None else array.tobytes())
         for nodes in np.array_split(np.arange(len(dataset)), len(dataset) // _HASHED_AT_ONCE + 1):
             digest.update(b"".join(filter(None, dataset.features(nodes).records)))

@@ -1,16 +1,16 @@
 """Replays a data set as batches of events, as if its nodes were arriving one after another."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from math import ceil, floor
+from math import ceil, floor, isnan
 from typing import Literal
 
 import numpy as np
 from scipy import sparse
 
 from ocgl.schema.errors import Refused
-from ocgl.schema.event import Event
+from ocgl.schema.event import UNTYPED, Event
 from ocgl.schema.operations import Op
 from ocgl.streams.datasets.dataset import UNLABELLED, Dataset, Nodes
 
@@ -26,7 +26,7 @@ class Batch:
 
     task: int
     nodes: Nodes
-    event: Event  # the nodes, their edges to earlier nodes, and the labels that come with them
+    event: Event  # the nodes, their edges with earlier nodes, and the labels that come with them
     late: Event | None  # the delayed labels that are due once these nodes have arrived
 
 
@@ -98,7 +98,14 @@ class Stream:
         self._bounds = np.searchsorted(self.task[self.order], np.arange(self.task.max() + 2)).tolist()
         self.tasks = [self.order[start:end] for start, end in pairwise(self._bounds)]
         self._label_times = dataset.label_times if order == "time" else None
-        self._earlier = _earlier_neighbors(dataset, self.order)
+        # Each node's position. Hubs count as having been there from the start.
+        self._positions = np.full(count + dataset.hubs, -1, np.int32)
+        self._positions[self.order] = np.arange(count)
+        self._earlier = self._earlier_neighbors(dataset.edges)
+        # Like any edge, a link is sent with the later of its ends, whichever way it points.
+        sent_at = self._positions[dataset.links[:, :2]].max(axis=1)
+        soonest = np.argsort(sent_at, kind="stable")
+        self._links, self._link_positions = dataset.links[soonest], sent_at[soonest]
 
     def nodes(self, part: int, task: int | None = None) -> Nodes:
         """Returns the numbers of the nodes in one part of the split, in their order of arrival.
@@ -119,7 +126,6 @@ class Stream:
                 also waits for its label time. Labels that are due after the last node are never sent.
             task: The only task to include. By default all are.
         """
-        dataset = self.dataset
         delayed = bool(label_delay) or self._label_times is not None
         training, due = self._label_schedule(label_delay)
         for number in range(len(self.tasks)) if task is None else [task]:
@@ -128,10 +134,31 @@ class Stream:
                 late = None
                 if delayed:
                     low, high = np.searchsorted(due, [start, end])
-                    if high > low:
-                        nodes = training[low:high]
-                        late = Event(Op.LABELS, dataset.ids(nodes), labels=dataset.labels_of(nodes))
+                    late = self._label_event(training[low:high]) if high > low else None
                 yield Batch(number, self.order[start:end], self._event(start, end, not delayed), late)
+
+    def _earlier_neighbors(self, pairs: Nodes) -> sparse.csr_array:
+        """Returns a matrix, [positions, nodes], whose row marks the neighbours that arrived before that position.
+
+        So each of the pairs appears once, at its later end.
+        """
+        positions = self._positions
+        one, other = pairs.T
+        later = np.maximum(positions[one], positions[other])
+        earlier = np.where(positions[one] == later, other, one)
+        return sparse.csr_array(
+            (np.ones(len(later), bool), (later, earlier)), (len(self.order), len(positions))
+        )
+
+    def _label_event(self, nodes: Nodes) -> Event:
+        """Returns the event for these nodes' labels. In a history, each has its label time if the data gives one."""
+        times = self._label_times[nodes].tolist() if self.history and self._label_times is not None else []
+        return Event(
+            Op.LABELS,
+            self.dataset.ids(nodes),
+            labels=self.dataset.labels_of(nodes),
+            label_times=[None if isnan(time) else time for time in times],
+        )
 
     def _label_schedule(self, label_delay: int) -> tuple[Nodes, Nodes]:
         """Returns the training nodes, and the position after which each one's label is due, soonest first."""
@@ -139,7 +166,8 @@ class Stream:
         training, due = self.order[positions], positions + label_delay
         times = self.dataset.times
         if times is not None and self._label_times is not None:
-            arrived_by_then = np.searchsorted(times[self.order], self._label_times[training], "right")
+            known = _fill_label_times(self._label_times, times)[training]
+            arrived_by_then = np.searchsorted(times[self.order], known, "right")
             due = np.maximum(due, arrived_by_then - 1)
         soonest = np.argsort(due, kind="stable")
         return training[soonest], due[soonest]
@@ -155,7 +183,8 @@ class Stream:
             return
         start = first - size  # so that the first position starts a batch
         near: set[int] = set()  # the batch's nodes and their neighbours
-        bounds, earlier = self._earlier.indptr.tolist(), self._earlier.indices
+        matrix = self._earlier_neighbors(self.dataset.neighbor_pairs)
+        bounds, earlier = matrix.indptr.tolist(), matrix.indices
         for position in range(first, last):
             neighbors = earlier[bounds[position] : bounds[position + 1]].tolist()
             if position - start == size or not near.isdisjoint(neighbors):
@@ -164,7 +193,7 @@ class Stream:
             near.update(neighbors, [int(self.order[position])])
 
     def _event(self, start: int, end: int, with_labels: bool) -> Event:
-        """Returns the event for the nodes at these positions, each with its edges to earlier nodes."""
+        """Returns the event for the nodes at these positions, each with its edges with earlier nodes."""
         dataset, nodes = self.dataset, self.order[start:end]
         starts = self._earlier.indptr[start : end + 1]
         others, other_indices = np.unique(self._earlier.indices[starts[0] : starts[-1]], return_inverse=True)
@@ -175,7 +204,7 @@ class Stream:
         labels = (
             zip(dataset.labels_of(nodes), brings_label.tolist(), strict=True) if brings_label.any() else ()
         )
-        return Event(
+        event = Event(
             Op.NODES,
             dataset.ids(nodes),
             dataset.features(nodes),
@@ -184,6 +213,26 @@ class Stream:
             dataset.ids(others),
             edges,
             kinds=() if dataset.kinds is None else dataset.kinds[nodes].tolist(),
+        )
+        return self._with_links(event, start, end) if len(self._links) else event
+
+    def _with_links(self, event: Event, start: int, end: int) -> Event:
+        """Returns the event for the nodes at these positions with their typed edges after its untyped ones."""
+        low, high = np.searchsorted(self._link_positions, [start, end])
+        if low == high:
+            return event
+        ends, types = self._links[low:high, :2], self._links[low:high, 2]
+        indices = self._positions[ends] - start  # into the event's ids, and negative for an earlier node
+        is_earlier = indices < 0
+        others, other_indices = np.unique(ends[is_earlier], return_inverse=True)
+        indices[is_earlier] = len(event.ids) + len(event.others) + other_indices
+        used, type_indices = np.unique(types, return_inverse=True)
+        return replace(
+            event,
+            others=[*event.others, *self.dataset.ids(others)],
+            edges=np.concatenate([event.edges, indices], dtype=np.int32),
+            link_types=[self.dataset.link_types[index] for index in used.tolist()],
+            edge_types=np.concatenate([np.full(len(event.edges), UNTYPED), type_indices], dtype=np.int8),
         )
 
 
@@ -200,14 +249,7 @@ def _stratified_split(labels: Nodes, rng: np.random.Generator) -> Nodes:
     return split
 
 
-def _earlier_neighbors(dataset: Dataset, order: Nodes) -> sparse.csr_array:
-    """Returns a matrix, [positions, nodes], whose row marks the neighbours that arrived before that position.
-
-    So each edge appears once, at its later end. Hubs count as having been there from the start.
-    """
-    positions = np.full(len(dataset) + dataset.hubs, -1, np.int32)
-    positions[order] = np.arange(len(order))
-    one, other = dataset.edges.T
-    later = np.maximum(positions[one], positions[other])
-    earlier = np.where(positions[one] == later, other, one)
-    return sparse.csr_array((np.ones(len(later), bool), (later, earlier)), (len(order), len(positions)))
+def _fill_label_times(label_times: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
+    """Gives each label without a time the longest delay in the data, so that it is never known too early."""
+    longest_delay = np.nanmax(label_times - arrivals, initial=0)
+    return np.where(np.isnan(label_times), arrivals + longest_delay, label_times)

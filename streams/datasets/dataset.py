@@ -1,7 +1,7 @@
 """Defines `Dataset`, the one form that public graphs, generated graphs and users' tables are replayed from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,15 +27,17 @@ class Dataset:
             encoded `Features` here instead.
         labels: Each node's index into `classes`, or UNLABELLED, [nodes].
         classes: The label of each class.
-        edges: Each undirected edge once, [edges, 2].
+        edges: Each edge that has no type and no direction, once, [edges, 2].
         times: When each node arrives, [nodes], if the graph has an order in time.
-        label_times: When each node's label became known, [nodes].
+        label_times: When each node's label became known, or NaN where the data doesn't say, [nodes].
         names: Each node's id, [nodes + hubs]. Without them, a node's id is its number.
         kinds: The kind of each node that is an entity, and None for the others, [nodes].
         hubs: The number of nodes that only edges mention, such as the cards that orders link to. They have no
             features or labels, don't count in `len`, and are numbered after the other nodes.
         history: Whether this is a user's own past, whose times are real. In time order, such a graph isn't
             split: every node is scored on arrival, and every label is sent once it was known.
+        links: Each typed edge as its source, its target and its index into `link_types`, [links, 3].
+        link_types: The name of each type of link.
     """
 
     name: str
@@ -49,6 +51,8 @@ class Dataset:
     kinds: NDArray[np.object_] | None = None
     hubs: int = 0
     history: bool = False
+    links: NDArray[np.int32] = field(default_factory=lambda: np.empty((0, 3), np.int32))
+    link_types: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -57,6 +61,11 @@ class Dataset:
     def from_table(self) -> bool:
         """Whether the graph was read from a user's table."""
         return isinstance(self.rows, Features)
+
+    @property
+    def neighbor_pairs(self) -> NDArray[np.int32]:
+        """The two ends of every edge, typed or not, [edges + links, 2]. A pair may repeat."""
+        return np.concatenate([self.edges, self.links[:, :2]]) if len(self.links) else self.edges
 
     def ids(self, nodes: Nodes) -> list[str]:
         """Returns the ids under which these nodes are sent."""

@@ -3,15 +3,15 @@
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ocgl.schema.errors import Refused, quoted
-from ocgl.schema.event import Event
+from ocgl.schema.event import UNTYPED, Event
 from ocgl.schema.features import Features
 from ocgl.schema.labels import Label, class_name
 from ocgl.streams.datasets.dataset import UNLABELLED, Dataset, Nodes, simple_edges
 from ocgl.streams.tables.cells import parse_label
 from ocgl.streams.tables.chunks import Chunk
-from ocgl.streams.tables.roles import ColumnRole
 from ocgl.streams.tables.table import Table
 
 
@@ -27,24 +27,23 @@ def table_dataset(table: Table, default_label: str | None = None) -> Dataset:
     records: list[bytes | None] = []
     labels: list[Label | None] = []
     kinds: list[str | None] = []
-    times, label_times, edge_ids = [], [], []  # one array for each chunk
+    dates: set[str] = set()  # the names of the features that hold dates
+    times, label_times, edge_rows = [], [], []  # one array for each chunk
     for chunk in table.chunks():
         event = table.event(chunk)
         _number_rows(table, chunk, event, numbers)
         records += event.features.records if event.features else [None] * len(event.ids)
+        dates.update(event.features.dates if event.features else ())
         labels += event.labels
         kinds += event.kinds or [None] * len(event.ids)
         times.append(np.array(event.times, float))
-        label_times.append(table.times(chunk, ColumnRole.LABEL_TIME))
-        edge_ids.append(_edge_ids(event))
+        label_times.append(np.array(event.label_times or [None] * len(event.ids), float))
+        edge_rows.append(_edge_rows(event))
     rows = len(numbers)
 
     if table.edge_file:
-        edge_ids += map(_edge_ids, table.edge_file.events())
-    # Ids that only edges mention are numbered after the rows. An edge between two of them is left out.
-    ends = [numbers.setdefault(node, len(numbers)) for part in edge_ids for node in part.flat]
-    pairs = np.array(ends, int).reshape(-1, 2)
-    edges = simple_edges(pairs[pairs.min(axis=1) < rows], len(numbers))
+        edge_rows += map(_edge_rows, table.edge_file.events())
+    edges, links, link_types = _number_edges(np.concatenate(edge_rows), numbers)
 
     if default_label:
         default = parse_label(default_label)
@@ -53,19 +52,20 @@ def table_dataset(table: Table, default_label: str | None = None) -> Dataset:
             for label, kind in zip(labels, kinds, strict=True)
         ]
     class_indices, classes = _index_classes(labels)
-    arrivals = np.concatenate(times) if has_times else np.arange(rows, dtype=float)
     return Dataset(
         Path(table.file.name).name,
-        Features(table.layout.spelling or "named", table.layout.size, records),
+        Features(table.layout.spelling or "named", table.layout.size, records, dates=sorted(dates)),
         class_indices,
         classes,
         edges,
-        times=arrivals,
-        label_times=_fill_label_times(np.concatenate(label_times), arrivals) if has_label_times else None,
+        times=np.concatenate(times) if has_times else np.arange(rows, dtype=float),
+        label_times=np.concatenate(label_times) if has_label_times else None,
         names=np.array(list(numbers), object),
         kinds=np.array(kinds, object) if any(kinds) else None,
         hubs=len(numbers) - rows,
         history=has_times,
+        links=links,
+        link_types=link_types,
     )
 
 
@@ -81,15 +81,33 @@ def _number_rows(table: Table, chunk: Chunk, event: Event, numbers: dict[str, in
         raise table.file.error_at(line, "the time is missing; a replay needs one in every row.")
 
 
-def _edge_ids(event: Event) -> np.ndarray:
-    """Returns the ids at both ends of an event's edges, [edges, 2]."""
-    return np.array([*event.ids, *event.others], object)[event.edges]
+def _edge_rows(event: Event) -> np.ndarray:
+    """Returns each of an event's edges as the ids of its ends and the name of its type or None, [edges, 3]."""
+    rows = np.full((len(event.edges), 3), None, object)
+    rows[:, :2] = np.array([*event.ids, *event.others], object)[event.edges]
+    if len(event.edge_types):
+        rows[:, 2] = np.array([*event.link_types, None], object)[event.edge_types]  # -1 picks the None
+    return rows
 
 
-def _fill_label_times(label_times: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
-    """Gives each label without a time the longest delay in the file, so that it is never known too early."""
-    longest_delay = np.nanmax(label_times - arrivals, initial=0)
-    return np.where(np.isnan(label_times), arrivals + longest_delay, label_times)
+def _number_edges(
+    edge_rows: np.ndarray, numbers: dict[str, int]
+) -> tuple[NDArray[np.int32], NDArray[np.int32], list[str]]:
+    """Returns the `edges`, `links` and `link_types` of a `Dataset`.
+
+    Ids that only edges mention are added to `numbers`, after the rows. An edge between two of them is left out.
+    """
+    rows = len(numbers)
+    ends = [numbers.setdefault(node, len(numbers)) for node in edge_rows[:, :2].flat]
+    pairs = np.array(ends, np.int32).reshape(-1, 2)
+    indices: dict[str, int] = {}  # of each type
+    types = np.array(
+        [UNTYPED if name is None else indices.setdefault(name, len(indices)) for name in edge_rows[:, 2]],
+        np.int32,
+    )
+    kept, typed = pairs.min(axis=1) < rows, types != UNTYPED
+    links = np.column_stack([pairs, types])[kept & typed]
+    return simple_edges(pairs[kept & ~typed], len(numbers)), links, list(indices)
 
 
 def _index_classes(labels: list[Label | None]) -> tuple[Nodes, list[Label]]:

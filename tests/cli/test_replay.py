@@ -9,6 +9,7 @@ import httpx
 import pytest
 import torch
 
+from ocgl.client import Client
 from ocgl.streams.datasets.loading import load
 from tests.processes import OCGL, free_port
 
@@ -23,6 +24,47 @@ def test_replay_sends_the_whole_graph_and_three_fifths_of_its_labels(ocgl, clien
     assert 40 < report["on_arrival"] < report["accuracy"]
     assert report["aa"] > 80
     assert report["latency_ms"]["p50"] <= report["latency_ms"]["p99"]
+
+
+def test_a_replay_stores_a_table_as_load_does(ocgl, client, service, graph, tmp_path):
+    rows = [
+        {
+            "id": f"user:{number}",
+            "joined": 1_700_000_000 + 100 * (7 * number % 30),
+            "born": f"19{70 + number}-03-01",
+            "is": "moderator" if number % 10 == 0 else None,
+            "bio": f"Likes walks, and the number {number}",
+            "likes": ["cats", "dogs", "tea"][: number % 4],
+            "embedding": [number / 10, -1.5],
+            "follows": (number + 1) % 32,
+            "invited_by": (number + 1 + number % 2) % 30,
+            "label": ["ok", "spam", None][number % 3],
+            "checked": 1_700_003_000 + number if number % 3 < 2 else None,
+        }
+        for number in range(30)
+    ]
+    (tmp_path / "users.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    (tmp_path / "edges.csv").write_text(
+        "from,to,type\nuser:1,user:2,rated\nuser:2,user:1,rated\nuser:1,user:9,\n"
+    )
+    words = (
+        "users.jsonl --edges edges.csv --link follows:user --link invited_by:user --text bio --kind-column is"
+    )
+    words += " --time-column joined --label-time-column checked"
+    ocgl("replay", *words.split())
+    ocgl("load", *words.split(), "--graph", f"{graph}-loaded")
+
+    def contents(client):
+        fields = ("features", "text", "links", "kind", "time", "label", "label_time", "degree")
+        nodes = {node: [client.node(node)[field] for field in fields] for node in client.ids()}
+        return nodes, {name: client.status()[name] for name in ("features", "links", "edges")}
+
+    with Client(service.url, f"{graph}-loaded") as loaded:
+        expected = contents(loaded)
+        loaded.drop()
+    assert contents(client) == expected
+    assert expected[1]["links"] == {"follows": 30, "invited_by": 30, "rated": 2}
+    assert expected[1]["features"] == {"born": "date", "bio": "text", "likes": "tags", "embedding": "vector"}
 
 
 def test_a_history_is_not_replayed_into_a_graph_that_knows_its_labels(ocgl, client):

@@ -66,6 +66,26 @@ def test_a_history_shows_nothing_before_it_was_known(tmp_path):
         (["e"], [50], None),
     ]
     assert not any(batch.event.labels for batch in batches)
+    # The time at which "b" was sent is only a guess, so it isn't given as the label's time.
+    assert [batch.late.label_times for batch in batches if batch.late] == [[35, 30], [None, 41]]
+
+
+@pytest.mark.parametrize("order", ["class", "time", "random"])
+def test_each_link_comes_once_with_its_type_and_direction_and_never_before_its_ends(order):
+    rng = np.random.default_rng(0)
+    links = np.unique(rng.integers([600, 605, 3], size=(2_000, 3), dtype=np.int32), axis=0)
+    data = replace(DATA, links=links, link_types=["paid", "rated", "owns"], hubs=5)
+    arrived, sent = set(map(str, range(600, 605))), []
+    for batch in Stream(data, order).batches(37):
+        event = read_event(batch.event.to_bytes())
+        arrived |= set(event.ids)
+        assert set(event.others) <= arrived
+        ends = np.array([*event.ids, *event.others], int)[event.edges].tolist()
+        for pair, index in zip(ends, event.edge_types, strict=True):
+            sent.append((*sorted(pair), "") if index < 0 else (*pair, event.link_types[index]))
+    untyped = [(*pair, "") for pair in np.sort(DATA.edges).tolist()]
+    typed = [(source, target, data.link_types[index]) for source, target, index in links.tolist()]
+    assert sorted(sent) == sorted(untyped + typed)
 
 
 def test_in_a_history_neighbours_and_nodes_with_a_common_neighbour_never_share_a_batch():
