@@ -13,7 +13,8 @@ def sample(
 ) -> None:
     """Print a made-up shop's orders as CSV.
 
-    Use them to try `ocgl load`, `ocgl replay` and `ocgl evaluate`. One order in a hundred is fraud.
+    One order in a hundred is fraud. To try `ocgl load`, `ocgl replay` or `ocgl evaluate` on them, pass
+    `--link card --link device --time-column time --label-time-column label_time`.
     """
     from ocgl.streams.orders import write_orders
 

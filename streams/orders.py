@@ -124,23 +124,23 @@ def order_node(order: dict[str, Any], linked: bool = True) -> dict[str, Any]:
 
     Args:
         order: One of the dicts from `orders`.
-        linked: Whether the node has its card and its device as neighbours.
+        linked: Whether the node has links to its card and its device.
 
     Returns:
-        A node as `Client.add` takes it, with `id`, `time`, `features` and `neighbors`.
+        A node as `Client.add` takes it, with `id`, `time`, `features` and `links`.
 
     Example:
         >>> node = order_node(next(orders(days=1, per_day=40))[0])
         >>> list(node["features"])
         ['amount', 'items', 'country', 'express']
-        >>> [neighbor.split(":")[0] for neighbor in node["neighbors"]]
-        ['card', 'device']
+        >>> node["links"]  # doctest: +ELLIPSIS
+        {'card': 'card:c...', 'device': 'device:d...'}
     """
     return {
         "id": order["id"],
         "time": order["time"],
         "features": {name: order[name] for name in _FEATURES},
-        "neighbors": [f"{name}:{order[name]}" for name in _LINKS] if linked else [],
+        "links": {name: f"{name}:{order[name]}" for name in _LINKS} if linked else {},
     }
 
 

@@ -17,20 +17,23 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 @pytest.fixture
 def follow(service, tmp_path, monkeypatch):
-    """Gives the page's variables, and under `printed` what its shell commands printed."""
+    """Gives the page's variables, and under `printed` what its shell commands printed.
+
+    `edit` may change each block of code before it is run.
+    """
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OCGL_URL", service.url)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
 
-    def run(page):
+    def run(page, edit=lambda code: code):
         variables = {"printed": ""}
         for language, code in re.findall(
             r"^```(sh|python)\n(.*?)^```", (DOCS / page).read_text(), re.M | re.S
         ):
             if language == "sh":
-                variables["printed"] += subprocess.check_output(["sh", "-ec", code], text=True)
+                variables["printed"] += subprocess.check_output(["sh", "-ec", edit(code)], text=True)
             else:
-                exec(code, variables)
+                exec(edit(code), variables)
         print(variables["printed"])
         return variables
 
@@ -55,6 +58,17 @@ def test_tutorial_goes_from_a_table_to_a_held_order(follow):
     assert {each["id"] for each in why["neighbors"]} == {"new-1", "new-2", "new-3"}
 
 
+def test_a_program_that_posts_neighbors_after_loading_links_scores_alike(follow):
+    def as_neighbors(code):
+        code = re.sub(r'"links": {"card": (.*), "device": (.*)},', r'"neighbors": [\1, \2],', code)
+        assert '"links"' not in code
+        return "" if "ocgl evaluate" in code else code
+
+    page = follow("tutorial.md", as_neighbors)
+    assert page["first"] < page["THRESHOLD"] < page["fourth"]
+    assert sorted(page["shop"].node("new-4")["neighbors"]) == ["card:c-4", "device:d-new"]
+
+
 def test_payments_gain_from_links_and_do_not_decay(follow):
     page = follow("payments.md")
     linked, unlinked = map(np.array, page["precision"].values())
@@ -71,7 +85,7 @@ def test_marketplace_changes_its_classes_while_queries_go_on(follow):
     assert len(answers) > 10
     assert all(answer["confidence"] for answer in answers)
     assert len(status["classes"]) == 280
-    assert "Phones" in status["classes"]
+    assert "oak seating" in status["classes"]
     assert not page["changes"].keys() & set(status["classes"])
     assert (status["settings"]["options"], status["relearning"]) == ({"half_life": 5_000}, None)
     assert np.mean(page["after"][:4]) > np.mean(page["before"][-4:]) - 0.05
