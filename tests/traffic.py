@@ -102,24 +102,42 @@ class Traffic:
             names = 6 + min(self.steps // 3, 14)  # new names keep coming, so the model is widened
             node["features"] = {f"x{i}": values[i % 6] for i in range(names)} | {"shop": f"s{number % 30}"}
         node["neighbors"] = [*(rng.integers(_IDS // 3, size=2) * 3 + label).tolist(), f"card-{number % 99}"]
-        return node | ({"label": f"c{label}"} if rng.random() < 0.6 else {})
+        if self.kind == "named":
+            node["features"]["tags"] = [f"t{label}", f"u{number % 5}"]
+            node["text"] = {"note": f"parcel {['red', 'green', 'blue'][label]} number {number % 7}"}
+        if self.kind != "gradient" and self.steps > 2:  # the first links come to a graph that has edges
+            node["links"] = {"device": f"device-{number % 60}", "rated": node["neighbors"][:1]}
+        if rng.random() < 0.6:
+            node["label"] = f"c{label}"
+            if rng.random() < 0.3:
+                node["label_time"] = node["time"] + _HOUR
+        return node
 
     def _write(self):
         rng, ids = self.rng, self.rng.integers(_IDS, size=40).tolist()
-        ops = ["nodes", "labels", "edges", "delete", "classes", "flush"]
-        match rng.choice(ops, p=[0.7, 0.12, 0.05, 0.07, 0.03, 0.03]) if self.steps > 1 else "nodes":
+        ops = ["nodes", "labels", "edges", "delete", "classes", "labels/revert", "flush"]
+        match rng.choice(ops, p=[0.67, 0.12, 0.05, 0.07, 0.03, 0.03, 0.03]) if self.steps > 1 else "nodes":
             case "nodes":
                 card = {"id": f"card-{ids[0] % 99}", "kind": "card"}
                 return "nodes", {"nodes": [*map(self._node, ids), card], "merge": self.steps % 2 == 1}
             case "labels":
                 labels = rng.choice(["c0", "c1", "c2", "rare", None], 10)
-                return "labels", {
-                    "labels": [{"id": i, "label": c} for i, c in zip(ids, labels, strict=False)]
-                }
+                sent = [{"id": i, "label": c} for i, c in zip(ids, labels, strict=False)]
+                for one in sent[::2]:
+                    one["time"] = _BEGINNING + int(rng.integers(self.steps * 2)) * _HOUR
+                return "labels", {"labels": sent, "source": f"batch-{rng.integers(2)}"}
+            case "labels/revert":
+                return "labels/revert", {"source": f"batch-{rng.integers(2)}"}
             case "edges":
-                return "edges", {"edges": list(zip(ids[::2], ids[1::2], strict=True))}
+                pairs = list(zip(ids[::2], ids[1::2], strict=True))
+                return "edges", {
+                    "edges": pairs + [[a, b, "rated"] for a, b in pairs[:3] if self.kind != "gradient"]
+                }
             case "delete":
-                return "delete", {"nodes": ids[:5], "edges": [[i, f"card-{i % 99}"] for i in ids[5:]]}
+                edges = [[i, f"card-{i % 99}"] for i in ids[5:]] + [
+                    [i, f"device-{i % 60}", "device"] for i in ids[5:]
+                ]
+                return "delete", {"nodes": ids[:5], "edges": edges}
             case "classes":
                 return "classes", {"rename": [{"rare": "scarce"}, {"scarce": "c1"}][rng.integers(2)]}
         return "flush", {}
@@ -205,6 +223,7 @@ class Traffic:
                     "settings",
                     "nodes",
                     "edges",
+                    "links",
                     "labelled",
                     "featureless",
                     "held",

@@ -8,6 +8,7 @@ import pytest
 from benchmarks import named
 from ocgl.client import Refused
 from ocgl.local import LocalGraph
+from ocgl.schema.event import Event
 from ocgl.streams.datasets.loading import load
 from ocgl.streams.datasets.synthetic import synthetic
 
@@ -23,6 +24,23 @@ def test_a_new_learner_has_taken_over_when_configure_returns():
 def test_unknown_settings_are_refused_at_once():
     with pytest.raises(Refused, match="no learner 'magic'"):
         LocalGraph(learner="magic")
+
+
+@pytest.mark.parametrize("op", ["node s", "tick", "relearn", "purge"])
+def test_an_op_that_users_cannot_send_is_refused_and_changes_nothing(op):
+    graph = LocalGraph(device="cpu")
+    with pytest.raises(Refused, match="op must be one of"):
+        graph.send(Event(op, ["a"]))
+    assert graph.status()["applied"] == 0
+
+
+def test_queries_take_the_spellings_that_writes_do():
+    graph = LocalGraph(device="cpu")
+    rows = [{"Store Number": str(101 + number % 2)} for number in range(40)]
+    graph.add(range(40), rows, labels=["ok", "fraud"] * 20)
+    nodes = [{"id": "a", "features": {"store_number": 102}}, {"id": "b", "features": rows[1]}]
+    respelled, exact = graph.what_if(nodes)["predictions"]
+    assert (respelled["label"], respelled["confidence"]) == ("fraud", exact["confidence"])
 
 
 def test_synthetic_needs_both_its_features_and_its_edges():

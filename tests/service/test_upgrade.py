@@ -28,6 +28,8 @@ def assert_whole(service, expected):
         assert {field: status[field] for field in stored["status"]} == stored["status"]
         assert [{field: node[field] for field in stored["nodes"][0]} for node in nodes] == stored["nodes"]
         assert all(node["prediction"]["label"] in status["classes"] for node in nodes)
+        assert not status["links"] and not any(node["links"] or node["text"] for node in nodes)
+        assert all((node["label"] is None) == (node["label_time"] is None) for node in nodes)
 
 
 def test_a_folder_of_format_1_with_entries_in_its_log_opens_whole_and_can_be_changed(tmp_path):
