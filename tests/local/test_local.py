@@ -37,7 +37,7 @@ def test_an_op_that_users_cannot_send_is_refused_and_changes_nothing(op):
 def test_queries_take_the_spellings_that_writes_do():
     graph = LocalGraph(device="cpu")
     rows = [{"Store Number": str(101 + number % 2)} for number in range(40)]
-    graph.add(range(40), rows, labels=["ok", "fraud"] * 20)
+    graph.add([{"id": i, "features": row, "label": ["ok", "fraud"][i % 2]} for i, row in enumerate(rows)])
     nodes = [{"id": "a", "features": {"store_number": 102}}, {"id": "b", "features": rows[1]}]
     respelled, exact = graph.what_if(nodes)["predictions"]
     assert (respelled["label"], respelled["confidence"]) == ("fraud", exact["confidence"])

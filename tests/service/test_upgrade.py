@@ -46,7 +46,7 @@ def test_a_folder_of_format_1_with_entries_in_its_log_opens_whole_and_can_be_cha
 
         shop, unsaved = Graph(service, "shop"), Graph(service, "unsaved")
         assert shop.expect(200, "PATCH", json={"replicas": 0})["settings"]["retention"] == "52560000m"
-        shop.post("/nodes", 422, nodes=[{"id": "new", "features": {"country": 1}}])
+        shop.post("/nodes", 422, nodes=[{"id": "new", "features": {"country": 1.5}}])
         shop.post("/nodes", nodes=[{"id": "new", "features": {"note": "text"}}])
         shop.post("/classes", rename={"fraud ": "fraud", " scam ": " fraud"})
         assert sorted(shop.status()["classes"]) == ["fraud", "ok"]
