@@ -52,7 +52,7 @@ def resolved(schema: GraphSchema, event: Event) -> Event:
     `SchemaConflict` for a value of a date feature that would be misread.
     """
     if event.features:
-        event = with_known_features(event, schema.layout.names)
+        event = with_known_features(event, schema.layout)
     if event.link_types:
         event = with_known_link_types(event, schema.link_types)
     if event.labels:

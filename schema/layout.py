@@ -18,6 +18,7 @@ from ocgl.schema import limits
 from ocgl.schema.errors import SchemaConflict, quoted
 from ocgl.schema.event import Event
 from ocgl.schema.features import Row, Spelling
+from ocgl.schema.times import date_reading
 from ocgl.schema.values import value_type
 
 HASHED_COLUMNS = 1_024  # the values of all categorical features are hashed into these, after the numeric ones
@@ -59,6 +60,11 @@ class FeatureLayout:
     retired: list[int] = field(default_factory=list)  # the columns of names that no node has any more
     generation: int = 0
     vector_widths: dict[str, int] = field(default_factory=dict)  # of each name whose type is "vector"
+    # False if the categories were first stored by format 1, which hashed each as it was spelled. They then stay as
+    # they are sent, since a normalised one would no longer be the category that the model has learned.
+    normalizes: bool = False
+    # For each number whose first value can't be Unix seconds, what it would be as a date, such as "milliseconds".
+    not_seconds: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def numeric_columns(self) -> dict[str, list[int]]:
@@ -139,6 +145,7 @@ class FeatureLayout:
             self,
             names={name: kind for name, kind in self.names.items() if name not in gone},
             vector_widths={name: width for name, width in self.vector_widths.items() if name not in gone},
+            not_seconds={name: reading for name, reading in self.not_seconds.items() if name not in gone},
         )
 
     def _packed(self) -> "FeatureLayout":
@@ -173,7 +180,8 @@ class FeatureLayout:
                 f"Node {quoted(first)}: features must be {kind}, as in the rest of this graph."
             )
         if features.spelling == "named":
-            return self._with_names(rows, features.dates)
+            layout = self if self.spelling else replace(self, normalizes=event.format > 1)
+            return layout._with_names(rows, features.dates)
         if self.spelling and features.width != self.size:
             raise SchemaConflict(
                 f"Node {quoted(first)}: features has {features.width:,} values, but this graph's "
@@ -184,6 +192,7 @@ class FeatureLayout:
     def _with_names(self, rows: list[tuple[str, Row]], dates: Collection[str]) -> "FeatureLayout":
         """Return this layout with the new names in these (id, row) pairs. A name's first value fixes its type."""
         names, widths = dict(self.names), dict(self.vector_widths)
+        readings: dict[str, str] = {}
         for node, row in rows:
             for name, value in row.items():
                 if value is None:
@@ -191,6 +200,8 @@ class FeatureLayout:
                 kind: str = value_type(name, value)
                 if kind == "number" and (names[name] == "date" if name in names else name in dates):
                     kind = "date"
+                if name not in names and kind == "number" and (reading := date_reading(value)):
+                    readings[name] = reading
                 if names.setdefault(name, kind) != kind:
                     raise SchemaConflict(
                         f"Node {quoted(node)}: the feature {quoted(name)} is {_described(names[name])} in this "
@@ -204,7 +215,9 @@ class FeatureLayout:
         if self.spelling and len(names) == len(self.names):
             return self
         _check_limits(names, widths)
-        layout = replace(self, spelling="named", names=names, vector_widths=widths)
+        layout = replace(
+            self, spelling="named", names=names, vector_widths=widths, not_seconds=self.not_seconds | readings
+        )
         moved = (layout.retired and layout.width != self.width) or layout.blocks != self.blocks
         return layout._packed() if moved else layout
 

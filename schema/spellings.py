@@ -14,6 +14,7 @@ from ocgl.schema.errors import SchemaConflict, quoted
 from ocgl.schema.event import Event
 from ocgl.schema.features import Row
 from ocgl.schema.labels import Label, class_name
+from ocgl.schema.layout import FeatureLayout
 from ocgl.schema.times import date_reading
 
 
@@ -65,14 +66,14 @@ def with_known_link_types(event: Event, known: frozenset[str]) -> Event:
     return event if sent == list(event.link_types) else replace(event, link_types=sent)
 
 
-def with_known_features(event: Event, types: Mapping[str, str]) -> Event:
-    """Return the event with its named features under the graph's names, and in the form of their `types`."""
+def with_known_features(event: Event, layout: FeatureLayout) -> Event:
+    """Return the event with its named features under the graph's names, and in the form of their types."""
     features = event.features
     if not features or features.spelling != "named":
         return event
-    if not features.dates and all(map(_is_stored_form, features.rows, repeat(types))):
+    if not features.dates and all(map(_is_stored_form, features.rows, repeat(layout.names))):
         return event
-    resolver = _FeatureResolver(types, features.dates, merge=bool(event.args.get("merge")))
+    resolver = _FeatureResolver(layout, features.dates, merge=bool(event.args.get("merge")))
     sent = features.rows
     rows = [row and resolver.row(node, row) for node, row in zip(event.ids, sent, strict=True)]
     if not features.dates and all(new is old for new, old in zip(rows, sent, strict=True)):
@@ -98,12 +99,14 @@ def _is_stored_form(row: Row | None, types: Mapping[str, str]) -> bool:
 class _FeatureResolver:
     """Resolves the rows of one event in order. The first row with a new name decides its spelling and type."""
 
-    def __init__(self, types: Mapping[str, str], marked: Collection[str], merge: bool) -> None:
+    def __init__(self, layout: FeatureLayout, marked: Collection[str], merge: bool) -> None:
         self.dates: set[str] = set()  # the names that were marked as dates, and are stored as such
-        self._types = types
+        self._types, self._not_seconds = layout.names, layout.not_seconds
+        self._normalizes = layout.normalizes or not layout.spelling
         self._marked, self._merge = marked, merge
         self._names: _Names | None = None  # built only once a name is unknown
         self._new_types: dict[str, str] = {}
+        self._new_not_seconds: dict[str, str] = {}
 
     def row(self, node: str, row: Row) -> Row:
         """Return the row as it is to be stored, which is the very same object if nothing changes."""
@@ -136,10 +139,16 @@ class _FeatureResolver:
         """Return a value in the form of its key's type. One that has no such form is left for `admit` to refuse."""
         kind = self._types.get(key) or self._new_types.get(key)
         sent = values.value_type(key, value)
+        if kind == sent == "category" and not self._normalizes:
+            return value
         if sent in ("category", "text") and not values.normalized(value):
             return None
         if kind is None:
             kind = self._new_types[key] = "date" if is_marked and sent in ("category", "number") else sent
+            if kind == "number" and (reading := date_reading(value)):
+                self._new_not_seconds[key] = reading
+            elif kind == "category" and not self._normalizes:
+                return value
         if kind == "date" and is_marked:
             self.dates.add(key)
         if kind == "category" and type(value) in (str, int):
@@ -151,6 +160,13 @@ class _FeatureResolver:
             seconds = values.date_seconds(value)
             if seconds is None and kind == "date":
                 raise _not_a_date(node, key, f"{quoted(value)} is not an ISO 8601 date")
+            reading = self._not_seconds.get(key) or self._new_not_seconds.get(key)
+            if seconds is not None and reading:
+                raise SchemaConflict(
+                    f"Node {quoted(node)}: the feature {quoted(key)} holds numbers that are not Unix seconds, and "
+                    f"its first looked like {reading}; send such a number, or the date under "
+                    "another name."
+                )
             return value if seconds is None else values.plain(seconds)
         if kind == "date" and sent == "number" and (reading := date_reading(value)):
             raise _not_a_date(node, key, f"{value:.16g} looks like {reading}")

@@ -129,3 +129,27 @@ def test_resolving_leaves_the_sent_event_as_it_was():
     assert resolved(Graph({"store": "7"}).schema, event).features.rows == [{"store": "102"}]
     assert event.features.rows == [{"Store": 102}]
     assert resolved(Graph({"Store": 7}).schema, event) is event
+
+
+@pytest.mark.parametrize(("first", "cause"), [(SECONDS * 1_000, "milliseconds"), (45_691, "day number")])
+def test_a_date_is_refused_for_numbers_that_are_not_seconds(first, cause):
+    for later in (DAY, "2025-01-03"):
+        with pytest.raises(Refused, match=f"'seen' holds numbers that are not Unix seconds.*{cause}"):
+            Graph({"seen": first}).store({"seen": later})
+    with pytest.raises(Refused, match=cause):
+        Graph({"seen": first}, {"seen": DAY})
+
+
+def test_a_graph_of_format_1_keeps_its_categories_as_they_are_sent_and_takes_dates():
+    stored = GraphSchema.from_bytes(
+        '{"layout": {"spelling": "named", "names": {"x": "category", "t": "number"}}}'
+    )
+    replayed = admit(
+        GraphSchema(), Event("nodes", ["a"], named_features([{"x": "a ", "t": SECONDS}]), format=1)
+    )
+    for schema in (stored, replayed):
+        graph = Graph()
+        graph.schema = schema
+        for category in (DECOMPOSED, "SE  ", "1.0", ""):
+            assert graph.store({"x": category, "new": 1}) == [{"new": 1, "x": category}]
+        assert graph.store({"x": 102, "t": DAY}) == [{"t": SECONDS, "x": "102"}]
