@@ -19,6 +19,7 @@ class Chunk:
         declared_text: The columns that JSON or Parquet declares as strings, so that `"17"` is no number.
         nested: The columns that hold objects or lists, as Python values.
         declared_numbers: The columns that the file stores as numbers, so that `1.234` is never a thousand.
+        as_written: The cells with their surrounding spaces, for the columns that have any. Free text keeps them.
     """
 
     lines: Sequence[int]
@@ -26,6 +27,7 @@ class Chunk:
     declared_text: set[str] = field(default_factory=set)
     nested: dict[str, list[Any]] = field(default_factory=dict)
     declared_numbers: set[str] = field(default_factory=set)
+    as_written: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -41,10 +43,20 @@ class Chunk:
         return self._with_rows(lambda values: list(values[start:end]))
 
     def _with_rows(self, pick: Callable[[Sequence[Any]], list[Any]]) -> "Chunk":
-        columns, nested = (
-            {name: pick(values) for name, values in group.items()} for group in (self.columns, self.nested)
+        columns, nested, as_written = (
+            {name: pick(values) for name, values in group.items()}
+            for group in (self.columns, self.nested, self.as_written)
         )
-        return replace(self, lines=pick(self.lines), columns=columns, nested=nested)
+        return replace(self, lines=pick(self.lines), columns=columns, nested=nested, as_written=as_written)
+
+    def add_cells(self, columns: Mapping[str, Sequence[str]]) -> "Chunk":
+        """Adds columns of text as the file has it, and returns this chunk."""
+        for name, cells in columns.items():
+            written = list(cells)
+            self.columns[name] = list(map(str.strip, written))
+            if self.columns[name] != written:
+                self.as_written[name] = written
+        return self
 
     def add_objects(self, rows: list[dict[Any, Any]], prefix: str = "") -> None:
         """Adds a column for each key that any of the rows has, named with `prefix` in front."""
@@ -75,7 +87,7 @@ class Chunk:
         if types & {dict, list, tuple}:
             self.nested[name] = values
             return
-        self.columns[name] = ["" if value is None else str(value).strip() for value in values]
+        self.add_cells({name: ["" if value is None else str(value) for value in values]})
         if types == {str}:
             self.declared_text.add(name)
         elif types <= {int, float}:

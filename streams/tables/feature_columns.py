@@ -63,7 +63,7 @@ class FeatureColumns:
         except BadCell as bad:
             cause = f"{quoted(name)} {bad.cause}; fix it, or pass --ignore {quoted(name)}."
             raise self._file.error_at(chunk.lines[bad.row], cause) from None
-        texts = chunk.columns.get(name, [""])
+        texts = chunk.as_written.get(name) or chunk.columns.get(name, [""])
         if 4 * max(map(len, texts)) > limits.FREE_TEXT_BYTES:  # a character takes 4 bytes at most
             for line, text in zip(chunk.lines, texts, strict=True):
                 if len(text.encode()) > limits.FREE_TEXT_BYTES:
@@ -113,6 +113,9 @@ class FeatureColumns:
                 columns[key] = self.lists[name].values(self._list_cells(chunk, name))
                 continue
             columns[key] = self._plain_types[name].values(chunk.columns[name])
+            if self.types[name] == "text" and name in chunk.as_written:
+                pairs = zip(columns[key], chunk.as_written[name], strict=True)
+                columns[key] = [text and written for text, written in pairs]
             if self.types[name] == "date" and self._stored_types.get(key) != "number":
                 spelled = {time: values.date_text(time) for time in set(columns[key]) - {None}}
                 columns[key] = list(map(spelled.get, columns[key]))

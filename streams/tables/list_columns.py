@@ -1,4 +1,4 @@
-"""Decides whether a column of lists in JSON Lines or Parquet holds tags or vectors, and converts its cells."""
+"""Decides whether a column of lists holds tags or vectors, and converts its cells."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -6,11 +6,13 @@ from itertools import chain
 from math import isfinite
 from typing import Any, Literal
 
+import orjson
+
 from ocgl.schema import limits
 from ocgl.schema.errors import quoted
 from ocgl.schema.features import LARGEST
 from ocgl.schema.values import without_zero_fraction
-from ocgl.streams.tables.cells import split_tags
+from ocgl.streams.tables.cells import MISSING, split_tags
 from ocgl.streams.tables.column_types import BadCell
 
 _NUMBERS = {int, float, Decimal}
@@ -22,6 +24,19 @@ def holds_plain_lists(cells: Sequence[Any]) -> bool:
         return False
     types = _item_types(cells)
     return types == {str} or (bool(types) and types <= _NUMBERS)
+
+
+def written_vectors(texts: Sequence[str]) -> list[Any] | None:
+    """Returns the lists in a column of cells such as `[0.1, -0.4]`, or None if it has any other value or none."""
+    given = (text for text in texts if text not in MISSING)
+    if not next(given, "").startswith("["):
+        return None
+    try:
+        cells = [None if text in MISSING else orjson.loads(text) for text in texts]
+    except orjson.JSONDecodeError:
+        return None
+    are_lists = {list, type(None)}.issuperset(map(type, cells))
+    return cells if are_lists and _item_types(cells) <= _NUMBERS else None
 
 
 def as_strings(cell: Any) -> list[str]:

@@ -53,7 +53,7 @@ def csv_chunks(text: IO[str], header: CsvRow, error_at: ErrorAt) -> Iterator[Chu
 
     cure = f"complete it, or quote cells that hold {header.delimiter!r}"
     for numbers, columns in _columns(numbered_rows(), header, error_at, cure):
-        yield Chunk(numbers, {name: list(map(str.strip, cells)) for name, cells in columns.items()})
+        yield Chunk(numbers).add_cells(columns)
 
 
 def sheet_chunks(sheet: Sheet, header: CsvRow, error_at: ErrorAt) -> Iterator[Chunk]:
@@ -64,7 +64,7 @@ def sheet_chunks(sheet: Sheet, header: CsvRow, error_at: ErrorAt) -> Iterator[Ch
             name for name, cells in columns.items() if set(map(type, filter(None, cells))) == {NumberCell}
         }
         texts = {name: list(map(str, cells)) for name, cells in columns.items()}
-        yield Chunk(numbers, texts, declared_numbers=numeric)
+        yield Chunk(numbers, declared_numbers=numeric).add_cells(texts)
 
 
 def _columns(
@@ -149,7 +149,7 @@ def parquet_chunks(parts: Mapping[str, Partition], file_name: str, error_at: Err
                 name for name, sql_type in sql_types.items() if re.search(r"^(STRUCT|MAP)|]$", sql_type)
             ]
             selected = (
-                f"#{place}" if name in nested else f"coalesce(trim(#{place}::VARCHAR), '')"
+                f"#{place}" if name in nested else f"coalesce(#{place}::VARCHAR, '')"
                 for place, name in enumerate(sql_types, 1)
             )
             table = database.execute(f"SELECT {', '.join(selected)} {source}", paths)
@@ -161,7 +161,7 @@ def parquet_chunks(parts: Mapping[str, Partition], file_name: str, error_at: Err
                 for name in partition_columns:
                     columns.setdefault(name, [parts[file].get(name, "") for file in files])
                 numbers = range(first_row, first_row + len(rows))
-                yield Chunk(numbers, columns, set(declared_text), lists, set(numeric))
+                yield Chunk(numbers, {}, set(declared_text), lists, set(numeric)).add_cells(columns)
                 first_row += len(rows)
     except duckdb.Error as error:
         raise Refused(f"Can't read {file_name} as Parquet: {str(error).splitlines()[0]}") from None

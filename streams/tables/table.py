@@ -23,7 +23,7 @@ from ocgl.streams.tables.edge_file import EdgeFile
 from ocgl.streams.tables.feature_columns import FeatureColumns
 from ocgl.streams.tables.label_checks import refuse_quantity
 from ocgl.streams.tables.links import link_cells, with_links
-from ocgl.streams.tables.list_columns import holds_plain_lists
+from ocgl.streams.tables.list_columns import holds_plain_lists, written_vectors
 from ocgl.streams.tables.options import TableOptions
 from ocgl.streams.tables.roles import ONE_VALUE_ROLES, ColumnRole, ColumnRoles
 from ocgl.streams.tables.table_file import TableFile
@@ -99,6 +99,8 @@ class Table:
     def chunks(self) -> Iterator[Chunk]:
         """Reads the table from its start. Objects are flattened, unless they have a role as a whole."""
         for chunk in self.file.chunks(self._header):
+            if self.file.has_header:
+                self._parse_vectors(chunk)
             whole: set[str] = set()
             while names := [name for name in chunk.nested if name not in whole]:
                 for name in names:
@@ -107,6 +109,18 @@ class Table:
                     else:
                         chunk.flatten(name)
             yield chunk
+
+    def _parse_vectors(self, chunk: Chunk) -> None:
+        """Makes lists of the features that a CSV file or a workbook has as cells such as `[0.1, -0.4]`."""
+        for name, texts in list(chunk.columns.items()):
+            if (
+                (vectors := written_vectors(texts))
+                and not self.roles.is_named(name, chunk.names)
+                and not self.roles.declared_type(name)
+                and self.features.stored_type(name) in (None, "vector")
+            ):
+                chunk.nested[name] = vectors
+                del chunk.columns[name]
 
     def _stays_whole(self, chunk: Chunk, name: str) -> bool:
         """Whether a nested column has a role, or holds tags or vectors."""

@@ -72,7 +72,9 @@ def _rows(sheet: Any) -> Iterator[list[str]]:
 
 def _possible_headers(sheet: Any, key_column: str | None) -> list[CsvRow]:
     first_rows = enumerate(islice(_rows(sheet), PREVIEW_LINES))
-    return headers_among([CsvRow(cells, "", above, above + 1) for above, cells in first_rows], key_column)
+    return headers_among(
+        [CsvRow(list(map(str.strip, cells)), "", above, above + 1) for above, cells in first_rows], key_column
+    )
 
 
 def _has_column(sheet: Any, names: Sequence[str]) -> bool:
@@ -84,7 +86,7 @@ def _has_column(sheet: Any, names: Sequence[str]) -> bool:
 def _cell_text(value: object) -> str:
     """Returns a cell's value as text. A whole number has no fraction, since a workbook stores 17 as 17.0."""
     if isinstance(value, str):
-        return value.strip()
+        return value if value.strip() else ""
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, timedelta):
