@@ -3,12 +3,7 @@
 `Op` names the operations, and `OPERATIONS` says what each one is. The API's routes, its access rules and
 request counters, the OpenAPI description, the clients' HTTP requests and their retries all come from it.
 
-To add a query that is sent with GET:
-
-1. Here, add a member to `Op` and an `Operation` of the kind `QUERY` with a `Route`. Its parameters are a
-   model in `parameters.py`, and its reply is a type in `replies.py`.
-2. Add its handler to the engine, in `model/engine/queries.py`.
-3. Add a verb to `client/verbs.py`, which gives it to all three Python clients.
+To add a query, follow "Adding a query route" in `docs/architecture.md`.
 """
 
 from collections.abc import Mapping
