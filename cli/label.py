@@ -2,10 +2,9 @@
 
 import secrets
 import shlex
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from itertools import compress
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -144,8 +143,8 @@ def revert(
     """
     with connect(url, graph) as client:
         confirm_on_terminal(f"The labels of the source {quoted(source)} will be taken back.", yes)
-        reply: Mapping[str, Any] = client.revert(source)
-    if not (reverted := reply["reverted"]):
+        reverted = client.revert(source)["reverted"]
+    if not reverted:
         raise Refused(f"No node of the graph {quoted(graph)} has a label from the source {quoted(source)}.")
     print(f"Took back {reverted:,} labels of the source {quoted(source)}.")
 

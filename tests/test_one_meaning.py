@@ -223,7 +223,8 @@ def as_json(column, cell):
 
 def write_csv(table, path):
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, names(table, *ARROW_TYPES))
+        # Spaces before an unquoted cell are padding, so a text that begins with one has to be quoted.
+        writer = csv.DictWriter(file, names(table, *ARROW_TYPES), quoting=csv.QUOTE_ALL)
         writer.writeheader()
         writer.writerows(rows(table, as_cell))
 

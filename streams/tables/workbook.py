@@ -38,7 +38,7 @@ class Sheet:
                 names = [each.name for each in worksheets]
                 visible = [each.name for each in worksheets if each.visible == SheetVisibleEnum.Visible]
                 wanted = matching_columns(name, names) if name else visible
-                sheets = list(map(book.get_sheet_by_name, wanted))
+                sheets = [book.get_sheet_by_name(each, load_merged_cells=False) for each in wanted]
         except CalamineError as error:
             raise Refused(
                 f"Can't read {file_name} as a workbook ({error}). If it is a zip archive, unpack it; "
