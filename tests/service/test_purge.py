@@ -106,7 +106,7 @@ def test_the_files_are_rewritten_unasked_within_a_day_even_across_a_restart(own)
 def test_a_redis_of_the_users_own_is_purged_in_memory_and_says_what_is_left(tmp_path):
     address = "own@example.com"
     with (
-        processes.Redis(tmp_path, "--rdbcompression", "no") as redis,
+        processes.Redis(tmp_path, "--rdbcompression", "no", "--stream-node-max-entries", "1") as redis,
         processes.api(tmp_path, redis.url) as api,
     ):
         graph = Graph(api, "g")
