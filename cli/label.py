@@ -143,7 +143,9 @@ def revert(
     """
     with connect(url, graph) as client:
         confirm_on_terminal(f"The labels of the source {quoted(source)} will be taken back.", yes)
-        reverted = client.revert(source)["reverted"]
+        if reverted := client.revert(source)["reverted"]:
+            with progress("Learning"):
+                client.flush()  # so that the wrong labels leave the model at once
     if not reverted:
         raise Refused(f"No node of the graph {quoted(graph)} has a label from the source {quoted(source)}.")
     print(f"Took back {reverted:,} labels of the source {quoted(source)}.")

@@ -18,7 +18,7 @@ from ocgl.schema.results import PredictionBatch
 DIGITS = 7  # of a probability that users get, which is all that float32 holds
 _SCALE = 10.0**DIGITS
 _NO_LABELS = (
-    "No node with features or edges has a label yet, so there is nothing to predict from; send labels."
+    "No node with features or edges had a label before this request, so there was nothing to predict from."
 )
 _ONE_CLASS = (
     "Only one class has labels, so there is no confidence yet; send labels of another class or, if those never "

@@ -190,3 +190,13 @@ def test_many_useless_numbers_at_once_cost_neither_accuracy_nor_confidence(new, 
         assert (answers["label"] == asked["label"]).mean() > 0.88  # 0.90 is the best that can be had
         assert answers["confidence"].mean() == pytest.approx(0.9, abs=0.03)
         graph.flush()
+
+
+@pytest.mark.parametrize(("wrong", "stale"), [("rare", True), ("ok", False)])
+def test_a_label_that_is_taken_from_a_tiny_class_makes_the_model_due_for_a_refit(wrong, stale):
+    rng, graph = np.random.default_rng(0), LocalGraph()
+    graph.add(reports(3_000, rng) + sold_by("seller:1", reports(1, rng), "rare"))
+    graph.add(sold_by("seller:2", reports(1, rng), wrong))
+    graph.flush()
+    graph.label({"report-0/seller:2": "fraud"})
+    assert graph._engine.models.stale() == stale

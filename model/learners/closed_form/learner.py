@@ -72,6 +72,19 @@ class Progress:
     model_began: int = 0  # the same for the refit that made the serving classifier
 
 
+def _weight_of_corrections(graph: GraphView, changes: Changes) -> int:
+    """Return for how many changed nodes the labels that were taken away count towards a stale model.
+
+    A class that loses a tenth of its labels counts as a tenth of the graph. So one wrong label in a tiny class, which
+    shapes that class's mean, leaves the model in the next idle time.
+    """
+    if not len(changes.withdrawn):
+        return 0
+    taken = changes.withdrawn_from[graph.labels(changes.withdrawn) != changes.withdrawn_from]
+    classes, lost = np.unique(taken, return_counts=True)
+    return int(graph.size * (lost / (lost + graph.class_sizes[classes])).max(initial=0))
+
+
 class ClosedForm(Learner):
     """The default learner, `closed-form`. The package's docstring lists its parts.
 
@@ -107,7 +120,7 @@ class ClosedForm(Learner):
 
         A withdrawn label is not taken out of the sums. It earns credit, and is gone when the next refit takes over.
         """
-        self.progress.changed += changes.touched
+        self.progress.changed += max(changes.touched, _weight_of_corrections(graph, changes))
         count = max(len(changes.labelled), len(changes.withdrawn))
         if not count:
             return
