@@ -176,7 +176,7 @@ def test_no_output_replaces_a_file_of_another_kind(ocgl, client, tmp_path):
     client.create()
     (mine := tmp_path / "mine.csv").write_text("id\n")
     assert "is not an export" in ocgl("export", mine, status=1)
-    assert "is not an earlier report" in ocgl("evaluate", "synthetic", "--report", mine, status=1)
+    assert "end its name in .html" in ocgl("evaluate", "synthetic", "--report", mine, status=1)
     assert mine.read_text() == "id\n"
     (page := tmp_path / "index.html").write_text("<!doctype html><title>Mine</title>")
     assert "is not an earlier report" in ocgl("evaluate", "synthetic", "--report", page, status=1)
