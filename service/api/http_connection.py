@@ -36,7 +36,7 @@ class HttpConnection(HttpToolsProtocol):
 
     _head_bytes = 0  # received since the last byte of a body
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: Any) -> None:  # bytes or, in later versions of uvicorn, a memoryview
         self._head_bytes += len(data)
         super().data_received(data)
         if self._head_bytes > _MAX_HEAD_BYTES:  # httptools would buffer a URL or headers that never end
