@@ -95,6 +95,9 @@ class Learner(ABC):
         Options: The pydantic model of the learner's options, a subclass of `LearnerOptions`.
         tolerates_new_inputs: Whether the learner claims that a useless new feature, category or kind of
             neighbour does it no harm. The tests hold it to that.
+        runs_on_cpu: Whether `spec.device` and the cached rows are on the CPU, whatever the worker's device is.
+        dormant: Set by the engine while the learner is a member of a blend in which it has long had no weight.
+            It may then refit more rarely. Like all else, it is a function of the log.
 
     Example:
         A learner without any state, which predicts the commonest label among a node's neighbours:
@@ -123,6 +126,8 @@ class Learner(ABC):
 
     Options: ClassVar[type[LearnerOptions]] = LearnerOptions
     tolerates_new_inputs: ClassVar[bool] = False
+    runs_on_cpu: ClassVar[bool] = False
+    dormant: bool = False
 
     def __init__(self, spec: Spec, options: Any) -> None:
         self.spec = spec
@@ -202,6 +207,13 @@ class Learner(ABC):
 
     def stale(self, graph: GraphView) -> bool:
         """Return whether the learner is so far behind `graph` that idle time should be spent on `refresh`."""
+        return False
+
+    def busy(self) -> bool:
+        """Return whether a thread of the learner is still working, for which `refresh` would have to wait.
+
+        No idle time is spent on `refresh` meanwhile. Nothing else depends on it, so it need not be deterministic.
+        """
         return False
 
     def refresh(self, graph: GraphView, whole: bool) -> Iterator[None]:

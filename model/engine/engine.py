@@ -125,10 +125,12 @@ class Engine:
         state, models = self.state, self.models
         if not (models.failure or models.fitting(state.settings, state.layout)):
             return Event(Op.RELEARN)
-        if models.stale() or self.has_due_nodes(at):
-            # After a long silence the graph may have been stopped, so the time since then may be a jump.
-            return Event(Op.TICK, args={"late": True} if at - state.at > NOTICE_SECONDS else {})
-        return None
+        busy = models.busy()
+        if not ((models.stale() and not busy) or self.has_due_nodes(at)):
+            return None
+        # After a long silence the graph may have been stopped, so the time since then may be a jump.
+        flags = {"late": at - state.at > NOTICE_SECONDS, "aging_only": busy}
+        return Event(Op.TICK, args={name: True for name, is_set in flags.items() if is_set})
 
     def has_due_nodes(self, at: float) -> bool:
         """Return whether any node should have expired or got the default label by the Unix time `at`."""

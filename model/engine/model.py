@@ -33,6 +33,7 @@ class Model:
         device: torch.device,
         cache_bytes: int,
     ) -> None:
+        device = torch.device("cpu") if learner.runs_on_cpu else device
         spec = Spec.of(layout, settings.fanout, settings.seed, device)
         self.settings, self.counters = settings, records.graph.counters
         self.learner = learner(spec, learner_options(learner, settings))

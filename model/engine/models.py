@@ -130,6 +130,10 @@ class Models:
         current = self.current
         return bool(self.successor or (current and current.learner.stale(current.view)))
 
+    def busy(self) -> bool:
+        """Return whether `refresh` would have to wait for a learner's thread."""
+        return any(model.learner.busy() for model in self.by_role.values())
+
     def refresh(self, offset: int, whole: bool) -> Iterator[None]:
         """Advance the successor or, without one, refit the current model: a bounded part, or the `whole`."""
         while whole and self.successor:

@@ -91,6 +91,7 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     if "trend" in parts:
         record.label_shift.load_state_dict(safetensors.numpy.load(parts["trend"]), state.graph)
     _load_models(state.models, stored, parts)
+    yield from state.models.work_ahead()
 
 
 def exported(engine: Engine) -> Iterator[bytes]:

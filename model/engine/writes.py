@@ -72,7 +72,7 @@ class Write:
 
         # 4. Do the models' background work.
         quiet = event.op in (Op.TICK, Op.FLUSH)
-        if quiet:
+        if quiet and not event.args.get("aging_only"):
             yield from self.models.refresh(self.entry.offset, whole=event.op == Op.FLUSH)
         elif changed:
             count = _BASE_CATCH_UP + _CATCH_UP_PER_ID * len(event.ids)
