@@ -40,6 +40,7 @@ $(VENV)/.ocgl: pyproject.toml
 		echo "Installing ocgl, $(TORCH) and their Python packages into $(VENV), with $$python" && \
 		"$$python" -m venv $(VENV)
 	$(BIN)/pip install --quiet $(TORCH) --editable .
+	@.ci/openmp $(BIN)/python
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.ocgl

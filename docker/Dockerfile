@@ -1,5 +1,8 @@
 FROM python:3.11.13-slim-bookworm
 
+# LightGBM's wheel needs the system's OpenMP runtime.
+RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists/*
+
 # For a GPU, pass --build-arg TORCH_INDEX=https://pypi.org/simple. That build has CUDA, and is several GB larger.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" torch==2.13.0
