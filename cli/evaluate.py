@@ -28,7 +28,8 @@ def evaluate(
     learner: Annotated[
         list[str] | None,
         Option(
-            help="A learner to score, by its name or as file.py:Class. May be repeated.  [default: closed-form]"
+            help="A learner to score, by its name or as file.py:Class. May be repeated.  "
+            "[default: auto for a table, else closed-form]"
         ),
     ] = None,
     option: Annotated[

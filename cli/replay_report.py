@@ -37,6 +37,12 @@ def print_scores(report: dict[str, Any], as_json: bool = False) -> None:
     )
 
 
+def print_comparison(reports: list[dict[str, Any]]) -> None:
+    """Prints the scores of several learners' replays side by side."""
+    print()
+    print_table([["with edges", *(report["learner"] for report in reports)], *_score_rows(*reports)])
+
+
 def _score_rows(*reports: dict[str, Any]) -> list[list[str]]:
     """Returns a row for each score that the first report has, with a column for each report."""
     names = [name for name in _TITLES if reports[0].get(name) is not None]

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from ocgl.client import Client
+from ocgl.schema.settings import Settings
 from ocgl.streams.datasets.loading import load
 from tests.processes import OCGL, free_port
 
@@ -99,6 +100,17 @@ def test_both_passes_over_a_table_run_on_the_device_that_was_given(ocgl, monkeyp
     report = json.loads(ocgl(*words.split(), stdin=f"id,x,label\n{rows}".encode()))
     assert report["accuracy"] == report["features_only"]["accuracy"] == 100
     assert asked == ["cpu", "cpu"]
+
+
+def test_a_table_is_evaluated_with_the_default_learner_or_with_several_side_by_side(ocgl):
+    rows = "".join(f"{number},{number % 2},{'ab'[number % 2]}\n" for number in range(100))
+    table = f"id,x,label\n{rows}".encode()
+    assert json.loads(ocgl("evaluate", "-", "--json", stdin=table))["learner"] == Settings().learner
+    both = ["evaluate", "-", "--learner", "closed-form", "--learner", "er"]
+    printed = ocgl(*both, "--option", "votes=false", "--option", "budget=20", stdin=table)
+    assert printed.count("features only") == 2
+    assert re.search(r"closed-form +er\n(.*\n)*accuracy at the end +100.0% +[\d.]+%", printed)
+    assert 'no option "budge"' in ocgl(*both, "--option", "budge=20", stdin=table, status=1).replace("'", '"')
 
 
 def test_demo_takes_the_default_label_that_its_refusal_asks_for(ocgl, monkeypatch):
