@@ -76,24 +76,58 @@ def _status_rows(status: Mapping[str, Any], graph: str) -> Iterator[tuple[str, s
     else:
         described = (f"{quoted(name)} ({kind})" for name, kind in (features or {}).items())
         yield "features", short_list(described, _LISTED)
-    if (metrics := status["quality"]["overall"])["scored"]:
-        known = [name for name in _METRIC_TITLES if metrics[name] is not None]
-        scores = ", ".join(f"{_METRIC_TITLES[name]} {metrics[name]:.1%}" for name in known)
-        yield "on arrival", f"{scores}, of {metrics['scored']:,} predictions"
+    if status["quality"]["overall"]["scored"]:
+        yield "on arrival", _quality_text(status["quality"])
     if status["nodes"]:
         yield "clock", _clock_text(status["clock"])
     yield from _settings_rows(status["settings"])
+    if len(status["members"]) > 1:
+        yield (
+            "weights",
+            ", ".join(f"{member['learner']} {member['weight']:.2f}" for member in status["members"]),
+        )
     if status["relearning"] is not None:
         yield "new model", f"{status['relearning']:.0%} learned"
     if status["error"]:
         yield "error", status["error"]
+    if status["challenger"]:
+        yield from _challenger_rows(status["challenger"])
+
+
+def _quality_text(quality: Mapping[str, Any]) -> str:
+    metrics = quality["overall"]
+    known = [name for name in _METRIC_TITLES if metrics[name] is not None]
+    scores = ", ".join(f"{_METRIC_TITLES[name]} {metrics[name]:.1%}" for name in known)
+    return f"{scores}, of {metrics['scored']:,} predictions"
+
+
+def _challenger_rows(challenger: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yields the lines on how the challenger compares with the model that answers."""
+    progress = challenger["relearning"]
+    learning = "" if progress is None else f"; it has learned {progress:.0%} of the stored labels"
+    yield "challenger is", f"{challenger['verdict']}{learning}"
+    if challenger["quality"]["overall"]["scored"]:
+        yield "  challenger", _quality_text(challenger["quality"])
+        yield "  champion", _quality_text(challenger["champion"])
+    if challenger["error"]:
+        yield "  error", challenger["error"]
+
+
+def _model_text(settings: Mapping[str, Any]) -> str:
+    """Returns a model's learner with its settings, such as `auto (fanout=10, seed=0)`."""
+    learner_settings = {name: settings[name] for name in ("fanout", "seed")} | settings["options"]
+    listed = ", ".join(f"{name}={json.dumps(value)}" for name, value in learner_settings.items())
+    ignoring = (
+        f", ignoring {short_list(map(quoted, settings['ignore']), _LISTED)}" if settings["ignore"] else ""
+    )
+    return f"{settings['learner']} ({listed}){ignoring}"
 
 
 def _settings_rows(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Yields the title and the text of each setting."""
-    learner_settings = {name: settings[name] for name in ("fanout", "seed")} | settings["options"]
-    listed = ", ".join(f"{name}={json.dumps(value)}" for name, value in learner_settings.items())
-    yield "learner", f"{settings['learner']} ({listed})"
+    yield "learner", _model_text(settings)
+    if settings["challenger"]:
+        yield "challenger", _model_text(settings["challenger"])
     yield "retention", settings["retention"] or _OFF
     default = settings["default_label"]
     yield "default label", f"{quoted(default['label'])} after {default['after']}" if default else _OFF
@@ -115,7 +149,9 @@ def configure(
     name: Name = None,
     url: Url = URL,
     graph: Graph = "default",
-    learner: Annotated[str | None, Option(help="The learning method, such as closed-form.")] = None,
+    learner: Annotated[
+        str | None, Option(help="The learning method, such as auto, closed-form or boosted.")
+    ] = None,
     option: Annotated[
         list[str] | None,
         Option(
@@ -125,6 +161,30 @@ def configure(
     ] = None,
     fanout: Annotated[int | None, Option(help="The most neighbours that are read at each hop.")] = None,
     seed: Annotated[int | None, Option(help="The seed for the model's random choices.")] = None,
+    ignore: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="A feature, text or link type that the model doesn't read. Repeat it for all of them, since it "
+            "replaces the list. Use off to read everything.",
+        ),
+    ] = None,
+    challenger: Annotated[
+        str | None,
+        Option(
+            metavar="LEARNER",
+            help="Compare a second model with the one that answers, or use off to remove it. This and the next "
+            "four options replace the challenger, and what they leave out is the graph's own.",
+        ),
+    ] = None,
+    challenger_option: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="As --option, for the challenger.")
+    ] = None,
+    challenger_fanout: Annotated[int | None, Option(help="As --fanout, for the challenger.")] = None,
+    challenger_seed: Annotated[int | None, Option(help="As --seed, for the challenger.")] = None,
+    challenger_ignore: Annotated[
+        list[str] | None, Option(metavar="NAME", help="As --ignore, for the challenger.")
+    ] = None,
     retention: Annotated[
         str | None,
         destructive_option(help="Delete nodes when they reach this age, such as 180d. Use off to keep them."),
@@ -146,8 +206,17 @@ def configure(
     """Runs both `graphs create` and `graphs set`, which take the same options."""
     from ocgl.streams.tables.cells import parse_label
 
-    given = {"learner": learner, "fanout": fanout, "seed": seed, "replicas": replicas, "retention": retention}
-    settings: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    settings = _model_settings(learner, option, fanout, seed, ignore)
+    settings |= {
+        key: value
+        for key, value in {"replicas": replicas, "retention": retention}.items()
+        if value is not None
+    }
+    rival = _model_settings(
+        challenger, challenger_option, challenger_fanout, challenger_seed, challenger_ignore
+    )
+    if rival:
+        settings["challenger"] = None if challenger == _OFF else rival
     if retention == _OFF:
         settings["retention"] = None
     if default_label and after:
@@ -156,20 +225,37 @@ def configure(
         settings["default_label"] = None
     elif default_label or after:
         raise Refused("--default-label and --after go together, as in --default-label ok --after 60d.")
-    if option:
-        settings["options"] = dict(map(parse_learner_option, option))
     with connect(url, name or graph) as client:
         effects = None
         if context.info_name == "create":
             client.create(**settings)
         elif settings:
             effects = _preview_and_confirm(client, settings, yes)
-            client.configure(**settings)
+            if warning := client.configure(**settings).get("warning"):
+                note(warning)
         else:
             raise Refused("Give a setting to change; `ocgl graphs set --help` lists them.")
         print_table(_settings_rows(client.status()["settings"]))  # type: ignore[arg-type]
     if effects:
         print(effects)
+
+
+def _model_settings(
+    learner: str | None,
+    options: list[str] | None,
+    fanout: int | None,
+    seed: int | None,
+    ignore: list[str] | None,
+) -> dict[str, Any]:
+    """Returns those of a model's settings that were given."""
+    given = {
+        "learner": learner,
+        "options": dict(map(parse_learner_option, options)) if options else None,
+        "fanout": fanout,
+        "seed": seed,
+        "ignore": [] if ignore == [_OFF] else ignore or None,
+    }
+    return {key: value for key, value in given.items() if value is not None}
 
 
 def _preview_and_confirm(client: "Client", settings: dict[str, Any], yes: bool) -> str | None:
@@ -191,6 +277,19 @@ def _preview_and_confirm(client: "Client", settings: dict[str, Any], yes: bool) 
     if expiring or is_large_part(preview["defaulting"], status["labelled"]):
         confirm(effects, yes)
     return effects
+
+
+@app.command()
+def promote(name: Name = None, url: Url = URL, graph: Graph = "default") -> None:
+    """Swap a graph's challenger and the model that answers.
+
+    The old model becomes the challenger, so doing this again goes back.
+    """
+    with connect(url, name or graph) as client:
+        reply = client.promote()
+    print_table(_settings_rows(reply["settings"]))  # type: ignore[arg-type]
+    if "warning" in reply:
+        note(reply["warning"])
 
 
 @app.command()

@@ -24,6 +24,7 @@ from ocgl.schema.event import Event
 from ocgl.schema.labels import Label, class_name
 from ocgl.schema.operations import Op
 from ocgl.schema.replies import (
+    Configured,
     Labelled,
     Page,
     Predicted,
@@ -453,8 +454,8 @@ class Verbs:
         """Create the graph with settings. Without this, its first write creates it with the defaults.
 
         Args:
-            **settings: Any of `learner`, `options`, `fanout`, `seed`, `default_label`, `retention` and
-                `replicas`.
+            **settings: Any of `learner`, `options`, `fanout`, `seed`, `ignore`, `challenger`, `default_label`,
+                `retention` and `replicas`.
 
         Raises:
             Refused: With the status 409, if the graph exists with other settings.
@@ -469,21 +470,23 @@ class Verbs:
         yield Call(_settings_event(Op.CREATE, settings))
 
     @verb
-    def configure(self, **changes: Any) -> Plan[None]:
+    def configure(self, **changes: Any) -> Plan[Configured]:
         """Change the graph's settings. If that takes a new model, the old one answers until it is ready.
 
         Args:
             **changes: The settings to change, named as for `create`. `options` are merged into the present
                 ones, and None resets an option.
 
+        Returns:
+            The graph's new `settings`, and a `warning` if options were dropped or a name to ignore is unknown.
+
         Example:
             >>> from ocgl.local import LocalGraph
             >>> graph = LocalGraph()
-            >>> graph.configure(retention="180d")
-            >>> graph.status()["settings"]["retention"]
+            >>> graph.configure(retention="180d")["settings"]["retention"]
             '180d'
         """
-        yield Call(_settings_event(Op.SETTINGS, changes))
+        return (yield Call(_settings_event(Op.SETTINGS, changes)))
 
     @verb
     def preview(self, **changes: Any) -> Plan[Preview]:
@@ -508,6 +511,27 @@ class Verbs:
         if "held" not in status:  # such an old service would ignore `dry_run`, and make the change
             raise Refused("The service is too old to preview a change of settings; upgrade it.")
         return (yield Call(_settings_event(Op.PREVIEW, changes)))
+
+    @verb
+    def promote(self) -> Plan[Configured]:
+        """Swap the challenger and the model that answers. A second call swaps them back.
+
+        Returns:
+            The graph's new `settings`, and the write's `offset`.
+
+        Raises:
+            Refused: With the status 409, if the graph has no challenger.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph(challenger={"ignore": ["country"]})
+            >>> graph.status()["challenger"]["verdict"]
+            'undecided'
+            >>> settings = graph.promote()["settings"]
+            >>> settings["ignore"], settings["challenger"]["ignore"]
+            (['country'], [])
+        """
+        return (yield Call(Event(Op.PROMOTE)))
 
     @verb
     def resume(self) -> Plan[Written]:

@@ -51,7 +51,7 @@ class GrowingGraph:
 
     def __init__(self, stream: Stream, device: torch.device | str = "cpu") -> None:
         self._dataset, self._device = stream.dataset, torch.device(device)
-        self._engine = Engine(Settings(), learners=lambda _: _NullLearner)
+        self._engine = Engine(Settings(learner="none"), learners=lambda _: _NullLearner)
 
     @property
     def view(self) -> GraphView:

@@ -21,7 +21,12 @@ def run_online(stream: Stream, trial: Trial, device: torch.device) -> TrialResul
         LearnerFailed: If the engine had to stop the learner.
     """
     assert trial.batch_size
-    engine = Engine(trial.settings, device, learners=lambda _: find_learner(trial.learner))
+    settings = trial.settings  # its learner's name may be a shortened path
+    engine = Engine(
+        settings,
+        device,
+        learners=lambda name: find_learner(trial.learner if name == settings.learner else name),
+    )
     engine.chunk = _PREDICTION_CHUNK
     scorer = TaskScorer(stream, trial, lambda nodes: _probabilities(engine, stream.dataset, nodes))
     batches = arrived = 0

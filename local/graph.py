@@ -11,7 +11,7 @@ from ocgl.client.verbs import Call, Verbs
 from ocgl.model.device.choice import choose_device
 from ocgl.model.engine import snapshot
 from ocgl.model.engine.engine import Engine
-from ocgl.model.learners import learner_class, learner_options
+from ocgl.model.learners import checked_options
 from ocgl.schema import archive
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event, checked
@@ -66,7 +66,9 @@ class LocalGraph(Verbs):
         return {"graphs": ["default"]}
 
     def _create(self, call: Call) -> None:
-        settings = _changed_settings(Settings(), call.event.args)
+        used = self._engine.offset
+        defaults = Settings(learner=self._engine.settings.learner) if used else Settings()
+        settings = _changed_settings(defaults, call.event.args)
         if settings != self._engine.settings:
             self._refuse_if_used("This graph has other settings; change them with configure.")
             self._engine = Engine(settings, self._device)
@@ -74,8 +76,10 @@ class LocalGraph(Verbs):
     def _drop(self, call: Call) -> None:
         self._engine = Engine(Settings(), self._device)
 
-    def _configure(self, call: Call) -> None:
-        self._write(self._with_whole_settings(call.event))
+    def _configure(self, call: Call) -> Reply:
+        return self._write(self._with_whole_settings(call.event)) | {
+            "settings": self._engine.settings.model_dump()
+        }
 
     def _preview(self, call: Call) -> Reply:
         query = self._with_whole_settings(call.event)
@@ -121,11 +125,10 @@ class LocalGraph(Verbs):
     def _finish_relearning(self) -> None:
         """Learn a new model to the end, since no worker will do that in the background."""
         engine = self._engine
-        while engine.models.successor or not engine.models.current:
-            event = engine.wanted(time.time())
-            if not event:
-                return
-            engine.write(event)
+        if not (engine.models.current or engine.models.relearning or engine.models.failure):
+            engine.write(Event(Op.RELEARN))
+        while engine.models.relearning:
+            engine.write(Event(Op.TICK))
 
 
 # The operations for which the service's API does more than pass an event to the engine.
@@ -147,5 +150,6 @@ def _unsupported(event: Event) -> Refused:
 def _changed_settings(old: Settings, changes: dict[str, Any]) -> Settings:
     """Return settings with changes applied. Refuse an unknown learner, and options that it doesn't take."""
     settings = old.changed(changes)
-    learner_options(learner_class(settings.learner), settings)
+    for model in filter(None, (settings, settings.challenger)):
+        checked_options(model)
     return settings

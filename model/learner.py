@@ -245,13 +245,17 @@ class Learner(ABC):
         """Return the present recall of each class for which the learner has an estimate from held-out labels."""
         return {}
 
-    def explain(self, graph: GraphView, node: int, predicted: int) -> dict[str, Any] | None:
+    def explain(
+        self, graph: GraphView, node: int, predicted: int, against: int | None = None
+    ) -> dict[str, Any] | None:
         """Say why a node got its class.
 
         Args:
             graph: The graph as it is now.
             node: The node that was scored.
             predicted: The class that it got.
+            against: The class to compare that with, by default the learner's runner-up. Only a member of a blend
+                is given one.
 
         Returns:
             The prediction's `explanation` as JSON values (see `docs/learner.md`), or None if there is none.

@@ -7,20 +7,24 @@ import numpy as np
 from torch import Tensor
 
 from ocgl.model.arrays import NO_NODES, Floats, Ints, kernel
-from ocgl.model.counters import timed
+from ocgl.model.counters import timed as time_spent
 from ocgl.model.device.mirror import DeviceMirror
 from ocgl.model.features.cache import FeatureCache
 from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.graph import sampling
+from ocgl.model.graph.edges import Edges
 from ocgl.model.graph.graph import Graph
 from ocgl.model.graph.label_history import DEFAULTED
 from ocgl.model.graph.sampling import Subgraph
 from ocgl.schema.labels import Label
+from ocgl.schema.values import name_key, text_name
 
 _NO_FANOUT = 2**32 - 1  # above any degree
 # `labelled` looks at no more than this many nodes for each one asked for, so that it is quick where labels are rare.
 _SCANNED_PER_LABEL = 4_096
+_PROBED_FOR_TIMES = 1_024  # nodes that `timed` looks at, which is enough to tell a majority
+_PROBE_STEP = 2_654_435_761  # a prime, so that the probes fall into no pattern of arrivals
 # For the node itself, its neighbours and theirs: the hops whose mean it takes, in order of preference.
 _HOP_FALLBACKS = ((0, 1, 2), (1, 0, 2), (2, 1, 0))
 
@@ -64,9 +68,9 @@ class GraphView:
                [0., 0.]], dtype=float32)
     """
 
-    def __init__(self, graph: Graph, cache: FeatureCache) -> None:
-        self._graph, self._cache = graph, cache
-        self.counters = graph.counters  # where `timed` adds up the time spent on sampling
+    def __init__(self, graph: Graph, edges: Edges, cache: FeatureCache) -> None:
+        self._graph, self._edges, self._cache = graph, edges, cache
+        self.counters = graph.counters  # where `time_spent` adds up the time spent on sampling
         self._subgraph_scratch = np.empty(0, np.int64)
         self._mirrors: dict[tuple[int, int, bool], DeviceMirror] = {}
         self.read_prefixes = NO_NODES  # as given to `reading`
@@ -120,6 +124,27 @@ class GraphView:
         until a new type takes it.
         """
         return tuple(self._graph.links.types.names)
+
+    @property
+    def ignored(self) -> frozenset[str]:
+        """The features, texts and link types that the setting `ignore` names, as the graph spells them.
+
+        Features and neighbours come without them. Only `links` and `link_counts` still read an ignored type.
+        """
+        keys = self._cache.ignored
+        names = (*self._cache.layout.names, *self._graph.links.types.numbers) if keys else ()
+        return frozenset(
+            spelling
+            for name in names
+            if name_key(text_name(name)) in keys
+            for spelling in (name, text_name(name))
+        )
+
+    @property
+    def timed(self) -> bool:
+        """Whether most nodes, entities aside, were sent with times of their own. A large graph is sampled."""
+        graph = self._graph
+        return _mostly_timed(graph.sent, graph.kind, graph.untimed, self.size)
 
     def id(self, node: int) -> str | None:
         """Return the id that the user gave a node, or None if no node has this number now."""
@@ -197,7 +222,7 @@ class GraphView:
 
     def degrees(self, nodes: Ints) -> Ints:
         """Return each node's number of neighbours in the whole graph."""
-        return np.where(nodes < 0, 0, self._graph.edges.degrees(nodes))
+        return np.where(nodes < 0, 0, self._edges.degrees(nodes))
 
     # Neighbourhoods. `nodes` has one dimension.
 
@@ -215,7 +240,7 @@ class GraphView:
             The neighbours, [nodes, fanout], padded with -1.
         """
         graph = self._graph
-        near = sampling.one_hop(graph.edges.neighbors.arrays, nodes, fanout)
+        near = sampling.one_hop(self._edges.neighbors.arrays, nodes, fanout)
         if len(self.read_prefixes):
             sampling.skip_other_prefixes(
                 near, graph.learned_label, graph.version, graph.kind, graph.prefix, self.read_prefixes
@@ -256,7 +281,7 @@ class GraphView:
         """Return how many links each node has among those that `links` samples with the same arguments."""
         return self._graph.links.counts(nodes, link_type, incoming, self._graph.key)
 
-    @timed("sampling")
+    @time_spent("sampling")
     def two_hops(self, nodes: Ints, first: int, second: int) -> tuple[Ints, Ints]:
         """Sample each node's neighbours and theirs. No path leads back to the node itself.
 
@@ -269,7 +294,7 @@ class GraphView:
             The first hop, [nodes, first], and the second, [nodes, first × second], both padded with -1.
         """
         near = self.sampled(nodes, first)
-        sample = sampling.two_hops(self._graph.edges.neighbors.arrays, nodes, near, second)
+        sample = sampling.two_hops(self._edges.neighbors.arrays, nodes, near, second)
         return sample[:, 1 : 1 + first], sample[:, 1 + first :]
 
     def log_degrees(self, nodes: Ints, fanout: int) -> Floats:
@@ -282,9 +307,9 @@ class GraphView:
         Returns:
             [nodes, 2]: log(1 + degree) of the node, and the mean of the same over its sampled neighbours.
         """
-        return sampling.log_degrees(self._graph.edges.neighbors.arrays, nodes, self.sampled(nodes, fanout))
+        return sampling.log_degrees(self._edges.neighbors.arrays, nodes, self.sampled(nodes, fanout))
 
-    @timed("sampling")
+    @time_spent("sampling")
     def tallies(self, nodes: Ints, fanout: int) -> Floats:
         """Count the labels of each class around each node. A node's own label is never counted.
 
@@ -301,7 +326,7 @@ class GraphView:
         """
         return self._label_counts(nodes, self.sampled(nodes, fanout))
 
-    @timed("sampling")
+    @time_spent("sampling")
     def subgraph(self, nodes: Ints, hops: int, fanout: int | None, seed: int = -1) -> Subgraph:
         """Sample a neighbourhood for message passing.
 
@@ -315,7 +340,7 @@ class GraphView:
         Returns:
             The nodes that were reached, and the edges that were followed.
         """
-        keys, edges = self._graph.key, self._graph.edges
+        keys, edges = self._graph.key, self._edges
         if len(self._subgraph_scratch) < len(keys):
             self._subgraph_scratch = np.full(len(keys), -1)
         found, followed, node_ends, edge_ends, queried = sampling.subgraph(
@@ -348,7 +373,7 @@ class GraphView:
         self._cache.send()
         return self._cache.rows, slots
 
-    @timed("sampling")
+    @time_spent("sampling")
     def means(self, nodes: Ints, first: int, second: int) -> tuple[Tensor, Ints]:
         """Average the rows at each hop of the sample that `two_hops` takes.
 
@@ -365,7 +390,7 @@ class GraphView:
         """
         return self._means(nodes, self.sampled(nodes, first), second)
 
-    @timed("sampling")
+    @time_spent("sampling")
     def summarize(self, nodes: Ints, first: int, second: int, count_labels: bool) -> NeighborhoodSummary:
         """Compute `means`, `log_degrees` and `tallies` together, which samples the first hop only once.
 
@@ -380,7 +405,7 @@ class GraphView:
         """
         near = self.sampled(nodes, first)
         means, featured = self._means(nodes, near, second)
-        log_degrees = sampling.log_degrees(self._graph.edges.neighbors.arrays, nodes, near)
+        log_degrees = sampling.log_degrees(self._edges.neighbors.arrays, nodes, near)
         label_counts = self._label_counts(nodes, near) if count_labels else None
         return NeighborhoodSummary(means, featured, log_degrees, label_counts)
 
@@ -396,18 +421,18 @@ class GraphView:
         """
         key = first, second, tallying
         if key not in self._mirrors:
-            self._mirrors[key] = DeviceMirror(self._graph, self._cache, *key)
+            self._mirrors[key] = DeviceMirror(self._graph, self._edges, self._cache, *key)
         self._mirrors[key].read_prefixes(self.read_prefixes)
         return self._mirrors[key]
 
     def _means(self, nodes: Ints, near: Ints, second: int) -> tuple[Tensor, Ints]:
-        sample = sampling.two_hops(self._graph.edges.neighbors.arrays, nodes, near, second)
+        sample = sampling.two_hops(self._edges.neighbors.arrays, nodes, near, second)
         starts, slots, weights, counts = _averaging_matrix(self._cache.locate(sample), near.shape[1])
         means = SparseRows(*self._cache.send(starts, slots, weights)).times(self._cache.rows)
         return means.view(len(nodes), 3, -1), counts
 
     def _label_counts(self, nodes: Ints, near: Ints) -> Floats:
-        edges, labels = self._graph.edges, self._graph.learned_label
+        edges, labels = self._edges, self._graph.learned_label
         return sampling.neighbor_label_counts(
             edges.neighbors.arrays, edges.label_counts.arrays, labels, nodes, near, self.classes
         )
@@ -419,6 +444,16 @@ def _all_ordinary(nodes: Ints, versions: Ints, kinds: np.ndarray) -> bool:
         if node < 0 or versions[node] == 0 or kinds[node] != 0:
             return False
     return True
+
+
+@kernel
+def _mostly_timed(sent: np.ndarray, kinds: np.ndarray, untimed: np.ndarray, size: int) -> bool:
+    lead = 0
+    for probe in range(min(size, _PROBED_FOR_TIMES)):
+        node = probe * _PROBE_STEP % size
+        if sent[node] and kinds[node] == 0:
+            lead += -1 if untimed[node] else 1
+    return lead > 0
 
 
 @kernel

@@ -42,9 +42,13 @@ class SettingsArgs(TypedDict):
 
 
 class TickArgs(TypedDict, total=False):
-    """`late` marks a tick after a long silence, during which the service may have been stopped."""
+    """`late` marks a tick after a long silence, during which the service may have been stopped.
+
+    `aging_only` marks one that leaves the models alone, because a learner's thread was busy.
+    """
 
     late: bool
+    aging_only: bool
 
 
 class MetricsArgs(TypedDict):

@@ -79,6 +79,8 @@ def admit(schema: GraphSchema, event: Event) -> GraphSchema:
     layout = schema.layout.extended(event)
     settings = Settings(**event.args["settings"]) if "settings" in event.args else schema.settings
     classes, kinds, scale = schema.classes, schema.kinds, schema.timescale
+    if event.op == Op.PROMOTE:
+        settings = settings.promoted()
     if event.op == Op.CLASSES:
         rename = event.args["rename"]
         settings = settings.renamed(rename)

@@ -27,6 +27,7 @@ class Op(StrEnum):
     CLASSES = "classes"
     FLUSH = "flush"
     RESUME = "resume"
+    PROMOTE = "promote"
     SETTINGS = "settings"
 
     # Writes that the service adds to the log itself.
@@ -306,6 +307,16 @@ _DEFINITIONS = (
         body=bodies.EmptyBody,
         columns=frozenset(),
         reply=replies.Written,
+    ),
+    Operation(
+        Op.PROMOTE,
+        OperationKind.WRITE,
+        Sender.WRITER,
+        Route("POST", f"{GRAPH_PATH}/promote", "promote", "Swap the challenger and the model that answers"),
+        body=bodies.EmptyBody,
+        columns=frozenset(),
+        reply=replies.Configured,
+        retry=Retry.AFTER_429,  # a second one would swap them back
     ),
     # Queries that are sent with GET.
     Operation(

@@ -3,7 +3,7 @@
 `results.py` builds the replies from what the engine returns.
 """
 
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -207,6 +207,28 @@ class Neighborhood(Written):
     edges: Annotated[list[tuple[int, int]], Field(description="Pairs of places in `nodes`.")]
 
 
+class Member(TypedDict):
+    """One of the learners whose probabilities are blended. A plain learner is the only member."""
+
+    learner: str
+    weight: Annotated[float, Field(description="Of its log-probabilities. The weights need not add up to 1.")]
+    dormant: Annotated[bool, Field(description="Whether it has long had no weight, and so does little work.")]
+
+
+Verdict = Literal["better", "worse", "undecided"]
+
+
+class ChallengerStatus(TypedDict):
+    """How a challenger compares with the model that answers, over the arrivals that both have scored."""
+
+    verdict: Annotated[Verdict, Field(description="On the challenger, by a paired test on the log loss.")]
+    quality: Annotated[QualityReport, Field(description="The challenger's.")]
+    champion: Annotated[QualityReport, Field(description="That of the model that answers.")]
+    members: list[Member]
+    relearning: Annotated[float | None, Field(description="How far it has got with the stored labels.")]
+    error: Annotated[str | None, Field(description="Why its learner stopped, if it did.")]
+
+
 class Status(Written):
     """A graph's settings, size and live quality."""
 
@@ -227,6 +249,8 @@ class Status(Written):
     error: Annotated[str | None, Field(description="Why the learner stopped, if it did.")]
     accuracy: Annotated[float | None, Field(description="Of the predictions on arrival, from 0 to 1.")]
     quality: QualityReport
+    members: Annotated[list[Member], Field(description="The learners that answer.")]
+    challenger: ChallengerStatus | None
 
 
 class GraphNames(TypedDict):

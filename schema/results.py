@@ -15,7 +15,7 @@ from typing import Any
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.graph_schema import GraphSchema
 from ocgl.schema.labels import Label
-from ocgl.schema.replies import HistoryPoint, Neighbor, Prediction, QualityReport
+from ocgl.schema.replies import ChallengerStatus, HistoryPoint, Member, Neighbor, Prediction, QualityReport
 from ocgl.schema.settings import Settings
 
 Reply = dict[str, Any]
@@ -67,7 +67,14 @@ class RevertedLabels:
     reverted: int
 
 
-Outcome = PredictionBatch | NoPredictions | UnknownNames | RevertedLabels | None
+@dataclass(frozen=True)
+class NewSettings:
+    """All of a graph's settings after a promotion, as JSON values."""
+
+    settings: dict[str, Any]
+
+
+Outcome = PredictionBatch | NoPredictions | UnknownNames | RevertedLabels | NewSettings | None
 
 
 @dataclass(slots=True)
@@ -111,6 +118,8 @@ class GraphStatus:
     error: str | None
     accuracy: float | None
     quality: QualityReport
+    members: list[Member]
+    challenger: ChallengerStatus | None
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,17 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 from pydantic_core import PydanticCustomError
 
 from ocgl.schema import limits
-from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.errors import Refused, SchemaConflict, quoted
 from ocgl.schema.labels import Label, check_labels, class_name
 from ocgl.schema.validation import validated
-from ocgl.schema.values import normalized
+from ocgl.schema.values import name_key, normalized
 
 # `m` could be read as months, so it is refused in new settings. In stored ones it means minutes.
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _DURATION = re.compile(f"([0-9]+)({'|'.join(_SECONDS)})")
 _LARGEST_NUMBER = 1e10  # in a duration; over 300 years even as seconds
+AUTO = "auto"  # the learner that chooses its members by what the graph holds
+_SAME_OPTIONS = {AUTO, "closed-form"}  # a change from one of these learners to the other keeps the options
 _MONTH = 30  # days, in the advice to someone who may have meant months
 
 
@@ -70,8 +72,12 @@ class DefaultLabel(_Strict):
     after: Duration
 
 
-class Settings(_Strict):
-    """How a graph is learned, how long its nodes are kept, and how many workers serve it."""
+def _distinct_names(names: list[str]) -> list[str]:
+    return sorted({normalized(name) or name for name in names})
+
+
+class ModelSettings(_Strict):
+    """How one model is learned: the graph's own, or a challenger."""
 
     learner: str = Field(default="closed-form", max_length=64, description="The learning method.")
     options: dict[str, JsonValue] = Field(default={}, description="The learner's own options.")
@@ -80,6 +86,36 @@ class Settings(_Strict):
         description="Bounds the neighbours read at each hop. closed-form reads 3 × this, then ⅓ ×.",
     )
     seed: int = Field(default=0, ge=0, lt=2**32, description="The source of all the learner's randomness.")
+    ignore: Annotated[
+        list[Annotated[str, Field(min_length=1, max_length=limits.TEXT_BYTES)]],
+        AfterValidator(_distinct_names),
+    ] = Field(
+        default=[],
+        max_length=limits.FEATURE_NAMES,
+        description="The names of features, texts and link types that the model doesn't read. They stay stored.",
+    )
+
+    @property
+    def ignored_keys(self) -> frozenset[str]:
+        """The `name_key` of each ignored name, so that any of its spellings is ignored."""
+        return frozenset(map(name_key, self.ignore))
+
+    def options_for(self, learner: JsonValue) -> dict[str, JsonValue]:
+        """Return the options that carry over to a learner: all of them if it takes the same ones, or else none."""
+        related = self.learner in _SAME_OPTIONS and isinstance(learner, str) and learner in _SAME_OPTIONS
+        return self.options if related or learner == self.learner else {}
+
+    def check(self) -> None:
+        """Refuse the values that stored settings may have, but a user may not give."""
+        if not _is_json(self.options):
+            raise Refused("options holds NaN, an infinite number or an integer of more than 64 bits.")
+        if self.fanout is None:
+            raise Refused(f"fanout must be a number from 1 to {limits.FANOUT}.")
+
+
+class Settings(ModelSettings):
+    """How a graph is learned, how long its nodes are kept, and how many workers serve it."""
+
     default_label: DefaultLabel | None = Field(
         default=None,
         description="The label of a node with features that is still unlabelled at the given age.",
@@ -88,28 +124,57 @@ class Settings(_Strict):
     replicas: int = Field(
         default=0, ge=0, le=15, description="Further workers that follow the log and share queries."
     )
+    challenger: ModelSettings | None = Field(
+        default=None,
+        description="A second model, which scores every arrival and never answers. What it leaves out is the "
+        "graph's own, and null removes it.",
+    )
 
     @property
     def aging(self) -> bool:
         """Whether anything happens to a node as it gets older."""
         return bool(self.retention or self.default_label)
 
+    @property
+    def all_ignored(self) -> set[str]:
+        """The names that the graph's own model or its challenger ignores."""
+        return {*self.ignore, *(self.challenger.ignore if self.challenger else ())}
+
+    def champion(self) -> ModelSettings:
+        """Return the settings of the model that answers."""
+        return ModelSettings(**self.model_dump(include=set(ModelSettings.model_fields)))
+
+    def promoted(self) -> "Settings":
+        """Return these settings with the challenger's and the graph's own swapped, or refuse if there is none."""
+        if not self.challenger:
+            raise SchemaConflict(
+                "This graph has no challenger to promote; set one with the setting challenger.", 409
+            )
+        return self.model_copy(update=dict(self.challenger) | {"challenger": self.champion()})
+
     def changed(self, changes: dict[str, Any]) -> "Settings":
         """Return these settings with a user's changes, or refuse the changes.
 
-        The given options are merged into the present ones, and `null` resets one. A new learner starts
-        without any.
+        The given options are merged into the present ones, and `null` resets one. A learner that takes other options
+        starts without any. A given challenger replaces the present one, and is completed from the new settings.
         """
-        same_learner = changes.get("learner", self.learner) == self.learner
+        own = {name: value for name, value in changes.items() if name != "challenger"}
         options = changes.get("options", {})
         if isinstance(options, dict):
-            options = (self.options if same_learner else {}) | options
-            options = {name: value for name, value in options.items() if value is not None}
-        settings = validated(Settings.model_validate, self.model_dump() | changes | {"options": options})
-        if not _is_json(settings.options):
-            raise Refused("options holds NaN, an infinite number or an integer of more than 64 bits.")
-        if settings.fanout is None:
-            raise Refused(f"fanout must be a number from 1 to {limits.FANOUT}.")
+            options = self.options_for(changes.get("learner", self.learner)) | options
+        settings = validated(
+            Settings.model_validate, _without_nulls(self.model_dump() | own | {"options": options})
+        )
+        if "challenger" in changes:
+            challenger = changes["challenger"]
+            if isinstance(challenger, dict):
+                options = settings.options_for(challenger.get("learner", settings.learner))
+                challenger = _without_nulls(
+                    settings.champion().model_dump() | {"options": options} | challenger
+                )
+            settings = validated(Settings.model_validate, settings.model_dump() | {"challenger": challenger})
+        for model in filter(None, (settings, settings.challenger)):
+            model.check()
         _check_unit("retention", settings.retention, self.retention)
         default, stored = settings.default_label, self.default_label
         if not default or default == stored:
@@ -131,7 +196,10 @@ class Settings(_Strict):
             return self
         return self._defaulting_to(rename[class_name(default.label)])
 
-    def same_model(self, other: "Settings") -> bool:
-        """Whether a model that was learned with these settings can go on serving under the other ones."""
-        names = ("learner", "options", "fanout", "seed")
-        return all(getattr(self, name) == getattr(other, name) for name in names)
+
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    """Return a model's settings without the options that are `null`, and with an empty list for a null `ignore`."""
+    options = fields["options"]
+    if isinstance(options, dict):
+        options = {name: value for name, value in options.items() if value is not None}
+    return fields | {"options": options, "ignore": [] if fields["ignore"] is None else fields["ignore"]}

@@ -22,7 +22,7 @@ from ocgl.model.features.cache import FeatureCache, Slots
 from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.graph import sampling
 from ocgl.model.graph.adjacency import PackedArrays, size_of, value_at
-from ocgl.model.graph.edges import VOTED_NEIGHBORS, add_label_counts
+from ocgl.model.graph.edges import VOTED_NEIGHBORS, Edges, add_label_counts
 from ocgl.model.graph.graph import Graph
 
 T = TypeVar("T")
@@ -65,19 +65,21 @@ class DeviceMirror:
         prefixes: The id prefixes of the neighbours that it reads. If it is empty, it reads all.
     """
 
-    def __init__(self, graph: Graph, cache: FeatureCache, first: int, second: int, tallying: bool) -> None:
-        self.graph, self.cache = graph, cache
+    def __init__(
+        self, graph: Graph, edges: Edges, cache: FeatureCache, first: int, second: int, tallying: bool
+    ) -> None:
+        self.graph, self.edges, self.cache = graph, edges, cache
         self.first, self.second = first, second
         self._tallying = tallying
         self._sent_prefixes = self._wanted_prefixes = NO_NODES
 
         every_node = np.arange(len(graph.ids))
         self._dirty_rows, self._dirty_votes = DirtyNodes(), DirtyNodes()
-        graph.edges.changed.add(self._dirty_rows)
+        edges.changed.add(self._dirty_rows)
         cache.changed.add(self._dirty_rows)
         self._dirty_rows.note(every_node)
         if tallying:
-            graph.edges.counts_changed.add(self._dirty_votes)
+            edges.counts_changed.add(self._dirty_votes)
             self._dirty_votes.note(every_node)
 
         # The second hop needs a spare neighbour, to take the place of the node that it came from.
@@ -121,7 +123,7 @@ class DeviceMirror:
         columns = result.numpy(force=True)
         reads, missing = columns[:, :2].sum(0, np.int64).tolist()
         if missing:
-            neighbors = self.graph.edges.neighbors.arrays
+            neighbors = self.edges.neighbors.arrays
             near = sampling.one_hop(neighbors, nodes, self.first)
             self.cache.locate(sampling.two_hops(neighbors, nodes, near, self.second))
             kept, result = work(*self._send(nodes, *arrays))
@@ -201,13 +203,13 @@ class DeviceMirror:
         if len(nodes):
             labels, width = graph.learned_label, self.table.shape[1]
             rows = _table_rows(
-                graph.edges.neighbors.arrays, labels, graph.version, self.cache.slots, nodes, width
+                self.edges.neighbors.arrays, labels, graph.version, self.cache.slots, nodes, width
             )
             _set_prefixes(rows, labels, graph.version, graph.kind, graph.prefix, nodes)
             updates.append(_TableUpdate(self._dirty_rows, self.table, nodes, rows))
         nodes = self._dirty_votes.last(most_nodes)
         if self.has_label_counts and len(nodes):
-            rows = _vote_rows(graph.edges.label_counts.arrays, nodes, len(graph.classes))
+            rows = _vote_rows(self.edges.label_counts.arrays, nodes, len(graph.classes))
             updates.append(_TableUpdate(self._dirty_votes, self.votes, nodes, rows))
         return updates
 

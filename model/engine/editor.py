@@ -27,14 +27,13 @@ class Editor:
     def __init__(self, records: FeatureRecords, models: Models, clock: GraphClock, entry: Entry) -> None:
         self._graph, self._records, self._models = records.graph, records, models
         self._clock, self._entry = clock, entry
-        self._track_records = models.track_records.values()
         self._touched: list[Ints] = []  # nodes that changed in any way since the learners were last told
         self._relabelled: list[Ints] = []  # those of them that have another label or other features
         self.created = 0  # how many nodes the entry has created, by sending or by mentioning them
         self.warnings: list[str] = []
         self._graph.begin_entry(entry.offset)
-        for record in self._track_records:
-            record.served.begin_entry(entry.offset)
+        for columns in models.columns.values():
+            columns.begin_entry(entry.offset)
 
     @property
     def has_changes(self) -> bool:
@@ -55,8 +54,8 @@ class Editor:
             yield
             more_nodes, more_created = graph.add(ids[start : start + SLICE])
             nodes, created = np.append(nodes, more_nodes), np.append(created, more_created)
-        for record in self._track_records:
-            record.served.reserve(len(graph.ids))
+        for columns in self._models.columns.values():
+            columns.reserve(len(graph.ids))
         self._touch(created)
         self.created = len(created)
         for place, batch in enumerate(added_batches(graph, event, nodes)):
@@ -148,8 +147,8 @@ class Editor:
         self._touch(nodes, relabelled=True)
         yield from self.notify_learners()  # while the numbers still belong to these nodes
         graph.remove(nodes)
-        for record in self._track_records:
-            record.served.forget(nodes)
+        for columns in self._models.columns.values():
+            columns.forget(nodes)
         return neighbors
 
     def rename_classes(self, rename: dict[str, Label]) -> None:
@@ -214,7 +213,7 @@ class Editor:
         event = self._entry.event
         undated = origin == SENT and event.op == Op.LABELS and not event.label_times
         came = self._clock.time(self._entry.at) if undated else -math.inf
-        for record in self._track_records:
+        for record in self._models.track_records.values():
             record.quality.add_delays(
                 self._graph, record.served, nodes, classes, came, bool(event.label_times)
             )
@@ -225,8 +224,10 @@ class Editor:
         differs = graph.label[nodes] != classes
         nodes, classes = nodes[differs], classes[differs]
         if len(nodes):
-            for record in self._track_records:
+            for record in self._models.track_records.values():
                 record.score(graph, nodes, classes, self._clock.time(self._entry.at))
+            for paired in self._models.paired.values():
+                paired.score(graph, nodes)
             graph.set_labels(nodes, classes)
             self._touch(nodes, relabelled=True)
 
@@ -243,7 +244,7 @@ class Editor:
         return classes.number(label)
 
     def _merge_class(self, old: int, new: int | None) -> None:
-        for record in self._track_records:
+        for record in self._models.track_records.values():
             record.merge_class(self._graph, old, new)
         self._graph.merge_class(old, new)
         self._models.merge_class(old, new)

@@ -15,7 +15,7 @@ from ocgl.model.engine.format_1 import rules_for
 from ocgl.model.engine.holding import NOTICE_SECONDS
 from ocgl.model.engine.inspection import sample_sizes
 from ocgl.model.engine.measurements import Measurements
-from ocgl.model.engine.models import ModelRole, Models
+from ocgl.model.engine.models import Models
 from ocgl.model.engine.predictions import predict_stored
 from ocgl.model.engine.slices import run_to_end
 from ocgl.model.engine.state import GraphState
@@ -45,7 +45,7 @@ class Engine:
         settings: The graph's settings. Without them, the log's first entry or a checkpoint brings them.
         device: Where the models and their caches live.
         fetch: Returns feature records from the store. Without it, all records stay in memory.
-        cache_bytes: The budget of each model's feature cache. By default it depends on the device.
+        cache_bytes: The budget for all the models' feature caches. By default it depends on the device.
         learners: Returns the learner class that has a given name.
 
     Example:
@@ -70,12 +70,10 @@ class Engine:
         budget = cache_budget(CACHE_BYTES, device) if cache_bytes is None else cache_bytes
         self.graph = Graph()
         self.records = FeatureRecords(self.graph, fetch)
-        self.models = Models(self.records, device, budget, learners)
+        self.models = Models(self.records, settings or Settings(), device, budget, learners)
         self.state = GraphState(self.graph, self.records, self.models, settings or Settings())
         if settings:
-            model = self.models.build(settings, self.state.layout)
-            model.cursor = None  # an empty graph has no labels to catch up with
-            self.models.by_role[ModelRole.CURRENT] = model
+            run_to_end(self.models.arrange(0, self.state.layout, retry=False, from_scratch=True))
 
     @property
     def offset(self) -> int:
@@ -123,7 +121,7 @@ class Engine:
         Even background work goes through the log, so that every replica does it at the same offset.
         """
         state, models = self.state, self.models
-        if not (models.failure or models.fitting(state.settings, state.layout)):
+        if not all(role.failure or role.fits(state.layout) for role in models.roles.values()):
             return Event(Op.RELEARN)
         busy = models.busy()
         if not ((models.stale() and not busy) or self.has_due_nodes(at)):
@@ -199,7 +197,7 @@ class Engine:
         )
 
     def set_cache_budget(self, cache_bytes: int) -> None:
-        """Limit the size of each model's feature cache. A cache that is already larger stops growing."""
+        """Limit the total size of the models' feature caches. A cache that is already larger stops growing."""
         self.models.set_cache_budget(cache_bytes)
 
     def unsaved_records(self) -> tuple[dict[bytes, bytes], bytes]:

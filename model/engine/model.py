@@ -10,15 +10,16 @@ from ocgl.model.arrays import NO_NODES, Floats, Ints, kernel
 from ocgl.model.counters import timed
 from ocgl.model.features.cache import FeatureCache
 from ocgl.model.features.records import FeatureRecords
+from ocgl.model.graph.edges import Edges
 from ocgl.model.learner import Changes, Learner, Spec
 from ocgl.model.learners import learner_options
 from ocgl.model.view import GraphView
 from ocgl.schema.layout import FeatureLayout
-from ocgl.schema.settings import Settings
+from ocgl.schema.settings import ModelSettings
 
 
 class Model:
-    """Calls a learner on behalf of `Models`, and times the calls.
+    """Calls a learner on behalf of a `Role`, and times the calls.
 
     A model that starts on a graph with labels goes through them in the order of the nodes' numbers (`catch_up`).
     Until it is done, it is told only of changes to the nodes that it has passed.
@@ -27,9 +28,10 @@ class Model:
     def __init__(
         self,
         learner: type[Learner],
-        settings: Settings,
+        settings: ModelSettings,
         layout: FeatureLayout,
         records: FeatureRecords,
+        edges: Edges,
         device: torch.device,
         cache_bytes: int,
     ) -> None:
@@ -37,17 +39,19 @@ class Model:
         spec = Spec.of(layout, settings.fanout, settings.seed, device)
         self.settings, self.counters = settings, records.graph.counters
         self.learner = learner(spec, learner_options(learner, settings))
-        self.cache = FeatureCache(records, layout, self.learner.encode, device, cache_bytes)
-        self.view = GraphView(records.graph, self.cache)
+        self.cache = FeatureCache(
+            records, layout, self.learner.encode, device, cache_bytes, settings.ignored_keys
+        )
+        self.view = GraphView(records.graph, edges, self.cache)
         self.cursor: int | None = 0  # it has learned the labels of the nodes below this number; None: of all
 
-    def fits(self, settings: Settings, layout: FeatureLayout) -> bool:
+    def fits(self, settings: ModelSettings, layout: FeatureLayout) -> bool:
         """Return whether it has these settings, and its columns mean what this layout's do."""
         spec = self.learner.spec
         return (
             self.cache.layout.generation == layout.generation
             and (spec.width, spec.hashed) == (layout.width, layout.hashed)
-            and settings.same_model(self.settings)
+            and settings == self.settings
         )
 
     def probabilities(self, nodes: Ints, chunk: int) -> Generator[None, None, Floats]:

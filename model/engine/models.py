@@ -1,85 +1,103 @@
-"""The models of one graph: which role each has, how one replaces another, and what happens when one fails."""
+"""The models of one graph: the champion, which answers, and a challenger, which is only compared with it."""
 
-import logging
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
-from enum import StrEnum
+from itertools import chain
 
 import numpy as np
 import torch
 
 from ocgl.model.arrays import Floats, Ints
 from ocgl.model.engine.model import Model
+from ocgl.model.engine.role import Role, scorable
 from ocgl.model.engine.slices import run_to_end
 from ocgl.model.features.records import FeatureRecords
 from ocgl.model.learner import Changes, Learner
+from ocgl.model.quality.comparison import Comparison
+from ocgl.model.quality.paired import PairedPredictions
+from ocgl.model.quality.served import ServedPredictions
 from ocgl.model.quality.track_record import TrackRecord
 from ocgl.schema.layout import FeatureLayout
 from ocgl.schema.results import ModelUnavailable
-from ocgl.schema.settings import Settings
+from ocgl.schema.settings import ModelSettings, Settings
 
-log = logging.getLogger(__name__)
-# The stored labels that a successor learns at its start and in each quiet moment. A graph with no more than this gets
-# its new model at once. With more, a write that comes meanwhile would wait longer.
-_CATCH_UP_LABELS = 1_024
 # The nodes in one forward pass. On a CPU queries wait for each pass, while a GPU needs large ones to be busy.
 _CPU_CHUNK, _GPU_CHUNK = 256, 4_096
-_ERROR_CHARACTERS = 200  # of a learner's exception that the status shows
-
-
-class ModelRole(StrEnum):
-    """What a model does for its graph. The values name the parts of a checkpoint."""
-
-    CURRENT = "current"  # it makes the predictions
-    SUCCESSOR = (
-        "successor"  # it is learning the stored labels, and replaces the current model when it is done
-    )
 
 
 class Models:
-    """A graph's models, at most one in each role. All of them are told of every change to the graph.
+    """A graph's roles (see `role.py`), and the comparison of the two. Every model is told of every change.
 
-    A model whose learner raises an exception is removed, and `failure` says why. The graph goes on taking writes.
+    The keys of `roles`, `track_records`, `paired` and `columns` are the prefixes of their names in a checkpoint.
     """
 
     def __init__(
         self,
         records: FeatureRecords,
+        settings: Settings,
         device: torch.device,
         cache_bytes: int,
         learners: Callable[[str], type[Learner]],
     ) -> None:
-        self._records, self._device, self.cache_bytes, self._learners = (
-            records,
-            device,
-            cache_bytes,
-            learners,
-        )
-        self._graph = records.graph
-        self.by_role: dict[ModelRole, Model] = {}
-        # Each role that predicts arrivals has a track record, which outlives the models that fill the role.
-        self.track_records = {ModelRole.CURRENT: TrackRecord()}
-        self.failure: str | None = None
+        self._records, self._graph = records, records.graph
+        self._device, self.cache_bytes, self._learners = device, cache_bytes, learners
         self.chunk = _CPU_CHUNK if device.type == "cpu" else _GPU_CHUNK
+        self.champion = Role(self._graph, settings.champion(), self.build)
+        self.challenger: Role | None = None
+        self.comparison: Comparison | None = None
+        self.configure(settings)
 
     @property
-    def current(self) -> Model | None:
-        return self.by_role.get(ModelRole.CURRENT)
-
-    @property
-    def successor(self) -> Model | None:
-        return self.by_role.get(ModelRole.SUCCESSOR)
+    def roles(self) -> dict[str, Role]:
+        return {"": self.champion, "challenger/": self.challenger} if self.challenger else {"": self.champion}
 
     @property
     def track_record(self) -> TrackRecord:
         """The track record of the predictions that users have been given."""
-        return self.track_records[ModelRole.CURRENT]
+        return self.champion.record
+
+    @property
+    def track_records(self) -> dict[str, TrackRecord]:
+        """Each role's track record and, with a challenger, the champion's over the same arrivals."""
+        if not (self.challenger and self.comparison):
+            return {"": self.champion.record}
+        return {
+            "": self.champion.record,
+            "challenger/": self.challenger.record,
+            "champion/": self.comparison.champion,
+        }
+
+    @property
+    def paired(self) -> dict[str, PairedPredictions]:
+        """What the members of each blend said on arrival, and what the champion and the challenger did."""
+        paired = {
+            f"{prefix}blend/": role.blend.predictions for prefix, role in self.roles.items() if role.blend
+        }
+        return paired | {"comparison/": self.comparison.predictions} if self.comparison else paired
+
+    @property
+    def columns(self) -> dict[str, ServedPredictions | PairedPredictions]:
+        """All that is kept for each node."""
+        return {prefix: record.served for prefix, record in self.track_records.items()} | self.paired
+
+    @property
+    def current(self) -> Model | None:
+        """The champion's first serving member."""
+        return next(iter(self.champion.serving), None)
+
+    @property
+    def failure(self) -> str | None:
+        return self.champion.failure
+
+    @property
+    def relearning(self) -> bool:
+        """Whether any model is still learning the stored labels."""
+        return any(role.successors for role in self.roles.values())
 
     def serving(self) -> Model:
-        """Return the current model, or raise `ModelUnavailable` if there is none."""
+        """Return the champion's first serving member, or raise `ModelUnavailable` if there is none."""
         if model := self.current:
             return model
-        if self.failure and not self.successor:
+        if self.failure and not self.champion.successors:
             raise ModelUnavailable(
                 f"{self.failure} Writes are kept; change the graph's settings to learn again."
             )
@@ -88,31 +106,25 @@ class Models:
     # Predicting
 
     def probabilities(self, nodes: Ints) -> Floats:
-        """Return the current model's probabilities for a query, [nodes, classes], with the live calibration."""
-        model, calibration = self.serving(), self.track_record.calibration
-        probabilities = run_to_end(model.probabilities(nodes, self.chunk))
-        if calibration.sharpness < 1 and model.learner.prior() is not None:
-            calibration.adjust(probabilities, self._graph.classes.learned_sizes)
-        return probabilities
+        """Return the champion's probabilities for a query, [nodes, classes], or raise `ModelUnavailable`."""
+        self.serving()
+        return self.champion.probabilities(nodes, self.chunk)
 
     def predict_arrivals(
         self, nodes: Ints, arriving: np.ndarray, hindsight: float
     ) -> Generator[None, None, Floats | None]:
-        """Predict the nodes of a write, and add those that the mask `arriving` selects to the track records.
-
-        Nodes whose time is before `hindsight` are predicted with labels from their future, so they won't be scored.
-        Returns the current model's probabilities, [nodes, classes], or None if there is no model or it fails.
-        """
-        results: dict[ModelRole, Floats] = {}
-        for role, record in self.track_records.items():
-            record.quality.add_arrivals(nodes, arriving)
-            if model := self.by_role.get(role):
-                with self._guard(role):
-                    results[role] = yield from model.probabilities(nodes, self.chunk)
-                if role in results:
-                    record.serve(self._graph, nodes, arriving, results[role], model.learner.prior())
-                    record.served.record_hindsight(nodes, arriving, self._graph, hindsight)
-        return results.get(ModelRole.CURRENT)
+        """Do `Role.predict_arrivals` for the champion and then for a challenger, and return the champion's result."""
+        graph, challenger, comparison = self._graph, self.challenger, self.comparison
+        answer = yield from self.champion.predict_arrivals(nodes, arriving, hindsight, self.chunk)
+        if answer is None or not (challenger and comparison):
+            return answer
+        rival = yield from challenger.predict_arrivals(nodes, arriving, hindsight, self.chunk)
+        if rival is not None:
+            comparison.champion.serve(graph, nodes, arriving, answer, None, calibrated=False)
+            comparison.champion.served.record_hindsight(nodes, arriving, graph, hindsight)
+            kept = scorable(graph, nodes, arriving, hindsight)
+            comparison.record(nodes[kept], answer[kept], rival[kept], graph.classes.learned_sizes)
+        return answer
 
     # Learning
 
@@ -123,103 +135,117 @@ class Models:
         return self._for_each(Model.work_ahead)
 
     def merge_class(self, old: int, new: int | None) -> None:
+        for paired in self.paired.values():
+            paired.merge_class(old)
         run_to_end(self._for_each(lambda model: model.merge_class(old, new)))
 
     def stale(self) -> bool:
         """Return whether `refresh` has work to do."""
-        current = self.current
-        return bool(self.successor or (current and current.learner.stale(current.view)))
+        return any(role.stale() for role in self.roles.values())
 
     def busy(self) -> bool:
         """Return whether `refresh` would have to wait for a learner's thread."""
-        return any(model.learner.busy() for model in self.by_role.values())
+        return any(model.learner.busy() for model in self._all())
 
     def refresh(self, offset: int, whole: bool) -> Iterator[None]:
-        """Advance the successor or, without one, refit the current model: a bounded part, or the `whole`."""
-        while whole and self.successor:
-            yield from self.catch_up(offset, _CATCH_UP_LABELS)
-            yield
-        if self.successor:
-            yield from self.catch_up(offset, _CATCH_UP_LABELS)
-        elif self.current and (whole or self.stale()):
-            with self._guard(ModelRole.CURRENT):
-                yield from self.current.refresh(whole)
-
-    def review_recall(self, quiet: bool) -> None:
-        """Show each track record its model's held-back recall, if it is time to."""
-        for role, record in self.track_records.items():
-            if model := self.by_role.get(role):
-                record.quality.review(self._graph, model.learner.recall, quiet)
-
-    # Replacing a model
-
-    def build(self, settings: Settings, layout: FeatureLayout) -> Model:
-        """Return a new model that has learned nothing, and has no role yet."""
-        learner = self._learners(settings.learner)
-        return Model(learner, settings, layout, self._records, self._device, self.cache_bytes)
-
-    def fitting(self, settings: Settings, layout: FeatureLayout) -> Model | None:
-        """Return the model that fits these settings and this layout, if there is one."""
-        return next((model for model in self.by_role.values() if model.fits(settings, layout)), None)
-
-    def change_layout(self, old: FeatureLayout, new: FeatureLayout) -> None:
-        """Retire the freed features' columns in each model, and remove the models that can't read new records."""
-        for role, model in list(self.by_role.items()):
-            model.cache.layout = model.cache.layout.retiring(old.names.keys() - new.names.keys())
-            if not model.cache.layout.reads(new):
-                del self.by_role[role]
-
-    def ensure_fitting(
-        self, offset: int, settings: Settings, layout: FeatureLayout, from_scratch: bool
-    ) -> Iterator[None]:
-        """Start a successor, unless a model fits these settings and this layout and may be kept."""
-        fitting = None if from_scratch else self.fitting(settings, layout)
-        self.failure = None
-        if fitting:
-            fitting.cache.layout = layout
-            if fitting is self.current:
-                self.by_role.pop(ModelRole.SUCCESSOR, None)
-            return
-        with self._guard(ModelRole.SUCCESSOR):
-            self.by_role[ModelRole.SUCCESSOR] = self.build(settings, layout)
-        yield from self.catch_up(offset, _CATCH_UP_LABELS)
+        for role in self.roles.values():
+            yield from role.refresh(offset, whole)
 
     def catch_up(self, offset: int, count: int) -> Iterator[None]:
-        """Let the successor learn `count` more stored labels, and promote it once it has learned them all."""
-        if successor := self.successor:
-            with self._guard(ModelRole.SUCCESSOR):
-                yield from successor.catch_up(offset, count)
-                if successor.cursor is None:
-                    self.by_role[ModelRole.CURRENT] = self.by_role.pop(ModelRole.SUCCESSOR)
-                    self.failure = None
+        for role in self.roles.values():
+            if role.successors:
+                yield from role.catch_up(offset, count)
+
+    def review(self, quiet: bool) -> None:
+        """Do what is due after many labels or in a `quiet` moment, at the end of an entry."""
+        for role in self.roles.values():
+            role.review(quiet)
+        if self.comparison:
+            self.comparison.update(self._graph, quiet)
+
+    # Replacing models
+
+    def build(self, settings: ModelSettings, layout: FeatureLayout) -> Generator[None, None, Model]:
+        """Return a new model that has learned nothing, and has no role yet."""
+        learner = self._learners(settings.learner)
+        edges = yield from self._graph.edges_without(settings.ignored_keys)
+        return Model(learner, settings, layout, self._records, edges, self._device, self.cache_bytes)
+
+    def configure(self, settings: Settings) -> None:
+        """Adopt settings, for which `arrange` then finds the members. A change of a model ends the comparison."""
+        old, changed = self.challenger, settings.champion() != self.champion.settings
+        self.champion.settings = settings.champion()
+        if not settings.challenger:
+            self.challenger = self.comparison = None
+        elif changed or not old or old.settings != settings.challenger:
+            self._challenge(settings.challenger, old)
+
+    def promote(self) -> bool:
+        """Swap the champion and the challenger, and return whether the new champion answers at once.
+
+        If it has yet to learn the stored labels, the old champion's members answer meanwhile, as after any change of
+        the settings, and the new challenger starts afresh.
+        """
+        old, new = self.champion, self.challenger
+        assert new and self.comparison
+        if not new.serving:
+            settings, old.settings, old.successors = old.settings, new.settings, new.successors
+            old.retry()
+            self._challenge(settings, None)
+            return False
+        self.comparison.swap(new.record)
+        # The record of what users were given stays with the champion's role, and the corrections with the models.
+        old.record.served, new.record.served = new.record.served, old.record.served
+        old.record.quality, new.record.quality = new.record.quality, old.record.quality
+        self.champion, self.challenger = new, old
+        self._cover_nodes()
+        return True
+
+    def change_layout(self, old: FeatureLayout, new: FeatureLayout) -> None:
+        for role in self.roles.values():
+            role.change_layout(old, new)
+
+    def arrange(
+        self, offset: int, layout: FeatureLayout, retry: bool, from_scratch: bool
+    ) -> Generator[None, None, None]:
+        """Give each role the members that it needs. Those that have failed are started only on a `retry`."""
+        for role in self.roles.values():
+            if retry:
+                role.retry()
+            yield from role.arrange(offset, layout, from_scratch)
+        self.set_cache_budget(self.cache_bytes)
+
+    def _challenge(self, settings: ModelSettings, old: Role | None) -> None:
+        """Begin a new comparison. A challenger with new settings may keep those of the `old` one's models that fit."""
+        if old and old.settings == settings:
+            old.record = TrackRecord()
+        else:
+            self.challenger = Role(self._graph, settings, self.build)
+            self.challenger.successors = old.newest if old else []
+        self.comparison = Comparison()
+        self._cover_nodes()
+
+    def _cover_nodes(self) -> None:
+        for columns in self.columns.values():
+            columns.cover(len(self._graph.ids), self._graph.entry_offset)
 
     # The feature caches
 
     def drop_cached(self, nodes: Ints) -> None:
         """Remove nodes whose features have changed from every model's cache."""
-        for model in self.by_role.values():
+        for model in self._all():
             model.cache.drop(nodes)
 
     def set_cache_budget(self, cache_bytes: int) -> None:
-        """Limit the size of each model's cache. A cache that is already larger stops growing."""
+        """Share a budget among the members' caches. A cache that is already larger stops growing."""
         self.cache_bytes = cache_bytes
-        for model in self.by_role.values():
-            model.cache.budget = cache_bytes
+        members = sum(len(role.newest) for role in self.roles.values())
+        for model in self._all():
+            model.cache.budget = cache_bytes // members
+
+    def _all(self) -> Iterator[Model]:
+        return chain.from_iterable(role.models for role in self.roles.values())
 
     def _for_each(self, work: Callable[[Model], Iterator[None]]) -> Generator[None, None, None]:
-        """Do sliced work with each model. One that fails is removed, and the others go on."""
-        for role, model in list(self.by_role.items()):
-            with self._guard(role):
-                yield from work(model)
-
-    @contextmanager
-    def _guard(self, role: ModelRole) -> Iterator[None]:
-        """Remove the model in this role if the block raises an exception, and record the failure."""
-        try:
-            yield
-        except ConnectionError:
-            raise  # the store's fault, not the learner's
-        except Exception as error:
-            log.exception("A learner failed")
-            self.by_role.pop(role, None)
-            self.failure = f"The learner failed ({type(error).__name__}: {str(error)[:_ERROR_CHARACTERS]})."
+        for role in self.roles.values():
+            yield from role.for_each(work)

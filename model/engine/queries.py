@@ -14,10 +14,12 @@ from ocgl.model.engine.entry import last_values
 from ocgl.model.engine.expiry import count_due
 from ocgl.model.engine.linking import supposed_batches
 from ocgl.model.engine.predictions import predict_stored
+from ocgl.model.engine.role import Role
 from ocgl.model.engine.state import GraphState
 from ocgl.schema.event import Event
 from ocgl.schema.graph_schema import GraphSchema, resolved
 from ocgl.schema.operations import Op
+from ocgl.schema.replies import ChallengerStatus, Member
 from ocgl.schema.results import AccuracyHistory, GraphStatus, PredictionBatch, SettingsEffect
 from ocgl.schema.settings import Settings
 from ocgl.schema.values import text_name
@@ -52,8 +54,7 @@ def what_if(state: GraphState, query: Event) -> PredictionBatch:
 
 def status(state: GraphState, query: Event) -> GraphStatus:
     graph, models, sizes = state.graph, state.models, state.graph.classes.stored_sizes
-    current, successor = models.current, models.successor
-    quality = models.track_record.quality.report(graph, current.learner.recall() if current else {})
+    quality = models.track_record.quality.report(graph, models.champion.recall())
     return GraphStatus(
         settings=state.settings,
         nodes=len(graph.numbers),
@@ -67,10 +68,12 @@ def status(state: GraphState, query: Event) -> GraphStatus:
         features=_listed_features(state.layout.names) or state.layout.size or None,
         applied=state.offset,
         clock=state.clock.time(state.at),
-        relearning=(successor.cursor or 0) / max(len(graph.ids), 1) if successor else None,
+        relearning=models.champion.progress,
         error=models.failure,
         accuracy=quality["overall"]["accuracy"],
         quality=quality,
+        members=_members(models.champion),
+        challenger=_challenger(state),
     )
 
 
@@ -87,6 +90,28 @@ def schema(state: GraphState, query: Event) -> GraphSchema:
 
 def history(state: GraphState, query: Event) -> AccuracyHistory:
     return state.models.track_record.quality.history()
+
+
+def _members(role: Role) -> list[Member]:
+    return [
+        Member(learner=model.settings.learner, weight=weight, dormant=model.learner.dormant)
+        for model, weight in zip(role.serving, role.weights().tolist(), strict=True)
+    ]
+
+
+def _challenger(state: GraphState) -> ChallengerStatus | None:
+    models = state.models
+    role, comparison = models.challenger, models.comparison
+    if not (role and comparison):
+        return None
+    return ChallengerStatus(
+        verdict=comparison.verdict,
+        quality=role.record.quality.report(state.graph, role.recall()),
+        champion=comparison.champion.quality.report(state.graph, models.champion.recall()),
+        members=_members(role),
+        relearning=role.progress,
+        error=role.failure,
+    )
 
 
 def _listed_features(types: Mapping[str, str]) -> dict[str, str]:

@@ -5,8 +5,14 @@
 | `state` | The offset, settings, layout, classes, clock and other small values, as JSON |
 | `shape` | The graph's schema |
 | `nodes/N` | Block N of the nodes: ids, columns, edges, links and the predictions that they got on arrival |
-| `current`, `successor` | The `state_dict` of the learner in that role; empty if there is none |
+| `current`, `successor` | The `state_dict` of the first serving member and of the first successor; or empty |
+| `current/1`, `successor/1` | The same for a second member |
 | `quality`, `trend` | The live quality, and the arrivals from which the label shift is estimated |
+| `blend` | The members' weights, and the latest nodes that they are fitted to |
+| `comparison` | The test of the challenger against the champion |
+
+A challenger's parts and columns have the prefix `challenger/`, and the champion's record over the same arrivals has
+`champion/`. A stored part stays until it is written again, so those that a graph doesn't need are written empty.
 
 A checkpoint keeps the feature records beside the parts, and an export file includes them.
 """
@@ -25,23 +31,27 @@ from ocgl.model.engine import format_1
 from ocgl.model.engine.engine import Engine
 from ocgl.model.engine.expiry import GraphClock
 from ocgl.model.engine.model import Model
-from ocgl.model.engine.models import ModelRole, Models
+from ocgl.model.engine.models import Models
+from ocgl.model.engine.role import Role
 from ocgl.model.engine.slices import run_to_end
 from ocgl.model.engine.state import GraphState
 from ocgl.model.graph.classes import Classes
 from ocgl.model.graph.columns import BLOCK, block_count
+from ocgl.model.quality.blend import Blend
 from ocgl.model.quality.calibration import LiveCalibration
 from ocgl.schema import archive
 from ocgl.schema.layout import FeatureLayout
 from ocgl.schema.settings import Settings
 
 log = logging.getLogger(__name__)
-DISPENSABLE = {
-    *(role.value for role in ModelRole),
-    "quality",
-    "trend",
+_ROLES, _RECORDS = ("", "challenger/"), ("", "challenger/", "champion/")
+_SERVING, _SUCCESSORS = ("current", "current/1"), ("successor", "successor/1")
+DISPENSABLE = {  # `load` can do without these
+    *(prefix + name for prefix in _ROLES for name in (*_SERVING, *_SUCCESSORS, "blend")),
+    *(prefix + name for prefix in _RECORDS for name in ("quality", "trend")),
+    "comparison",
     "shape",
-}  # `load` can do without these
+}
 
 
 def save(engine: Engine, since: int = -1) -> Generator[None, None, dict[str, bytes]]:
@@ -49,23 +59,24 @@ def save(engine: Engine, since: int = -1) -> Generator[None, None, dict[str, byt
 
     Queries may be answered at each yield, but no entry may be applied before the end.
     """
-    graph, record = engine.graph, engine.models.track_record
+    graph, models = engine.graph, engine.models
     stored = _small_values(engine.state)
-    parts = {
-        "shape": engine.state.schema().to_bytes(),
-        "quality": safetensors.numpy.save(record.quality.state_dict()),
-        "trend": safetensors.numpy.save(record.label_shift.state_dict()),
-    }
-    for role in ModelRole:
-        parts[role.value] = b""
-        if model := engine.models.by_role.get(role):
-            stored[role.value] = (model.settings.model_dump(), asdict(model.cache.layout), model.cursor)
-            parts[role.value] = _learner_bytes(model)
-            yield
+    parts = dict.fromkeys(sorted(DISPENSABLE), b"") | {"shape": engine.state.schema().to_bytes()}
+    for prefix, record in models.track_records.items():
+        stored[f"{prefix}calibration"] = asdict(record.calibration)
+        parts[f"{prefix}quality"] = safetensors.numpy.save(record.quality.state_dict())
+        parts[f"{prefix}trend"] = safetensors.numpy.save(record.label_shift.state_dict())
+    if models.comparison:
+        parts["comparison"] = safetensors.numpy.save(models.comparison.state_dict())
+    for prefix, role in models.roles.items():
+        yield from _save_role(role, prefix, stored, parts)
+    all_columns = models.columns
     for block in range(block_count(len(graph.ids))):
-        if graph.changed_since(block, since) or record.served.changed_since(block, since):
+        if any(columns.changed_since(block, since) for columns in (graph, *all_columns.values())):
             start, end = block * BLOCK, min((block + 1) * BLOCK, len(graph.ids))
-            arrays = graph.stored_block(start, end) | record.served.stored_columns(start, end)
+            arrays = graph.stored_block(start, end)
+            for prefix, columns in all_columns.items():
+                arrays |= {prefix + name: array for name, array in columns.stored_columns(start, end).items()}
             parts[f"nodes/{block}"] = safetensors.numpy.save(arrays)
             yield
     return parts | {"state": orjson.dumps(stored)}
@@ -77,21 +88,32 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     Any other damage raises an exception.
     """
     stored = format_1.upgraded_state(orjson.loads(parts["state"]))
-    state, record = engine.state, engine.models.track_record
+    state, graph, models = engine.state, engine.graph, engine.models
     state.offset, state.at = stored["offset"], stored["at"]
     state.settings, state.clock = Settings(**stored["settings"]), GraphClock(**stored["aging"])
     state.set_layout(FeatureLayout(**stored["layout"]))
+    models.configure(state.settings)
+    for prefix, role in models.roles.items():
+        role.blend = Blend() if parts.get(f"{prefix}blend") else None
     yield from _load_nodes(state, stored, parts)
     if "newest" not in stored["aging"]:
-        state.clock.add_node_time(state.graph.latest_time(np.arange(stored["size"])))
+        state.clock.add_node_time(graph.latest_time(np.arange(stored["size"])))
     yield from format_1.restore_feature_counts(state.records, stored)
-    record.calibration = LiveCalibration(**stored["calibration"])
-    if "quality" in parts:
-        record.quality.load_state_dict(format_1.upgraded_quality(safetensors.numpy.load(parts["quality"])))
-    if "trend" in parts:
-        record.label_shift.load_state_dict(safetensors.numpy.load(parts["trend"]), state.graph)
-    _load_models(state.models, stored, parts)
-    yield from state.models.work_ahead()
+    for prefix, record in models.track_records.items():
+        record.calibration = LiveCalibration(**stored[f"{prefix}calibration"])
+        if part := parts.get(f"{prefix}quality"):
+            record.quality.load_state_dict(format_1.upgraded_quality(safetensors.numpy.load(part)))
+        if part := parts.get(f"{prefix}trend"):
+            record.label_shift.load_state_dict(safetensors.numpy.load(part), graph)
+    if models.comparison and parts.get("comparison"):
+        models.comparison.load_state_dict(safetensors.numpy.load(parts["comparison"]), graph)
+    for prefix, role in models.roles.items():
+        yield from _load_role(models, role, prefix, stored, parts)
+        if role.blend and (part := parts.get(f"{prefix}blend")):
+            role.blend.load_state_dict(safetensors.numpy.load(part), graph)
+            role.tell_dormant()
+    models.set_cache_budget(models.cache_bytes)
+    yield from models.work_ahead()
 
 
 def exported(engine: Engine) -> Iterator[bytes]:
@@ -122,7 +144,7 @@ def imported(engine: Engine, chunks: Iterator[bytes]) -> Engine:
 
 
 def _small_values(state: GraphState) -> dict[str, Any]:
-    """Return the contents of the part `state`, apart from the entries for the models."""
+    """Return the contents of the part `state`, apart from the entries for the models and their records."""
     graph = state.graph
     return {
         "offset": state.offset,
@@ -134,11 +156,26 @@ def _small_values(state: GraphState) -> dict[str, Any]:
         "former_classes": graph.classes.former,
         **graph.stored_names(),
         "feature_counts": state.records.feature_counts,
-        "failure": state.models.failure,
         "labels_taught": graph.labels_taught,
         "aging": asdict(state.clock),
-        "calibration": asdict(state.models.track_record.calibration),
     }
+
+
+def _save_role(role: Role, prefix: str, stored: dict[str, Any], parts: dict[str, bytes]) -> Iterator[None]:
+    """Add a role to the part `state` and to the other parts. A successor that also serves is stored as its place."""
+    stored[f"{prefix}failure"], stored[f"{prefix}failed"] = role.failure, role.failed
+    if role.blend:
+        parts[f"{prefix}blend"] = safetensors.numpy.save(role.blend.state_dict())
+    for name, model in (
+        *zip(_SERVING, role.serving, strict=False),
+        *zip(_SUCCESSORS, role.successors, strict=False),
+    ):
+        if name in _SUCCESSORS and model in role.serving:
+            stored[prefix + name] = role.serving.index(model)
+        else:
+            stored[prefix + name] = (model.settings.model_dump(), asdict(model.cache.layout), model.cursor)
+            parts[prefix + name] = _learner_bytes(model)
+            yield
 
 
 def _learner_bytes(model: Model) -> bytes:
@@ -149,36 +186,53 @@ def _learner_bytes(model: Model) -> bytes:
 
 
 def _load_nodes(state: GraphState, stored: dict[str, Any], parts: Mapping[str, bytes]) -> Iterator[None]:
-    """Load the blocks of nodes. Each holds columns of both the graph and the served predictions."""
-    graph, served = state.graph, state.models.track_record.served
+    """Load the blocks of nodes. Each holds columns of both the graph and the predictions on arrival."""
+    graph, all_columns = state.graph, state.models.columns
     classes = Classes(stored["classes"], stored["former_classes"])
     # Looking the blocks up first refuses a wrong size before any memory is reserved for it.
     blocks = [parts[f"nodes/{block}"] for block in range(block_count(stored["size"]))]
-    served.reserve(stored["size"])
+    for columns in all_columns.values():
+        columns.reserve(stored["size"])
 
     def graph_blocks() -> Iterator[dict[str, np.ndarray]]:
         for block in blocks:
             arrays, start = safetensors.numpy.load(block), len(graph.ids)
             yield arrays
-            served.restore(np.arange(start, len(graph.ids)), arrays, len(classes))
+            for prefix, columns in all_columns.items():
+                own = {
+                    name.removeprefix(prefix): each
+                    for name, each in arrays.items()
+                    if name.startswith(prefix)
+                }
+                columns.restore(np.arange(start, len(graph.ids)), own, len(classes))
 
     yield from graph.restore(graph_blocks(), stored["size"], classes, stored, stored["labels_taught"])
 
 
-def _load_models(models: Models, stored: dict[str, Any], parts: Mapping[str, bytes]) -> None:
-    """Load the model in each role or, if any of them can't be read, none."""
-    loaded = {}
-    for role in ModelRole:
-        if role in stored:
-            settings, layout, cursor = stored[role]
-            try:
-                model = models.build(Settings(**settings), FeatureLayout(**layout))
-                model.learner.load_state_dict(safetensors.torch.load(parts[role]))
-            except Exception as error:
-                log.warning(
-                    "The stored model can't be read (%r); it will be learned again from the records", error
-                )
-                return
-            model.cursor = cursor
-            loaded[role] = model
-    models.by_role, models.failure = loaded, stored["failure"]
+def _load_role(
+    models: Models, role: Role, prefix: str, stored: dict[str, Any], parts: Mapping[str, bytes]
+) -> Iterator[None]:
+    """Load a role's models or, if any of them can't be read, none."""
+    serving: list[Model] = []
+    successors: list[Model] = []
+    try:
+        for names, members in ((_SERVING, serving), (_SUCCESSORS, successors)):
+            for name in (prefix + name for name in names if prefix + name in stored):
+                if isinstance(stored[name], int):
+                    members.append(serving[stored[name]])
+                    continue
+                settings, layout, cursor = stored[name]
+                model = yield from models.build(Settings(**settings).champion(), FeatureLayout(**layout))
+                model.learner.load_state_dict(safetensors.torch.load(parts[name]))
+                model.cursor = cursor
+                members.append(model)
+    except Exception as error:
+        log.warning("The stored model can't be read (%r); it will be learned again from the records", error)
+        role.serve_with([])
+        return
+    role.serve_with(serving)
+    role.successors, role.failure = successors, stored[f"{prefix}failure"]
+    # A checkpoint without the list had one model in each role.
+    role.failed = stored.get(
+        f"{prefix}failed", [role.settings.learner] if role.failure and not successors else []
+    )

@@ -18,10 +18,12 @@ from ocgl.model.engine.linking import SLICE, deleted_batches
 from ocgl.model.engine.predictions import prediction_batch
 from ocgl.model.engine.state import GraphState
 from ocgl.model.graph.label_history import DEFAULT_SOURCE, DEFAULTED
+from ocgl.schema.errors import quoted
 from ocgl.schema.layout import FeatureLayout
 from ocgl.schema.operations import Op
-from ocgl.schema.results import NoPredictions, Outcome, RevertedLabels, UnknownNames, WriteResult
+from ocgl.schema.results import NewSettings, NoPredictions, Outcome, RevertedLabels, UnknownNames, WriteResult
 from ocgl.schema.settings import Settings, seconds
+from ocgl.schema.values import name_key, text_name
 
 Handling = Generator[None, None, Outcome]  # a handler's work in slices, and what it has to report
 # With each write, a successor learns this many stored labels plus twice as many as the write has ids. So it catches
@@ -43,7 +45,7 @@ class Write:
     def run(self) -> Generator[None, None, WriteResult]:
         state, event, editor = self.state, self.event, self.editor
         aging = Aging(self.graph, state.clock, editor, self.entry)
-        old_retention = state.settings.retention
+        old_retention, link_types = state.settings.retention, list(self.graph.links.types.numbers)
 
         # 1. Adopt the entry's settings and features, and start a new model if they need one. Unused features are
         # freed first, in a step of their own, because the event may bring a freed name back with another type.
@@ -69,6 +71,8 @@ class Write:
         if state.settings.aging:
             yield from aging.expire_and_label(state.settings)
         yield from self._adopt_layout(state.layout_in_use())
+        if link_types != list(self.graph.links.types.numbers):  # the members of `auto` depend on them
+            yield from self._arrange_models()
 
         # 4. Do the models' background work.
         quiet = event.op in (Op.TICK, Op.FLUSH)
@@ -77,7 +81,7 @@ class Write:
         elif changed:
             count = _BASE_CATCH_UP + _CATCH_UP_PER_ID * len(event.ids)
             yield from self.models.catch_up(self.entry.offset, count)
-        self.models.review_recall(quiet)
+        self.models.review(quiet)
         return WriteResult(self.entry.offset, outcome, expired, editor.warnings)
 
     def add_nodes(self) -> Handling:
@@ -163,6 +167,16 @@ class Write:
             record.reset_corrections()
         return None
 
+    def promote(self) -> Handling:
+        """Swap the champion and the challenger, in the settings and in the models."""
+        self.state.settings = self.state.settings.promoted()
+        if not self.models.promote():
+            self.editor.warn(
+                "The challenger was not ready, so the old model answers until it has learned the labels."
+            )
+        yield from self._arrange_models()
+        return NewSettings(self.state.settings.model_dump())
+
     def resume(self) -> Handling:
         """Let the held nodes expire."""
         yield from ()
@@ -172,25 +186,36 @@ class Write:
     def _configure(self, settings: Settings) -> None:
         old = self.state.settings
         self.state.settings = settings
+        self.models.configure(settings)
         dropped = {name: value for name, value in old.options.items() if name not in settings.options}
         if dropped and settings.learner != old.learner:
             self.editor.warn(
                 f"The options of {old.learner} were dropped: {json.dumps(dropped)}; send them again to go back."
             )
+        keys = (*self.state.layout.names, *self.graph.links.types.numbers)
+        known = {name_key(text_name(key)) for key in keys}
+        for name in sorted(settings.all_ignored - old.all_ignored):
+            if self.graph.numbers and name_key(name) not in known:
+                self.editor.warn(
+                    f"The graph has no feature, text or link type {quoted(name)} to ignore yet; check the name."
+                )
 
     def _adopt_layout(self, layout: FeatureLayout, requested: bool = False) -> Iterator[None]:
-        """Switch to a layout, and make sure that a model fits it and the settings.
+        """Switch to a layout, and make sure that the models fit it and the settings.
 
         After a learner has failed, a change of the layout starts no new model. That has to be `requested`.
         """
-        state, models = self.state, self.models
+        state = self.state
         changed = layout is not state.layout
         if changed:
-            models.change_layout(state.layout, layout)
+            self.models.change_layout(state.layout, layout)
             state.set_layout(layout)
-        if requested or (changed and (models.successor or not models.failure)):
-            from_scratch = requested and self.event.op == Op.RELEARN
-            yield from models.ensure_fitting(self.entry.offset, state.settings, layout, from_scratch)
+        if requested or changed:
+            yield from self._arrange_models(requested)
+
+    def _arrange_models(self, requested: bool = False) -> Iterator[None]:
+        from_scratch = requested and self.event.op == Op.RELEARN
+        return self.models.arrange(self.entry.offset, self.state.layout, requested, from_scratch)
 
     def _set_kinds(self, nodes: Ints, kinds: Sequence[str]) -> None:
         """Make nodes entities. An entity gets no default label, so one that it already has is withdrawn."""
@@ -209,5 +234,6 @@ _HANDLERS: Mapping[str, Callable[[Write], Handling]] = {
     Op.DELETE: Write.delete,
     Op.CLASSES: Write.rename_classes,
     Op.FLUSH: Write.flush,
+    Op.PROMOTE: Write.promote,
     Op.RESUME: Write.resume,
 }

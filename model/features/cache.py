@@ -13,7 +13,9 @@ from ocgl.model.dirty_nodes import ChangeListeners
 from ocgl.model.features.records import FeatureRecords
 from ocgl.model.features.vectors import FeatureVectors, vectors
 from ocgl.model.transfer import upload
+from ocgl.schema.features import Row
 from ocgl.schema.layout import FeatureLayout
+from ocgl.schema.values import name_key, text_name
 
 Slots = NDArray[np.int32]
 # Missing rows are encoded in batches of this many values, counted as if the rows were dense and at least
@@ -46,7 +48,9 @@ class FeatureCache:
         encode: Callable[[FeatureVectors], Tensor],
         device: torch.device,
         budget: int,
+        ignored: frozenset[str],
     ) -> None:
+        self.ignored = ignored  # the `name_key` of each feature and text that counts as missing
         self.layout, self.budget, self.device = layout, budget, device
         self._source, self._encode = records, encode
         self.rows = torch.zeros_like(encode(self._vectors([b""])), device=device)  # [slots, encoded width]
@@ -106,7 +110,11 @@ class FeatureCache:
         self.changed.note(nodes)
 
     def _vectors(self, records: Sequence[bytes]) -> FeatureVectors:
-        return vectors(records, self.layout, self._source.decoder.decode)
+        return vectors(records, self.layout, self._unignored if self.ignored else self._source.decoder.decode)
+
+    def _unignored(self, record: bytes) -> Row:
+        row = self._source.decoder.decode(record)
+        return {key: value for key, value in row.items() if name_key(text_name(key)) not in self.ignored}
 
     def _load(self, nodes: Ints, in_use: Ints) -> None:
         """Read and encode the nodes' features, without evicting the slots `in_use`."""

@@ -46,6 +46,16 @@ class NodeColumns:
         if size > self.capacity:
             self._grow(block_count(max(size, self.capacity * 3 // 2)) * BLOCK)
 
+    def cover(self, size: int, offset: int) -> None:
+        """Join a graph of `size` node numbers at the entry with this offset. The next checkpoint stores all blocks."""
+        self.reserve(size)
+        self.entry_offset = self._changed_at[:] = offset
+
+    def forget(self, nodes: Ints) -> None:
+        """Clear the values of nodes, such as deleted ones whose numbers will be used again."""
+        self._blank(nodes)
+        self._mark(nodes)
+
     def changed_since(self, block: int, offset: int) -> bool:
         return bool(self._changed_at[block] > offset)
 

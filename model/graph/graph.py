@@ -5,9 +5,10 @@ Inside the model, a node is a small number that indexes those arrays. The number
 
 import heapq
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 from zlib import crc32
 
 import numpy as np
@@ -29,6 +30,7 @@ from ocgl.model.graph.label_history import (
 )
 from ocgl.model.graph.links import UNTYPED, Links
 from ocgl.model.graph.names import NameTable
+from ocgl.model.graph.narrowed import NarrowedEdges
 from ocgl.schema.labels import Label
 
 # An id's prefix is what comes before its first colon (`card:x7`), or the word before its last part (`card-7`).
@@ -81,6 +83,7 @@ class Graph(NodeColumns):
         self.kinds = NameTable()
         self.edges = Edges()
         self.links = Links(self.edges)
+        self._narrowed: WeakValueDictionary[frozenset[str], NarrowedEdges] = WeakValueDictionary()
         self.label_history: LabelHistory | None = None
         self.counters = WorkCounters()
         self.labels_taught = 0  # how many labels the learners have been given so far
@@ -152,6 +155,16 @@ class Graph(NodeColumns):
         """Return the labels that learners should see: -1 for a node with neither features nor edges."""
         return np.where((self.version[nodes] != 0) | (self.degrees(nodes) > 0), self.label[nodes], -1)
 
+    def edges_without(self, ignored: frozenset[str]) -> Generator[None, None, Edges]:
+        """Return the edges without the link types that have these `name_key`s. They stay current while in use."""
+        if not ignored:
+            return self.edges
+        if not (edges := self._narrowed.get(ignored)):
+            edges = NarrowedEdges(self.edges, self.links, ignored)
+            yield from edges.copy_all(len(self.ids), self.key, self.learned_label)
+            self._narrowed[ignored] = edges
+        return edges
+
     # Nodes and edges
 
     def add(self, ids: Sequence[str]) -> tuple[Ints, Ints]:
@@ -180,7 +193,7 @@ class Graph(NodeColumns):
 
         Without `types`, or where the type is `UNTYPED`, all the edges between the two are removed.
         """
-        links, keys, rows = self.links, self.key, _NO_LINKS
+        links, keys, rows, pairs = self.links, self.key, _NO_LINKS, (a, b)
         if links:
             whole = np.ones(len(a), np.bool_) if types is None else types == UNTYPED
             named = _link_rows(a, b, types)[~whole]
@@ -194,7 +207,9 @@ class Graph(NodeColumns):
             a, b = np.append(a[whole], bare[:, 0]), np.append(b[whole], bare[:, 1])
         elif types is not None:
             a, b = a[types == UNTYPED], b[types == UNTYPED]
-        return self._mark_edges(*self.edges.change(a, b, keys, self.learned_label, add=False), rows)
+        ends = self.edges.change(a, b, keys, self.learned_label, add=False)
+        self._narrow(*pairs)
+        return self._mark_edges(*ends, rows)
 
     def set_sent(self, nodes: Ints, time: float) -> None:
         """Note that the nodes have been sent for the first time. They have this time until `set_times`."""
@@ -222,7 +237,8 @@ class Graph(NodeColumns):
     def set_kinds(self, nodes: Ints, names: Sequence[str]) -> None:
         self.kinds.remove(self.kind[nodes])
         self.kind[nodes] = self.kinds.add(names)
-        self.edges.changed.note(nodes)
+        for edges in self._all_edges():
+            edges.changed.note(nodes)
         self._mark(nodes)
 
     def set_held(self, nodes: Ints, held: bool) -> None:
@@ -344,6 +360,7 @@ class Graph(NodeColumns):
         finally:
             self.links.change(rows, self.key, add=False)
             self.edges.change(ends, other_ends, self.key, self.learned_label, add=False)
+            self._narrow(a, b)
 
     @contextmanager
     def temporary_features(self, nodes: Ints) -> Iterator[None]:
@@ -437,7 +454,8 @@ class Graph(NodeColumns):
     def _grow(self, capacity: int) -> None:
         super()._grow(capacity)
         self.key, self.prefix = grown(self.key, capacity, 0), grown(self.prefix, capacity, 0)
-        self.edges.grow(capacity)
+        for edges in self._all_edges():
+            edges.grow(capacity)
         self.links.grow(capacity)
         if self.label_history:
             self.label_history.reserve(capacity)
@@ -495,7 +513,18 @@ class Graph(NodeColumns):
                 [first * (1, 1, 0), untyped[links.joined(untyped[:, 0], untyped[:, 1], keys)]]
             )
             rows = np.concatenate([typed, links.change(marks, keys, add=True)])
-        return *self.edges.change(a, b, keys, self.learned_label, add=True), rows
+        ends = self.edges.change(a, b, keys, self.learned_label, add=True)
+        self._narrow(a, b)
+        return *ends, rows
+
+    def _all_edges(self) -> list[Edges]:
+        return [self.edges, *self._narrowed.values()] if self._narrowed else [self.edges]
+
+    def _narrow(self, a: Ints, b: Ints) -> None:
+        """Pass a change between each `a` and `b` on to the narrowed copies of the edges."""
+        if self._narrowed:
+            for edges in self._narrowed.values():
+                edges.follow(a, b, self.key, self.learned_label)
 
     def _mark_edges(self, ends: Ints, other_ends: Ints, rows: Ints) -> Ints:
         """Note that these pairs of neighbours and rows of `links` have changed, and return all their ends."""
@@ -509,7 +538,8 @@ class Graph(NodeColumns):
     def _replace_learned_labels(self, nodes: Ints, labels: np.ndarray) -> None:
         old = self.learned_label[nodes]
         recount(self.classes.learned_sizes, old, labels)
-        self.edges.vote(nodes, old, labels)
+        for edges in self._all_edges():
+            edges.vote(nodes, old, labels)
         self.learned_label[nodes] = labels
 
 

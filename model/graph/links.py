@@ -98,6 +98,11 @@ class Links:
         self._allocate(len(keys))
         return _joined(self._lists.arrays, keys, a.copy(), b.copy())
 
+    def joined_only_by(self, types: NDArray[np.bool_], a: Ints, b: Ints, keys: Ints) -> NDArray[np.bool_]:
+        """Return whether each `a` and `b` have links of the types that a mask selects, and no other edge."""
+        self._allocate(len(keys))
+        return _joined_only_by(self._lists.arrays, keys, types, a.copy(), b.copy())
+
     # Changing
 
     def change(self, rows: Ints, keys: Ints, add: bool) -> Ints:
@@ -249,6 +254,19 @@ def _joined(lists: PackedArrays, keys: Ints, a: Ints, b: Ints) -> NDArray[np.boo
     for i in range(len(a)):
         joined[i] = _next_relation(lists, keys, a[i], b[i], np.int64(1)) >= 0
     return joined
+
+
+@kernel
+def _joined_only_by(
+    lists: PackedArrays, keys: Ints, types: np.ndarray, a: Ints, b: Ints
+) -> NDArray[np.bool_]:
+    only = np.empty(len(a), np.bool_)
+    for i in range(len(a)):
+        relation = first = _next_relation(lists, keys, a[i], b[i], np.int64(0))
+        while relation >= 0 and types[relation >> 1]:
+            relation = _next_relation(lists, keys, a[i], b[i], relation + 1)
+        only[i] = first >= 0 > relation
+    return only
 
 
 @kernel

@@ -5,12 +5,13 @@ from typing import Any
 
 from ocgl.model.learner import Learner
 from ocgl.schema.errors import Refused, quoted
-from ocgl.schema.settings import Settings
+from ocgl.schema.settings import AUTO, ModelSettings
 from ocgl.schema.validation import validated
 
 _GROUP = "ocgl.learners"
 # Each is imported only when it is asked for, since the gradient learners' libraries are slow to import.
 BUILT_IN = {
+    AUTO: "closed_form.learner:ClosedForm",  # its first member, whose options it takes
     "closed-form": "closed_form.learner:ClosedForm",
     "slda": "slda:Slda",
     "bare": "gradient.bare:Bare",
@@ -36,7 +37,7 @@ def learner_class(name: str) -> type[Learner]:
     return installed[name].load()
 
 
-def learner_options(learner: Any, settings: Settings) -> Any:
+def learner_options(learner: Any, settings: ModelSettings) -> Any:
     """Check `settings.options` against a learner, or anything else with an `Options` model, and return them.
 
     Raises `Refused` for an unknown option or a bad value.
@@ -47,3 +48,22 @@ def learner_options(learner: Any, settings: Settings) -> Any:
             f"The learner {quoted(settings.learner)} has no option {quoted(unknown[0])}; it has: {known}."
         )
     return validated(learner.Options.model_validate, settings.options)
+
+
+def member_settings(settings: ModelSettings, tabular: bool) -> list[ModelSettings]:
+    """Return the settings of the learners that serve a graph: one or, for `auto` on a `tabular` graph, two.
+
+    A graph is tabular if it has named features, text or typed links that are not ignored.
+    """
+    if settings.learner != AUTO:
+        return [settings]
+    members = [settings.model_copy(update={"learner": "closed-form"})]
+    if tabular:
+        members.append(settings.model_copy(update={"learner": "boosted", "options": {}}))
+    return members
+
+
+def checked_options(settings: ModelSettings) -> dict[str, Any]:
+    """Refuse an unknown learner or a bad option. Otherwise return the options that are not at their defaults."""
+    options = learner_options(learner_class(settings.learner), settings)
+    return options.model_dump(mode="json", exclude_defaults=True)

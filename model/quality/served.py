@@ -63,11 +63,6 @@ class ServedPredictions(NodeColumns):
         """Keep the predictions just recorded for nodes whose time is `before` this one from being scored."""
         _record_hindsight(self.hindsight, nodes, arriving, graph.label, graph.time, before)
 
-    def forget(self, nodes: Ints) -> None:
-        """Clear the predictions of deleted nodes, whose numbers will be used again."""
-        self._blank(nodes)
-        self._mark(nodes)
-
     def merge_class(self, old: int, new: int | None) -> None:
         """Turn predictions of class `old` into predictions of `new` or, with None, into no prediction."""
         for column in (self.predicted, self.ranked):

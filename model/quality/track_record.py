@@ -13,7 +13,7 @@ from ocgl.model.quality.served import ServedPredictions
 class TrackRecord:
     """The predictions that were served, their quality, and the two corrections that are estimated from them.
 
-    It belongs to a role in `Models` and not to a learner, so it carries on when a new model takes the role over.
+    It belongs to a `Role` and not to a learner, so it carries on when a new model takes the role over.
     """
 
     def __init__(self) -> None:
@@ -23,17 +23,25 @@ class TrackRecord:
         self.calibration = LiveCalibration()
 
     def serve(
-        self, graph: Graph, nodes: Ints, arriving: np.ndarray, probabilities: Floats, prior: np.ndarray | None
+        self,
+        graph: Graph,
+        nodes: Ints,
+        arriving: np.ndarray,
+        probabilities: Floats,
+        prior: np.ndarray | None,
+        calibrated: bool,
     ) -> None:
         """Correct a write's probabilities, [nodes, classes], in place, and keep those that can be scored later.
 
         Those are the predictions for the nodes that the mask `arriving` selects and that have no label yet.
-        `prior` is the result of `Learner.prior`. Without it the learner is not calibrated, and nothing is corrected.
+        `prior` is the result of `Learner.prior`. Without it no label shift is corrected, and unless the model is
+        `calibrated` its confidence is never lowered.
         """
         new = arriving & (graph.label[nodes] < 0)
         class_sizes = graph.classes.learned_sizes
         if prior is not None:
             self.label_shift.adjust(graph, nodes, new, probabilities, prior)
+        if calibrated:
             self.served.record_raw_confidence(nodes, new, probabilities)
             self.calibration.adjust(probabilities, class_sizes)
         labelled_classes = int(np.count_nonzero(class_sizes))

@@ -12,7 +12,7 @@ from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.graph_schema import GraphSchema
 from ocgl.schema.operations import Op
-from ocgl.schema.settings import Settings
+from ocgl.schema.settings import AUTO, Settings
 from ocgl.service.api.log_writer import LogWriter
 from ocgl.service.api.worker_calls import NO_WORKER, Answer, WorkerCalls, decoded_reply, no_graph
 from ocgl.store import transfer
@@ -21,6 +21,7 @@ from ocgl.store.log import GraphLog
 
 WRITE_SECONDS = 30  # by default, a write that no worker has applied by then is answered with 202
 _CHECK_SECONDS = 30  # for a worker to check settings, for which it may have to import a learner
+_KNOWN_LEARNERS = AUTO, "closed-form"  # without options, these need no worker to check them
 _LOAD_SECONDS = 3_600  # for a worker to load an import, which takes minutes for the largest graphs
 
 
@@ -70,9 +71,15 @@ class Graphs:
 
     async def create(self, graph: str, given: dict[str, Any]) -> tuple[int, Settings]:
         """Create a graph. Returns the status, 201 or 200 if it exists with these settings, and the settings."""
-        settings = await self._check_learner(Settings().changed(given))
+        settings = Settings()
 
         async def choose(schema: GraphSchema | None) -> Settings | None:
+            nonlocal settings
+            # A graph may have been created when another learner was the default.
+            defaults = (
+                Settings(learner=schema.settings.learner) if schema and "learner" not in given else Settings()
+            )
+            settings = await self._check_learner(defaults.changed(given))
             if schema is None:
                 return settings
             if schema.settings == settings:
@@ -115,12 +122,12 @@ class Graphs:
 
         Returns the settings without the options that are at their defaults.
         """
-        if settings.learner == Settings().learner and not settings.options:
+        if settings.learner in _KNOWN_LEARNERS and not (settings.options or settings.challenger):
             return settings
         check = Event(Op.CHECK, args=dict(SettingsArgs(settings=settings.model_dump())))
         for worker in await self.calls.catalog.workers():
             if reply := await self.calls.call_worker(worker, check, _CHECK_SECONDS):
-                return settings.model_copy(update=reply)
+                return Settings(**settings.model_dump() | reply)
         raise Refused(NO_WORKER, 503)
 
     async def delete(self, graph: str) -> None:

@@ -107,7 +107,7 @@ class LogWriter:
                     if stored := await self._try_append(cached, event, call, is_cached=True):
                         return stored
                 except Refused as refusal:
-                    if refusal.status != 422:  # the cached schema may be that of a graph since deleted
+                    if refusal.status not in (409, 422):  # the cached schema may be out of date
                         raise
             for _ in range(_TRIES):
                 if stored := await self._try_append(await self.read_schema(graph), event, call):

@@ -47,6 +47,8 @@ MEANINGS = {
     "default_labels_total": "Nodes that got the default label.",
     "relearning_progress_ratio": "The progress of learning a new model; 1 while none is being learned.",
     "learner_failed": "Whether the learner has stopped with an error.",
+    "member_weight": "The weight of a learner's log-probabilities in the predictions; 1 for a learner by itself.",
+    "challenger_verdict": "1 if the challenger is better, -1 if it is worse, and 0 while that is undecided.",
     # Quality
     "scored_predictions": "Predictions on arrival whose labels have come.",
     "accuracy_ratio": "The share of the scored predictions that were right.",

@@ -7,7 +7,7 @@ import logging
 from typing import Any
 
 from ocgl.model.engine.engine import Engine
-from ocgl.model.learners import learner_class, learner_options
+from ocgl.model.learners import checked_options
 from ocgl.schema.errors import Refused
 from ocgl.schema.settings import Settings
 from ocgl.service.worker.follower import load_checkpoint
@@ -21,8 +21,10 @@ logger = logging.getLogger(__name__)
 
 def check_learner_options(settings: Settings) -> dict[str, Any]:
     """Refuse an unknown learner or a bad option. Otherwise reply with the options that are not at their defaults."""
-    options = learner_options(learner_class(settings.learner), settings)
-    return {"options": options.model_dump(mode="json", exclude_defaults=True)}
+    reply = {"options": checked_options(settings)}
+    if challenger := settings.challenger:
+        reply["challenger"] = challenger.model_dump() | {"options": checked_options(challenger)}
+    return reply
 
 
 async def check_upload(engine: Engine, upload: GraphLog, manifest: Manifest) -> dict[str, Any]:

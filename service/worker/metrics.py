@@ -24,6 +24,7 @@ _PAUSE_SECONDS = 0.001  # between two graphs, so that a scrape doesn't hold up t
 # The operations that carry a batch of ids or edges, whose sizes are reported.
 _BATCHED_OPS = [str(op) for op, operation in OPERATIONS.items() if operation.columns]
 _FIGURES = ("accuracy", "balanced_accuracy", "roc_auc", "average_precision", "calibration_error")
+_VERDICTS = {"better": 1, "undecided": 0, "worse": -1}
 _WINDOWS = ("recent", "overall")
 
 
@@ -87,6 +88,10 @@ def _add_graph_state(families: MetricFamilies, status: dict[str, Any], labels: d
     progress = status["relearning"]
     families.add("relearning_progress_ratio", 1 if progress is None else progress, labels)
     families.add("learner_failed", status["error"] is not None, labels)
+    for member in status["members"]:
+        families.add("member_weight", member["weight"], labels | {"learner": member["learner"]})
+    if challenger := status["challenger"]:
+        families.add("challenger_verdict", _VERDICTS[challenger["verdict"]], labels)
 
 
 def _add_quality(families: MetricFamilies, quality: dict[str, Any], labels: dict[str, str]) -> None:

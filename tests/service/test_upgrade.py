@@ -25,7 +25,10 @@ def assert_whole(service, expected):
     for name, stored in expected.items():
         graph = Graph(service, name)
         status, nodes = graph.status(), graph.expect(200, "GET", "/nodes?limit=1000")["nodes"]
-        assert {field: status[field] for field in stored["status"]} == stored["status"]
+        settings = stored["status"]["settings"] | {"ignore": [], "challenger": None}
+        assert {field: status[field] for field in stored["status"]} == stored["status"] | {
+            "settings": settings
+        }
         assert [{field: node[field] for field in stored["nodes"][0]} for node in nodes] == stored["nodes"]
         assert all(node["prediction"]["label"] in status["classes"] for node in nodes)
         assert not status["links"] and not any(node["links"] or node["text"] for node in nodes)

@@ -29,12 +29,14 @@ class _Parts(NamedTuple):
     prior: float
 
 
-def explanation(model: Ensemble, graph: GraphView, node: int, predicted: int) -> dict[str, Any] | None:
+def explanation(
+    model: Ensemble, graph: GraphView, node: int, predicted: int, against: int | None
+) -> dict[str, Any] | None:
     """Return a prediction's `explanation` (see `docs/learner.md`), or None if there is only one class."""
     nodes = np.array([node])
     logits = model.logits(graph, nodes)[0].tolist()
     with_labels = np.flatnonzero(graph.class_sizes[: len(logits)]).tolist()
-    others = [label for label in with_labels if label != predicted]
+    others = [label for label in with_labels if label != predicted and against in (None, label)]
     if not others or predicted >= len(logits):
         return None
     runner_up = max(others, key=logits.__getitem__)

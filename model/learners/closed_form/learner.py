@@ -41,6 +41,7 @@ _STEP = 128  # the fewest nodes that the refit adds between two entries, since a
 _QUIET_STEP = 2_048
 _LISTED_AT_ONCE = 65_536  # labelled nodes that are offered to a new refit between two yields
 _STALE_SHARE = 0.05  # once this share of the graph has changed, idle time is spent on the refit
+_DORMANT_STALE_SHARE = 0.5  # the same for a dormant member of a blend, whose labels earn no credit
 
 # New labels wait to be added to the serving classifier together, until there are `_STEP` / 2 of them. They don't wait
 # if they could move a mean noticeably: if a class has fewer than `_SMALL_CLASS` labels plus `_LABELS_PER_WAITING` for
@@ -125,7 +126,8 @@ class ClosedForm(Learner):
         if not count:
             return
         self.recent.put(changes.labelled)
-        self.progress.credit += count * (self.options.refresh or _CREDIT_WITHOUT_REFRESH)
+        if not self.dormant:
+            self.progress.credit += count * (self.options.refresh or _CREDIT_WITHOUT_REFRESH)
         if self.model is None and self.options.refresh:
             yield from self._restart_refit(graph)
         if self._replacement_is_due():
@@ -142,7 +144,8 @@ class ClosedForm(Learner):
 
     def stale(self, graph: GraphView) -> bool:
         changed = self.progress.changed - self.progress.model_began
-        return bool(self.options.refresh and self.model and changed > _STALE_SHARE * graph.size)
+        share = _DORMANT_STALE_SHARE if self.dormant else _STALE_SHARE
+        return bool(self.options.refresh and self.model and changed > share * graph.size)
 
     def refresh(self, graph: GraphView, whole: bool) -> Iterator[None]:
         """Go on with the refit without credit. On a flush, fit from scratch, so that the history leaves no trace."""
@@ -168,8 +171,10 @@ class ClosedForm(Learner):
         recalls = self.model.stacker.recalls.tolist() if self.model and self.model.stacker else []
         return {label: recall for label, recall in enumerate(recalls) if not np.isnan(recall)}
 
-    def explain(self, graph: GraphView, node: int, predicted: int) -> dict[str, Any] | None:
-        return explanation(self.model, graph, node, predicted) if self.model else None
+    def explain(
+        self, graph: GraphView, node: int, predicted: int, against: int | None = None
+    ) -> dict[str, Any] | None:
+        return explanation(self.model, graph, node, predicted, against) if self.model else None
 
     def state_dict(self) -> dict[str, Tensor]:
         state = {stored_name(name): torch.tensor(count) for name, count in asdict(self.progress).items()}
