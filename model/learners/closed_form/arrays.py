@@ -8,15 +8,29 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numba import njit
 from torch import Tensor
 
 Array = Any  # a tensor, or a NumPy array
 T = TypeVar("T")
 
+# A `kernel` that may add up numbers in any order, which lets the compiler vectorise its sums.
+summing_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+
 
 def library(array: Array) -> Any:
     """Return the module, `numpy` or `torch`, whose functions take this array."""
     return np if isinstance(array, np.ndarray) else torch
+
+
+def on_cpu(array: Array) -> bool:
+    """Return whether a kernel can read this array."""
+    return isinstance(array, np.ndarray) or array.is_cpu
+
+
+def as_numpy(array: Array) -> np.ndarray:
+    """Return a NumPy array that shares the memory of an array on the CPU."""
+    return array if isinstance(array, np.ndarray) else array.numpy()
 
 
 def like(example: Array, array: Array) -> Array:

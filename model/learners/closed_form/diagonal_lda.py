@@ -6,10 +6,12 @@ It is the expert on wide features as they were sent, which keeps what their rand
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ocgl.model.arrays import Floats, Ints, at, kernel
 from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.learners.closed_form.lda import ABSENT, TINY, Lda
 from ocgl.model.learners.closed_form.trust import trust_in_share
@@ -53,10 +55,13 @@ class DiagonalLda(Lda):
             self.biases = pad(self.biases, (0, more), value=ABSENT)
 
     def add(self, x: SparseRows, labels: Tensor, weights: Tensor) -> None:
+        self.counts.index_add_(0, labels, weights.double())
+        if labels.is_cpu:
+            _add_entries(*(tensor.numpy() for tensor in (self.totals, self.squares, *x, labels, weights)))
+            return
         row_of_entry = torch.repeat_interleave(x.starts.diff(), output_size=len(x.values))
         weighted = weights.index_select(0, row_of_entry).mul_(x.values)
         places_in_totals = (labels * self.totals.shape[1]).index_select(0, row_of_entry).add_(x.columns)
-        self.counts.index_add_(0, labels, weights.double())
         self.totals.view(-1).scatter_add_(0, places_in_totals, weighted)
         self.squares.scatter_add_(0, x.columns, (weighted * x.values).double())
 
@@ -70,7 +75,9 @@ class DiagonalLda(Lda):
         precisions are multiplied by the trust in those features.
         """
         count = self.counts.sum().clamp(min=TINY)
-        within = (self.squares - self._squares_of_means(slice(None))).clamp(min=0)
+        means = self._means(slice(None))
+        squared_means = means.square()
+        within = (self.squares - self.counts.float() @ squared_means).clamp(min=0)
         total = (self.squares - self.totals.sum(0).square() / count).clamp(min=0)
         spread = total.mean().clamp(min=_LEAST_VARIANCE * count)
         scatters = [within + shrinkage * spread for shrinkage in _SHRINKAGES]
@@ -79,7 +86,9 @@ class DiagonalLda(Lda):
         self.precisions = (trust * count / torch.stack(scatters)).float()
         self.noises = self.precisions @ (within / count).float()[:, None]
         self.solved_at = count
-        self._update_all_weights()
+        self.weights = self.precisions.T.contiguous()[:, :, None] * means.T.contiguous()[:, None]
+        self.biases = self.precisions.new_empty(len(self.precisions), len(self.counts))
+        self._set_biases(torch.arange(len(means), device=means.device), self.precisions @ squared_means.T)
 
     def update_means(self, classes: Tensor) -> None:
         """Update the weights of classes that have new examples, or solve again if enough labels have paid for it."""
@@ -107,8 +116,14 @@ class DiagonalLda(Lda):
     def _squares_of_means(self, classes: slice) -> Tensor:
         return (self.totals[classes] * self._means(classes)).sum(0)
 
-    def _update_all_weights(self) -> None:
-        means = self._means(slice(None))
-        self.weights = self.precisions.T.contiguous()[:, :, None] * means.T.contiguous()[:, None]
-        self.biases = self.precisions.new_empty(len(self.precisions), len(self.counts))
-        self._set_biases(torch.arange(len(means), device=means.device), self.precisions @ means.square().T)
+
+@kernel
+def _add_entries(
+    totals: Floats, squares: np.ndarray, starts: Ints, columns: Ints, values: Floats, labels: Ints, weights: Floats
+) -> None:
+    """Add weighted sparse rows to the sums in one pass, where tensors take seven."""
+    for row, label in enumerate(labels):
+        for entry in range(at(starts[row]), at(starts[row + 1])):
+            column, weighted = at(columns[entry]), weights[row] * values[entry]
+            totals[at(label), column] += weighted
+            squares[column] += weighted * values[entry]

@@ -92,13 +92,19 @@ class Ensemble:
             expert.add(x, labels, weights)
         return inputs
 
-    def update_means(self, graph: GraphView, nodes: Ints) -> None:
-        """Add labelled nodes, and move their classes' means at once. The stacker stays as it is."""
-        self.add(graph, nodes)
+    def update_means(self, graph: GraphView, nodes: Ints) -> Iterator[None]:
+        """Add labelled nodes, and then move their classes' means. The stacker stays as it is. Yields meanwhile."""
+        for place, chunk in enumerate(self.reader.chunks(graph, nodes)):
+            if place:
+                if len(self.counts) < graph.classes:  # the experts have grown, and a query may come now
+                    self._rebuild_scorer()
+                yield
+            self.add(graph, chunk)
         classes = torch.from_numpy(np.unique(graph.labels(nodes))).to(self.reader.device)
         for expert in self.experts:
             expert.update_means(classes)
         self._rebuild_scorer()
+        yield
 
     def merge(self, old: int, new: int | None) -> None:
         """Fold class `old` into `new`, or forget it if that is None."""
@@ -160,7 +166,7 @@ class Ensemble:
                 for expert, x in self._experts_with_inputs(inputs, sparse)
             ]
             votes, gates = self.reader.votes(inputs, class_sizes)
-            columns = columns_of(torch.cat(scores), votes).permute(2, 0, 1)
+            columns = columns_of(scores, votes).permute(2, 0, 1)
             classes, gaps, log_counts = rivals(columns, labels, class_sizes > TINY)
             parts.append((classes, gaps, gates.T))
             yield

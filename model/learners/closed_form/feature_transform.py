@@ -20,11 +20,13 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ocgl.model.learners.closed_form.arrays import Array, asinh, library
+from ocgl.model.learners.closed_form.arrays import Array, as_numpy, asinh, library, like, on_cpu
+from ocgl.model.learners.closed_form.hop_views import HopParameters, hop_views, hop_views_on_device
 from ocgl.model.learners.closed_form.trust import ROUNDING, trust, trust_in_values
 
 # Compressing the numeric features
@@ -39,9 +41,6 @@ _LEAST_VALUE_DEVIATION = 0.02
 _LEAST_FLAG_DEVIATION = 0.2
 # The sparse features have unit length, so together they count as much as four numeric ones.
 _SPARSE_SCALE = 2.0
-# In the own view, the columns that are not trusted are shortened to this length together. Their scales are guesses,
-# and the more of them there are, the more an expert would make of chance in the few labelled nodes that have them.
-_UNTRUSTED_LENGTH = 3.0
 _PROJECTED_ROUNDING = 0.01  # the projection is in half precision, so its rounding errors are larger
 
 # Standing in for a hop without features
@@ -51,11 +50,6 @@ _FAMILIAR_ABSENCES = (
 # A hop's nodes are of another sort than the labelled ones if their mean row is further from the own rows' mean than
 # this share of those rows' variance. Neighbours of the same sort stay far below it.
 _OTHER_SORT = 0.25
-
-# The pooled view
-# The own row's weight beside each hop's 1. It is noisier than a mean, and has a view to itself.
-_OWN_SHARE = 0.5
-_LEAST_LENGTH = 1e-6  # is added to the length, so that a sum of zeros stays zeros
 
 # The joint view. More directions and units can fit more, but the work for a label grows with the square of the width.
 _DIRECTIONS = 32  # for each hop
@@ -133,7 +127,7 @@ class FeatureTransform:
         hops = hop_blend @ hops
 
         directions = _main_directions(hops.sum(1), generator)
-        inputs = _joint_inputs(hops, degrees, directions)
+        inputs = _joint_inputs(hops, hops @ hops.mT, degrees, directions)
         units = _UNITS_FOR_WIDE_ROWS if hops.shape[2] > _WIDE_ROW else _UNITS
         joint_weights, joint_biases, joint_floors = _joint_layer(
             inputs, directions.shape[1], units, generator
@@ -160,27 +154,20 @@ class FeatureTransform:
 
         `means` is [nodes, 3, row width], and may be overwritten. `featured` is [nodes, 3], and `degrees` [nodes, 2].
         """
-        xp = library(means)
         hops = _compressed(means, self.medians, self.widths)
-        hops *= self.scales
-        hops += self.shifts
-        own = hops[:, 0] * (1 - self.trusts[0])  # so far, only its untrusted part
-        own *= _UNTRUSTED_LENGTH / xp.sqrt((own * own).sum(1)).clip(_UNTRUSTED_LENGTH)[:, None]
-        hops *= self.trusts
-        own += hops[:, 0]
+        stand_ins = self.stand_ins.reshape(len(self.stand_ins), hops.shape[2])
+        parameters = self.scales, self.shifts, self.trusts, stand_ins, self.needs_stand_in, self.hop_blend
+        if on_cpu(hops):
+            arrays = np.ascontiguousarray(as_numpy(hops)), as_numpy(featured)
+            results = hop_views(*arrays, HopParameters(*map(as_numpy, parameters)))
+            pooled, own, hops, products = (like(hops, each) for each in results)
+        else:
+            pooled, own, hops, products = hop_views_on_device(hops, featured, HopParameters(*parameters))
 
-        if len(self.stand_ins):
-            hops += ((featured == 0) * self.needs_stand_in)[..., None] * (self.stand_ins - hops)
-        hops = self.hop_blend @ hops
-
-        joint = _joint_inputs(hops, degrees, self.directions) @ self.joint_weights
+        xp = library(hops)
+        joint = _joint_inputs(hops, products, degrees, self.directions) @ self.joint_weights
         joint += self.joint_biases
-        joint = xp.maximum(joint, self.joint_floors, out=joint).clip(None, _JOINT_LIMIT)
-
-        pooled = _OWN_SHARE * hops[:, 0]
-        pooled += hops[:, 1]
-        pooled += hops[:, 2]
-        pooled /= xp.sqrt((pooled * pooled).sum(1))[:, None] + _LEAST_LENGTH
+        xp.clip(xp.maximum(joint, self.joint_floors, out=joint), None, _JOINT_LIMIT, out=joint)
         return [pooled, own, joint]
 
 
@@ -203,6 +190,7 @@ def _compressed(means: Array, medians: Array, widths: Array) -> Array:
     """Replace each numeric feature x by asinh((x − median) / width), so that its unit and its outliers don't matter.
 
     In a mean of rows, x is the mean over the rows that have a value. Where none has, the result is 0.
+    It overwrites `means`, and returns it.
     """
     numeric = len(medians)
     if not numeric:
@@ -210,8 +198,8 @@ def _compressed(means: Array, medians: Array, widths: Array) -> Array:
     present = means[..., numeric : 2 * numeric]
     values = (means[..., :numeric] - medians * present) / (present + _NO_DIVISION_BY_ZERO)
     values /= widths
-    values = asinh(values.clip(-_LARGEST_RATIO, _LARGEST_RATIO))
-    return library(means).concatenate([values, means[..., numeric:]], 2)
+    means[..., :numeric] = asinh(values.clip(-_LARGEST_RATIO, _LARGEST_RATIO))
+    return means
 
 
 def _standardizing_scales(hops: Tensor, numeric: int) -> Tensor:
@@ -283,9 +271,9 @@ def _main_directions(rows: Tensor, generator: torch.Generator) -> Tensor:
     return torch.block_diag(q, rows.new_ones(1, 1)).float()
 
 
-def _joint_inputs(hops: Array, degrees: Array, directions: Array) -> Array:
+def _joint_inputs(hops: Array, products: Array, degrees: Array, directions: Array) -> Array:
     """Return [nodes, 3 × directions + 9 + 2]: each hop along the directions, the hops' products, and the degrees."""
-    along, similarities = hops @ directions, asinh(hops @ hops.mT)
+    along, similarities = hops.reshape(-1, hops.shape[2]) @ directions, asinh(products)
     parts = [along.reshape(len(hops), -1), similarities.reshape(len(hops), -1), degrees]
     return library(hops).concatenate(parts, 1)
 

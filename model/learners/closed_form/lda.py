@@ -14,10 +14,12 @@ checks the direction in which it has just moved the weights, and solves again if
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import linear, pad
 
+from ocgl.model.arrays import Floats, Ints, kernel
 from ocgl.model.learners.closed_form.arrays import Array
 
 ABSENT = -1e30  # the score of a class without examples
@@ -89,7 +91,10 @@ class Lda:
         """Add examples, [examples, width], to the sums, each with its class and its weight."""
         weighted = x * weights[:, None]
         self.counts.index_add_(0, labels, weights.double())
-        self.totals.index_add_(0, labels, weighted.double())
+        if x.is_cpu:
+            _add_rows(self.totals.numpy(), labels.numpy(), weighted.numpy())
+        else:
+            self.totals.index_add_(0, labels, weighted.double())
         for top in range(0, len(self.squares), _BAND):
             end = top + _BAND
             self.squares[top:end, :end].addmm_(weighted[:, top:end].T, x[:, :end])
@@ -209,7 +214,7 @@ class Lda:
         return 0.5 * self.noises / (counts.float() + 1)
 
     def _means(self, classes: Tensor | slice) -> Tensor:
-        return self.totals[classes].div(self.counts[classes, None].clamp(min=TINY)).float()
+        return self.totals[classes].float() / self.counts[classes, None].clamp(min=TINY).float()
 
     def _squares_of_means(self, classes: slice) -> Tensor:
         """Return Σ n_c·μ_cμ_cᵀ over some classes. Over all of them, `squares` less this is S."""
@@ -225,3 +230,11 @@ class Lda:
         counts = self.counts[classes]
         biases = self._noise_correction(counts) - 0.5 * squared_lengths
         self.biases[:, classes] = torch.where(counts > TINY, biases, ABSENT)
+
+
+@kernel
+def _add_rows(totals: np.ndarray, labels: Ints, rows: Floats) -> None:
+    """Add each row to its class's total. On the CPU, `index_add_` takes several times as long."""
+    for place, label in enumerate(labels):
+        for column in range(rows.shape[1]):
+            totals[label, column] += rows[place, column]

@@ -222,9 +222,8 @@ class ClosedForm(Learner):
     def _update_means(self, graph: GraphView) -> Iterator[None]:
         """Add the `recent` labels to the serving classifier, and pass them on to the refit."""
         assert self.model
-        for nodes in self.reader.chunks(graph, self._pass_on_recent(graph)):
-            self.model.update_means(graph, nodes)
-            yield
+        if len(nodes := self._pass_on_recent(graph)):
+            yield from self.model.update_means(graph, nodes)
         if not self.options.refresh and len(self.refit.waiting):
             yield from self._advance_refit(graph, len(self.refit.waiting))
 

@@ -69,8 +69,7 @@ class EnsembleScorer:
         votes, gates = self.reader.votes(inputs, self.experts[0].counts)
         parts = [expert.scores(view).T for expert, view in zip(self.experts, inputs.views, strict=False)]
         parts += [like(votes, each).T for each in sparse_scores]
-        scores = library(votes).concatenate(parts).reshape(-1, *votes.shape[1:])
-        return gates, columns_of(scores, votes)
+        return gates, columns_of([part.reshape(-1, *votes.shape[1:]) for part in parts], votes)
 
     def mixed(self, gates: Array, columns: Array) -> tuple[Array, Array]:
         """Return the weighted sum of the columns, and the own view's column for `finished`, each [nodes, classes]."""
@@ -109,10 +108,15 @@ def rare_class_terms(class_sizes: Tensor) -> Tensor | None:
     return torch.stack([rare_priors, common_only]).float()
 
 
-def columns_of(scores: Array, votes: Array) -> Array:
-    """Join the experts' scores and the vote columns, both [any, classes, nodes], into the stacker's columns.
+def columns_of(scores: Sequence[Array], votes: Array) -> Array:
+    """Join each expert's scores and the vote columns, all [any, classes, nodes], into the stacker's columns.
 
     A score s becomes −log(best − s + `_LINEAR_RANGE`), so that one overconfident expert can't outvote all the others.
     """
-    xp = library(scores)
-    return xp.concatenate([-xp.log(xp.amax(scores, 1)[:, None] - scores + _LINEAR_RANGE), votes])
+    xp = library(votes)
+    columns = xp.concatenate([*scores, votes])
+    of_experts = columns[: -len(votes)]
+    xp.subtract(xp.amax(of_experts, 1)[:, None], of_experts, out=of_experts)
+    of_experts += _LINEAR_RANGE
+    xp.negative(xp.log(of_experts, out=of_experts), out=of_experts)
+    return columns
