@@ -31,12 +31,12 @@ def open_stream(
     from ocgl.streams.tables.to_dataset import table_dataset
 
     if is_table(dataset):
-        if table_options.label_time_column and order not in (None, "time"):
+        table = checked_table(dataset, table_options)
+        if table.options.label_time_column and order not in (None, "time"):
             raise Refused(
                 f"With --order {order}, labels can't wait for their times; "
-                "use --order time, or give that column to --ignore in place of --label-time-column."
+                f"use --order time, or give {quoted(table.options.label_time_column)} to --ignore alone."
             )
-        table = checked_table(dataset, table_options)
         print_warnings(table)
         return Stream(table_dataset(table, default_label), order or "time", seed)
     refuse_table_options(dataset, table_options, default_label)

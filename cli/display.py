@@ -19,6 +19,11 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """Returns a count with its noun, as in `1 label` or `1,200 labels`. `plural` is for a form that adds no `s`."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
 def short_list(texts: Iterable[str], most: int = 5) -> str:
     """Joins the first few texts and counts the rest, as in `a, b, c and 12 more`."""
     listed = list(texts)
@@ -71,6 +76,6 @@ def progress(title: str, total: int | None = None, shown: bool = True) -> Iterat
 def describe_held_nodes(count: int, graph: str) -> str:
     """Returns the sentence that says why a graph keeps nodes past their retention, and how to let them expire."""
     return (
-        f"{count:,} nodes are kept from expiring, since a large part of the graph would have gone at once; "
-        f"`ocgl graphs resume {graph}` lets them go"
+        f"{counted(count, 'node is', 'nodes are')} kept from expiring, since a large part of the graph would have "
+        f"gone at once; `ocgl graphs resume {graph}` lets them go"
     )

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 from ocgl.cli.confirmation import Yes, confirm_on_terminal, destructive_option
-from ocgl.cli.display import describe_held_nodes, note, progress
+from ocgl.cli.display import counted, describe_held_nodes, note, progress
 from ocgl.cli.options import URL, Graph, Url, connect
 from ocgl.schema.errors import quoted
 
@@ -51,8 +51,7 @@ def restore(
         with progress("Importing"):
             client.restore(file, replace=replace)
         status = client.status()
-    note(
-        f"{'Replaced' if replaces else 'Made'} the graph {quoted(graph)} from {file}: {status['nodes']:,} nodes."
-    )
+    nodes = counted(status["nodes"], "node")
+    note(f"{'Replaced' if replaces else 'Made'} the graph {quoted(graph)} from {file}: {nodes}.")
     if status["held"]:
         note(f"Held: {describe_held_nodes(status['held'], graph)}.")

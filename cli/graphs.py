@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option, Typer
 
 from ocgl.cli.confirmation import Yes, confirm, confirm_on_terminal, destructive_option, is_large_part
-from ocgl.cli.display import describe_held_nodes, note, print_table, short_list
+from ocgl.cli.display import counted, describe_held_nodes, note, print_table, short_list
 from ocgl.cli.options import URL, Graph, Json, Url, connect, parse_learner_option
 from ocgl.schema.errors import Refused, quoted
 
@@ -22,6 +22,7 @@ Name = Annotated[
 ]
 _OFF = "off"
 _LISTED = 12  # features or link types, which fill about two lines; --json has them all
+_UNITS = {"d": 86_400, "h": 3_600, "min": 60}
 _METRIC_TITLES = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "roc_auc": "ROC AUC"}
 
 
@@ -72,12 +73,17 @@ def _status_rows(status: Mapping[str, Any], graph: str) -> Iterator[tuple[str, s
     sizes = sorted(zip(status["classes"], status["class_sizes"], strict=True), key=lambda each: -each[1])
     yield "classes", short_list(f"{quoted(label)} ({size:,})" for label, size in sizes)
     if isinstance(features := status["features"], int):
-        yield "features", f"vectors of {features:,} values"
+        yield "features", f"vectors of {counted(features, 'value')}"
     else:
         described = (f"{quoted(name)} ({kind})" for name, kind in (features or {}).items())
         yield "features", short_list(described, _LISTED)
     if status["quality"]["overall"]["scored"]:
         yield "on arrival", _quality_text(status["quality"])
+    if delay := status["quality"]["label_delay"]:
+        yield (
+            "label delay",
+            f"median {_duration_text(delay['median'])}, 90% within {_duration_text(delay['p90'])}",
+        )
     if status["nodes"]:
         yield "clock", _clock_text(status["clock"])
     yield from _settings_rows(status["settings"])
@@ -98,7 +104,7 @@ def _quality_text(quality: Mapping[str, Any]) -> str:
     metrics = quality["overall"]
     known = [name for name in _METRIC_TITLES if metrics[name] is not None]
     scores = ", ".join(f"{_METRIC_TITLES[name]} {metrics[name]:.1%}" for name in known)
-    return f"{scores}, of {metrics['scored']:,} predictions"
+    return f"{scores}, of {counted(metrics['scored'], 'prediction')}"
 
 
 def _challenger_rows(challenger: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -133,6 +139,12 @@ def _settings_rows(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "default label", f"{quoted(default['label'])} after {default['after']}" if default else _OFF
     if settings["replicas"]:
         yield "replicas", str(settings["replicas"])
+
+
+def _duration_text(seconds: float) -> str:
+    """Returns a duration in the largest unit that it fills, such as `3.3 h`."""
+    unit, size = next((each for each in _UNITS.items() if seconds >= each[1]), ("s", 1))
+    return f"{seconds / size:,.1f} {unit}"
 
 
 def _clock_text(seconds: float) -> str:
@@ -271,7 +283,7 @@ def _preview_and_confirm(client: "Client", settings: dict[str, Any], yes: bool) 
     preview = client.preview(**settings)
     expiring = preview["expiring"] if "retention" in changed else 0
     effects = (
-        f"Of the graph's {preview['nodes']:,} nodes, this deletes {preview['expiring']:,} and gives "
+        f"Of the graph's {counted(preview['nodes'], 'node')}, this deletes {preview['expiring']:,} and gives "
         f"{preview['defaulting']:,} the default label. Ages count back from its clock, {_clock_text(status['clock'])}."
     )
     if expiring or is_large_part(preview["defaulting"], status["labelled"]):
@@ -342,7 +354,7 @@ def rename_class(
             raise Refused(f"The graph {quoted(graph)} has no class {quoted(old)}.")
         if target in sizes and target != source:
             confirm(
-                f"This merges the {sizes[source]:,} labels of {quoted(source)} into the {sizes[target]:,} of "
+                f"This merges the {counted(sizes[source], 'label')} of {quoted(source)} into the {sizes[target]:,} of "
                 f"{quoted(target)}, which can't be undone.",
                 yes,
             )

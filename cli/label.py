@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from ocgl.cli.confirmation import Yes, confirm, confirm_on_terminal, destructive_option
-from ocgl.cli.display import note, printable, progress, short_list
+from ocgl.cli.display import counted, note, printable, progress, short_list
 from ocgl.cli.options import URL, Graph, NotPredictions, Sheet, TablePath, Url, connect
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
@@ -67,6 +67,7 @@ def label(
     From a sheet that `ocgl predict --for-review` printed, only the corrections are sent.
     """
     from ocgl.cli.label_changes import LabelChanges
+    from ocgl.cli.sheet_edits import check_unedited
     from ocgl.cli.stored_nodes import StoredNodes
     from ocgl.schema.labels import class_name
     from ocgl.streams.tables.label_file import read_labels
@@ -93,6 +94,8 @@ def label(
         )
         if not labels:
             raise Refused(f"{table.file.name} has no labels in its column {quoted(found.column)}.")
+        if found.guesses:
+            check_unedited(client, table.file.name, found.guesses, yes or dry_run)
         stored = StoredNodes(client, status)
         changes = LabelChanges(stored)
         with progress("Comparing"):
@@ -112,7 +115,9 @@ def label(
             times = list(map(found.times.get, labels)) if found.times else None
             with progress("Sending"):
                 client.label(list(labels), list(labels.values()), times=times, source=source)
-    print(f"{'Would send' if dry_run else 'Sent'} {len(labels):,} labels from {quoted(found.column)}:")
+    print(
+        f"{'Would send' if dry_run else 'Sent'} {counted(len(labels), 'label')} from {quoted(found.column)}:"
+    )
     created = len(unknown) - len(skipped)
     left_empty = 0 if withdraw_empty else len(found.unlabelled)
     for line in _summary_lines(changes, new_classes, created, left_empty):
@@ -148,7 +153,7 @@ def revert(
                 client.flush()  # so that the wrong labels leave the model at once
     if not reverted:
         raise Refused(f"No node of the graph {quoted(graph)} has a label from the source {quoted(source)}.")
-    print(f"Took back {reverted:,} labels of the source {quoted(source)}.")
+    print(f"Took back {counted(reverted, 'label')} of the source {quoted(source)}.")
 
 
 def _confirm_changes(file: str, changes: "LabelChanges", new_classes: list[str], yes: bool) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ocgl.cli.confirmation import is_large_part
-from ocgl.cli.display import short_list
+from ocgl.cli.display import counted, short_list
 from ocgl.cli.stored_nodes import StoredNodes
 from ocgl.schema.errors import quoted
 from ocgl.schema.labels import Label, class_name
@@ -53,5 +53,4 @@ class LabelChanges:
             f"{count:,} from {quoted(old)} to {'none' if new is None else quoted(new)}"
             for (old, new), count in self.overwritten.most_common()
         )
-        total = self.overwritten.total()
-        return f"{total:,} stored label{'s' * (total != 1)} ({short_list(pairs, 3)})"
+        return f"{counted(self.overwritten.total(), 'stored label')} ({short_list(pairs, 3)})"

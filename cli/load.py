@@ -1,5 +1,6 @@
 """`ocgl load`: checks a user's files of nodes and edges, and sends them to a graph."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from ocgl.cli.confirmation import Yes, destructive_option
-from ocgl.cli.display import describe_held_nodes, note, print_table, progress, short_list
+from ocgl.cli.display import counted, describe_held_nodes, note, print_table, progress, short_list
 from ocgl.cli.options import (
     URL,
     Graph,
@@ -57,7 +58,7 @@ def load(
     from ocgl.cli.expired_rows import ExpiredRows
     from ocgl.cli.overwrite_check import check_overwrites
     from ocgl.cli.stored_nodes import stored_types
-    from ocgl.cli.table_summary import summary_rows
+    from ocgl.cli.table_summary import summary_rows, time_hint
 
     with connect(url, graph) as client:
         status = None if dry_run else status_if_exists(client)
@@ -67,6 +68,8 @@ def load(
         table = checked_table(nodes, table_options, types, classes, refuse_predictions=may_overwrite)
         print_table(summary_rows(table))
         print_warnings(table, classes, graph)
+        if hint := time_hint(table):
+            note(hint)
         if dry_run:
             return
         if status:
@@ -81,14 +84,16 @@ def load(
             client.flush()
         status = client.status()
     print(
-        f"Loaded {table.rows:,} rows. The graph {quoted(graph)} has {status['nodes']:,} nodes "
-        f"({status['featureless']:,} without features), {status['edges']:,} edges and {status['labelled']:,} labels."
+        f"Loaded {counted(table.rows, 'row')}. The graph {quoted(graph)} has {counted(status['nodes'], 'node')} "
+        f"({status['featureless']:,} without features), {counted(status['edges'], 'edge')} and "
+        f"{counted(status['labelled'], 'label')}."
     )
     if changes and changes.overwritten:
         note(f"Overwrote {changes.describe_overwritten()}.")
     if expired.count:
         examples = short_list(map(quoted, expired.examples))
-        note(f"Warning: {expired.count:,} rows were already past the retention, such as {examples}.")
+        rows = counted(expired.count, "row was", "rows were")
+        note(f"Warning: {rows} already past the retention, such as {examples}.")
     if status["held"]:
         note(f"Held: {describe_held_nodes(status['held'], graph)}.")
     if len(status["classes"]) < 2:
@@ -120,12 +125,13 @@ def _send_table(client: "Client", table: "Table", merge: bool, expired: "Expired
 def _check_fits(table: "Table", status: "Status", types: Mapping[str, str], graph: str) -> None:
     """Refuses a table whose features or links don't fit the graph's. `types` are those of its named features."""
     from ocgl.schema import limits
+    from ocgl.schema.spellings import unstored_link_types
 
     features, size = status["features"], table.layout.size
     width = features if isinstance(features, int) else 0
     is_named = table.features.types or table.layout.spelling == "named"
     if (types and size) or (width and (is_named or size not in (0, width))):
-        taken = f"vectors of {width:,} values" if width else "named features"
+        taken = f"vectors of {counted(width, 'value')}" if width else "named features"
         raise Refused(f"The graph {quoted(graph)} takes {taken}, unlike this file; give --graph a new name.")
     for name, sent_type in table.features.types.items():
         stored_type = types.get(table.features.keys[name], sent_type)
@@ -134,6 +140,12 @@ def _check_fits(table: "Table", status: "Status", types: Mapping[str, str], grap
                 f"{quoted(name)} has the type {stored_type} in the graph {quoted(graph)} and {sent_type} here; "
                 "rename the column, leave it out with --ignore, or give --graph a new name."
             )
+    inferred = [name for name in table.features.types if not table.roles.declared_type(name)]
+    for name in unstored_link_types(inferred, status["links"], types):
+        raise Refused(
+            f"{quoted(name)} is a type of link in the graph {quoted(graph)}, and a feature here; pass "
+            f"--link {shlex.quote(name)}, or --category or --ignore if it is no link."
+        )
     if len(table.link_types.union(status["links"])) > limits.LINK_TYPES:
         raise Refused(
             f"With this file, the graph {quoted(graph)} would have over {limits.LINK_TYPES} link types, "

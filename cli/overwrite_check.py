@@ -3,7 +3,7 @@
 from itertools import compress
 
 from ocgl.cli.confirmation import confirm
-from ocgl.cli.display import progress
+from ocgl.cli.display import counted, progress
 from ocgl.cli.label_changes import LabelChanges
 from ocgl.cli.stored_nodes import StoredNodes
 from ocgl.client import Client, Status
@@ -54,7 +54,7 @@ def check_overwrites(client: Client, status: Status, table: Table, merge: bool, 
         consequences.append(f"overwrite {changes.describe_overwritten()}")
     if expiring:
         consequences.append(
-            f"move the time of {expiring:,} stored nodes past the retention, which deletes them"
+            f"move the time of {counted(expiring, 'stored node')} past the retention, which deletes them"
         )
     if consequences:
         confirm(f"{table.file.name} would {' and '.join(consequences)}.", yes)

@@ -44,7 +44,9 @@ def predict(
     ] = None,
     keep: Annotated[
         list[str] | None,
-        Option(help="Add this column of --ids-from, or this stored feature or text. May be repeated."),
+        Option(
+            help="Add this column of --ids-from, or this stored feature, text or link, or label. May be repeated."
+        ),
     ] = None,
     for_review: Annotated[
         bool,

@@ -10,18 +10,19 @@ import orjson
 from ocgl.cli.stored_nodes import stored_types
 from ocgl.client import Client, Status
 from ocgl.schema import limits, values
-from ocgl.schema.errors import Refused
 from ocgl.streams.tables import prediction_sheet
 from ocgl.streams.tables.column_names import find_column, matching_columns
 from ocgl.streams.tables.table import Table
 
 Batch = tuple[list[str], list[list[Any]]]  # some ids, and the kept cells of each
+_LABEL = "label"  # the name under which a node's stored label is kept
 
 
 class PredictedNodes:
     """Gives the ids to predict in batches, from the graph, from a list or from a table.
 
-    A kept column comes from the table if that has it, and otherwise from the stored nodes.
+    A kept column comes from the table if that has it, and otherwise from the stored nodes: their feature or text
+    of that name, the ids that their links of that type point at, or their label.
 
     Attributes:
         kept_columns: The names in `keep`, as the table or the graph spells them.
@@ -34,15 +35,14 @@ class PredictedNodes:
         # The key of each stored feature and text, by its name. If both have one name, it means the text.
         self._keys = {name: name for name in self._types if not values.is_text_key(name)}
         self._keys |= {values.text_name(key): key for key in self._types if values.is_text_key(key)}
+        self._link_types = list(status["links"])
         self.kept_columns = list(dict.fromkeys(map(self._find, keep)))
         self._reads_nodes = not set(self.kept_columns).issubset(self._table_columns)
 
     def _find(self, name: str) -> str:
         if found := matching_columns(name, self._table_columns):
             return found[0]
-        known = dict.fromkeys([*self._table_columns, *self._keys])
-        if not known:
-            raise Refused("The graph has no named features or text to keep; use a column of --ids-from.")
+        known = dict.fromkeys([*self._table_columns, *self._keys, *self._link_types, _LABEL])
         return find_column(name, known, "The graph or the table" if self._table else "The graph", "--keep")
 
     def of_graph(self, unlabelled: bool, entities: bool) -> Iterator[Batch]:
@@ -91,6 +91,8 @@ class PredictedNodes:
         ]
 
     def _stored_value(self, node: Mapping[str, Any], name: str) -> Any:
+        if name not in self._keys:
+            return (node.get("links") or {}).get(name) if name in self._link_types else node.get(_LABEL)
         key = self._keys[name]
         value = (node.get("text" if values.is_text_key(key) else "features") or {}).get(name)
         if self._types[key] == "date" and isinstance(value, int | float):

@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from ocgl.cli.confirmation import Yes, confirm
 from ocgl.cli.dataset_argument import DATASET_HELP, DefaultLabel, open_stream
+from ocgl.cli.display import counted
 from ocgl.cli.options import URL, Graph, Json, Url, connect, reads_tables, status_if_exists
 from ocgl.cli.replay_report import print_scores
 from ocgl.cli.replay_run import DEFAULT_BATCH_SIZE, BatchSize, replay_and_score
@@ -57,7 +58,7 @@ def replay(
             )
         if status and status["nodes"]:
             confirm(
-                f"The graph {quoted(graph)} has {status['nodes']:,} nodes already. A replay overwrites those "
+                f"The graph {quoted(graph)} has {counted(status['nodes'], 'node')} already. A replay overwrites those "
                 "with the same ids and teaches the model its own classes, so it is best given a new --graph.",
                 yes,
             )

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from ocgl.cli.display import print_table
+from ocgl.cli.display import counted, print_table
 from ocgl.schema.errors import quoted
 
 _TITLES = {
@@ -24,7 +24,7 @@ def print_scores(report: dict[str, Any], as_json: bool = False) -> None:
         return
     if features_only := report.get("features_only"):
         print_table([["", "with edges", "features only"], *_score_rows(report, features_only)])
-        print(f"Scored on arrival: {report['scored']:,} rows\n")
+        print(f"Scored on arrival: {counted(report['scored'], 'row')}\n")
         if "thresholds" in report:
             _print_thresholds(report)
     else:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from ocgl.cli.display import note, progress
+from ocgl.cli.display import counted, note, progress
 from ocgl.schema.errors import quoted
 from ocgl.streams.tables.options import TableOptions
 
@@ -58,7 +58,7 @@ def print_warnings(table: "Table", classes: Iterable[object] = (), graph: str = 
             f"If they mean one, fix the file, or after loading run: {command}"
         )
     if rest := lookalikes[_LOOKALIKES_SHOWN:]:
-        note(f"Warning: {len(rest):,} more labels look like another.")
+        note(f"Warning: {counted(len(rest), 'more label looks', 'more labels look')} like another.")
 
 
 def _lookalikes(labels: list[object]) -> Iterator[tuple[str, str]]:

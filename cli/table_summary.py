@@ -1,10 +1,12 @@
 """Describes how each column of a checked table is read. `ocgl load` prints that before it sends anything."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 
-from ocgl.cli.display import short_list
+from ocgl.cli.display import counted, short_list
 from ocgl.schema.errors import quoted
+from ocgl.streams.tables.column_names import matching_columns
 from ocgl.streams.tables.roles import ColumnRole
 from ocgl.streams.tables.table import Table
 
@@ -28,12 +30,25 @@ def summary_rows(table: Table) -> Iterator[tuple[str, str]]:
     if table.options.kind:
         yield "(every row)", f"an entity of the kind {quoted(table.options.kind)}"
     if table.edge_file:
-        yield " - ".join(table.edge_file.end_columns), f"the ends of {table.edge_file.count:,} edges"
+        yield " - ".join(table.edge_file.end_columns), f"the ends of {counted(table.edge_file.count, 'edge')}"
         if table.edge_file.link_types and table.edge_file.type_column:
             yield (
                 table.edge_file.type_column,
                 f"their types: {short_list(map(quoted, table.edge_file.link_types))}",
             )
+
+
+def time_hint(table: Table) -> str | None:
+    """Returns a hint if the rows are sent without times, although a feature could be their time."""
+    types = table.features.types
+    named = [name for name in matching_columns("time", types) if types[name] in ("number", "date")]
+    likely = named or [name for name, kind in types.items() if kind == "date"]
+    if table.options.time_column or table.options.kind or not likely:
+        return None
+    return (
+        f"Hint: the rows have no time, so they all arrive now. If {quoted(likely[0])} says when each one happened, "
+        f"pass --time-column {shlex.quote(likely[0])}, so that the model can learn from their history."
+    )
 
 
 def _describe_column(table: Table, name: str) -> str:
@@ -46,7 +61,7 @@ def _describe_column(table: Table, name: str) -> str:
         return f"link to nodes named {table.roles.links[name].prefix}VALUE"
     if lists := table.features.lists.get(name):
         kind = table.features.types.get(name, "empty")
-        return f"vector of {lists.width:,} numbers" if kind == "vector" else kind
+        return f"vector of {counted(lists.width, 'number')}" if kind == "vector" else kind
     if name not in table.inference:
         return role
     description = _describe_type(table, name)

@@ -119,6 +119,7 @@ def node_event(
         times, label_times = _named_column(times, frames), _named_column(label_times, frames)
         rows = _listed(nodes) if node_frame is None else node_frame
         event = _dicts_event(node_dicts.from_frames(rows, feature_frame, links, text, taken))
+        event = _with_written_dates(event, frames[0])
     else:
         event = _listed_event(_listed(nodes), links, text, merge)
 
@@ -169,6 +170,24 @@ def _date_names(nodes: list[Any]) -> tuple[str, ...]:
             if isinstance(value, _TIMES) and name not in names and values.plain(value) is not None:
                 names.add(name)
     return tuple(sorted(map(str, names)))
+
+
+def _with_written_dates(event: Event, frame: Frame) -> Event:
+    """Mark as dates the features whose values are all ISO 8601 strings, as in a file. A categorical column is none."""
+    features = event.features
+    if not features or features.spelling != "named":
+        return event
+    rows = list(filter(None, features.rows))
+    written = {
+        name
+        for name in set[str]().union(*rows) - set(map(str, frame.categorical))
+        if not values.is_text_key(name) and all(_is_written_date(row[name]) for row in rows if name in row)
+    }
+    return replace(event, features=replace(features, dates=tuple(sorted(written.union(features.dates)))))
+
+
+def _is_written_date(value: Any) -> bool:
+    return isinstance(value, str) and values.date_seconds(value) is not None
 
 
 def _with_columns(event: Event, labels: Any, times: Any, label_times: Any, kinds: Any) -> Event:

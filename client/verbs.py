@@ -17,7 +17,7 @@ from ocgl.client.edges import with_edges
 from ocgl.client.export_files import writing_export
 from ocgl.client.inputs import body_event, label_event, node_event
 from ocgl.client.plans import Call, Plan, verb
-from ocgl.client.sending import ColumnOrders, send_in_parts, send_nodes
+from ocgl.client.sending import SeenColumns, send_in_parts, send_nodes
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
@@ -67,9 +67,8 @@ class Verbs:
             plan.close()
 
     @cached_property
-    def _column_orders(self) -> ColumnOrders:
-        """For each set of columns that this client has sent as a vector, the order in which it first came."""
-        return {}
+    def _seen_columns(self) -> SeenColumns:
+        return SeenColumns()
 
     @verb
     def add(
@@ -143,7 +142,7 @@ class Verbs:
             )
             return _with_prediction_args(event, top_k)
 
-        return send_nodes(event_of, nodes, features, self._column_orders, wait)
+        return send_nodes(event_of, nodes, features, self._seen_columns, wait)
 
     @verb
     def label(
@@ -301,7 +300,7 @@ class Verbs:
             event = node_event(nodes, features, edges=edges, links=links, text=text)
             return _with_prediction_args(replace(event, op=Op.WHAT_IF), top_k, explain)
 
-        return send_nodes(event_of, nodes, features, self._column_orders)
+        return send_nodes(event_of, nodes, features, self._seen_columns)
 
     @verb
     def send(self, event: Event, *, wait: bool = True) -> Plan[dict[str, Any]]:

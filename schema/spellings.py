@@ -66,6 +66,14 @@ def with_known_link_types(event: Event, known: frozenset[str]) -> Event:
     return event if sent == list(event.link_types) else replace(event, link_types=sent)
 
 
+def unstored_link_types(
+    columns: Iterable[str], link_types: Iterable[str], features: Iterable[str]
+) -> list[str]:
+    """Return the columns that are named like one of a graph's link types, and like none of its features."""
+    links, stored = _Names(link_types), _Names(features)
+    return [name for name in columns if links.find(name) and not stored.find(name)]
+
+
 def with_known_features(event: Event, layout: FeatureLayout) -> Event:
     """Return the event with its named features under the graph's names, and in the form of their types."""
     features = event.features

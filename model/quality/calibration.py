@@ -28,6 +28,9 @@ _DECAY = 0.5 ** (1 / 500)
 # The best candidate begins to apply when its log likelihood beats that of 1 by the first margin, and applies in full
 # at the second. Chance seldom gives the first, so a model that is right keeps its confidence exactly.
 _FIRST_MARGIN, _FULL_MARGIN = 3.0, 6.0
+# It applies in full only once this many recent predictions were confirmed. A reviewer who sends only corrections
+# shows that mistakes happen, but not how often.
+_MIN_CONFIRMED = 20
 # Missing a class with fewer labels than this says nothing about the confidence in the other classes.
 _MIN_CLASS_LABELS = 16
 _MAX_PROBABILITY = 1 - 1e-6  # about the highest probability that float32 can tell from 1
@@ -39,6 +42,7 @@ class LiveCalibration:
 
     likelihoods: list[float] = field(default_factory=lambda: [0.0] * len(_SHARPNESSES))
     sharpness: float = 1.0
+    confirmed: float = 0.0  # the decayed number of outcomes that were as predicted
 
     def adjust(self, probabilities: Floats, class_sizes: Ints) -> None:
         """Lower the confidence of probabilities, [nodes, classes], in place."""
@@ -50,7 +54,9 @@ class LiveCalibration:
         # The kernel doesn't check its indices, so `reshape` refuses a stored list of another length.
         likelihoods = np.array(self.likelihoods).reshape(len(_SHARPNESSES))
         class_sizes = graph.classes.learned_sizes
-        self.sharpness = _update(likelihoods, served.arrays, graph.label, class_sizes, nodes, labels)
+        self.sharpness, self.confirmed = _update(
+            likelihoods, self.confirmed, served.arrays, graph.label, class_sizes, nodes, labels
+        )
         self.likelihoods = likelihoods.tolist()
 
 
@@ -87,13 +93,17 @@ def _adjust(probabilities: Floats, priors: np.ndarray, sharpness: float) -> None
 @kernel
 def _update(
     likelihoods: np.ndarray,
+    confirmed: float,
     served: ServedArrays,
     old_labels: np.ndarray,
     class_sizes: Ints,
     nodes: Ints,
     labels: np.ndarray,
-) -> float:
-    """Add the outcomes to `likelihoods`, and return the new sharpness. Only a node's first label counts."""
+) -> tuple[float, float]:
+    """Add the outcomes to `likelihoods`, and return the new sharpness and `confirmed`.
+
+    Only a node's first label counts.
+    """
     total = class_sizes.sum()
     for i, node in enumerate(nodes):
         predicted, label = served.predicted[node], labels[i]
@@ -104,10 +114,12 @@ def _update(
             prior = class_sizes[predicted] / total
             anchor = _anchor(prior, served.runner_up_share[node], 1 - served.confidence[node])
             lead = max(_log_odds(served.raw_confidence[node]) - anchor, 0.0)
+            confirmed = _DECAY * confirmed + (predicted == label)
             sign = -1 if predicted == label else 1
             for place, sharpness in enumerate(_SHARPNESSES):
                 loss = np.log1p(np.exp(sign * (anchor + sharpness * lead)))
                 likelihoods[place] = _DECAY * likelihoods[place] - loss
     best = likelihoods.argmax()
     weight = (likelihoods[best] - likelihoods[-1] - _FIRST_MARGIN) / (_FULL_MARGIN - _FIRST_MARGIN)
-    return 1 - min(max(weight, 0.0), 1.0) * (1 - _SHARPNESSES[best])
+    weight = min(max(weight, 0.0), 1.0) * min(confirmed / _MIN_CONFIRMED, 1.0)
+    return 1 - weight * (1 - _SHARPNESSES[best]), confirmed

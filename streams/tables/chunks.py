@@ -7,6 +7,9 @@ from typing import Any
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
+from ocgl.streams.tables.cells import MISSING
+
+_EMPTY = frozenset([""])
 
 
 @dataclass
@@ -33,6 +36,10 @@ class Chunk:
     def names(self) -> list[str]:
         """The names of all columns, plain and nested."""
         return [*self.columns, *self.nested]
+
+    def missing(self, name: str, markers: frozenset[str] = MISSING) -> frozenset[str]:
+        """Returns the texts that mean "no value" in a column. A format that declares strings has null for that."""
+        return _EMPTY if name in self.declared_text else markers
 
     def select(self, kept: Sequence[bool]) -> "Chunk":
         """Returns a chunk with only the rows for which `kept` is true."""

@@ -1,6 +1,7 @@
 """Turns a table's columns of features, texts, tags and vectors into the records of named features."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ocgl.schema import limits, values
@@ -112,7 +113,10 @@ class FeatureColumns:
             if name in self.lists:
                 columns[key] = self.lists[name].values(self._list_cells(chunk, name))
                 continue
-            columns[key] = self._plain_types[name].values(chunk.columns[name])
+            column_type = self._plain_types[name]
+            if column_type.name in ("category", "text"):
+                column_type = replace(column_type, missing=chunk.missing(name, column_type.missing))
+            columns[key] = column_type.values(chunk.columns[name])
             if self.types[name] == "text" and name in chunk.as_written:
                 pairs = zip(columns[key], chunk.as_written[name], strict=True)
                 columns[key] = [text and written for text, written in pairs]

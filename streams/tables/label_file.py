@@ -1,20 +1,29 @@
 """Reads only the labels of a file: those of an ordinary table, or the corrections on a sheet of predictions."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
-from math import inf, isnan
+from math import inf, isnan, nan
+from typing import NamedTuple
 
 from ocgl.schema import values
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.labels import Label, class_name
 from ocgl.streams.tables import prediction_sheet
-from ocgl.streams.tables.cells import LETTERS, MISSING, parse_label
+from ocgl.streams.tables.cells import LETTERS, MISSING, parse_each, parse_label
+from ocgl.streams.tables.chunks import Chunk
 from ocgl.streams.tables.column_names import find_column, matching_columns, normalized
 from ocgl.streams.tables.label_checks import refuse_quantity
-from ocgl.streams.tables.prediction_sheet import CORRECTION, PREDICTED
+from ocgl.streams.tables.prediction_sheet import CONFIDENCE, CORRECTION, PREDICTED
 from ocgl.streams.tables.roles import ColumnRole
 from ocgl.streams.tables.table import Table
+
+
+class Guess(NamedTuple):
+    """What a row of a sheet of predictions has in the model's own columns."""
+
+    label: Label
+    confidence: float  # NaN if the sheet has lost it
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,7 @@ class LabelFile:
     labels: dict[str, Label]  # by id
     unlabelled: list[str]  # the ids that have no label in any of their rows
     times: dict[str, float]  # by id, of the labels and the empty cells that have one
+    guesses: dict[str, Guess]  # by id, of a sheet's rows that have no correction
 
 
 class LabelReader:
@@ -34,7 +44,7 @@ class LabelReader:
     def __init__(self, classes: Sequence[Label]) -> None:
         self._classes = {values.normalized(class_name(label)): label for label in classes}
 
-    def label(self, cell: str) -> Label | None:
+    def label(self, cell: str, missing: Container[str] = MISSING) -> Label | None:
         """Returns the graph's class that a cell spells, or else a new label, or None if the cell has no value."""
         text = cell.strip()
         composed = values.normalized(text)
@@ -42,7 +52,7 @@ class LabelReader:
             return self._classes.get(class_name(LETTERS[composed]), composed)
         if composed in self._classes:
             return self._classes[composed]
-        return None if text in MISSING else parse_label(text)
+        return None if text in missing else parse_label(text)
 
 
 def read_labels(table: Table, classes: Sequence[Label], may_be_sheet: bool = True) -> LabelFile:
@@ -64,6 +74,7 @@ def read_labels(table: Table, classes: Sequence[Label], may_be_sheet: bool = Tru
     reader = LabelReader(classes)
     times: dict[str, float] = {}
     labels: dict[str, Label] = {}
+    guesses: dict[str, Guess] = {}
     all_ids: dict[str, None] = {}  # an ordered set
     column = None
     for chunk in table.chunks():
@@ -76,9 +87,13 @@ def read_labels(table: Table, classes: Sequence[Label], may_be_sheet: bool = Tru
             continue
         column = found[0]
         file.check_lengths(chunk, column)
+        if telltale and normalized(column) == CORRECTION:
+            guesses.update(_guesses(chunk, ids, reader))
         cells, known_at = chunk.columns[column], table.times(chunk, ColumnRole.LABEL_TIME).tolist()
         for line, node, cell, time in zip(chunk.lines, ids, cells, known_at, strict=True):
-            label = reader.label(prediction_sheet.unescaped(cell) if telltale else cell)
+            label = reader.label(
+                prediction_sheet.unescaped(cell) if telltale else cell, chunk.missing(column)
+            )
             if label is None:
                 if node not in labels and not isnan(time):
                     times[node] = time
@@ -102,4 +117,18 @@ def read_labels(table: Table, classes: Sequence[Label], may_be_sheet: bool = Tru
         )
     if not table.options.many_classes:
         refuse_quantity(column, Counter(labels.values()), classes)
-    return LabelFile(column, bool(telltale), labels, [node for node in all_ids if node not in labels], times)
+    unlabelled = [node for node in all_ids if node not in labels]
+    guesses = {node: guess for node, guess in guesses.items() if node not in labels}
+    return LabelFile(column, bool(telltale), labels, unlabelled, times, guesses)
+
+
+def _guesses(chunk: Chunk, ids: list[str], reader: LabelReader) -> Iterator[tuple[str, Guess]]:
+    """Yields the id and the prediction of each row of a sheet that has one."""
+    labels, confidences = (
+        next((chunk.columns[found] for found in matching_columns(name, chunk.columns)), [""] * len(ids))
+        for name in (PREDICTED, CONFIDENCE)
+    )
+    numbers = parse_each(float, [text.replace(",", ".") for text in confidences])
+    for node, cell, number in zip(ids, labels, numbers, strict=True):
+        if (label := reader.label(prediction_sheet.unescaped(cell))) is not None:
+            yield node, Guess(label, nan if number is None else number)

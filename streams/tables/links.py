@@ -9,7 +9,6 @@ import numpy as np
 
 from ocgl.schema.event import Event
 from ocgl.schema.values import without_zero_fraction
-from ocgl.streams.tables.cells import MISSING
 from ocgl.streams.tables.chunks import Chunk
 from ocgl.streams.tables.list_columns import as_strings
 
@@ -29,7 +28,8 @@ def link_cells(chunk: Chunk, name: str) -> tuple[np.ndarray, list[str]]:
     else:
         texts = chunk.columns.get(name, [])
         rows = np.arange(len(texts))
-    given = [text not in MISSING for text in texts]
+    missing = frozenset([""]) if name in chunk.nested else chunk.missing(name)
+    given = [text not in missing for text in texts]
     return rows[np.array(given, bool)], list(compress(texts, given))
 
 

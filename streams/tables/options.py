@@ -18,8 +18,12 @@ class TableOptions:
     id_column: str = _option("The column with the nodes' ids.", "id")
     label_column: str | None = _option("The column with the labels.  [default: label, if there is one]")
     many_classes: bool = _option("The labels are classes, although they look like a quantity.", False)
-    time_column: str | None = _option("The column with the nodes' times, as dates or Unix seconds.")
-    label_time_column: str | None = _option("The column with the times at which the labels became known.")
+    time_column: str | None = _option(
+        "The column with the nodes' times, as dates or Unix seconds.  [default: time, beside a column label_time]"
+    )
+    label_time_column: str | None = _option(
+        "The column with the times at which the labels became known.  [default: label_time, if there is one]"
+    )
     vector_column: str | None = _option(
         "A column with lists of numbers, which are sent as vectors in place of named features."
     )

@@ -58,7 +58,7 @@ def csv_chunks(text: IO[str], header: CsvRow, error_at: ErrorAt) -> Iterator[Chu
 
 def sheet_chunks(sheet: Sheet, header: CsvRow, error_at: ErrorAt) -> Iterator[Chunk]:
     """Yields the rows of a workbook's sheet below the header."""
-    rows = islice(enumerate(sheet.rows(), 1), header.last_line, None)
+    rows = sheet.rows_below(header)
     for numbers, columns in _columns(rows, header, error_at, "name the other columns, or clear them"):
         numeric = {
             name for name, cells in columns.items() if set(map(type, filter(None, cells))) == {NumberCell}

@@ -1,6 +1,7 @@
 """Decides what each column of a table is for, from the user's options and the column's name."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -151,6 +152,29 @@ class ColumnRoles(dict[str, ColumnRole]):
         self[name] = role
         if role in _ONE_COLUMN_ROLES and (first := self.column(role)) != name:
             raise Refused(f"{self._file_name} has two {role} columns, {quoted(first)} and {quoted(name)}.")
+
+
+def with_label_times(
+    options: TableOptions, columns: Collection[str], features: Collection[str]
+) -> TableOptions:
+    """Returns the options with a column `label_time`, and then also a column `time`, in the roles of those names.
+
+    As a feature, the time of a label would give the label away. Alone, `time` may be anything, such as a duration.
+    A column keeps any other use that an option gives it, and stays a feature in a graph whose `features` have it.
+    """
+    roles = ColumnRoles(options, "")
+
+    def unused(wanted: str) -> str | None:
+        for name in matching_columns(wanted, columns):
+            if not (
+                roles.is_named(name, columns) or roles.declared_type(name) or matching_columns(name, features)
+            ):
+                return name
+        return None
+
+    if options.label_time_column or not (label_time := unused("label_time")):
+        return options
+    return replace(options, label_time_column=label_time, time_column=options.time_column or unused("time"))
 
 
 def _is_vector(value: object) -> bool:

@@ -14,7 +14,7 @@ from ocgl.schema.event import Event
 from ocgl.schema.labels import Label, class_name
 from ocgl.schema.layout import FeatureLayout
 from ocgl.streams.tables import api_nodes
-from ocgl.streams.tables.cells import LETTERS, parse_label
+from ocgl.streams.tables.cells import BOOLEANS, LETTERS, parse_label
 from ocgl.streams.tables.chunks import Chunk
 from ocgl.streams.tables.column_names import find_column, matching_columns, normalized
 from ocgl.streams.tables.column_types import CATEGORY, DECLARED_CATEGORY, ColumnType
@@ -25,7 +25,7 @@ from ocgl.streams.tables.label_checks import refuse_quantity
 from ocgl.streams.tables.links import link_cells, with_links
 from ocgl.streams.tables.list_columns import holds_plain_lists, written_vectors
 from ocgl.streams.tables.options import TableOptions
-from ocgl.streams.tables.roles import ONE_VALUE_ROLES, ColumnRole, ColumnRoles
+from ocgl.streams.tables.roles import ONE_VALUE_ROLES, ColumnRole, ColumnRoles, with_label_times
 from ocgl.streams.tables.table_file import TableFile
 from ocgl.streams.tables.type_inference import TypeInference
 
@@ -72,10 +72,18 @@ class Table:
         self._header = NO_HEADER
         self._has_whole_nodes = False
         self._flattened: set[str] = set()
-        if not self.file.has_header and not any(map(self._was_flattened, api_nodes.OBJECT_FIELDS)):
-            first = next(self.file.chunks(NO_HEADER), None)
-            if first and api_nodes.has_whole_nodes(first):
+        if self.file.has_header:
+            headers = self.file.possible_headers(options.id_column)
+            if not headers:
+                raise Refused(f"{self.file.name} has no header with a column {quoted(options.id_column)}.")
+            self._header = headers[0]
+            options = with_label_times(options, self._header.cells, self._stored_types)
+        elif first := next(self.file.chunks(NO_HEADER), None):
+            if api_nodes.has_whole_nodes(first) and not any(
+                map(self._was_flattened, api_nodes.OBJECT_FIELDS)
+            ):
                 self._has_whole_nodes, options = True, api_nodes.with_node_fields(options, first)
+            options = with_label_times(options, list(first.columns), self._stored_types)
         self.options = options
         self.roles = ColumnRoles(options, self.file.name)
         self.inference = TypeInference(self.file, self.roles, options)
@@ -87,11 +95,8 @@ class Table:
         self.layout = FeatureLayout()
         self.edge_warnings: list[str] = []
         self._labels_are_letters = False  # whether the labels are booleans, written as `t` and `f`
+        self._are_flags: dict[str, bool] = {}  # whether each link column has had only booleans
         if self.file.has_header:
-            headers = self.file.possible_headers(options.id_column)
-            if not headers:
-                raise Refused(f"{self.file.name} has no header with a column {quoted(options.id_column)}.")
-            self._header = headers[0]
             self.roles.require_named_columns(self._header.cells)
 
     # Reading, which needs no check.
@@ -196,6 +201,8 @@ class Table:
         self.features.finish(self.types)
         self._check_labels()
         self._check_vector_column()
+        for name in filter(self._are_flags.get, self._are_flags):
+            raise Refused(f"{quoted(name)} holds only true and false, which name no nodes; drop its --link.")
         if self.edge_file:
             self.edge_warnings = self.edge_file.check(advance)
             self.link_types.update(self.edge_file.link_types)
@@ -259,6 +266,8 @@ class Table:
             self.file.check_lengths(cells, name, link.prefix)
             self.file.check_digits(cells, name, texts)
             self.link_types.add(link.type)
+            are_flags = name not in chunk.declared_text and BOOLEANS.keys() >= set(texts)
+            self._are_flags[name] = self._are_flags.get(name, True) and are_flags
 
     def _check_labels(self) -> None:
         """Refuses labels that look like a quantity, and finds out whether they are `t` and `f` for booleans."""
@@ -311,7 +320,9 @@ class Table:
         name = self.roles.column(ColumnRole.LABEL)
         if name is None or name not in chunk.columns:
             return [None] * len(chunk.lines)
-        missing = (DECLARED_CATEGORY if self.roles.declared_type(name) else CATEGORY).missing
+        missing = chunk.missing(
+            name, (DECLARED_CATEGORY if self.roles.declared_type(name) else CATEGORY).missing
+        )
         parse: Callable[[str], Any] = LETTERS.get if self._labels_are_letters else parse_label
         labels = {
             text: parse(text) for text in set(chunk.columns[name]) if values.normalized(text) not in missing

@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.values import without_zero_fraction
 from ocgl.streams.tables.cells import first_rounded_id
 from ocgl.streams.tables.chunks import Chunk
 from ocgl.streams.tables.csv_header import PREVIEW_LINES, CsvRow, possible_headers
@@ -139,14 +140,14 @@ class TableFile:
         )
 
     def ids(self, chunk: Chunk, name: str) -> list[str]:
-        """Returns a column of ids, and refuses an empty or overlong one."""
+        """Returns a column of ids, and refuses an empty or overlong one. What is stored as the number 17.0 is `17`."""
         ids = chunk.columns.get(name, [""])
         if "" in ids:
             line = chunk.lines[ids.index("")]
             raise self.error_at(line, f"{quoted(name)} is empty; give it an id or remove the row.")
         self.check_lengths(chunk, name)
         self.check_digits(chunk, name, ids)
-        return ids
+        return list(map(without_zero_fraction, ids)) if name in chunk.declared_numbers else ids
 
     def check_digits(self, chunk: Chunk, name: str, ids: Sequence[str]) -> None:
         """Refuses ids that went through a floating-point number, since different ones may have become equal."""

@@ -1,11 +1,18 @@
 """Reads one sheet of a workbook (.xlsx, .xls or .ods) as rows of text, such as a CSV file would have."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import date, time, timedelta
 from itertools import islice
 from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    MergedCellsNotSupported,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.column_names import matching_columns
@@ -38,7 +45,7 @@ class Sheet:
                 names = [each.name for each in worksheets]
                 visible = [each.name for each in worksheets if each.visible == SheetVisibleEnum.Visible]
                 wanted = matching_columns(name, names) if name else visible
-                sheets = [book.get_sheet_by_name(each, load_merged_cells=False) for each in wanted]
+                sheets = [_read_sheet(book, each) for each in wanted]
         except CalamineError as error:
             raise Refused(
                 f"Can't read {file_name} as a workbook ({error}). If it is a zip archive, unpack it; "
@@ -57,13 +64,38 @@ class Sheet:
             raise Refused(f"{file_name} has no rows.")
         self._sheet = candidates[0]
 
-    def rows(self) -> Iterator[list[str]]:
-        """Yields every row from the sheet's first, also the empty ones, so that they count as on the screen."""
-        return _rows(self._sheet)
+    def rows_below(self, header: CsvRow) -> Iterator[tuple[int, list[str]]]:
+        """Yields each row below the header, with its number on the screen.
+
+        A cell that is merged with those under it gives its value to each of their rows.
+        """
+        first_column = self._sheet.start[1]  # the rows begin there
+        merged: dict[
+            int, list[tuple[int, int]]
+        ] = {}  # for each row, the column and the last row of its merges
+        with suppress(MergedCellsNotSupported):
+            for (top, column), (bottom, _) in self._sheet.merged_cell_ranges:
+                merged.setdefault(top, []).append((column - first_column, bottom))
+        carried: dict[int, tuple[str, int]] = {}  # for each column, a merged value and its last row
+        for index, row in islice(enumerate(_rows(self._sheet)), header.last_line, None):
+            for column, (value, bottom) in carried.items():
+                if index <= bottom:
+                    row[column] = value
+            for column, bottom in merged.get(index, ()):
+                if 0 <= column < len(row):
+                    carried[column] = row[column], bottom
+            yield index + 1, row
 
     def possible_headers(self, key_column: str | None) -> list[CsvRow]:
         """Returns the rows that could be the header, from the top down."""
         return _possible_headers(self._sheet, key_column)
+
+
+def _read_sheet(book: CalamineWorkbook, name: str) -> Any:
+    try:
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:  # in an .ods file
+        return book.get_sheet_by_name(name, load_merged_cells=False)
 
 
 def _rows(sheet: Any) -> Iterator[list[str]]:

@@ -116,7 +116,7 @@ def test_only_the_corrections_of_a_reviewed_sheet_are_sent(ocgl, shop, monkeypat
     assert list(rows[0]) == ["id", "label", "confidence", "correction"]
     rows = [row | {"label": "ok", "correction": "fraud" * (row["id"] == "new")} for row in rows]
     monkeypatch.setenv("OCGL_LABEL_COLUMN", "label")
-    assert "Sent 1 labels from 'correction'" in ocgl("label", "-", stdin=as_csv(rows))
+    assert "Sent 1 label from 'correction'" in ocgl("label", "-", "--yes", stdin=as_csv(rows))
     ocgl("label", "-", "--withdraw-empty", stdin=as_csv(rows), status=1)
     ocgl("load", "-", stdin=as_csv(rows), status=1)
     assert stored(shop) == before | {"new": ({"x": 3}, "fraud")}
@@ -175,3 +175,34 @@ def test_a_reviewed_sheet_comes_back_as_a_workbook(ocgl, shop, tmp_path):
     ocgl("label", "review.xlsx")
     assert [shop.node(node)["label"] for node in ids] == ["fraud", None, "ok"]
     assert ocgl("predict", "--ids-from", "review.xlsx") == ocgl("predict", *ids)
+
+
+def test_after_a_revert_the_model_is_as_if_the_labels_had_never_come(ocgl, shop):
+    shop.flush()
+    before = shop.predict(["new", "n0", "n200"])["predictions"]
+    wrong = as_csv([{"id": f"n{number}", "label": "fraud"} for number in range(100, 200)])
+    ocgl("label", "-", "--source", "slip", "--yes", stdin=wrong)
+    assert shop.predict(["new", "n0", "n200"])["predictions"] != before
+    assert ocgl("revert", "slip") == "Took back 100 labels of the source 'slip'.\n"
+    assert shop.predict(["new", "n0", "n200"])["predictions"] == before
+
+
+def test_an_edit_in_a_sheets_label_column_is_never_dropped_in_silence(ocgl, shop):
+    rows = {row["id"]: row for row in sheet(ocgl, "--for-review")}
+    rows["new"]["correction"], rows["n200"]["label"] = "ok", "fraud"
+    edited = as_csv(list(rows.values()))
+    refusal = ocgl("label", "-", stdin=edited, status=1)
+    assert "1 row without a correction ('n200') was edited" in refusal
+    assert shop.node("new")["label"] is None
+
+    rows["n200"]["confidence"] = "0.6"  # as if the model had changed since
+    assert ocgl("label", "-", stdin=as_csv(list(rows.values()))).startswith("Sent 1 label from")
+    assert "('n200') was edited, or the model has changed" in ocgl.notes
+
+
+def test_predict_keeps_a_stored_label_and_links(ocgl, shop):
+    shop.link([("n0", "card:7", "card")])
+    rows = {row["id"]: row for row in sheet(ocgl, "--keep", "label", "--keep", "Card")}
+    kept = [(rows[node]["kept_label"], rows[node]["card"]) for node in ("n0", "new")]
+    assert kept == [("fraud", "card:7"), ("", "")]
+    assert ocgl("predict", "n0", "--keep", "card").endswith(",card:7\n")

@@ -63,7 +63,7 @@ def test_a_later_file_keeps_to_the_graphs_names_and_types(ocgl, client):
     ("first", "second", "taken"),
     [
         ("[1, 2]", "[1]", "vectors of 2 values"),
-        ("[1]", NAMED, "vectors of 1 values"),
+        ("[1]", NAMED, "vectors of 1 value,"),
         (NAMED, "[1]", "named"),
     ],
 )
@@ -130,9 +130,9 @@ def test_load_names_rows_past_the_retention_and_asks_before_it_ages_stored_nodes
     client.create(retention="30d")
     client.add(range(50))
     ocgl("load", "-", "--time-column", "t", stdin=b"id,t\nold,2020-01-01\n")
-    assert "1 rows were already past the retention, such as 'old'" in ocgl.notes
+    assert "1 row was already past the retention, such as 'old'" in ocgl.notes
     ocgl("load", "-", "--time-column", "born", stdin=b"id,born\n7,1985-03-04\n", status=1)
-    assert "move the time of 1 stored nodes past the retention" in ocgl.notes
+    assert "move the time of 1 stored node past the retention" in ocgl.notes
     assert client.node(7)["time"] > 1_700_000_000
 
 
@@ -233,3 +233,29 @@ def test_a_second_value_for_an_option_is_refused(ocgl):
         "load", "-", "--label-column=a", "--label-column=b", status=1
     )
     assert "--seed takes one value" in ocgl("graphs", "create", "--seed", 1, "--seed", 2, status=1)
+
+
+def test_columns_named_time_and_label_time_need_no_options(ocgl, client):
+    rows = b"id,x,label,time,label_time\na,1,ok,1700000000,1700007200\nb,2,bad,1700000060,1700007260\n"
+    ocgl("load", "-", stdin=rows + b"c,1,ok,1700009000,1700016200\n")
+    node = client.node("a")
+    assert (node["features"], node["time"], node["label_time"]) == ({"x": 1}, 1_700_000_000, 1_700_007_200)
+    assert "median 2.0 h, 90% within 2.0 h" in ocgl("graphs", "show")
+
+
+def test_a_feature_that_could_be_the_rows_time_gets_a_hint(ocgl):
+    rows = b"id,Time\na,1700000000\n"
+    ocgl("load", "-", "--dry-run", stdin=rows)
+    assert "pass --time-column Time" in ocgl.notes
+    ocgl("load", "-", "--dry-run", "--time-column", "Time", stdin=rows)
+    assert "Hint" not in ocgl.notes
+
+
+def test_a_forgotten_link_option_is_refused(ocgl, client):
+    assert ocgl("load", "-", "--link", "card", stdin=b"id,card\na,c1\n").endswith(
+        f"Loaded 1 row. The graph '{client.graph}' has 2 nodes (2 without features), 1 edge and 0 labels.\n"
+    )
+    ocgl("load", "-", stdin=b"id,Card\nb,c1\n", status=1)
+    assert "pass --link Card" in ocgl.notes
+    ocgl("load", "-", "--category", "card", stdin=b"id,card\nb,c1\n")
+    assert client.node("b")["features"] == {"card": "c1"}

@@ -84,7 +84,7 @@ def test_a_seed_is_refused_where_it_would_decide_nothing(ocgl):
 def test_a_replay_into_a_graph_with_nodes_needs_a_yes(ocgl, client):
     client.add([7], [[1, 2]])
     command = ("replay", "synthetic:nodes=50,features=2")
-    assert "has 1 nodes already" in ocgl(*command, status=1)
+    assert "has 1 node already" in ocgl(*command, status=1)
     assert (client.ids(), client.node(7)["features"]) == (["7"], [1, 2])
     ocgl(*command, "--yes")
     assert client.status()["nodes"] == 50

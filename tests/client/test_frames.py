@@ -257,3 +257,20 @@ def test_the_client_imports_no_frame_library_until_a_frame_comes():
         "print(sys.modules.keys() & {'narwhals', 'pandas', 'polars', 'pyarrow', 'torch'})"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_a_link_column_is_refused_as_a_feature(frame, local):
+    local.add(frame({"id": ["a"], "card": ["c1"], "x": [1]}), links=["card"])
+    for verb in (local.add, local.what_if):
+        with pytest.raises(Refused, match="'Card' is a type of link in this graph; name it in links="):
+            verb(frame({"id": ["b"], "Card": ["c1"], "x": [1]}))
+    assert local.status()["features"] == {"x": "number"}
+
+
+def test_a_column_of_iso_dates_holds_dates_as_in_a_file(local):
+    local.add({"id": "first", "features": {"known": "2024-01-05"}})
+    days = ["2024-01-05", "2024-01-06T12:00:00Z"]
+    columns = {"day": days, "mixed": [days[0], "soon"], "declared": pd.Categorical(days), "known": days}
+    local.add(pd.DataFrame({"id": ["a", "b"], **columns}))
+    assert local.status()["features"] == dict.fromkeys(columns, "category") | {"day": "date"}
+    assert local.node("a")["features"] == dict.fromkeys(columns, days[0]) | {"day": 1_704_412_800}

@@ -64,6 +64,14 @@ def test_a_query_is_as_cautious_keeps_its_class_and_explains_its_own_score(tmp_p
     )
 
 
+def test_corrections_alone_leave_the_confidence_as_it_is():
+    shop = Shop()
+    shop.post(1_000, size=1_000, labelled=False)
+    answers = sorted(shop.graph.predict(shop.ids)["predictions"], key=lambda each: -each["confidence"])
+    shop.graph.label({each["id"]: 1 - each["label"] for each in answers[:40]})
+    assert shop.sharpness() == 1
+
+
 def test_a_flush_forgets_the_record():
     shop = Shop()
     shop.post(500, noise=1)

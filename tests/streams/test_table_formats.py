@@ -250,3 +250,33 @@ def test_no_label_is_sent_before_a_row_that_is_older(saved, in_order):
         most_waiting = max(most_waiting, len(waiting))
     assert labels == {str(row): (row % 2, time + row % 500) for row, time in enumerate(times)}
     assert most_waiting < 1_000 or not in_order
+
+
+def test_a_merged_cell_fills_the_rows_that_it_covers(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Orders"], ["id", "shop", "label"], ["a", "north", "ok"], ["b"], ["c", None, "bad"], ["d"]):
+        book.active.append([None, *row])
+    for cells in ("B1:D1", "C3:C5", "D3:D4"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "merged.xlsx")
+    event = only_event(str(tmp_path / "merged.xlsx"))
+    assert list(event.features.rows) == [{"shop": "north"}] * 3 + [{}]
+    assert event.labels == ["ok", "ok", "bad", None]
+
+
+@pytest.mark.parametrize("as_parquet", [False, True])
+def test_a_format_with_types_is_read_as_a_frame_is(tmp_path, as_parquet):
+    rows = [
+        {"id": 17.0, "country": "NA", "to": "NA", "label": "N/A", "flag": True},
+        {"id": 18.0, "country": "SE", "to": None, "label": None, "flag": False},
+    ]
+    path = tmp_path / "table"
+    if as_parquet:
+        pq.write_table(pa.Table.from_pylist(rows), path)
+    else:
+        path.write_bytes(b"\n".join(map(orjson.dumps, rows)))
+    event = only_event(str(path), link=["to"], ignore=["flag"])
+    assert (event.ids, event.others, event.labels) == (["17", "18"], ["to:NA"], ["N/A", None])
+    assert event.features.rows[0] == {"country": "NA"}
+    with pytest.raises(Refused, match="'flag' holds only true and false"):
+        checked_table(str(path), link=["flag"])

@@ -119,7 +119,13 @@ class DiagonalLda(Lda):
 
 @kernel
 def _add_entries(
-    totals: Floats, squares: np.ndarray, starts: Ints, columns: Ints, values: Floats, labels: Ints, weights: Floats
+    totals: Floats,
+    squares: np.ndarray,
+    starts: Ints,
+    columns: Ints,
+    values: Floats,
+    labels: Ints,
+    weights: Floats,
 ) -> None:
     """Add weighted sparse rows to the sums in one pass, where tensors take seven."""
     for row, label in enumerate(labels):

@@ -33,7 +33,9 @@ class HopParameters(NamedTuple):
 
 
 @summing_kernel
-def hop_views(hops: Floats, featured: Ints, parameters: HopParameters) -> tuple[Floats, Floats, Floats, Floats]:
+def hop_views(
+    hops: Floats, featured: Ints, parameters: HopParameters
+) -> tuple[Floats, Floats, Floats, Floats]:
     """Return the pooled view, the own view, the blended hops, and the hops' products with each other, [nodes, 3, 3].
 
     `hops` has the compressed mean rows, [nodes, 3, row width], and is overwritten. `featured` is [nodes, 3].
