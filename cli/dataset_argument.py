@@ -31,16 +31,21 @@ def open_stream(
     from ocgl.streams.tables.to_dataset import table_dataset
 
     if is_table(dataset):
+        _require_time_order(table_options, order)
         table = checked_table(dataset, table_options)
-        if table.options.label_time_column and order not in (None, "time"):
-            raise Refused(
-                f"With --order {order}, labels can't wait for their times; "
-                f"use --order time, or give {quoted(table.options.label_time_column)} to --ignore alone."
-            )
+        _require_time_order(table.options, order)  # the file's header may have named the column
         print_warnings(table)
         return Stream(table_dataset(table, default_label), order or "time", seed)
     refuse_table_options(dataset, table_options, default_label)
     return Stream(load(dataset), order or "class", seed)
+
+
+def _require_time_order(options: TableOptions, order: str | None) -> None:
+    if options.label_time_column and order not in (None, "time"):
+        raise Refused(
+            f"With --order {order}, labels can't wait for their times; "
+            f"use --order time, or give {quoted(options.label_time_column)} to --ignore and to no other option."
+        )
 
 
 def refuse_table_options(dataset: str, table_options: TableOptions, default_label: str | None) -> None:
