@@ -22,6 +22,7 @@ class ExpiredRows:
     Sent to a graph in use, they would set its clock back, and so bring back nodes that have expired.
 
     Attributes:
+        are_possible: Whether the graph has a retention at all.
         count: How many there were so far.
         examples: The ids of the first few.
     """
@@ -32,6 +33,7 @@ class ExpiredRows:
         self._table = table
         self._oldest = -np.inf
         retention = status["settings"]["retention"] if status else None  # type: ignore[index]
+        self.are_possible = bool(retention)
         if status and retention and status["nodes"] >= _IN_USE:
             self._oldest = status["clock"] - seconds(retention)
             self._stored = StoredNodes(client, status)

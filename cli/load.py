@@ -30,6 +30,10 @@ if TYPE_CHECKING:
     from ocgl.schema.event import Event
     from ocgl.streams.tables.table import Table
 
+# The requests that may be stored ahead of the worker. It then seldom waits for the next, and the reply that the
+# command does wait for still comes within seconds.
+_IN_FLIGHT = 8
+
 
 @reads_tables
 def load(
@@ -112,9 +116,9 @@ def _send_table(client: "Client", table: "Table", merge: bool, expired: "Expired
     )
     with progress("Sending", table.rows + (edge_file.count if edge_file else 0)) as advance:
         # Edges go first, so that each label is learned with its neighbourhood.
-        for event, _ in _send_events(client, edge_file.events() if edge_file else ()):
+        for event, _ in _send_events(client, edge_file.events() if edge_file else (), _IN_FLIGHT):
             advance(len(event.edges))
-        for event, reply in _send_events(client, events):
+        for event, reply in _send_events(client, events, 1 if expired.are_possible else _IN_FLIGHT):
             if event.op == Op.NODES:
                 expired.add(reply.get("expired", ()))
                 advance(len(event.ids))
@@ -153,13 +157,19 @@ def _check_fits(table: "Table", status: "Status", types: Mapping[str, str], grap
         )
 
 
-def _send_events(client: "Client", events: Iterable["Event"]) -> Iterator[tuple["Event", dict[str, Any]]]:
-    """Sends the events in order, and yields each with its reply. It reads one while the service applies another."""
+def _send_events(
+    client: "Client", events: Iterable["Event"], in_flight: int
+) -> Iterator[tuple["Event", dict[str, Any]]]:
+    """Sends the events in order, and yields each with its reply. It reads one while the service takes another.
+
+    Of every `in_flight` events, it waits until the last is applied. The replies of the others only say that they are
+    stored.
+    """
     with ThreadPoolExecutor(1) as sender:
         previous = None
-        for event in events:
+        for number, event in enumerate(events, 1):
             if previous:
                 yield previous[0], previous[1].result()
-            previous = event, sender.submit(client.send, event)
+            previous = event, sender.submit(client.send, event, wait=number % in_flight == 0)
         if previous:
             yield previous[0], previous[1].result()

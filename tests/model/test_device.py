@@ -15,6 +15,7 @@ from ocgl.model.engine import snapshot
 from ocgl.model.engine.engine import Engine
 from ocgl.model.engine.slices import run_to_end
 from ocgl.model.learners.closed_form import on_device, votes
+from ocgl.model.learners.closed_form.hop_views import hop_views, hop_views_on_device
 from ocgl.model.transfer import upload
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
@@ -151,6 +152,20 @@ def test_the_votes_are_the_same_in_tensors(tallied):
     voters = np.arange(tallied)[::2].copy()
     twin = votes.label_view_on_device(torch.from_numpy(tallies), torch.from_numpy(voters))
     np.testing.assert_allclose(twin, votes.label_view(tallies, voters), atol=1e-6)
+
+
+@pytest.mark.parametrize("stand_ins", [0, 3])
+def test_the_views_are_the_same_in_tensors(stand_ins):
+    random = np.random.default_rng(0).random
+    hops, featured = random((9, 3, 70), np.float32) * 4 - 2, np.arange(27).reshape(9, 3) % 4
+    scales, shifts, trusts = random((3, 3, 70), np.float32)
+    rest = random((stand_ins, 70), np.float32), np.float32([0, 1, 1]), random((3, 3), np.float32)
+    parameters = scales, shifts, trusts, *rest
+    twins = hop_views_on_device(
+        torch.tensor(hops), torch.tensor(featured), tuple(map(torch.tensor, parameters))
+    )
+    for twin, original in zip(twins, hop_views(hops, featured, parameters), strict=True):
+        np.testing.assert_allclose(twin, original, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("options", [{}, {"votes": False, "refresh": 0}, {"half_life": 300}])

@@ -4,7 +4,8 @@
 
 1. `row_encoder.py` turns a feature vector into the *row* that the engine caches.
 2. `neighborhood.py` reads the node's row, the mean rows one and two *hops* away, and the labels around it.
-3. `feature_transform.py` turns the three mean rows into *views*, which are plain feature vectors.
+3. `feature_transform.py` turns the three mean rows into *views*, which are plain feature vectors. Its inner
+   loops are in `hop_views.py`.
 4. `lda.py` and `diagonal_lda.py` are the *experts*: a linear discriminant on each view scores every class.
 5. `votes.py` scores every class by the labels around the node.
 6. `stacker.py` weighs all these scores, the class's *columns*, into one logit. `regression.py` fits its weights.

@@ -61,7 +61,10 @@ def restored_ensemble(reader: NeighborhoodReader, state: dict[str, Tensor]) -> E
         expert_classes[-parts:] = [DiagonalLda] * parts
     experts = [restored(expert_class, str(index)) for index, expert_class in enumerate(expert_classes)]
 
-    # A kernel indexes with these, and checks no bounds.
+    # Kernels index with these, and check no bounds.
+    for name in ("scales", "shifts", "trusts"):
+        if state[_tensor_name("transform", name)].shape != (3, reader.encoder.row_width):
+            raise ValueError("its rows were encoded in another way")
     voters = state[_tensor_name("transform", "voters")].tolist()
     if not all(0 <= voter < len(experts[0].counts) for voter in voters):
         raise ValueError("a voting class is out of range")

@@ -100,7 +100,10 @@ class DiagonalLda(Lda):
     def update_weights(self, classes: Tensor) -> None:
         if len(self.precisions):
             means = self._means(classes)
-            self.weights[:, :, classes] = self.precisions.T[:, :, None] * means.T[:, None]
+            if means.is_cpu:
+                _set_weights(*(tensor.numpy() for tensor in (self.weights, self.precisions, means, classes)))
+            else:
+                self.weights[:, :, classes] = self.precisions.T[:, :, None] * means.T[:, None]
             self._set_biases(classes, self.precisions @ means.square().T)
 
     def scores(self, x: SparseRows) -> Tensor:
@@ -133,3 +136,12 @@ def _add_entries(
             column, weighted = at(columns[entry]), weights[row] * values[entry]
             totals[at(label), column] += weighted
             squares[column] += weighted * values[entry]
+
+
+@kernel
+def _set_weights(weights: Floats, precisions: Floats, means: Floats, classes: Ints) -> None:
+    """Write some classes' Pμ in the order of memory. Indexing a tensor's last axis takes several times as long."""
+    for column in range(len(weights)):
+        for shrinkage in range(len(precisions)):
+            for place, label in enumerate(classes):
+                weights[column, shrinkage, at(label)] = precisions[shrinkage, column] * means[place, column]

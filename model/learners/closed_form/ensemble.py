@@ -177,7 +177,7 @@ class Ensemble:
             return default
         # The weights are scaled to add up to the effective sample size, so that the prior has its due strength.
         scaled = torch.from_numpy(weights * weights.sum() / (weights @ weights)).to(gaps)
-        used = scaled > 0
+        used = slice(None) if weights.all() else scaled > 0  # a slice copies nothing
         sample = StackingSample(classes[used], gaps[used], log_counts, gates[used], scaled[used])
         return (yield from default.fitted(sample, previous))
 

@@ -25,8 +25,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ocgl.model.arrays import Floats, kernel
 from ocgl.model.learners.closed_form.arrays import Array, as_numpy, asinh, library, like, on_cpu
-from ocgl.model.learners.closed_form.hop_views import HopParameters, hop_views, hop_views_on_device
+from ocgl.model.learners.closed_form.hop_views import hop_views, hop_views_on_device
 from ocgl.model.learners.closed_form.trust import ROUNDING, trust, trust_in_values
 
 # Compressing the numeric features
@@ -54,7 +55,7 @@ _OTHER_SORT = 0.25
 # The joint view. More directions and units can fit more, but the work for a label grows with the square of the width.
 _DIRECTIONS = 32  # for each hop
 _UNITS = 192  # over all the inputs
-# Fewer for rows of more than `_WIDE_ROW` columns, whose other views already cost much.
+# Fewer for rows of more than `_WIDE_ROW` columns or with several sparse parts, whose other views already cost much.
 _UNITS_FOR_WIDE_ROWS = 128
 _WIDE_ROW = 256
 _STRUCTURE_UNITS = 64  # over the structure alone, whose few inputs the others would drown out
@@ -128,7 +129,7 @@ class FeatureTransform:
 
         directions = _main_directions(hops.sum(1), generator)
         inputs = _joint_inputs(hops, hops @ hops.mT, degrees, directions)
-        units = _UNITS_FOR_WIDE_ROWS if hops.shape[2] > _WIDE_ROW else _UNITS
+        units = _UNITS_FOR_WIDE_ROWS if hops.shape[2] > _WIDE_ROW or len(projected) > 1 else _UNITS
         joint_weights, joint_biases, joint_floors = _joint_layer(
             inputs, directions.shape[1], units, generator
         )
@@ -154,20 +155,19 @@ class FeatureTransform:
 
         `means` is [nodes, 3, row width], and may be overwritten. `featured` is [nodes, 3], and `degrees` [nodes, 2].
         """
-        hops = _compressed(means, self.medians, self.widths)
-        stand_ins = self.stand_ins.reshape(len(self.stand_ins), hops.shape[2])
+        stand_ins = self.stand_ins.reshape(len(self.stand_ins), means.shape[2])
         parameters = self.scales, self.shifts, self.trusts, stand_ins, self.needs_stand_in, self.hop_blend
-        if on_cpu(hops):
-            arrays = np.ascontiguousarray(as_numpy(hops)), as_numpy(featured)
-            results = hop_views(*arrays, HopParameters(*map(as_numpy, parameters)))
-            pooled, own, hops, products = (like(hops, each) for each in results)
+        if on_cpu(means):
+            hops = _compressed(np.ascontiguousarray(as_numpy(means)), self.medians, self.widths)
+            results = hop_views(hops, as_numpy(featured), tuple(map(as_numpy, parameters)))
+            pooled, own, hops, products = [like(means, each) for each in results]
         else:
-            pooled, own, hops, products = hop_views_on_device(hops, featured, HopParameters(*parameters))
+            hops = _compressed(means, self.medians, self.widths)
+            pooled, own, hops, products = hop_views_on_device(hops, featured, parameters)
 
-        xp = library(hops)
         joint = _joint_inputs(hops, products, degrees, self.directions) @ self.joint_weights
         joint += self.joint_biases
-        xp.clip(xp.maximum(joint, self.joint_floors, out=joint), None, _JOINT_LIMIT, out=joint)
+        joint = library(joint).maximum(joint, self.joint_floors, out=joint).clip(None, _JOINT_LIMIT)
         return [pooled, own, joint]
 
 
@@ -195,11 +195,33 @@ def _compressed(means: Array, medians: Array, widths: Array) -> Array:
     numeric = len(medians)
     if not numeric:
         return means
+    if on_cpu(means):
+        array = as_numpy(means)
+        np.log(_exp_of_compressed(array, as_numpy(medians), as_numpy(widths)), out=array[..., :numeric])
+        return means
     present = means[..., numeric : 2 * numeric]
     values = (means[..., :numeric] - medians * present) / (present + _NO_DIVISION_BY_ZERO)
     values /= widths
     means[..., :numeric] = asinh(values.clip(-_LARGEST_RATIO, _LARGEST_RATIO))
     return means
+
+
+@kernel
+def _exp_of_compressed(means: Floats, medians: Floats, widths: Floats) -> Floats:
+    """Do all of `_compressed` but the logarithm within asinh, which NumPy vectorises and a kernel doesn't."""
+    numeric, one = len(medians), np.float32(1)
+    result = np.empty((len(means), 3, numeric), np.float32)
+    for node in range(len(means)):
+        for hop in range(3):
+            values, present = means[node, hop, :numeric], means[node, hop, numeric:]
+            for j in range(numeric):
+                ratio = (values[j] - medians[j] * present[j]) / (
+                    present[j] + np.float32(_NO_DIVISION_BY_ZERO)
+                )
+                size = min(abs(ratio / widths[j]), np.float32(_LARGEST_RATIO))
+                grown = size + np.sqrt(size * size + one)
+                result[node, hop, j] = grown if ratio >= 0 else one / grown
+    return result
 
 
 def _standardizing_scales(hops: Tensor, numeric: int) -> Tensor:

@@ -5,8 +5,6 @@ a kernel for the CPU, which finishes each node while its rows are in the process
 `test_the_views_are_the_same_in_tensors` in `tests/model/test_device.py` holds the two equal.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from torch import Tensor
 
@@ -21,15 +19,9 @@ _OWN_SHARE = np.float32(0.5)
 _LEAST_LENGTH = np.float32(1e-6)  # is added to the pooled view's length, so that a sum of zeros stays zeros
 
 
-class HopParameters(NamedTuple):
-    """The fields of a `FeatureTransform` that this step reads, under the same names."""
-
-    scales: Array
-    shifts: Array
-    trusts: Array
-    stand_ins: Array  # [3 hops, row width], or [0, row width] if no hop needs one
-    needs_stand_in: Array
-    hop_blend: Array
+# A `FeatureTransform`'s scales, shifts, trusts, stand_ins, needs_stand_in and hop_blend. If no hop needs a stand-in,
+# those are [0, row width].
+HopParameters = tuple[Array, ...]
 
 
 @summing_kernel

@@ -6,6 +6,7 @@ the work for a label. Once the credit covers all that the refit has left, it is 
 the next refit begins.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
 from typing import Any
@@ -35,6 +36,10 @@ BUFFER = 960  # under `refresh=0`, where they are the only nodes that are read a
 # Under `refresh=0` the credit only times the solves. One is due when the labels since the last one, times this, are
 # as many as all labels, so the solves get rarer as the graph grows.
 _CREDIT_WITHOUT_REFRESH = 3
+# Beyond the one node that keeps the refit level with the labels, a graph with texts, tags or embeddings gets this share
+# of the credit, once its stacker has a full sample. Such nodes cost the most to read, and what they tell doesn't go
+# stale as their neighbourhoods grow.
+_CREDIT_SHARE_WITH_BLOCKS = 0.25
 
 _STEP = 128  # the fewest nodes that the refit adds between two entries, since a batch has a fixed cost
 # The nodes that it adds for one entry in idle time, which bounds how long a write may wait.
@@ -127,7 +132,7 @@ class ClosedForm(Learner):
             return
         self.recent.put(changes.labelled)
         if not self.dormant:
-            self.progress.credit += count * (self.options.refresh or _CREDIT_WITHOUT_REFRESH)
+            self.progress.credit += self._credit_for(graph, count)
         if self.model is None and self.options.refresh:
             yield from self._restart_refit(graph)
         if self._replacement_is_due():
@@ -199,6 +204,13 @@ class ClosedForm(Learner):
         self.refit.sums = self._stored_ensemble(state, _REFIT_PREFIX)
         for name, queue in self._queues().items():
             queue.put(state[name].numpy())
+
+    def _credit_for(self, graph: GraphView, labels: int) -> int:
+        """Return how many nodes the refit may read for so many new labels."""
+        refresh = self.options.refresh
+        if refresh > 1 and self.spec.blocks and graph.labels_taught > SAMPLE:
+            return labels + math.ceil(labels * (refresh - 1) * _CREDIT_SHARE_WITH_BLOCKS)
+        return labels * (refresh or _CREDIT_WITHOUT_REFRESH)
 
     def _replacement_is_due(self) -> bool:
         """Return whether the credit pays for finishing the refit."""

@@ -22,6 +22,8 @@ _LOG_FACTOR_GRID = (-2.0, 0.7, 55)
 # This is added to the variance of the number of right answers, which is 0 if all answers are certain.
 _LEAST_VARIANCE = 0.5
 
+_CACHED_ELEMENTS = 2**16  # a quarter of a megabyte, which leaves room for what is computed from it
+
 _OFFSET_STEPS = 6  # each goes about half of the remaining way, so six leave a few percent
 # At full steps, two classes that are confused would each make up all of their difference.
 _OFFSET_STEP_SIZE = 0.5
@@ -48,6 +50,12 @@ class StackingSample:
         """Return the probability of each candidate together with the classes that it stands for."""
         # The softmax goes along the first axis, since torch is slow on short rows.
         return (logits + self.log_counts).T.contiguous().softmax(0).T
+
+
+def cache_slices(gaps: Tensor) -> list[slice]:
+    """Cut the nodes of a sample's gaps into slices whose temporary tensors stay in the processor's cache."""
+    step = _CACHED_ELEMENTS // gaps[0].numel() if gaps.is_cpu else len(gaps)
+    return [slice(start, start + step) for start in range(0, len(gaps), step)]
 
 
 def fit_weights(
@@ -135,13 +143,14 @@ def _derivatives(sample: StackingSample, logits: Tensor) -> tuple[Tensor, Tensor
     With a node's gates g, and the mean m and covariance C of its gaps under its probabilities, its gradient is g ⊗ m
     and its Hessian is ggᵀ ⊗ C, each times its weight.
     """
-    nodes, gates = sample.gates.shape
-    columns = sample.gaps.shape[2]
-    probabilities = sample.probabilities(logits).contiguous()
-    means = torch.bmm(probabilities[:, None], sample.gaps)  # [nodes, 1, columns]
-    centered = (sample.gaps - means).mul_(probabilities.sqrt_()[..., None])
-    covariances = torch.bmm(centered.mT, centered).view(nodes, -1)
+    (nodes, gates), columns = sample.gates.shape, sample.gaps.shape[2]
+    all_probabilities = sample.probabilities(logits).contiguous()
     weighted_gates = (sample.gates * sample.weights[:, None])[:, :, None]  # [nodes, gates, 1]
     gate_products = (weighted_gates * sample.gates[:, None]).view(nodes, -1)
-    blocks = (gate_products.T @ covariances).view(gates, gates, columns, columns)
-    return (weighted_gates * means).view(nodes, -1), blocks.transpose(1, 2).reshape(gates * columns, -1)
+    means = torch.bmm(all_probabilities[:, None], sample.gaps)  # [nodes, 1, columns]
+    blocks = means.new_zeros(gates**2, columns**2)
+    for part in cache_slices(sample.gaps):
+        centered = (sample.gaps[part] - means[part]).mul_(all_probabilities[part].sqrt()[..., None])
+        blocks.addmm_(gate_products[part].T, torch.bmm(centered.mT, centered).flatten(1))
+    hessian = blocks.view(gates, gates, columns, columns).transpose(1, 2).reshape(gates * columns, -1)
+    return (weighted_gates * means).view(nodes, -1), hessian

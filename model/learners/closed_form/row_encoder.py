@@ -27,13 +27,14 @@ from ocgl.model.arrays import Floats, Ints, at, kernel
 from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.learner import Spec
+from ocgl.model.learners.closed_form.arrays import summing_kernel
 
 # The next two bound a row's width, since the work for a label grows with its square.
 _MOST_NUMERIC = 256
 _PROJECTED_WIDTH = 512  # of the sparse features; half as many beside numeric ones
 # The most projected columns of a block, by its type, and of all blocks together. Beside blocks, the categories get as
 # many as tags do. Few are enough for hashed values, since a part's own expert reads them before their projection.
-_BLOCK_PROJECTIONS = {"text": 128, "tags": 64, "vector": 256}
+_BLOCK_PROJECTIONS = {"text": 64, "tags": 64, "vector": 256}
 _ALL_BLOCK_PROJECTIONS = 640
 _MOST_ORTHOGONALIZED = 4_096  # columns; beyond that, random directions are nearly orthogonal as they are
 _LOG_SUM_SCALE = 1 / 16  # brings the last column to about the size of the projected ones
@@ -42,6 +43,7 @@ _SMALLEST_ENTRY = 1e-30  # a smaller sparse entry counts as 0
 
 # An entry is an outlier if it is this many times the fourth largest, which few word counts are.
 _OUTLIER_RATIO = 3.0
+_ALL_BUT_SIGN = 0x7FFFFFFF  # of the bits of a float32
 _LEAST_ENTRIES = 8  # a vector with fewer has no ordinary size to compare with
 # The factor on the log of an outlier's log. With it, even 1e30 adds only a quarter of the unit length.
 _OUTLIER_SCALE = 1 / 16
@@ -62,6 +64,7 @@ class RowEncoder:
         numeric: The number of leading columns that are numeric features.
         sparse_widths: The number of columns in each part of the sparse features, which follow those.
         projected_widths: The number of columns that each of those parts has in a row, without the log sum.
+        row_width: The number of columns in a row.
         outlier_ratio: It is stored with the model, whose sums only fit rows that were encoded with the same ratio.
     """
 
@@ -83,6 +86,7 @@ class RowEncoder:
             runs.append((block.start, block.width, widest))
         self.sparse_widths = [width for _, width, _ in runs]
         self.projected_widths = [min(width, widest) for _, width, widest in runs]
+        self.row_width = 2 * self.numeric + sum(self.projected_widths) + bool(runs)
         self._parts = [
             _Part(start, start + width, _random_projection(width, min(width, widest) + 1, spec.seed))
             for start, width, widest in runs
@@ -180,11 +184,19 @@ def _sparse_part(
     return new_starts, new_columns[:n], new_values[:n], log_sums
 
 
-@kernel
+@summing_kernel
 def _normalize(entries: Floats, outlier_ratio: float) -> float:
     """Scale one row's entries to unit length in place, and compress its outliers. Return their sizes' sum before."""
-    ordinary = _fourth_largest(entries) if len(entries) >= _LEAST_ENTRIES else np.inf
     total = squares = 0.0
+    if len(entries) < _LEAST_ENTRIES or not _has_outliers(entries, outlier_ratio):
+        for place in range(len(entries)):  # the usual case, in loops that can be vectorised
+            total += np.float64(abs(entries[place]))
+            squares += np.float64(entries[place]) ** 2
+        scale = np.float32(1 / np.sqrt(squares))
+        for place in range(len(entries)):
+            entries[place] *= scale
+        return total
+    ordinary = _fourth_largest(entries)
     for entry in entries:
         size = np.float64(abs(entry) if abs(entry) <= outlier_ratio * ordinary else ordinary)
         total += size
@@ -196,6 +208,18 @@ def _normalize(entries: Floats, outlier_ratio: float) -> float:
         else:
             entries[place] = np.copysign(ordinary * scale + np.log1p(abs(entry)) * _OUTLIER_SCALE, entry)
     return total
+
+
+@kernel
+def _has_outliers(entries: Floats, outlier_ratio: float) -> bool:
+    """Return whether fewer than four entries are within `outlier_ratio` of the largest."""
+    bits, most, large = entries.view(np.int32), np.int32(0), 0
+    for place in range(len(bits)):  # without their signs, floats are ordered as their bits are
+        most = max(most, np.int32(bits[place] & _ALL_BUT_SIGN))
+    least = np.float32(np.int32(most).view(np.float32) / outlier_ratio)
+    for place in range(len(entries)):
+        large += abs(entries[place]) >= least
+    return large < 4
 
 
 @kernel

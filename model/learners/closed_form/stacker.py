@@ -19,7 +19,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ocgl.model.learners.closed_form.regression import StackingSample, fit_factor, fit_offsets, fit_weights
+from ocgl.model.learners.closed_form.regression import (
+    StackingSample,
+    cache_slices,
+    fit_factor,
+    fit_offsets,
+    fit_weights,
+)
 from ocgl.model.learners.closed_form.trust import ROUNDING, trust_in_values
 from ocgl.model.learners.closed_form.votes import GATES, VOTE_COLUMNS
 
@@ -138,7 +144,10 @@ def rivals(columns: Tensor, labels: Tensor, has_labels: Tensor) -> tuple[Tensor,
 
 def spreads_of(gaps: Tensor) -> Tensor:
     """Return, for each expert's column, its standard deviation among one node's candidates, pooled over the nodes."""
-    variances = (gaps - gaps.mean(1, keepdim=True)).square().mean((0, 1))
+    squares = gaps.new_zeros(gaps.shape[2])
+    for part in cache_slices(gaps):
+        squares += (gaps[part] - gaps[part].mean(1, keepdim=True)).square_().flatten(0, 1).sum(0)
+    variances = squares / gaps.shape[:2].numel()
     return variances[:-_AFTER_EXPERTS].sqrt().clamp(min=_LEAST_SPREAD)
 
 
@@ -156,7 +165,7 @@ def _column_trusts(gaps: Tensor) -> Tensor:
     By default every column has a weight, which is right while labels are few. But if none of thousands of labelled
     nodes has had a labelled neighbour, there is no evidence for the votes' weights, and the votes must have no effect.
     """
-    informative_nodes = (gaps.abs().amax(1) > ROUNDING).sum(0)
+    informative_nodes = (torch.maximum(gaps.amax(1), -gaps.amin(1)) > ROUNDING).sum(0)
     benefit_of_the_doubt = _SMALL_SAMPLE * _ENOUGH_NODES / len(gaps)
     return ((informative_nodes + benefit_of_the_doubt) / _ENOUGH_NODES).clamp(max=1)
 
