@@ -131,6 +131,9 @@ class Write:
             self.editor.revert(nodes[start : start + SLICE])
             yield from self.editor.notify_learners()
             yield
+        if len(nodes):  # the corrections may have been estimated from these labels
+            for record in self.models.track_records.values():
+                record.reset_corrections()
         if source == DEFAULT_SOURCE and self.state.settings.default_label:
             self.editor.warn(
                 "The setting default_label labels these nodes again when they are due; remove it first to keep "

@@ -72,6 +72,15 @@ def test_corrections_alone_leave_the_confidence_as_it_is():
     assert shop.sharpness() == 1
 
 
+def test_reverted_labels_no_longer_lower_the_confidence():
+    shop = Shop()
+    shop.post(500, size=500, noise=1, labelled=False)
+    shop.graph.label(shop.ids, shop.labels, source="shuffled")
+    assert shop.sharpness() < 1
+    shop.graph.revert("shuffled")
+    assert shop.sharpness() == 1
+
+
 def test_a_flush_forgets_the_record():
     shop = Shop()
     shop.post(500, noise=1)
