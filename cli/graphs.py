@@ -94,6 +94,8 @@ def _status_rows(status: Mapping[str, Any], graph: str) -> Iterator[tuple[str, s
         )
     if status["relearning"] is not None:
         yield "new model", f"{status['relearning']:.0%} learned"
+    if status["drift"]["changes"]:
+        yield "drift", _drift_text(status["drift"])
     if status["error"]:
         yield "error", status["error"]
     if status["challenger"]:
@@ -127,6 +129,15 @@ def _model_text(settings: Mapping[str, Any]) -> str:
         f", ignoring {short_list(map(quoted, settings['ignore']), _LISTED)}" if settings["ignore"] else ""
     )
     return f"{settings['learner']} ({listed}){ignoring}"
+
+
+def _drift_text(drift: Mapping[str, Any]) -> str:
+    """Returns the latest change that the graph has noticed, and how many labels are set aside."""
+    change = drift["changes"][-1]
+    what = f"{short_list(map(quoted, change['classes']))} changed their meaning"
+    if change["kind"] == "unit":
+        what = f"the feature {quoted(change['feature'])} was multiplied by about {change['factor']:g}"
+    return f"after {change['position']:,} labels, {what}; {drift['set_aside']:,} labels are set aside"
 
 
 def _settings_rows(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -241,6 +241,13 @@ class Learner(ABC):
         """
         return None
 
+    def follows_drift(self) -> bool:
+        """Return whether the engine should look for drift, and hide the labels from before a change.
+
+        It then withdraws those labels and calls `refresh` as for a flush, after which they must have left no trace.
+        """
+        return False
+
     def recall(self) -> dict[int, float]:
         """Return the present recall of each class for which the learner has an estimate from held-out labels."""
         return {}
@@ -254,8 +261,8 @@ class Learner(ABC):
             graph: The graph as it is now.
             node: The node that was scored.
             predicted: The class that it got.
-            against: The class to compare that with, by default the learner's runner-up. Only a member of a blend
-                is given one.
+            against: The class to compare that with, by default the learner's runner-up. Only a member of a blend,
+                or a learner that `follows_drift`, is given one.
 
         Returns:
             The prediction's `explanation` as JSON values (see `docs/learner.md`), or None if there is none.

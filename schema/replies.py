@@ -229,6 +229,29 @@ class ChallengerStatus(TypedDict):
     error: Annotated[str | None, Field(description="Why its learner stopped, if it did.")]
 
 
+class DriftChange(TypedDict):
+    """A change that made earlier labels misleading."""
+
+    kind: Annotated[Literal["meaning", "unit"], Field(description="Of some classes, or of a feature.")]
+    position: Annotated[int, Field(description="How many labels had been learned before the change.")]
+    time: Annotated[float, Field(description="When the first label after it became known.")]
+    classes: Annotated[list[Label], Field(description="Those whose earlier labels are set aside.")]
+    feature: Annotated[str | int | None, Field(description="The name or index of the one with a new unit.")]
+    factor: Annotated[float | None, Field(description="About what that feature was multiplied by.")]
+    since: Annotated[
+        int | None,
+        Field(description="If it ended an earlier change, that one's position. Older labels count."),
+    ]
+
+
+class Drift(TypedDict):
+    """The changes that the graph has noticed in its data."""
+
+    noticed: Annotated[int, Field(description="How many there have been, including those that were undone.")]
+    set_aside: Annotated[int, Field(description="Labels that stay stored, but that no model learns from.")]
+    changes: Annotated[list[DriftChange], Field(description="The latest ten that stand, oldest first.")]
+
+
 class Status(Written):
     """A graph's settings, size and live quality."""
 
@@ -246,6 +269,7 @@ class Status(Written):
     workers: Annotated[int, Field(description="How many serve this graph.")]
     clock: Annotated[float, Field(description="The graph's time at its last entry, in Unix seconds.")]
     relearning: Annotated[float | None, Field(description="How far a new model has got, from 0 to 1.")]
+    drift: Drift
     error: Annotated[str | None, Field(description="Why the learner stopped, if it did.")]
     accuracy: Annotated[float | None, Field(description="Of the predictions on arrival, from 0 to 1.")]
     quality: QualityReport

@@ -15,7 +15,15 @@ from typing import Any
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.graph_schema import GraphSchema
 from ocgl.schema.labels import Label
-from ocgl.schema.replies import ChallengerStatus, HistoryPoint, Member, Neighbor, Prediction, QualityReport
+from ocgl.schema.replies import (
+    ChallengerStatus,
+    Drift,
+    HistoryPoint,
+    Member,
+    Neighbor,
+    Prediction,
+    QualityReport,
+)
 from ocgl.schema.settings import Settings
 
 Reply = dict[str, Any]
@@ -115,6 +123,7 @@ class GraphStatus:
     applied: int
     clock: float
     relearning: float | None
+    drift: Drift
     error: str | None
     accuracy: float | None
     quality: QualityReport

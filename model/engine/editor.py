@@ -228,7 +228,7 @@ class Editor:
                 record.score(graph, nodes, classes, self._clock.time(self._entry.at))
             for paired in self._models.paired.values():
                 paired.score(graph, nodes)
-            graph.set_labels(nodes, classes)
+            graph.replace_labels(nodes, classes)
             self._touch(nodes, relabelled=True)
 
     def _class_of(self, label: Label) -> int:

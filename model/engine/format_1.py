@@ -36,6 +36,8 @@ class EntryRules:
     mentions_add_expiry: bool
     # A prediction that was made with labels from its node's future is not scored.
     skips_hindsight: bool
+    # Drift is noticed, and the labels from before it are set aside.
+    notices_drift: bool
 
 
 _PRESENT = EntryRules(**dict.fromkeys(EntryRules.__annotations__, True))

@@ -1,7 +1,9 @@
 """A model: one learner, together with its feature cache and its view of the graph."""
 
+import math
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,7 +39,7 @@ class Model:
     ) -> None:
         device = torch.device("cpu") if learner.runs_on_cpu else device
         spec = Spec.of(layout, settings.fanout, settings.seed, device)
-        self.settings, self.counters = settings, records.graph.counters
+        self.settings, self.counters, self._graph = settings, records.graph.counters, records.graph
         self.learner = learner(spec, learner_options(learner, settings))
         self.cache = FeatureCache(
             records, layout, self.learner.encode, device, cache_bytes, settings.ignored_keys
@@ -64,6 +66,24 @@ class Model:
                 yield
             self._predict(nodes[start : start + chunk], result[start : start + chunk])
         return result
+
+    def prior(self) -> np.ndarray | None:
+        """Return `Learner.prior`, with the labels that drift has set aside made up for, as in `probabilities`."""
+        prior = self.learner.prior()
+        if prior is None or not len(self._graph.class_weights):
+            return prior
+        return (prior * self._class_weights(len(prior))).astype(prior.dtype)
+
+    def explain(self, node: int, predicted: int, against: int | None = None) -> dict[str, Any] | None:
+        """Return `Learner.explain`, with the labels that drift has set aside counted in the part `prior`."""
+        asked = () if against is None else (against,)
+        explanation = self.learner.explain(self.view, node, predicted, *asked)
+        if explanation and against is not None and len(self._graph.class_weights):
+            weights = self._class_weights(self.view.classes)
+            shift = math.log(weights[predicted] / weights[against])
+            explanation["score"] += shift
+            explanation["parts"]["prior"] += shift
+        return explanation
 
     def learn(self, changes: Changes) -> Iterator[None]:
         """Learn one entry's changes, without those of nodes that `catch_up` has yet to reach."""
@@ -96,10 +116,16 @@ class Model:
         self.learner.merge(old, new)
         yield from ()
 
+    def _class_weights(self, classes: int) -> np.ndarray:
+        weights = self._graph.class_weights[:classes]
+        return np.append(weights, np.ones(classes - len(weights)))
+
     @timed("predicting")
     def _predict(self, nodes: Ints, result: Floats) -> None:
         with torch.no_grad():
             logits = self.learner.logits(self.view, nodes).float().numpy(force=True)
+        if len(self._graph.class_weights):
+            logits = logits + np.log(self._class_weights(logits.shape[1]), dtype=np.float32)
         if not _softmax(np.ascontiguousarray(logits), self.view.class_sizes, result):
             raise FloatingPointError("a score is not a number")
 

@@ -84,7 +84,8 @@ def _explanation(models: Models, node: int, probabilities: Floats) -> dict[str, 
     role, model = models.champion, models.serving()
     if role.blend and role.blend.has_begun(model.view.class_sizes):
         return _blended_explanation(role, node, probabilities)
-    explanation = model.learner.explain(model.view, node, int(probabilities.argmax()))
+    ranked = np.argsort(np.where(model.view.class_sizes > 0, -probabilities, 1), kind="stable").tolist()
+    explanation = model.explain(node, ranked[0], ranked[1] if model.learner.follows_drift() else None)
     second, first = np.sort(probabilities)[-2:].tolist()
     if explanation and role.record.calibration.sharpness < 1 and explanation.get("score") and second:
         _scale(explanation, math.log(first / second) / explanation["score"])
@@ -96,7 +97,7 @@ def _blended_explanation(role: Role, node: int, probabilities: Floats) -> dict[s
     model, weights = role.serving[0], role.weights().tolist()
     sizes = model.view.class_sizes
     best, runner_up = np.argsort(np.where(sizes > 0, -probabilities, 1), kind="stable")[:2].tolist()
-    explanation = model.learner.explain(model.view, node, best, runner_up)
+    explanation = model.explain(node, best, runner_up)
     if not explanation:
         return None
     # The blend weighs each member's evidence beyond the classes' shares, and counts those shares once.

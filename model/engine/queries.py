@@ -69,6 +69,7 @@ def status(state: GraphState, query: Event) -> GraphStatus:
         applied=state.offset,
         clock=state.clock.time(state.at),
         relearning=models.champion.progress,
+        drift=state.drift.report(graph),
         error=models.failure,
         accuracy=quality["overall"]["accuracy"],
         quality=quality,

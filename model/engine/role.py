@@ -109,7 +109,7 @@ class Role:
         if probabilities is not None:
             # A learner without a prior follows the classes' recent shares itself, so the leading member decides.
             leader = self.serving[int(self.weights().argmax()) if self.blend else 0]
-            prior = leader.learner.prior()
+            prior = leader.prior()
             calibrated = prior is not None or self._is_calibrated()
             self.record.serve(self._graph, nodes, arriving, probabilities, prior, calibrated)
             self.record.served.record_hindsight(nodes, arriving, self._graph, hindsight)
@@ -183,6 +183,13 @@ class Role:
         if self.blend:
             self.blend.update(self._graph, self.serving[0].view.timed, quiet)
             self.tell_dormant()
+
+    def start_afresh(self, offset: int) -> None:
+        """Forget the corrections and the weights, which drift has outdated, and the predictions up to this offset."""
+        self.record.reset_corrections()
+        self.record.calibration.counts_from = offset + 1
+        self.blend = None
+        self.serve_with(self.serving)
 
     def tell_dormant(self) -> None:
         """Tell each serving member whether the blend takes it for dormant."""

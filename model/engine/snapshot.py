@@ -27,6 +27,7 @@ import orjson
 import safetensors.numpy
 import safetensors.torch
 
+from ocgl.model.drift.changes import NoticedChanges
 from ocgl.model.engine import format_1
 from ocgl.model.engine.engine import Engine
 from ocgl.model.engine.expiry import GraphClock
@@ -96,6 +97,8 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     for prefix, role in models.roles.items():
         role.blend = Blend() if parts.get(f"{prefix}blend") else None
     yield from _load_nodes(state, stored, parts)
+    state.drift = NoticedChanges.restored(stored.get("drift", {}), graph)
+    graph.class_weights = state.drift.class_weights(graph)
     if "newest" not in stored["aging"]:
         state.clock.add_node_time(graph.latest_time(np.arange(stored["size"])))
     yield from format_1.restore_feature_counts(state.records, stored)
@@ -158,6 +161,7 @@ def _small_values(state: GraphState) -> dict[str, Any]:
         "feature_counts": state.records.feature_counts,
         "labels_taught": graph.labels_taught,
         "aging": asdict(state.clock),
+        "drift": asdict(state.drift),
     }
 
 

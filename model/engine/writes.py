@@ -11,6 +11,7 @@ import numpy as np
 
 from ocgl.model.arrays import NO_NODES, Ints, distinct
 from ocgl.model.engine.aging import Aging
+from ocgl.model.engine.drifting import Drifting
 from ocgl.model.engine.editor import Editor
 from ocgl.model.engine.entry import Entry, last_values
 from ocgl.model.engine.labelling import apply_labels
@@ -45,6 +46,7 @@ class Write:
     def run(self) -> Generator[None, None, WriteResult]:
         state, event, editor = self.state, self.event, self.editor
         aging = Aging(self.graph, state.clock, editor, self.entry)
+        drifting = Drifting(state, self.entry)
         old_retention, link_types = state.settings.retention, list(self.graph.links.types.numbers)
 
         # 1. Adopt the entry's settings and features, and start a new model if they need one. Unused features are
@@ -74,7 +76,8 @@ class Write:
         if link_types != list(self.graph.links.types.numbers):  # the members of `auto` depend on them
             yield from self._arrange_models()
 
-        # 4. Do the models' background work.
+        # 4. Act on any drift, and do the models' background work.
+        yield from drifting.review()
         quiet = event.op in (Op.TICK, Op.FLUSH)
         if quiet and not event.args.get("aging_only"):
             yield from self.models.refresh(self.entry.offset, whole=event.op == Op.FLUSH)

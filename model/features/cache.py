@@ -104,6 +104,10 @@ class FeatureCache:
         kept = [self._records[slot] for slot in slots]
         return FeatureVectors.unpacked(kept, self.layout.width) if self._packs else self._vectors(kept)
 
+    def uncached_features(self, nodes: Ints) -> FeatureVectors:
+        """Return what `features` does, for nodes that have some, straight from their records."""
+        return self._vectors(self._source.read(nodes))
+
     def drop(self, nodes: Ints) -> None:
         """Forget the rows of nodes whose features have changed."""
         _drop(self.slots, nodes, self._table.free)

@@ -36,6 +36,9 @@ from ocgl.schema.labels import Label
 # An id's prefix is what comes before its first colon (`card:x7`), or the word before its last part (`card-7`).
 _PREFIX = re.compile(rb"[^:]{1,64}(?=:)|[A-Za-z_]{1,64}(?=[-_][^-_]*$)")
 _LABELS_PER_SLICE = 32_768  # in a restore; with more it is faster, but keeps other graphs waiting longer
+_LATEST_LABELS = (
+    4_096  # that drift is looked for in; enough for 40 of a class that has one label in a hundred
+)
 _NO_LINKS = np.empty((0, 3), np.int64)
 _WHAT_IF_VERSION = -1  # the version of features that are being scored but not stored
 
@@ -54,6 +57,7 @@ class Graph(NodeColumns):
         "label": NodeColumn(np.int16, -1),
         "learned_label": NodeColumn(np.int16, -1, stored_as="taught"),
         "label_sequence": NodeColumn(np.int64, 0, stored_as="serial"),
+        "set_aside": NodeColumn(np.int32, 0),
         "label_origin": NodeColumn(np.int8, SENT),
         "label_time": NodeColumn(np.float64, np.nan),
         "sent": NodeColumn(np.bool_, False),
@@ -68,6 +72,7 @@ class Graph(NodeColumns):
     label: NDArray[np.int16]  # the class that the node was given, or -1
     learned_label: NDArray[np.int16]  # the label that learners see: -1 until there are features or edges
     label_sequence: Ints  # how many labels the learners had been given before this one
+    set_aside: NDArray[np.int32]  # the number of the change that hides the label from learners, or 0
     label_origin: NDArray[np.int8]  # SENT, DEFAULTED or WITHDRAWN
     label_time: NDArray[np.float64]  # when its label, or the withdrawal of one, became known
     sent: NDArray[np.bool_]  # whether it was sent as a node, and not only mentioned in an edge or a label
@@ -87,6 +92,9 @@ class Graph(NodeColumns):
         self.label_history: LabelHistory | None = None
         self.counters = WorkCounters()
         self.labels_taught = 0  # how many labels the learners have been given so far
+        self._latest_labelled = np.zeros(_LATEST_LABELS, np.int64)  # a ring of nodes, by `label_sequence`
+        # How many labels each of a class's learned ones stands for, since drift set others aside; empty if none did.
+        self.class_weights = np.empty(0)
         self.featured = 0  # how many nodes have features
         self.key = NO_NODES  # a hash of each id
         self.prefix = np.empty(0, np.int32)  # a hash of each id's prefix; 0 without one
@@ -152,8 +160,15 @@ class Graph(NodeColumns):
         return self.label_history.earlier_labels() if self.label_history else []
 
     def learnable_labels(self, nodes: Ints) -> NDArray[np.int16]:
-        """Return the labels that learners should see: -1 for a node with neither features nor edges."""
-        return np.where((self.version[nodes] != 0) | (self.degrees(nodes) > 0), self.label[nodes], -1)
+        """Return the labels that learners should see: -1 if it is set aside, or without features and edges."""
+        described = (self.version[nodes] != 0) | (self.degrees(nodes) > 0)
+        return np.where(described & (self.set_aside[nodes] == 0), self.label[nodes], -1)
+
+    def latest_labelled(self) -> Ints:
+        """Return the nodes of the last few thousand labels, if learners still see those, in the labels' order."""
+        positions = np.arange(max(self.labels_taught - _LATEST_LABELS, 0), self.labels_taught)
+        nodes = self._latest_labelled[positions % _LATEST_LABELS]
+        return nodes[(self.label_sequence[nodes] == positions) & (self.learned_label[nodes] >= 0)]
 
     def edges_without(self, ignored: frozenset[str]) -> Generator[None, None, Edges]:
         """Return the edges without the link types that have these `name_key`s. They stay current while in use."""
@@ -268,6 +283,11 @@ class Graph(NodeColumns):
         self.label[nodes] = labels
         self._mark(nodes)
 
+    def replace_labels(self, nodes: Ints, labels: np.ndarray) -> None:
+        """Store labels that differ from the nodes' present ones. They are new, so no earlier change hides them."""
+        self.set_aside[nodes] = 0
+        self.set_labels(nodes, labels)
+
     def set_label_origin(self, nodes: Ints, origin: int) -> None:
         nodes = nodes[self.label_origin[nodes] != origin]
         if len(nodes):
@@ -318,9 +338,17 @@ class Graph(NodeColumns):
         if not len(nodes):
             return
         fresh = nodes[(labels >= 0) & (labels != self.learned_label[nodes])]
-        self.label_sequence[fresh] = np.arange(self.labels_taught, self.labels_taught + len(fresh))
+        positions = np.arange(self.labels_taught, self.labels_taught + len(fresh))
+        self.label_sequence[fresh] = positions
+        self._latest_labelled[positions % _LATEST_LABELS] = fresh
         self.labels_taught += len(fresh)
         self._replace_learned_labels(nodes, labels)
+        self._mark(nodes)
+
+    def set_labels_aside(self, nodes: Ints, change: int) -> None:
+        """Hide labels from the learners for a change or, with 0, show them again in their old positions."""
+        self.set_aside[nodes] = change
+        self._replace_learned_labels(nodes, self.learnable_labels(nodes))
         self._mark(nodes)
 
     def merge_class(self, old: int, new: int | None) -> None:
@@ -423,6 +451,9 @@ class Graph(NodeColumns):
             self.set_labels(nodes, labels[nodes])
             self._replace_learned_labels(nodes, learned[nodes])
             yield
+        latest = (learned >= 0) | (self.set_aside != 0)
+        latest = np.flatnonzero(latest & (self.label_sequence >= labels_taught - _LATEST_LABELS))
+        self._latest_labelled[self.label_sequence[latest] % _LATEST_LABELS] = latest
         self.numbers.pop(None, None)  # type: ignore[call-overload]  # the free numbers were entered under None
         self._free = [node for node, name in enumerate(self.ids) if name is None]
         self.featured = int(np.count_nonzero(self.version))

@@ -43,6 +43,7 @@ class LiveCalibration:
     likelihoods: list[float] = field(default_factory=lambda: [0.0] * len(_SHARPNESSES))
     sharpness: float = 1.0
     confirmed: float = 0.0  # the decayed number of outcomes that were as predicted
+    counts_from: int = 0  # earlier offsets' predictions are of a model that drift has replaced
 
     def adjust(self, probabilities: Floats, class_sizes: Ints) -> None:
         """Lower the confidence of probabilities, [nodes, classes], in place."""
@@ -55,7 +56,14 @@ class LiveCalibration:
         likelihoods = np.array(self.likelihoods).reshape(len(_SHARPNESSES))
         class_sizes = graph.classes.learned_sizes
         self.sharpness, self.confirmed = _update(
-            likelihoods, self.confirmed, served.arrays, graph.label, class_sizes, nodes, labels
+            likelihoods,
+            self.confirmed,
+            served.arrays,
+            graph.label,
+            class_sizes,
+            nodes,
+            labels,
+            self.counts_from,
         )
         self.likelihoods = likelihoods.tolist()
 
@@ -80,6 +88,9 @@ def _adjust(probabilities: Floats, priors: np.ndarray, sharpness: float) -> None
         best = row.argmax()
         confidence = row[best]
         row[best] = 0
+        if not row.any():  # the other classes' probabilities have underflowed, so their priors stand in
+            row[:] = (1 - _MAX_PROBABILITY) * priors
+            row[best] = 0
         rest = row.sum()
         anchor = _anchor(priors[best], row.max(), rest)
         lead = _log_odds(confidence) - anchor
@@ -99,6 +110,7 @@ def _update(
     class_sizes: Ints,
     nodes: Ints,
     labels: np.ndarray,
+    counts_from: int,
 ) -> tuple[float, float]:
     """Add the outcomes to `likelihoods`, and return the new sharpness and `confirmed`.
 
@@ -110,7 +122,11 @@ def _update(
         if min(predicted, label) < 0 or old_labels[node] >= 0 or class_sizes[label] < _MIN_CLASS_LABELS:
             continue
         # An uncalibrated learner leaves the raw confidence NaN, which is not above 0.
-        if served.raw_confidence[node] > 0 and not served.hindsight[node]:
+        if (
+            served.raw_confidence[node] > 0
+            and not served.hindsight[node]
+            and served.offset[node] >= counts_from
+        ):
             prior = class_sizes[predicted] / total
             anchor = _anchor(prior, served.runner_up_share[node], 1 - served.confidence[node])
             lead = max(_log_odds(served.raw_confidence[node]) - anchor, 0.0)

@@ -21,6 +21,7 @@ class ServedArrays(NamedTuple):
     ranked: NDArray[np.int16]
     ranked_share: Floats
     hindsight: NDArray[np.bool_]
+    offset: Ints
 
 
 class ServedPredictions(NodeColumns):
@@ -34,6 +35,7 @@ class ServedPredictions(NodeColumns):
         "ranked": NodeColumn(np.int16, -1),
         "ranked_share": NodeColumn(np.float32, np.nan),
         "hindsight": NodeColumn(np.bool_, False),
+        "offset": NodeColumn(np.int64, 0, stored_as="served_offset"),
     }
 
     predicted: NDArray[np.int16]  # the predicted class; -1 if the node got no prediction
@@ -45,6 +47,7 @@ class ServedPredictions(NodeColumns):
     hindsight: NDArray[
         np.bool_
     ]  # whether it was made with labels from the node's future, and so isn't scored
+    offset: Ints  # of the log entry in which it was made
     arrays: ServedArrays
 
     def record_raw_confidence(self, nodes: Ints, new: np.ndarray, probabilities: Floats) -> None:
@@ -56,7 +59,7 @@ class ServedPredictions(NodeColumns):
     ) -> None:
         """Keep the predictions, [nodes, classes], of the nodes for which the mask `new` is set."""
         if labelled_classes:
-            _record(self.arrays, nodes, new, probabilities, labelled_classes > 1, ranked)
+            _record(self.arrays, nodes, new, probabilities, labelled_classes > 1, ranked, self.entry_offset)
         self._mark(nodes)
 
     def record_hindsight(self, nodes: Ints, arriving: np.ndarray, graph: Graph, before: float) -> None:
@@ -116,13 +119,19 @@ def _record_hindsight(
 
 @kernel
 def _record(
-    served: ServedArrays, nodes: Ints, new: np.ndarray, probabilities: Floats, several: bool, ranked: int
+    served: ServedArrays,
+    nodes: Ints,
+    new: np.ndarray,
+    probabilities: Floats,
+    several: bool,
+    ranked: int,
+    offset: int,
 ) -> None:
     """Store each new node's prediction. Without `several` classes there is no confidence."""
     for row in np.flatnonzero(new):
         node = nodes[row]
         best, confidence = likeliest(probabilities[row], -1)
-        served.predicted[node] = max(best, 0)
+        served.predicted[node], served.offset[node] = max(best, 0), offset
         served.confidence[node] = confidence if several else np.nan
         served.runner_up_share[node] = likeliest(probabilities[row], best)[1]
         served.ranked[node], served.ranked_share[node] = ranked, probabilities[row, max(ranked, 0)]

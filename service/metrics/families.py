@@ -46,6 +46,8 @@ MEANINGS = {
     "held_nodes": "Nodes that are kept from expiring, after a jump of the clock or an import, until POST /resume.",
     "default_labels_total": "Nodes that got the default label.",
     "relearning_progress_ratio": "The progress of learning a new model; 1 while none is being learned.",
+    "drift_changes_total": "Changes that were noticed in the classes' meaning or in a feature's unit.",
+    "set_aside_labels": "Labels from before a noticed change, which no model learns from.",
     "learner_failed": "Whether the learner has stopped with an error.",
     "member_weight": "The weight of a learner's log-probabilities in the predictions; 1 for a learner by itself.",
     "challenger_verdict": "1 if the challenger is better, -1 if it is worse, and 0 while that is undecided.",

@@ -87,6 +87,8 @@ def _add_graph_state(families: MetricFamilies, status: dict[str, Any], labels: d
     families.add("clock_timestamp_seconds", status["clock"], labels)
     progress = status["relearning"]
     families.add("relearning_progress_ratio", 1 if progress is None else progress, labels)
+    families.add("drift_changes_total", status["drift"]["noticed"], labels)
+    families.add("set_aside_labels", status["drift"]["set_aside"], labels)
     families.add("learner_failed", status["error"] is not None, labels)
     for member in status["members"]:
         families.add("member_weight", member["weight"], labels | {"learner": member["learner"]})

@@ -172,6 +172,9 @@ class ClosedForm(Learner):
     def prior(self) -> np.ndarray | None:
         return self.model.counts if self.model else None
 
+    def follows_drift(self) -> bool:
+        return bool(self.options.refresh)  # without a refit, a withdrawn label stays in the sums
+
     def recall(self) -> dict[int, float]:
         recalls = self.model.stacker.recalls.tolist() if self.model and self.model.stacker else []
         return {label: recall for label, recall in enumerate(recalls) if not np.isnan(recall)}

@@ -1,0 +1,196 @@
+"""What drift does at the end of a write: it sets outdated labels aside, or brings them back, and refits the models.
+
+A label that is set aside stays stored, but no learner sees it. So votes, histories and every later fit respect a
+change, whichever model makes them.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from ocgl.model.arrays import Floats, Ints
+from ocgl.model.drift.changes import Change
+from ocgl.model.drift.outcomes import Outcomes
+from ocgl.model.drift.swaps import find_swap
+from ocgl.model.drift.units import find_unit_change
+from ocgl.model.engine.entry import Entry
+from ocgl.model.engine.linking import SLICE
+from ocgl.model.engine.model import Model
+from ocgl.model.engine.state import GraphState
+from ocgl.model.learner import Changes
+from ocgl.schema.labels import Label
+from ocgl.schema.operations import Op
+
+_REVIEW_LABELS = 256  # between two reviews, each of which makes a few passes over the latest labels
+_WIDEST = 256  # numeric columns; with more, reading them costs too much, and a single one counts for little
+_WITNESSES = 64  # for each change; enough to tell whether most of its labels were retracted
+_FEWEST_LABELS = 8  # that a class needs after a change of unit before it loses its old ones
+_SAME_UNIT = 1.5  # two changes of a column cancel out if their factors' product is within this ratio of 1
+_SAMPLED_TIMES = 256  # nodes whose labels' times stand for the whole graph's
+
+
+class Drifting:
+    """Looks for drift after one entry. Create it before the entry changes any label."""
+
+    def __init__(self, state: GraphState, entry: Entry) -> None:
+        self._state, self._entry = state, entry
+        self._graph, self._models, self._drift = state.graph, state.models, state.drift
+        self._labels_before = state.graph.labels_taught
+
+    def review(self) -> Iterator[None]:
+        """Undo the changes whose labels have been retracted, and look for a new one if it is time to."""
+        if self._drift.changes and (refuted := self._refuted()):
+            yield from self._undo(refuted)
+            yield from self._refit(None)
+        if self._graph.labels_taught // _REVIEW_LABELS != self._labels_before // _REVIEW_LABELS:
+            yield from self._look()
+        if self._drift.changes:
+            self._graph.class_weights = self._drift.class_weights(self._graph)
+
+    def _look(self) -> Iterator[None]:
+        graph, model = self._graph, self._models.current
+        if not (model and model.learner.follows_drift() and self._entry.rules.notices_drift):
+            return
+        if np.count_nonzero(graph.classes.learned_sizes) < 2:
+            return
+        outcomes = Outcomes.latest(graph, self._models.track_record.served, self._drift.counts_from(graph))
+        if not len(outcomes.nodes):
+            return
+        change = self._find_change(outcomes, model)
+        if change and not self._is_backfill(outcomes, change):
+            yield from self._adopt(change)
+        elif self._drift.changes and (latest := self._drift.changes[-1]).feature is not None:
+            yield from self._extend(latest, outcomes)
+
+    def _find_change(self, outcomes: Outcomes, model: Model) -> Change | None:
+        # A new unit is looked for first, since it may also make two classes look swapped.
+        layout, read = model.cache.layout, partial(self._columns, model)
+        if 0 < layout.numeric <= _WIDEST and (
+            unit := find_unit_change(outcomes, self._graph, model.learner.recall(), read)
+        ):
+            change = self._change(outcomes, unit.position, _labelled_since(outcomes, unit.position))
+            names = (name for name, columns in layout.numeric_columns.items() if unit.column in columns)
+            change.feature, change.factor = next(names, unit.column), unit.factor
+            return change
+        swap = find_swap(outcomes, self._graph, self._models.track_record.served)
+        return self._change(outcomes, swap.position, swap.classes) if swap else None
+
+    def _columns(self, model: Model, nodes: Ints) -> Floats:
+        """Return the numeric columns that a model reads, as they were sent, with NaN where there is no value."""
+        width, featured = model.cache.layout.numeric, self._graph.version[nodes] != 0
+        columns = np.full((len(nodes), width), np.nan, np.float32)
+        rows = model.cache.uncached_features(nodes[featured])
+        numeric = rows.columns < width
+        owners = np.flatnonzero(featured).repeat(np.diff(rows.starts))
+        columns[owners[numeric], rows.columns[numeric]] = rows.values[numeric]
+        return columns
+
+    def _change(self, outcomes: Outcomes, position: int, classes: list[int]) -> Change:
+        graph = self._graph
+        later = outcomes.nodes[outcomes.positions >= position]
+        shown = later[np.isin(graph.learned_label[later], classes)]
+        witnesses = shown[:: len(shown) // _WITNESSES + 1]
+        return Change(
+            number=self._drift.noticed + 1,
+            position=position,
+            time=float(graph.label_time[later[0]]),
+            classes=self._names(classes),
+            witnesses=witnesses.tolist(),
+            witness_positions=graph.label_sequence[witnesses].tolist(),
+        )
+
+    def _is_backfill(self, outcomes: Outcomes, change: Change) -> bool:
+        """Return whether the labels since a change are older than most, so that they can't outdate the others."""
+        graph = self._graph
+        nodes = np.arange(0, len(graph.ids), len(graph.ids) // _SAMPLED_TIMES + 1)
+        nodes = nodes[(graph.learned_label[nodes] >= 0) & (graph.label_sequence[nodes] < change.position)]
+        later = outcomes.nodes[outcomes.positions >= change.position]
+        return bool(len(nodes) and np.median(graph.label_time[later]) < np.median(graph.label_time[nodes]))
+
+    def _adopt(self, change: Change) -> Iterator[None]:
+        """Set aside the labels from before a change or, if it cancels the last one, only those between the two."""
+        drift = self._drift
+        if drift.changes and _cancels(change, last := drift.changes[-1]):
+            yield from self._undo(last)
+            change.start, change.retracted = last.position, last.retracted
+            change.witnesses, change.witness_positions = last.witnesses, last.witness_positions
+        drift.add(change)
+        yield from self._set_aside(change, change.classes)
+        yield from self._refit(change.classes if change.feature is None else None)
+
+    def _extend(self, change: Change, outcomes: Outcomes) -> Iterator[None]:
+        """Apply a change of unit to the classes that have only now got enough labels in the new unit."""
+        labelled = self._names(_labelled_since(outcomes, change.position))
+        if added := [label for label in labelled if label not in change.classes]:
+            change.classes += added
+            yield from self._set_aside(change, added)
+
+    def _refuted(self) -> Change | None:
+        """Return the oldest change most of whose witnesses have been corrected, withdrawn or deleted by the user."""
+        graph = self._graph
+        for change in self._drift.changes:
+            nodes, positions = np.array([change.witnesses, change.witness_positions], np.int64)
+            standing = (graph.label[nodes] >= 0) & (graph.label_sequence[nodes] == positions)
+            if not standing.all():
+                lost = nodes[~standing]
+                expired = 0 if self._entry.event.op == Op.DELETE else np.count_nonzero(~graph.in_use(lost))
+                change.retracted += len(lost) - int(expired)
+                change.witnesses, change.witness_positions = (
+                    nodes[standing].tolist(),
+                    positions[standing].tolist(),
+                )
+                if len(lost) > expired and change.retracted > len(change.witnesses):
+                    return change
+        return None
+
+    def _undo(self, change: Change) -> Iterator[None]:
+        """Bring back the labels that a change set aside. The later changes go too, since they may be its echo."""
+        self._drift.changes = [other for other in self._drift.changes if other.number < change.number]
+        yield from self._mark(np.flatnonzero(self._graph.set_aside >= change.number), 0)
+
+    def _set_aside(self, change: Change, classes: list[Label]) -> Iterator[None]:
+        graph = self._graph
+        outdated = (graph.label_sequence >= change.start) & (graph.label_sequence < change.position)
+        outdated &= np.isin(graph.learned_label, [graph.classes.number(label) for label in classes])
+        yield from self._mark(np.flatnonzero(outdated), change.number)
+
+    def _mark(self, nodes: Ints, number: int) -> Iterator[None]:
+        """Set labels aside for the change with this number or, with 0, bring them back, and tell the learners."""
+        graph = self._graph
+        for start in range(0, len(nodes), SLICE):
+            part = nodes[start : start + SLICE]
+            old = graph.learned_label[part].astype(np.int64)
+            graph.set_labels_aside(part, number)
+            shown = part[graph.learned_label[part] >= 0]
+            yield from self._models.learn(
+                Changes(self._entry.offset, part[old >= 0], old[old >= 0], shown, len(part))
+            )
+            yield
+
+    def _refit(self, classes: list[Label] | None) -> Iterator[None]:
+        """Do what a flush does. The predictions so far of these classes, or of all, then count for nothing."""
+        offset = self._entry.offset
+        self._drift.note_refit(offset, classes)
+        self._graph.class_weights = self._drift.class_weights(self._graph)
+        for role in self._models.roles.values():
+            role.start_afresh(offset)
+        yield from self._models.refresh(offset, whole=True)
+
+    def _names(self, classes: list[int]) -> list[Label]:
+        return [label for number in classes if (label := self._graph.classes.label(number)) is not None]
+
+
+def _labelled_since(outcomes: Outcomes, position: int) -> list[int]:
+    """Return the classes that have had enough labels since a position to do without their older ones."""
+    sizes = np.bincount(outcomes.labels[outcomes.positions >= position])
+    return np.flatnonzero(sizes >= _FEWEST_LABELS).tolist()
+
+
+def _cancels(change: Change, last: Change) -> bool:
+    """Return whether a change puts things back as they were before the last one."""
+    if last.start or change.feature != last.feature:
+        return False
+    if change.factor and last.factor:
+        return 1 / _SAME_UNIT < change.factor * last.factor < _SAME_UNIT
+    return len(change.classes) == 2 and change.classes == last.classes
