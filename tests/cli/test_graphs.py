@@ -47,6 +47,21 @@ def test_graphs_are_created_changed_listed_and_deleted(ocgl, client):
     assert client.graph not in client.graphs()
 
 
+@pytest.mark.parametrize(
+    ("unit", "shown"),
+    [(1, "'a', 'b' changed their meaning"), (100, "the feature 'amount' was multiplied by about 100")],
+)
+def test_a_noticed_change_is_shown(ocgl, client, unit, shown):
+    for start in range(0, 1_600, 200):
+        late = start >= 1_000
+        amounts = [(10 + 5 * (n % 2) + n % 7 / 7) * (unit if late else 1) for n in range(start, start + 200)]
+        nodes = [{"id": start + n, "features": {"amount": amount}} for n, amount in enumerate(amounts)]
+        client.add(nodes, labels=list("ba" if late and unit == 1 else "ab") * 100)
+    assert re.search(
+        rf"drift +after [\d,]+ labels, {shown}; [\d,]+ labels are set aside", ocgl("graphs", "show")
+    )
+
+
 def add_aged(client, ages):
     """Adds a node for each age in days, all in one request, so that the clock starts at the last ones' time."""
     client.add(range(len(ages)), [[1]] * len(ages), times=[time.time() - 86_400 * age for age in ages])

@@ -10,6 +10,7 @@ from benchmarks.accuracy_streams import embeddings, mines, orders, sentences, wi
 from ocgl.evaluation.metrics import final_scores
 from ocgl.model.engine.engine import Engine
 from ocgl.model.learners.closed_form import learner
+from ocgl.model.learners.closed_form.learner import ClosedForm
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features, named_features, sparse_features
 from ocgl.schema.settings import Settings
@@ -190,7 +191,9 @@ def test_one_chargeback_among_a_cards_200_orders_raises_the_next_ones_score():
 
 
 @pytest.mark.parametrize(("half_life", "lost"), [(500, (-3, 3)), (None, (10, 100))])
-def test_with_a_half_life_accuracy_returns_after_the_classes_swap_meaning(half_life, lost):
+def test_with_a_half_life_accuracy_returns_after_the_classes_swap_meaning(half_life, lost, monkeypatch):
+    monkeypatch.setattr(ClosedForm, "follows_drift", lambda self: False)  # which would bring it back too
+
     def late_accuracy(seed, swap_at):
         data = synthetic(8_000, 32, classes=4, seed=seed)
         labels = np.where(np.arange(8_000) < swap_at, data.labels, 3 - data.labels)
