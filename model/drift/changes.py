@@ -24,6 +24,9 @@ class Change:
     classes: list[Label]  # under the names that they had then
     feature: str | int | None = None  # the name or index of the column that changed its unit, if one did
     factor: float | None = None  # about what that column was multiplied by
+    # The nodes whose features have a version in this range have the old unit, however late their labels come.
+    first_version: int = 1
+    end_version: int = 0
     start: int = 0  # above 0 if the change ended an earlier one at this position, so older labels hold again
     # A sample of the labels that showed the change, as nodes and positions. If most are retracted, it is undone.
     witnesses: list[int] = field(default_factory=list)
@@ -68,18 +71,23 @@ class NoticedChanges:
             offsets[graph.classes.numbers[name]] = self.refitted_classes[name]
         return offsets
 
-    def class_weights(self, graph: Graph) -> np.ndarray:
-        """Return what `Graph.class_weights` should be.
+    def tell(self, graph: Graph) -> None:
+        """Bring the graph's `outdated_versions` and `class_weights` up to date.
 
         The classes of a change have lost labels that the others have kept, but together they are no rarer for it.
         """
         classes = graph.classes
         weights = np.ones(len(classes) if self.changes else 0)
         for change in self.changes:
-            group = [number for label in change.classes if (number := _number(graph, label)) >= 0]
+            group = class_numbers(graph, change.classes)
             if learned := classes.learned_sizes[group].sum():
                 weights[group] = classes.stored_sizes[group].sum() / learned
-        return weights
+        graph.class_weights = weights
+        graph.outdated_versions = [
+            (change.number, change.first_version, change.end_version)
+            for change in self.changes
+            if change.end_version
+        ]
 
     def report(self, graph: Graph) -> Drift:
         """Return the status's `drift`."""
@@ -99,6 +107,8 @@ class NoticedChanges:
         return Drift(noticed=self.noticed, set_aside=set_aside, changes=changes)
 
 
-def _number(graph: Graph, label: Label) -> int:
-    """Return the number of a class that may have been renamed since it had this label, or -1 if it is gone."""
-    return graph.classes.numbers.get(class_name(label), graph.classes.former.get(class_name(label), -1))
+def class_numbers(graph: Graph, labels: list[Label]) -> list[int]:
+    """Return the numbers of the classes that had these labels, and may have been renamed or emptied since."""
+    classes = graph.classes
+    numbers = {classes.numbers.get(name, classes.former.get(name, -1)) for name in map(class_name, labels)}
+    return sorted(numbers - {-1})

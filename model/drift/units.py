@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ocgl.model.arrays import Floats, Ints, kernel
-from ocgl.model.drift.outcomes import Outcomes, log_likelihood
+from ocgl.model.drift.outcomes import LASTING_LABELS, Outcomes, log_likelihood
 from ocgl.model.graph.graph import Graph
 
 _EVIDENCE = 10.0  # the log likelihood ratio for a rise of the error rate, at which the features are read
@@ -45,6 +45,7 @@ class UnitChange(NamedTuple):
     position: int
     column: int
     factor: float
+    version: int  # the offset from which nodes' features have the new unit
 
 
 def find_unit_change(
@@ -81,13 +82,20 @@ def find_unit_change(
     if agreement[column] <= 0:
         return None
 
-    # The column itself gives a more exact position than the errors do.
+    # The column itself, read in the order of the nodes' arrival, gives a more exact position than the errors do.
     jump = (jumps[0][column] + jumps[1][column]) / 2
     rows = np.flatnonzero(np.isin(labels, commonest))
+    rows = rows[np.argsort(graph.version[nodes[rows]], kind="stable")]
     old_level = np.where(labels[rows] == commonest[0], levels[0][column], levels[1][column])
-    nearer_new = np.sign((_magnitudes(read(nodes[rows])[:, column]) - old_level) / jump - 0.5)
-    first = rows[np.nancumsum(nearer_new[::-1])[::-1].argmax()]
-    return UnitChange(int(outcomes.positions[first]), column, float(np.exp(jump)))
+    moves = _magnitudes(read(nodes[rows])[:, column]) - old_level
+    first = np.nancumsum(np.sign(moves / jump - 0.5)[::-1])[::-1].argmax()
+    position, version = int(outcomes.positions[rows[first:]].min()), int(graph.version[nodes[rows[first]]])
+    if (
+        np.count_nonzero((outcomes.positions >= position) & (graph.version[nodes] >= version))
+        < LASTING_LABELS
+    ):
+        return None
+    return UnitChange(position, column, float(np.exp(np.nanmean(moves[first:]))), version)
 
 
 def _start_of_harm(outcomes: Outcomes, recall: Mapping[int, float]) -> int:

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from ocgl.model.arrays import Floats, Ints
-from ocgl.model.drift.changes import Change
+from ocgl.model.drift.changes import Change, class_numbers
 from ocgl.model.drift.outcomes import Outcomes
 from ocgl.model.drift.swaps import find_swap
 from ocgl.model.drift.units import find_unit_change
@@ -43,10 +43,12 @@ class Drifting:
         if self._drift.changes and (refuted := self._refuted()):
             yield from self._undo(refuted)
             yield from self._refit(None)
+        if self._entry.event.op == Op.REVERT:
+            yield from self._set_restored_aside()
         if self._graph.labels_taught // _REVIEW_LABELS != self._labels_before // _REVIEW_LABELS:
             yield from self._look()
         if self._drift.changes:
-            self._graph.class_weights = self._drift.class_weights(self._graph)
+            self._drift.tell(self._graph)
 
     def _look(self) -> Iterator[None]:
         graph, model = self._graph, self._models.current
@@ -69,9 +71,12 @@ class Drifting:
         if 0 < layout.numeric <= _WIDEST and (
             unit := find_unit_change(outcomes, self._graph, model.learner.recall(), read)
         ):
-            change = self._change(outcomes, unit.position, _labelled_since(outcomes, unit.position))
+            change = self._change(
+                outcomes, unit.position, self._in_new_unit(outcomes, unit.position, unit.version)
+            )
             names = (name for name, columns in layout.numeric_columns.items() if unit.column in columns)
             change.feature, change.factor = next(names, unit.column), unit.factor
+            change.end_version = unit.version
             return change
         swap = find_swap(outcomes, self._graph, self._models.track_record.served)
         return self._change(outcomes, swap.position, swap.classes) if swap else None
@@ -113,7 +118,8 @@ class Drifting:
         drift = self._drift
         if drift.changes and _cancels(change, last := drift.changes[-1]):
             yield from self._undo(last)
-            change.start, change.retracted = last.position, last.retracted
+            change.start, change.first_version = last.position, max(last.end_version, 1)
+            change.retracted = last.retracted
             change.witnesses, change.witness_positions = last.witnesses, last.witness_positions
         drift.add(change)
         yield from self._set_aside(change, change.classes)
@@ -121,10 +127,24 @@ class Drifting:
 
     def _extend(self, change: Change, outcomes: Outcomes) -> Iterator[None]:
         """Apply a change of unit to the classes that have only now got enough labels in the new unit."""
-        labelled = self._names(_labelled_since(outcomes, change.position))
+        labelled = self._names(self._in_new_unit(outcomes, change.position, change.end_version))
         if added := [label for label in labelled if label not in change.classes]:
             change.classes += added
             yield from self._set_aside(change, added)
+
+    def _set_restored_aside(self) -> Iterator[None]:
+        """Set aside the labels from before a change that a revert has just brought back."""
+        graph, found = self._graph, False
+        for change in self._drift.changes:
+            if not change.start:
+                restored = (graph.label_sequence >= self._labels_before) & (graph.label_time < change.time)
+                nodes = np.flatnonzero(
+                    restored & np.isin(graph.learned_label, class_numbers(graph, change.classes))
+                )
+                found |= bool(len(nodes))
+                yield from self._mark(nodes, change.number)
+        if found:
+            yield from self._refit(None)
 
     def _refuted(self) -> Change | None:
         """Return the oldest change most of whose witnesses have been corrected, withdrawn or deleted by the user."""
@@ -152,7 +172,8 @@ class Drifting:
     def _set_aside(self, change: Change, classes: list[Label]) -> Iterator[None]:
         graph = self._graph
         outdated = (graph.label_sequence >= change.start) & (graph.label_sequence < change.position)
-        outdated &= np.isin(graph.learned_label, [graph.classes.number(label) for label in classes])
+        outdated |= (graph.version >= change.first_version) & (graph.version < change.end_version)
+        outdated &= np.isin(graph.learned_label, class_numbers(graph, classes))
         yield from self._mark(np.flatnonzero(outdated), change.number)
 
     def _mark(self, nodes: Ints, number: int) -> Iterator[None]:
@@ -172,7 +193,7 @@ class Drifting:
         """Do what a flush does. The predictions so far of these classes, or of all, then count for nothing."""
         offset = self._entry.offset
         self._drift.note_refit(offset, classes)
-        self._graph.class_weights = self._drift.class_weights(self._graph)
+        self._drift.tell(self._graph)
         for role in self._models.roles.values():
             role.start_afresh(offset)
         yield from self._models.refresh(offset, whole=True)
@@ -180,11 +201,10 @@ class Drifting:
     def _names(self, classes: list[int]) -> list[Label]:
         return [label for number in classes if (label := self._graph.classes.label(number)) is not None]
 
-
-def _labelled_since(outcomes: Outcomes, position: int) -> list[int]:
-    """Return the classes that have had enough labels since a position to do without their older ones."""
-    sizes = np.bincount(outcomes.labels[outcomes.positions >= position])
-    return np.flatnonzero(sizes >= _FEWEST_LABELS).tolist()
+    def _in_new_unit(self, outcomes: Outcomes, position: int, version: int) -> list[int]:
+        """Return the classes that have had enough labels since a change of unit to do without their older ones."""
+        new = (outcomes.positions >= position) & (self._graph.version[outcomes.nodes] >= version)
+        return np.flatnonzero(np.bincount(outcomes.labels[new]) >= _FEWEST_LABELS).tolist()
 
 
 def _cancels(change: Change, last: Change) -> bool:

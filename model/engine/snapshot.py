@@ -98,7 +98,7 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
         role.blend = Blend() if parts.get(f"{prefix}blend") else None
     yield from _load_nodes(state, stored, parts)
     state.drift = NoticedChanges.restored(stored.get("drift", {}), graph)
-    graph.class_weights = state.drift.class_weights(graph)
+    state.drift.tell(graph)
     if "newest" not in stored["aging"]:
         state.clock.add_node_time(graph.latest_time(np.arange(stored["size"])))
     yield from format_1.restore_feature_counts(state.records, stored)

@@ -95,6 +95,8 @@ class Graph(NodeColumns):
         self._latest_labelled = np.zeros(_LATEST_LABELS, np.int64)  # a ring of nodes, by `label_sequence`
         # How many labels each of a class's learned ones stands for, since drift set others aside; empty if none did.
         self.class_weights = np.empty(0)
+        # For each change of a unit: its number, and the first and the end of the versions that have the old unit.
+        self.outdated_versions: list[tuple[int, int, int]] = []
         self.featured = 0  # how many nodes have features
         self.key = NO_NODES  # a hash of each id
         self.prefix = np.empty(0, np.int32)  # a hash of each id's prefix; 0 without one
@@ -284,9 +286,16 @@ class Graph(NodeColumns):
         self._mark(nodes)
 
     def replace_labels(self, nodes: Ints, labels: np.ndarray) -> None:
-        """Store labels that differ from the nodes' present ones. They are new, so no earlier change hides them."""
+        """Store labels that differ from the nodes' present ones.
+
+        They are new, so a change hides them only if they come late for nodes whose features have an outdated unit.
+        """
         self.set_aside[nodes] = 0
         self.set_labels(nodes, labels)
+        for change, first, end in self.outdated_versions:
+            late = nodes[(labels >= 0) & (self.version[nodes] >= first) & (self.version[nodes] < end)]
+            self.set_aside[late] = change
+            self._number_labels(late)
 
     def set_label_origin(self, nodes: Ints, origin: int) -> None:
         nodes = nodes[self.label_origin[nodes] != origin]
@@ -337,11 +346,7 @@ class Graph(NodeColumns):
         """Show labels (-1: none) to the learners, and number the new ones in `label_sequence`."""
         if not len(nodes):
             return
-        fresh = nodes[(labels >= 0) & (labels != self.learned_label[nodes])]
-        positions = np.arange(self.labels_taught, self.labels_taught + len(fresh))
-        self.label_sequence[fresh] = positions
-        self._latest_labelled[positions % _LATEST_LABELS] = fresh
-        self.labels_taught += len(fresh)
+        self._number_labels(nodes[(labels >= 0) & (labels != self.learned_label[nodes])])
         self._replace_learned_labels(nodes, labels)
         self._mark(nodes)
 
@@ -565,6 +570,13 @@ class Graph(NodeColumns):
         if len(ends):
             self._mark(np.maximum(ends, other_ends))  # an edge is stored with its higher-numbered node
         return ends
+
+    def _number_labels(self, nodes: Ints) -> None:
+        """Give the nodes' labels the next positions in the order of the labels."""
+        positions = np.arange(self.labels_taught, self.labels_taught + len(nodes))
+        self.label_sequence[nodes] = positions
+        self._latest_labelled[positions % _LATEST_LABELS] = nodes
+        self.labels_taught += len(nodes)
 
     def _replace_learned_labels(self, nodes: Ints, labels: np.ndarray) -> None:
         old = self.learned_label[nodes]

@@ -142,6 +142,28 @@ def test_a_class_keeps_its_old_labels_until_it_has_new_ones():
     assert shop.post(500)[0] > 0.85
 
 
+def test_labels_that_come_late_for_nodes_in_the_old_unit_are_set_aside_too():
+    shop = Shop(named=True)
+    shop.post(BEFORE, size=500)
+    shop.post(1_000, size=500, labelled=False)
+    shop.units[0] = 0.01
+    for late in range(BEFORE, BEFORE + 1_000, 50):
+        shop.post(100)
+        shop.label(range(late, late + 50))
+    assert shop.post(500)[0] > 0.9
+    assert shop.drift["set_aside"] == BEFORE + 1_000
+    assert shop.drift["changes"][0]["factor"] == pytest.approx(0.01, rel=0.1)
+
+
+def test_a_revert_does_not_bring_back_a_label_that_was_set_aside():
+    shop = swapped()
+    drift = shop.drift
+    shop.graph.label(dict.fromkeys(range(2_000), 0), source="wrong")
+    shop.graph.revert("wrong")
+    assert shop.drift == drift
+    assert shop.post(200)[0] > 0.9
+
+
 def test_a_flush_a_new_model_and_an_export_all_respect_the_change(tmp_path):
     shop = swapped(linked=True)
     drift = shop.drift
