@@ -1,4 +1,4 @@
-"""Tracks which nodes have changed since a GPU's copy of them was last written."""
+"""Tracks which nodes have changed since a copy of them, such as a GPU's, was last written."""
 
 from weakref import WeakSet
 
@@ -8,7 +8,7 @@ from ocgl.model.arrays import Ints, kernel
 
 
 class DirtyNodes:
-    """The set of nodes that a `DeviceMirror` still has to send, in the order in which they first changed.
+    """The set of nodes that a copy still has to take over, in the order in which they first changed.
 
     It holds each node once, so it stays smaller than the graph even if it is never emptied.
     """
@@ -40,13 +40,14 @@ class DirtyNodes:
 
 
 class ChangeListeners(WeakSet[DirtyNodes]):
-    """The `DirtyNodes` that follow one kind of change to the graph or the cache. Without a GPU there are none."""
+    """The `DirtyNodes` that follow one kind of change to the graph or the cache. Often there are none."""
 
-    def note(self, nodes: Ints) -> None:
-        """Tell every listener that these nodes have changed."""
+    def note(self, *groups: Ints) -> None:
+        """Tell every listener that the nodes in these arrays have changed."""
         if self:  # iterating over a WeakSet is slow, even when it is empty
             for listener in self:
-                listener.note(nodes)
+                for nodes in groups:
+                    listener.note(nodes)
 
 
 @kernel

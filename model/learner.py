@@ -96,6 +96,8 @@ class Learner(ABC):
         tolerates_new_inputs: Whether the learner claims that a useless new feature, category or kind of
             neighbour does it no harm. The tests hold it to that.
         runs_on_cpu: Whether `spec.device` and the cached rows are on the CPU, whatever the worker's device is.
+        hashes_terms: Whether it reads categories, tags and texts through `GraphView.named`. Their columns in its
+            feature vectors then stay empty.
         dormant: Set by the engine while the learner is a member of a blend in which it has long had no weight.
             It may then refit more rarely. Like all else, it is a function of the log.
 
@@ -127,6 +129,7 @@ class Learner(ABC):
     Options: ClassVar[type[LearnerOptions]] = LearnerOptions
     tolerates_new_inputs: ClassVar[bool] = False
     runs_on_cpu: ClassVar[bool] = False
+    hashes_terms: ClassVar[bool] = False
     dormant: bool = False
 
     def __init__(self, spec: Spec, options: Any) -> None:

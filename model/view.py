@@ -17,7 +17,10 @@ from ocgl.model.graph.edges import Edges
 from ocgl.model.graph.graph import Graph
 from ocgl.model.graph.label_history import DEFAULTED
 from ocgl.model.graph.sampling import Subgraph
+from ocgl.model.graph.timelines import Timelines
+from ocgl.schema.features import Row
 from ocgl.schema.labels import Label
+from ocgl.schema.layout import FeatureLayout
 from ocgl.schema.values import name_key, text_name
 
 _NO_FANOUT = 2**32 - 1  # above any degree
@@ -146,6 +149,16 @@ class GraphView:
         graph = self._graph
         return _mostly_timed(graph.sent, graph.kind, graph.untimed, self.size)
 
+    @property
+    def defaulted_until(self) -> float:
+        """The time up to which nodes are old enough to have the default label; infinite without that setting."""
+        return self._graph.defaulted_until
+
+    @property
+    def layout(self) -> FeatureLayout:
+        """The type and the columns of each named feature."""
+        return self._cache.layout
+
     def id(self, node: int) -> str | None:
         """Return the id that the user gave a node, or None if no node has this number now."""
         return self._graph.ids[node]
@@ -216,6 +229,10 @@ class GraphView:
         """Return whether each node is an entity, such as a card, that was posted with a `kind`."""
         return (nodes >= 0) & (self._graph.kind[nodes] != 0)
 
+    def arrived(self, nodes: Ints) -> np.ndarray:
+        """Return whether each node was sent without a `kind`, unlike an entity or a node that was only mentioned."""
+        return (nodes >= 0) & ~self._graph.entities(nodes)
+
     def all_ordinary(self, nodes: Ints) -> bool:
         """Return whether all the nodes are `featured` and none is one of the `entities`, faster than those do."""
         return _all_ordinary(nodes, self._graph.version, self._graph.kind)
@@ -280,6 +297,10 @@ class GraphView:
     def link_counts(self, nodes: Ints, link_type: int, incoming: bool = False) -> Ints:
         """Return how many links each node has among those that `links` samples with the same arguments."""
         return self._graph.links.counts(nodes, link_type, incoming, self._graph.key)
+
+    def timelines(self, fanout: int, timed: bool) -> Timelines:
+        """Return a new index of who linked to each node when, which follows the graph for as long as it is kept."""
+        return Timelines(self._graph, fanout, timed)
 
     @time_spent("sampling")
     def two_hops(self, nodes: Ints, first: int, second: int) -> tuple[Ints, Ints]:
@@ -353,6 +374,10 @@ class GraphView:
     def features(self, nodes: Ints) -> FeatureVectors:
         """Return the nodes' feature vectors as they were sent. A node without features has no entries."""
         return self._cache.features(nodes)
+
+    def named(self, nodes: Ints) -> list[Row]:
+        """Return the nodes' named features and texts, for a learner that `hashes_terms`. Don't change them."""
+        return self._cache.named(nodes)
 
     def rows(self, nodes: Ints) -> Tensor:
         """Return a copy of the nodes' rows, [nodes, row width]. A node without features has zeros."""

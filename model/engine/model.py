@@ -42,7 +42,13 @@ class Model:
         self.settings, self.counters, self._graph = settings, records.graph.counters, records.graph
         self.learner = learner(spec, learner_options(learner, settings))
         self.cache = FeatureCache(
-            records, layout, self.learner.encode, device, cache_bytes, settings.ignored_keys
+            records,
+            layout,
+            self.learner.encode,
+            device,
+            cache_bytes,
+            settings.ignored_keys,
+            not learner.hashes_terms,
         )
         self.view = GraphView(records.graph, edges, self.cache)
         self.cursor: int | None = 0  # it has learned the labels of the nodes below this number; None: of all

@@ -42,6 +42,8 @@ def what_if(state: GraphState, query: Event) -> PredictionBatch:
         nodes = undo.enter_context(graph.temporary_nodes([*query.ids, *query.others]))
         for batch in supposed_batches(graph, query, nodes):
             undo.enter_context(graph.temporary_edges(*batch))
+        timed, times = last_values(nodes, query.times or [None] * len(query.ids), keep_none=True)
+        undo.enter_context(graph.temporary_times(timed, np.array(times, np.float64), time.time()))
         given = state.records.completed(nodes, features.records) if features else ()
         featured, records = last_values(nodes, given)
         with state.records.temporary(featured, records):

@@ -53,6 +53,7 @@ class Write:
         # freed first, in a step of their own, because the event may bring a freed name back with another type.
         if "settings" in event.args:
             self._configure(Settings(**event.args["settings"]))
+        self._note_default_age()
         layout = state.layout_in_use()
         yield from self._adopt_layout(layout)
         requested = "settings" in event.args or event.op == Op.RELEARN
@@ -62,6 +63,7 @@ class Write:
         handler = _HANDLERS.get(event.op)
         outcome = (yield from handler(self)) if handler else None
         changed = editor.has_changes
+        self._note_default_age()
         yield from editor.notify_learners(renew=event.op != Op.DELETE)
 
         # 3. Let time pass. What a shorter retention deletes is the user's wish, so the longer one finds jumps.
@@ -188,6 +190,13 @@ class Write:
         yield from ()
         self.graph.set_held(np.flatnonzero(self.graph.held), False)
         return None
+
+    def _note_default_age(self) -> None:
+        """Tell the learners up to which time nodes are old enough to have the default label."""
+        state, default = self.state, self.state.settings.default_label
+        self.graph.defaulted_until = (
+            state.clock.time(self.entry.at) - seconds(default.after) if default else math.inf
+        )
 
     def _configure(self, settings: Settings) -> None:
         old = self.state.settings

@@ -49,8 +49,11 @@ class FeatureCache:
         device: torch.device,
         budget: int,
         ignored: frozenset[str],
+        with_terms: bool,
     ) -> None:
         self.ignored = ignored  # the `name_key` of each feature and text that counts as missing
+        self._with_terms = with_terms  # whether the vectors include the categories, tags and texts
+        self._decode = self._unignored if ignored else records.decoder.decode
         self.layout, self.budget, self.device = layout, budget, device
         self._source, self._encode = records, encode
         self.rows = torch.zeros_like(encode(self._vectors([b""])), device=device)  # [slots, encoded width]
@@ -66,7 +69,7 @@ class FeatureCache:
         self._records: dict[int, bytes] | None = None  # each slot's record, once `features` has been called
         self._record_bytes = 0
         # Hashing text and parsing long lists is slow, so a graph that has them keeps packed vectors for records.
-        self._packs = bool(layout.blocks)
+        self._packs = bool(layout.blocks) and with_terms
 
     def locate(self, nodes: Ints) -> Ints:
         """Return the slots of nodes, in an array of any shape that is padded with -1, and load what is missing.
@@ -97,24 +100,30 @@ class FeatureCache:
 
     def features(self, nodes: Ints) -> FeatureVectors:
         """Return the nodes' features before encoding. From the first call on, the cache keeps records too."""
-        if self._records is None:
-            self._records = {0: b""}
-            self.drop(np.arange(len(self.slots)))
-        slots = self.locate(nodes).tolist()
-        kept = [self._records[slot] for slot in slots]
+        kept = self._kept(nodes)
         return FeatureVectors.unpacked(kept, self.layout.width) if self._packs else self._vectors(kept)
 
     def uncached_features(self, nodes: Ints) -> FeatureVectors:
         """Return what `features` does, for nodes that have some, straight from their records."""
         return self._vectors(self._source.read(nodes))
 
+    def named(self, nodes: Ints) -> list[Row]:
+        """Return the nodes' named features. The cache must have been made without terms, so that it packs nothing."""
+        return [self._decode(record) if record else {} for record in self._kept(nodes)]
+
     def drop(self, nodes: Ints) -> None:
         """Forget the rows of nodes whose features have changed."""
         _drop(self.slots, nodes, self._table.free)
         self.changed.note(nodes)
 
+    def _kept(self, nodes: Ints) -> list[bytes]:
+        if self._records is None:
+            self._records = {0: b""}
+            self.drop(np.arange(len(self.slots)))
+        return [self._records[slot] for slot in self.locate(nodes).tolist()]
+
     def _vectors(self, records: Sequence[bytes]) -> FeatureVectors:
-        return vectors(records, self.layout, self._unignored if self.ignored else self._source.decoder.decode)
+        return vectors(records, self.layout, self._decode, self._with_terms)
 
     def _unignored(self, record: bytes) -> Row:
         row = self._source.decoder.decode(record)

@@ -19,17 +19,20 @@ from ocgl.schema.values import is_text_key
 Matrix = tuple[Ints, Ints, Floats]  # the starts, columns and values of a CSR matrix
 
 
-def named_columns(rows: Sequence[Row | None], layout: FeatureLayout) -> Matrix:
+def named_columns(rows: Sequence[Row | None], layout: FeatureLayout, with_terms: bool = True) -> Matrix:
     """Return a matrix with one row for each node's named features. None gives a row without entries."""
-    matrix = _numbers_and_categories(rows, layout)
+    matrix = _numbers_and_categories(rows, layout, layout.categorical * with_terms)
     for block in layout.blocks:
-        matrix = _beside(matrix, _BLOCK_READERS[block.type]([row or {} for row in rows], block), block.start)
+        if with_terms or block.type == "vector":
+            matrix = _beside(
+                matrix, _BLOCK_READERS[block.type]([row or {} for row in rows], block), block.start
+            )
     return matrix
 
 
-def _numbers_and_categories(rows: Sequence[Row | None], layout: FeatureLayout) -> Matrix:
+def _numbers_and_categories(rows: Sequence[Row | None], layout: FeatureLayout, hashed: int) -> Matrix:
     """Return the numeric columns, which are NaN where a node lacks a value, and a 1 for each of its categories."""
-    column_of, hashed, numeric = layout.columns, layout.categorical, layout.numeric
+    column_of, numeric = layout.columns, layout.numeric
     numeric_columns = list(range(numeric))
     starts, columns, values = [0], [], []
     for row in rows:

@@ -44,9 +44,19 @@ def hashed_texts(texts: Sequence[str], width: int) -> tuple[Ints, Ints, Floats]:
         >>> columns[: starts[1]].tolist() == columns[starts[1] :].tolist()
         True
     """
+    return _hashed(*_code_points(texts), _character_classes(), width)
+
+
+def text_terms(texts: Sequence[str]) -> tuple[Ints, Ints, Floats]:
+    """Return the starts, 64-bit hashes and values of each text's terms. A term is listed each time that it occurs."""
+    return _listed(*_code_points(texts), _character_classes())
+
+
+def _code_points(texts: Sequence[str]) -> tuple[NDArray[np.uint32], Ints]:
+    """Return the joined characters of the folded texts, and each text's length."""
     folded = [text.lower() if text.isascii() else _folded(text) for text in texts]
     characters = np.frombuffer("".join(folded).encode("utf-32-le", "replace"), np.uint32)
-    return _hashed(characters, np.array(list(map(len, folded)), np.int64), _character_classes(), width)
+    return characters, np.array(list(map(len, folded)), np.int64)
 
 
 def _folded(text: str) -> str:
@@ -96,6 +106,31 @@ def _hashed(
             squares[columns[entry]] = 0
         starts[row + 1] = n
     return starts, columns[:n], values[:n]
+
+
+@kernel
+def _listed(
+    characters: NDArray[np.uint32], lengths: Ints, classes: NDArray[np.uint8]
+) -> tuple[Ints, Ints, Floats]:
+    """List the terms of joined texts of these lengths."""
+    most_terms = (_LONGEST_GRAM - _SHORTEST_GRAM + 3) * lengths + 1
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    terms, values = np.empty(most_terms.sum(), np.uint64), np.empty(most_terms.sum(), np.float32)
+    grams = np.empty(most_terms.max() if len(lengths) else 0, np.uint64)
+    position = 0
+    for row, length in enumerate(lengths):
+        first = starts[row]
+        word_count, gram_count = _terms(
+            characters[position : position + length], classes, terms[first:], grams
+        )
+        middle, end = first + word_count, first + word_count + gram_count
+        terms[middle:end] = grams[:gram_count]
+        values[first:middle], values[middle:end] = (
+            1 / np.sqrt(2.0 * word_count),
+            1 / np.sqrt(2.0 * gram_count),
+        )
+        starts[row + 1], position = end, position + length
+    return starts, terms[: starts[-1]].view(np.int64), values[: starts[-1]]
 
 
 @kernel

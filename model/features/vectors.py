@@ -32,9 +32,9 @@ class FeatureVectors:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    def dense(self) -> Floats:
-        """Return the matrix as a [nodes, width] array."""
-        return _dense(self.starts, self.columns, self.values, self.width)
+    def dense(self, width: int | None = None) -> Floats:
+        """Return the matrix as a [nodes, width] array, by default with all of its columns."""
+        return _dense(self.starts, self.columns, self.values, self.width if width is None else width)
 
     def packed(self) -> list[bytes]:
         """Return each row's entries as bytes, which `unpacked` reads."""
@@ -52,17 +52,21 @@ class FeatureVectors:
 
 
 def vectors(
-    records: Sequence[bytes], layout: FeatureLayout, decode: Callable[[bytes], Row] = orjson.loads
+    records: Sequence[bytes],
+    layout: FeatureLayout,
+    decode: Callable[[bytes], Row] = orjson.loads,
+    with_terms: bool = True,
 ) -> FeatureVectors:
     """Return one row for each record, with the columns of a layout. `decode` reads a record of named features.
 
     An empty record gives a row without entries, and so does every record if the layout has no columns.
+    Without `with_terms`, the columns of categories, tags and texts stay empty.
     """
     if not layout.width:
         records = [b""] * len(records)
     if layout.spelling == "named":
         return FeatureVectors(
-            *named_columns([decode(r) if r else None for r in records], layout), layout.width
+            *named_columns([decode(r) if r else None for r in records], layout, with_terms), layout.width
         )
     sizes = np.array(list(map(len, records)), np.int64)
     starts, columns, values = _unpack(np.frombuffer(b"".join(records), "<u2"), sizes, layout.width)
@@ -95,5 +99,6 @@ def _dense(starts: Ints, columns: Ints, values: Floats, width: int) -> Floats:
     rows = np.zeros((len(starts) - 1, width), np.float32)
     for row in range(len(rows)):
         for entry in range(starts[row], starts[row + 1]):
-            rows[row, columns[entry]] = values[entry]
+            if columns[entry] < width:
+                rows[row, columns[entry]] = values[entry]
     return rows

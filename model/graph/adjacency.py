@@ -2,7 +2,8 @@
 
 `Edges` keeps two of these. In its adjacency lists, an entry's value is a neighbour and its key is that
 neighbour's rank in the sampling order. In its label counts, the key is a class and the value is a count.
-`Links` keeps a third, for the edges' types and directions.
+`Links` keeps a third, for the edges' types and directions. `Timelines` keeps lists in order of time, and
+chooses the places of their entries itself.
 
 Only this module knows how the lists lie in memory. Compiled loops elsewhere are given a `PackedArrays`,
 and read and change it through the functions below, which the compiler inlines.
@@ -225,6 +226,43 @@ def remove(lists: PackedArrays, node: int, old: Ints) -> None:
             entries[write] = entries[read]
             write += 1
     heads[node, _SIZE] -= len(old)
+
+
+@kernel
+def insert_at(lists: PackedArrays, node: int, indices: Ints, new: Ints) -> None:
+    """Put each new entry before the one that is now at its index. The indices ascend, and the node has room."""
+    heads, entries = lists
+    start, end = heads[node, _START], heads[node, _START] + heads[node, _SIZE]
+    for j in range(len(new) - 1, -1, -1):
+        place = start + indices[j]
+        for i in range(end - place):
+            entries[at(end - i + j)] = entries[at(end - i - 1)]
+        entries[place + j], end = new[j], place
+    heads[node, _SIZE] += len(new)
+
+
+@kernel
+def remove_at(lists: PackedArrays, node: int, indices: Ints) -> None:
+    """Take out the entries at distinct ascending indices, by moving those before or after them, whichever are fewer."""
+    heads, entries = lists
+    start, size, count = heads[node, _START], heads[node, _SIZE], len(indices)
+    if indices[-1] < size - indices[0]:
+        for j in range(count - 1, -1, -1):
+            for i in range(indices[j] - 1, indices[j - 1] if j else -1, -1):
+                entries[at(start + i + count - j)] = entries[at(start + i)]
+        heads[node, _START] += count
+        heads[node, _CAPACITY] -= count
+    else:
+        for j in range(count):
+            for i in range(indices[j] + 1, indices[j + 1] if j + 1 < count else size):
+                entries[at(start + i - j - 1)] = entries[at(start + i)]
+    heads[node, _SIZE] -= count
+
+
+@kernel
+def clear(lists: PackedArrays, node: int) -> None:
+    """Take out all of a node's entries."""
+    lists.heads[node, _SIZE] = 0
 
 
 @kernel

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from ocgl.model.arrays import NO_NODES, Ints, grown, hashes, kernel
 from ocgl.model.counters import WorkCounters
+from ocgl.model.dirty_nodes import ChangeListeners
 from ocgl.model.graph.classes import Classes, recount
 from ocgl.model.graph.columns import NodeColumn, NodeColumns, check_indices
 from ocgl.model.graph.edges import Edges
@@ -97,7 +98,9 @@ class Graph(NodeColumns):
         self.class_weights = np.empty(0)
         # For each change of a unit: its number, and the first and the end of the versions that have the old unit.
         self.outdated_versions: list[tuple[int, int, int]] = []
+        self.defaulted_until = np.inf  # as in `GraphView`; each write sets it before learners learn
         self.featured = 0  # how many nodes have features
+        self.changed = ChangeListeners()  # told of every change to a node or its edges, even a temporary one
         self.key = NO_NODES  # a hash of each id
         self.prefix = np.empty(0, np.int32)  # a hash of each id's prefix; 0 without one
         self._free: list[int] = []  # a heap, so the next number doesn't depend on the order of deletion
@@ -388,12 +391,28 @@ class Graph(NodeColumns):
     def temporary_edges(self, a: Ints, b: Ints, types: Ints | None) -> Iterator[None]:
         """Add edges, as `link` does, for the length of a `with` block. Their types must have links already."""
         ends, other_ends, rows = self._link(a, b, types)
+        self.changed.note(a, b)
         try:
             yield
         finally:
+            self.changed.note(a, b)
             self.links.change(rows, self.key, add=False)
             self.edges.change(ends, other_ends, self.key, self.learned_label, add=False)
             self._narrow(a, b)
+
+    @contextmanager
+    def temporary_times(self, nodes: Ints, times: np.ndarray, now: float) -> Iterator[None]:
+        """Treat nodes as sent with these times (NaN: none) at the time `now`, for the length of a `with` block."""
+        before = self.sent[nodes], self.time[nodes], self.untimed[nodes]
+        new, given = nodes[~self.sent[nodes]], ~np.isnan(times)
+        self.sent[new], self.time[new], self.untimed[new] = True, now, True
+        self.time[nodes[given]], self.untimed[nodes[given]] = times[given], False
+        self.changed.note(nodes)
+        try:
+            yield
+        finally:
+            self.sent[nodes], self.time[nodes], self.untimed[nodes] = before
+            self.changed.note(nodes)
 
     @contextmanager
     def temporary_features(self, nodes: Ints) -> Iterator[None]:
@@ -496,6 +515,10 @@ class Graph(NodeColumns):
         if self.label_history:
             self.label_history.reserve(capacity)
 
+    def _mark(self, nodes: Ints) -> None:
+        super()._mark(nodes)
+        self.changed.note(nodes)
+
     def _add(self, ids: Sequence[str]) -> tuple[Ints, Ints]:
         numbers = self.numbers
         nodes = list(map(numbers.get, ids))
@@ -569,6 +592,7 @@ class Graph(NodeColumns):
             other_ends = np.concatenate([other_ends, rows[:, 1], rows[:, 0]])
         if len(ends):
             self._mark(np.maximum(ends, other_ends))  # an edge is stored with its higher-numbered node
+            self.changed.note(ends)
         return ends
 
     def _number_labels(self, nodes: Ints) -> None:

@@ -11,6 +11,7 @@ untyped edge beside its links.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +39,17 @@ UNTYPED = 0  # the number that stands for the untyped edges among the types
 _RELATION_BITS, _RANK_BITS = 7, 24
 # A node's untyped edges are looked for among this many of its neighbours, which bounds the work at a hub of links.
 SCANNED_NEIGHBORS = 1_024
+
+# The same, where all of a node's relations are read at once, as they are for each arrival.
+_QUICKLY_SCANNED_NEIGHBORS = 64
+
+
+class NodeLinks(NamedTuple):
+    """Some nodes' links as compressed rows, each sorted by relation. The relation 0 stands for an untyped edge."""
+
+    starts: Ints  # [nodes + 1]
+    relations: Ints
+    others: Ints
 
 
 class Links:
@@ -75,6 +87,11 @@ class Links:
     def counts(self, nodes: Ints, link_type: int, incoming: bool, keys: Ints) -> Ints:
         """Return how many links of one type and direction each node has."""
         return self._read(nodes, link_type, incoming, keys, np.empty((len(nodes), 0), np.int64))
+
+    def of_each_relation(self, nodes: Ints, fanout: int, keys: Ints) -> NodeLinks:
+        """Return each node's first `fanout` links of each type and direction, and as many untyped edges."""
+        neighbors = self._edges.neighbors.arrays
+        return NodeLinks(*_read_all(self._lists.arrays, bool(self), neighbors, keys, nodes, fanout))
 
     def outgoing(self, node: int, limit: int) -> dict[str, Ints]:
         """Return the first `limit` nodes that a node's links of each type point at."""
@@ -341,3 +358,37 @@ def _read_untyped(
                     sample[row, counts[row]] = other
                 counts[row] += 1
     return counts
+
+
+@kernel
+def _read_all(
+    lists: PackedArrays, any_links: bool, neighbors: PackedArrays, keys: Ints, nodes: Ints, fanout: int
+) -> tuple[Ints, Ints, Ints]:
+    most = 0
+    for node in nodes:
+        most += min(size_of(neighbors, node), fanout)
+        most += min(size_of(lists, node), fanout << _RELATION_BITS) if any_links else 0
+    starts, relations, others = (
+        np.zeros(len(nodes) + 1, np.int64),
+        np.zeros(most, np.int64),
+        np.empty(most, np.int64),
+    )
+    n = 0
+    for row, node in enumerate(nodes):
+        linked = size_of(lists, node) if any_links else 0
+        for i in range(min(size_of(neighbors, node), _QUICKLY_SCANNED_NEIGHBORS if linked else fanout)):
+            other = value_at(neighbors, node, i)
+            untyped = not linked or _next_relation(lists, keys, node, other, np.int64(0)) <= 0
+            if untyped and n - starts[row] < fanout:
+                others[n] = other
+                n += 1
+        index = _start_of(lists, node, np.int64(1)) if linked else 0
+        while index < linked:
+            relation = _relation_at(lists, node, index)
+            end = _start_of(lists, node, relation + 1)
+            for i in range(index, min(end, index + fanout)):
+                relations[n], others[n] = relation, value_at(lists, node, i)
+                n += 1
+            index = end
+        starts[row + 1] = n
+    return starts, relations[:n], others[:n]

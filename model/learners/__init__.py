@@ -13,6 +13,7 @@ _GROUP = "ocgl.learners"
 BUILT_IN = {
     AUTO: "closed_form.learner:ClosedForm",  # its first member, whose options it takes
     "closed-form": "closed_form.learner:ClosedForm",
+    "boosted": "boosted.learner:Boosted",
     "slda": "slda:Slda",
     "bare": "gradient.bare:Bare",
     "er": "gradient.er:ER",

@@ -1,0 +1,138 @@
+"""One fit in progress: it replays a sample of the labelled nodes, and then grows a forest on their rows.
+
+The replay takes two steps for each node, in order of time. At the node's own time, the online models score it and
+its row is written down. At its label's time, they learn it. So the trees are trained on scores from before the label
+was known, as the live ones are.
+"""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from ocgl.model.arrays import Ints
+from ocgl.model.graph.timelines import Timelines
+from ocgl.model.learners.boosted.classifier import Classifier, OnlineScores
+from ocgl.model.learners.boosted.forest import GrowingForest, TrainingSet
+from ocgl.model.learners.boosted.linear import SCORING, LinearModel, Steps
+from ocgl.model.learners.boosted.plan import planned
+from ocgl.model.learners.boosted.rows import RowReader
+from ocgl.model.learners.boosted.sample import drawn
+from ocgl.model.view import GraphView
+
+# A sample is bounded in nodes and in the values of its rows, which bounds a fit's time and memory.
+MOST_NODES, _MOST_VALUES = 100_000, 24_000_000
+_PLANNING_NODES = 2_048  # enough to see every input that one node in 500 has
+_PROBED_NODES = 32  # whose rows and terms are read beforehand, to learn how large they are
+_PLACES_PER_TERM = 4  # in the linear model's table, for each term of the sample, so that few of them collide
+FOREST_LABELS = 128  # with fewer, the linear model answers alone
+STEPS_PER_SLICE = 256  # which take a few milliseconds
+
+
+@dataclass
+class Fit:
+    """A classifier that is being fitted, and the sample that it learns from.
+
+    Attributes:
+        nodes: The sample.
+        keys: The hash of each node's id, which shows whether its number has been given to another node since.
+        outputs: Each node's label, as an output of the classifier.
+        steps: The replay. Step i learns node i, and step i + len(nodes) scores it.
+        training: The rows that have been written down so far.
+        taken: How many of the steps have been taken.
+    """
+
+    classifier: Classifier
+    nodes: Ints
+    keys: Ints
+    outputs: Ints
+    steps: Ints
+    training: TrainingSet
+    seed: int
+    taken: int = 0
+    growing: GrowingForest | None = field(default=None, init=False)
+
+    @classmethod
+    def begun(
+        cls, graph: GraphView, timelines: Timelines, labelled: Ints, seed: int
+    ) -> Generator[None, None, Self]:
+        """Plan a fit to some labelled nodes of at least two classes, and draw its sample. Yields meanwhile."""
+        few = drawn(graph, labelled, _PLANNING_NODES).nodes
+        plan = planned(graph, timelines, few)
+        yield
+        classifier = Classifier.empty(graph, plan, np.bincount(graph.labels(labelled)))
+        reader, probed = RowReader(graph, timelines, plan), few[:_PROBED_NODES]
+        inputs = reader.inputs(probed, hindsight=False)
+        shared, by_class = classifier.rows(
+            reader, inputs, classifier.run(graph, inputs, Steps.scoring(len(probed)))
+        )
+        values = classifier.candidates * (shared.shape[1] + by_class.shape[2])
+        nodes, weights = drawn(graph, labelled, min(MOST_NODES, _MOST_VALUES // values))
+        yield
+        count = len(nodes)
+        classifier.linear = LinearModel.empty(
+            _PLACES_PER_TERM * count * int(inputs.terms.starts[-1]) // len(probed)
+        )
+        training = TrainingSet(
+            shared=np.zeros((count, *shared.shape[1:]), np.float32),
+            by_class=np.zeros((count, *by_class.shape[1:]), np.float32),
+            logits=np.zeros((count, classifier.candidates), np.float32),
+            others=np.zeros(count, np.float32),
+            right=np.zeros(count, np.int64),
+            weights=weights,
+        )
+        times = np.concatenate([timelines.label_times_of(nodes), timelines.times_of(nodes)])
+        outputs = classifier.outputs(graph)[graph.labels(nodes)]
+        return cls(
+            classifier, nodes, graph.keys(nodes), outputs, np.argsort(times, kind="stable"), training, seed
+        )
+
+    @property
+    def replayed(self) -> bool:
+        return self.taken == len(self.steps)
+
+    def replay(self, graph: GraphView, timelines: Timelines, until: int) -> Iterator[None]:
+        """Take the steps up to this one. After the last, start to grow the forest."""
+        while self.taken < min(until, len(self.steps)):
+            steps = self.steps[self.taken : self.taken + STEPS_PER_SLICE]
+            self._take(RowReader(graph, timelines, self.classifier.plan), steps)
+            self.taken += len(steps)
+            yield
+        if self.replayed and not self.growing and len(self.nodes) >= FOREST_LABELS:
+            self.growing = GrowingForest(self.training, len(self.classifier.plan.categories), self.seed)
+
+    def finish(self, graph: GraphView, timelines: Timelines) -> Generator[None, None, Classifier]:
+        """Do all that is left, and return the classifier."""
+        yield from self.replay(graph, timelines, len(self.steps))
+        if self.growing:
+            self.classifier.forest = yield from self.growing.result()
+        return self.classifier
+
+    def _take(self, reader: RowReader, steps: Ints) -> None:
+        """Take some steps, apart from those of nodes that have lost their labels since the fit began."""
+        graph, classifier, training = reader.graph, self.classifier, self.training
+        is_scoring, places = np.divmod(steps, len(self.nodes))
+        labels = graph.labels(self.nodes[places])
+        valid = (labels >= 0) & (labels == classifier.classes[self.outputs[places]])
+        valid &= graph.keys(self.nodes[places]) == self.keys[places]
+        training.weights[places[~valid]] = 0
+        is_scoring, places = is_scoring[valid] > 0, places[valid]
+        if not len(places):
+            return
+        read, rows = np.unique(places, return_inverse=True)
+        inputs = reader.inputs(self.nodes[read], hindsight=False)
+        labels = np.where(is_scoring, SCORING, self.outputs[places])
+        scores = classifier.run(graph, inputs, Steps(rows, labels, training.weights[places]))
+        if not is_scoring.any():
+            return
+
+        order = np.argsort(rows[is_scoring])
+        places, scores = places[is_scoring][order], OnlineScores._make(each[order] for each in scores)
+        scored = inputs.of(rows[is_scoring][order])
+        training.shared[places], training.by_class[places] = classifier.rows(reader, scored, scores)
+        training.logits[places] = np.take_along_axis(scores.logits, scores.candidates, 1)
+        np.put_along_axis(scores.logits, scores.candidates, -np.inf, 1)
+        training.others[places] = np.logaddexp.reduce(scores.logits, axis=1)
+        is_right = scores.candidates == self.outputs[places, None]
+        training.right[places] = np.where(is_right.any(1), is_right.argmax(1), classifier.candidates)

@@ -1,0 +1,134 @@
+"""Fits and runs the trees with LightGBM. This is the only file that knows the library.
+
+The trees correct the linear model. Each of a node's candidate classes gets the trees' output for its row added to its
+logit, and the loss is the cross-entropy over the candidates and "any other class". With two classes there is one
+candidate, which makes this ordinary binary boosting. With more, one forest serves all classes, so its cost doesn't
+grow with their number.
+"""
+
+import threading
+import weakref
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, wait
+from typing import NamedTuple
+
+import lightgbm
+import numpy as np
+
+from ocgl.model.arrays import Floats, Ints, kernel
+from ocgl.model.learners.boosted import knobs as K
+
+_WAIT_SECONDS = 0.0005  # for the thread, between two chances to answer queries
+
+
+class TrainingSet(NamedTuple):
+    """The rows of a sample, as they were when the nodes arrived."""
+
+    shared: Floats  # [nodes, columns], of which the first are the codes of categories
+    by_class: Floats  # [nodes, candidates, columns], of which the first is the candidate's output
+    logits: Floats  # [nodes, candidates]: what the trees' outputs are added to
+    others: Floats  # [nodes]: the same for all other classes together; -inf if there are none
+    right: Ints  # [nodes]: which candidate is the node's class; one past the last for another class
+    weights: Floats  # [nodes]; 0 for a node that has lost its label meanwhile
+
+
+class Forest:
+    """Fitted trees, made from the text in which LightGBM stores them."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._booster = lightgbm.Booster(model_str=text)
+
+    def corrections(self, shared: Floats, by_class: Floats) -> np.ndarray:
+        """Return what the trees add to each candidate's logit, [nodes, candidates]."""
+        outputs = self._booster.predict(_joined(shared, by_class), raw_score=True, num_threads=1)
+        return np.reshape(outputs, by_class.shape[:2])
+
+
+class GrowingForest:
+    """Fits a forest on a thread of its own, which stops early if this object is dropped.
+
+    The result depends only on the arguments, so a worker that starts from a checkpoint can fit the same forest again.
+    """
+
+    def __init__(self, training: TrainingSet, categories: int, seed: int) -> None:
+        future: Future[Forest] = Future()
+        self._future, owner = future, weakref.ref(self)
+
+        def run() -> None:
+            try:
+                future.set_result(grown(training, categories, seed, lambda: owner() is not None))
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, name="forest", daemon=True).start()
+
+    def done(self) -> bool:
+        return self._future.done()
+
+    def result(self) -> Generator[None, None, Forest]:
+        """Wait for the forest, and yield meanwhile."""
+        while wait([self._future], _WAIT_SECONDS).not_done:
+            yield
+        return self._future.result()
+
+
+def grown(
+    training: TrainingSet, categories: int, seed: int, wanted: Callable[[], bool] = lambda: True
+) -> Forest:
+    """Fit a forest to rows whose first columns are this many categories, for as long as it is `wanted`."""
+    shared, by_class, logits, others, right, weights = training
+    settings = {
+        "objective": "none",
+        "num_threads": 1,
+        "deterministic": True,
+        "force_col_wise": True,
+        "verbosity": -1,
+        "seed": seed % 2**31,
+        "learning_rate": K.lr,
+        "num_leaves": K.leaves,
+        "feature_fraction": K.ff,
+        "max_bin": 63,
+        "min_data_in_leaf": K.mdl,
+        "lambda_l2": K.l2,
+        "bin_construct_sample_cnt": 20000,
+        "feature_pre_filter": False,
+        **K.extra,
+    }
+    categorical = [*range(categories), shared.shape[1]]
+    booster = lightgbm.Booster(
+        settings,
+        lightgbm.Dataset(_joined(shared, by_class), categorical_feature=categorical, params=settings),
+    )
+    for _ in range(K.trees):
+        if wanted():
+            booster.update(fobj=lambda outputs, _: _derivatives(outputs, logits, others, right, weights))
+    return Forest(booster.model_to_string())
+
+
+def _joined(shared: Floats, by_class: Floats) -> Floats:
+    """Return a row for each candidate of each node, [nodes × candidates, columns]."""
+    nodes, candidates, _ = by_class.shape
+    rows = np.empty((nodes, candidates, shared.shape[1] + by_class.shape[2]), np.float32)
+    rows[:, :, : shared.shape[1]], rows[:, :, shared.shape[1] :] = shared[:, None], by_class
+    return rows.reshape(nodes * candidates, -1)
+
+
+@kernel
+def _derivatives(
+    outputs: np.ndarray, logits: Floats, others: Floats, right: Ints, weights: Floats
+) -> tuple[Floats, Floats]:
+    """Return the gradient and the Hessian's diagonal of the weighted cross-entropy, for each row."""
+    nodes, candidates = logits.shape
+    gradients, hessians = np.empty(nodes * candidates, np.float32), np.empty(nodes * candidates, np.float32)
+    odds = np.empty(candidates)
+    for node in range(nodes):
+        first, total = node * candidates, np.exp(np.float64(others[node]))
+        for slot in range(candidates):  # the logits are log probabilities, so nothing overflows
+            odds[slot] = np.exp(logits[node, slot] + outputs[first + slot])
+            total += odds[slot]
+        for slot in range(candidates):
+            share = odds[slot] / total
+            gradients[first + slot] = weights[node] * (share - (slot == right[node]))
+            hessians[first + slot] = weights[node] * share * (1 - share)
+    return gradients, hessians

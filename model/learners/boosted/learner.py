@@ -1,0 +1,222 @@
+"""The schedule of `boosted`: when a fit begins, how fast it goes, and when its classifier takes over.
+
+All of it is counted in labels, so the log fixes every takeover. A fit gets an *allowance* of labels when it begins.
+The first half of those pay for its replay, between the writes. Its forest then grows on a thread, and takes over when
+the allowance is used up, or sooner in an idle moment. A write waits only if the thread hasn't finished by then.
+"""
+
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ocgl.model.arrays import NO_NODES, Ints
+from ocgl.model.features.vectors import FeatureVectors
+from ocgl.model.graph.timelines import Timelines
+from ocgl.model.learner import Changes, Learner, Spec
+from ocgl.model.learners.boosted import checkpoint
+from ocgl.model.learners.boosted import knobs as K
+from ocgl.model.learners.boosted.classifier import Classifier
+from ocgl.model.learners.boosted.fit import MOST_NODES, STEPS_PER_SLICE, Fit
+from ocgl.model.learners.boosted.plan import CACHED_NUMBERS
+from ocgl.model.learners.boosted.rows import RowReader
+from ocgl.model.learners.boosted.sample import is_mature, labelled_nodes
+from ocgl.model.learners.closed_form.roles import smoothed_shares
+from ocgl.model.view import GraphView
+from ocgl.schema import limits
+
+_LINKS_PER_FANOUT = 3  # links of each relation that are read, as closed-form's first hop does
+
+# A fit is due when the labels that have changed since the last one began are this share of its sample.
+_DUE_SHARE, _IDLE_SHARE = 0.15, 0.05
+# Large requests are a load, whose predictions nobody waits for. So a fit is put off until this many of them have
+# come, but not beyond the second share. That is also the share for a dormant member.
+_REQUESTS_PER_FIT, _LATEST_SHARE = 32, 0.6
+_ALLOWANCE_SHARE = 0.06  # of the sample
+_SMALL_FIT = 1_024  # labels; such a fit takes about a tenth of a second, so it is done at once
+_CATCH_UP_SHARE = (
+    0.9  # of the stored labels that a new model has yet to be told of, for its first fit's allowance
+)
+_QUIET_STEPS = 2_048  # of a replay for one entry in idle time, which bounds how long a write may wait
+
+
+@dataclass
+class Progress:
+    """The counters behind the schedule. They are part of a checkpoint."""
+
+    told: int = 0  # how many labels it has ever been given or had withdrawn
+    changed: int = 0  # how many of those the latest fit's sample lacks
+    sampled_at: int = 0  # `GraphView.labels_taught` when that sample was drawn
+    size: int = 0  # the number of labels that it was drawn from, up to the most that a sample holds
+    began: int = 0  # `told` when the fit began
+    allowance: int = 0
+
+
+class Boosted(Learner):
+    """The learner `boosted`. The package's docstring lists its parts.
+
+    Attributes:
+        model: The serving classifier, or None until there are two classes.
+        fit: The fit that makes the next one, if one is under way.
+        unsampled: The nodes that were labelled since that fit began, which its online models have yet to learn.
+    """
+
+    tolerates_new_inputs = True
+    runs_on_cpu = True
+    hashes_terms = True
+
+    def __init__(self, spec: Spec, options: Any) -> None:
+        super().__init__(spec, options)
+        self.model: Classifier | None = None
+        self.fit: Fit | None = None
+        self.unsampled: list[Ints] = []
+        self.progress = Progress()
+        self._cached_numbers = max(min(spec.width - spec.hashed, CACHED_NUMBERS), 1)
+        self._timelines: dict[bool, Timelines] = {}  # by whether they are timed; two only while that changes
+
+    def encode(self, features: FeatureVectors) -> Tensor:
+        """Return the first numbers on an asinh scale, which is a logarithm for large ones. NaN means missing."""
+        return torch.from_numpy(np.arcsinh(features.dense(self._cached_numbers)))
+
+    def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
+        if self.model is None:
+            return torch.from_numpy(np.log(graph.class_sizes + 1.0)).expand(len(nodes), -1)
+        logits = self.model.logits(self._reader(graph, self.model), nodes)
+        if not self.model.plan.knows_entities and len(places := np.flatnonzero(~graph.arrived(nodes))):
+            label_counts = graph.tallies(nodes[places], self.fanouts()[0])
+            with np.errstate(divide="ignore"):  # a class without labels has no share
+                logits[places] = np.log(smoothed_shares(label_counts, graph.class_sizes))
+        return torch.from_numpy(logits)
+
+    def learn(self, graph: GraphView, changes: Changes) -> Iterator[None]:
+        """Teach the online models the new labels, and then begin or finish a fit if that is due."""
+        progress, labelled = self.progress, changes.labelled
+        count = max(len(labelled), len(changes.withdrawn))
+        if not count:
+            return
+        fresh = labelled[graph.label_ages(labelled) < graph.labels_taught - progress.sampled_at]
+        progress.told += count
+        progress.changed += max(len(fresh), len(changes.withdrawn))
+        if self.model:
+            yield from self._teach(graph, self.model, fresh)
+        if self.fit:
+            self.unsampled.append(fresh)
+            if progress.told >= progress.began + progress.allowance:
+                yield from self._take_over(graph)
+        if not self.fit and self._fit_is_due(count):
+            yield from self._begin(graph)
+            if self.fit and not progress.allowance:
+                yield from self._take_over(graph)
+
+    def work_ahead(self, graph: GraphView) -> Iterator[None]:
+        """Bring the timelines up to date, and take as much of the replay as the labels have paid for."""
+        if self.model:
+            yield from self._timelines_for(graph, self.model.plan.timed).update()
+        if fit := self.fit:
+            progress, timelines = self.progress, self._timelines_for(graph, fit.classifier.plan.timed)
+            yield from timelines.update()
+            paid = len(fit.steps) * 2 * (progress.told - progress.began) // progress.allowance
+            yield from fit.replay(graph, timelines, paid)
+
+    def stale(self, graph: GraphView) -> bool:
+        share = _LATEST_SHARE if self.dormant else _IDLE_SHARE
+        return bool(self.fit or (self.model and self.progress.changed > share * self.progress.size))
+
+    def busy(self) -> bool:
+        return bool(self.fit and self.fit.growing and not self.fit.growing.done())
+
+    def refresh(self, graph: GraphView, whole: bool) -> Iterator[None]:
+        """Go on with a fit without waiting for labels. A flush fits from scratch, so nothing deleted leaves a trace."""
+        if whole or not self.fit:
+            yield from self._begin(graph)
+        if fit := self.fit:
+            if whole or fit.replayed or not self.progress.allowance:
+                yield from self._take_over(graph)
+            else:
+                timelines = self._timelines_for(graph, fit.classifier.plan.timed)
+                yield from fit.replay(graph, timelines, fit.taken + _QUIET_STEPS)
+
+    def merge(self, old: int, new: int | None) -> None:
+        for classifier in (self.model, self.fit.classifier if self.fit else None):
+            if classifier:
+                classifier.merge(old, new)
+        if new is not None:
+            self.progress.changed += self.progress.size
+
+    def fanouts(self) -> tuple[int, int]:
+        fanout = self.spec.fanout or limits.FANOUT
+        return _LINKS_PER_FANOUT * fanout, fanout
+
+    def state_dict(self) -> dict[str, Tensor]:
+        arrays = {
+            "progress": np.array(astuple(self.progress)),
+            "unsampled": np.concatenate([NO_NODES, *self.unsampled]),
+        }
+        if self.model:
+            arrays |= checkpoint.prefixed("model", checkpoint.classifier_arrays(self.model))
+        if self.fit:
+            arrays |= checkpoint.prefixed("fit", checkpoint.fit_arrays(self.fit))
+        return {name: torch.tensor(array) for name, array in arrays.items()}
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        arrays = {name: tensor.numpy().copy() for name, tensor in state.items()}
+        self.progress, self.unsampled = Progress(*arrays["progress"].tolist()), [arrays["unsampled"]]
+        model, fit = checkpoint.under("model", arrays), checkpoint.under("fit", arrays)
+        self.model = checkpoint.restored_classifier(model, self._cached_numbers) if model else None
+        self.fit = checkpoint.restored_fit(fit, self._cached_numbers, self.spec.seed) if fit else None
+
+    def _fit_is_due(self, count: int) -> bool:
+        """Return whether a fit should begin after an entry that changed this many labels."""
+        size = self.progress.size
+        latest = _LATEST_SHARE * size
+        due = latest if self.dormant else max(K.due * size, min(_REQUESTS_PER_FIT * count, latest))
+        return self.model is None or self.progress.changed >= due
+
+    def _begin(self, graph: GraphView) -> Iterator[None]:
+        """Begin a fit in place of any that is under way. With under two classes there is nothing to fit."""
+        progress = self.progress
+        self.fit, self.unsampled, progress.changed = None, [], 0
+        if np.count_nonzero(graph.class_sizes) < 2:
+            self.model = None
+            return
+        timelines, labelled = self._timelines_for(graph, graph.timed), labelled_nodes(graph)
+        yield from timelines.update()
+        self.fit = yield from Fit.begun(graph, timelines, labelled, self.spec.seed)
+        total = int(graph.class_sizes.sum())
+        progress.sampled_at, progress.began, progress.size = (
+            graph.labels_taught,
+            progress.told,
+            min(total, MOST_NODES),
+        )
+        if total <= _SMALL_FIT:
+            progress.allowance = 0
+        elif self.model:
+            progress.allowance = int(_ALLOWANCE_SHARE * progress.size)
+        else:
+            progress.allowance = int(_CATCH_UP_SHARE * max(total - progress.told, 0))
+
+    def _take_over(self, graph: GraphView) -> Iterator[None]:
+        """Finish the fit, and serve its classifier."""
+        assert self.fit
+        timed = self.fit.classifier.plan.timed
+        classifier = yield from self.fit.finish(graph, self._timelines_for(graph, timed))
+        yield from self._teach(graph, classifier, np.concatenate([NO_NODES, *self.unsampled]))
+        self.model, self.fit, self.unsampled = classifier, None, []
+        self._timelines.pop(not timed, None)
+
+    def _teach(self, graph: GraphView, classifier: Classifier, nodes: Ints) -> Iterator[None]:
+        nodes = nodes[(graph.labels(nodes) >= 0) & is_mature(graph, nodes)]
+        for start in range(0, len(nodes), STEPS_PER_SLICE):
+            classifier.learn(self._reader(graph, classifier), nodes[start : start + STEPS_PER_SLICE])
+            yield
+
+    def _reader(self, graph: GraphView, classifier: Classifier) -> RowReader:
+        return RowReader(graph, self._timelines_for(graph, classifier.plan.timed), classifier.plan)
+
+    def _timelines_for(self, graph: GraphView, timed: bool) -> Timelines:
+        if timed not in self._timelines:
+            self._timelines[timed] = graph.timelines(self.fanouts()[0], timed)
+        return self._timelines[timed]

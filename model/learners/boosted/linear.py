@@ -1,0 +1,166 @@
+"""An online softmax regression over hashed terms, which learns by AdaGrad.
+
+It is how text, ids and rare categories reach the trees, which read its scores. It also picks the candidate classes,
+and it learns each label as it comes, while the trees are fitted only now and then.
+
+The weights of all classes share one table. A term's weights lie side by side from the place that its hash gives, so
+the table's size doesn't depend on the number of classes, and a new class needs no new room.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ocgl.model.arrays import Floats, Ints, at, kernel
+from ocgl.model.learners.boosted.terms import SOURCES, Terms
+from ocgl.schema import limits
+
+SCORING = -1  # in place of a label: the step only scores its node
+_OVERHANG = (
+    limits.CLASSES * 2
+)  # places past the last at which a term may begin, so that every output has room
+_LEAST_BITS, _MOST_BITS = (
+    10,
+    20,
+)  # of the table's size. More bits gain a tenth of a point on text, for twice the memory
+# The learning rate runs from the first figure, where the labels are mostly noise, up to the second, where the model
+# explains them all. Noisy labels need small steps, and clean ones are learned sooner with large ones.
+_NOISY_RATE, _CLEAN_RATE = 0.05, 0.2
+_LOSS_FADE = 0.999  # so the share of the loss that is explained is that of the last thousand labels
+_FIRST_LOSS = 10.0  # that both sums begin with, so that a few lucky labels don't raise the rate
+_LEAST_PROBABILITY = 1e-4  # bounds the loss of one label
+_FIRST_SQUARE = 0.03  # added to each sum of squared gradients, so that a tiny gradient makes a small step
+_LEAST_ERROR = 0.01  # an output that is nearer to its target is left alone, which saves most of the work
+
+
+class Steps(NamedTuple):
+    """Steps for the online models to take in order. Each either scores a node or learns it."""
+
+    rows: Ints  # each step's node, as a row of the inputs
+    labels: Ints  # the output to learn, or `SCORING`
+    weights: Floats  # for how many labels each stands
+
+    @classmethod
+    def scoring(cls, nodes: int) -> "Steps":
+        """Return the steps that score each of this many nodes."""
+        return cls(np.arange(nodes), np.full(nodes, SCORING), np.ones(nodes, np.float32))
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    """The table of weights, and what AdaGrad keeps beside it."""
+
+    weights: Floats
+    squares: Floats  # the sum of each weight's squared gradients
+    losses: np.ndarray  # the faded log loss of the model, and that of the classes' shares alone
+
+    @classmethod
+    def empty(cls, places: int) -> Self:
+        """Return a model that has learned nothing, with at least this many places if the limit allows it."""
+        size = (1 << min(max(places.bit_length(), _LEAST_BITS), _MOST_BITS)) + _OVERHANG
+        return cls(np.zeros(size, np.float32), np.zeros(size, np.float32), np.full(2, _FIRST_LOSS))
+
+    def check(self, outputs: int) -> None:
+        """Raise `ValueError` unless stored arrays have the shapes that the kernel relies on."""
+        fitting = self.weights.shape == self.squares.shape and self.losses.shape == (2,)
+        if not (fitting and outputs <= _OVERHANG < len(self.weights)):
+            raise ValueError("the linear model has the wrong shape")
+
+    def run(self, terms: Terms, steps: Steps, outputs: Ints, priors: np.ndarray) -> Floats:
+        """Take steps, and return what each source of terms adds to each logit, [scoring steps, `SOURCES`, outputs].
+
+        `outputs` has the output of each of the graph's classes or -1, and `priors` each output's share of the labels.
+        """
+        self.check(len(priors))
+        return _run(self.weights, self.squares, self.losses, terms, steps, outputs, np.log(priors))
+
+
+@kernel
+def _place(table: Floats, key: int) -> int:
+    return (key >> 24) & (len(table) - _OVERHANG - 1)
+
+
+@kernel
+def _hinted_output(terms: Terms, term: int, outputs: Ints) -> int:
+    return outputs[terms.hinted[term]] if terms.hinted[term] >= 0 else -1
+
+
+@kernel
+def _score(
+    table: Floats, terms: Terms, row: int, outputs: Ints, log_priors: np.ndarray, parts: Floats
+) -> None:
+    """Write one node's parts, [`SOURCES`, outputs]. The log priors count as part of the first source."""
+    for source in range(SOURCES):
+        for output, log_prior in enumerate(log_priors):
+            parts[source, output] = 0 if source else log_prior
+    for term in range(terms.starts[row], terms.starts[row + 1]):
+        place, value, source = _place(table, terms.hashes[term]), terms.values[term], terms.sources[term]
+        for output in range(len(log_priors)):
+            parts[at(source), at(output)] += value * table[at(place + output)]
+        hinted = _hinted_output(terms, term, outputs)
+        if hinted >= 0:
+            parts[source, hinted] += value * table[_place(table, terms.shared[term])]
+
+
+@kernel
+def _softmax(parts: Floats, shares: Floats) -> None:
+    top, total = -np.inf, 0.0
+    for output in range(len(shares)):
+        shares[output] = 0
+        for source in range(SOURCES):
+            shares[output] += parts[source, output]
+        top = max(top, shares[output])
+    for output in range(len(shares)):
+        shares[output] = np.exp(shares[output] - top)
+        total += shares[output]
+    for output in range(len(shares)):
+        shares[output] /= total
+
+
+@kernel
+def _descend(table: Floats, squares: Floats, place: int, gradient: np.float32, rate: np.float32) -> None:
+    squares[at(place)] += gradient * gradient
+    table[at(place)] -= rate * gradient / np.sqrt(squares[at(place)] + np.float32(_FIRST_SQUARE))
+
+
+@kernel
+def _run(
+    table: Floats,
+    squares: Floats,
+    losses: np.ndarray,
+    terms: Terms,
+    steps: Steps,
+    outputs: Ints,
+    log_priors: np.ndarray,
+) -> Floats:
+    count, scored = len(log_priors), 0
+    for label in steps.labels:
+        scored += label == SCORING
+    scores = np.empty((scored + 1, SOURCES, count), np.float32)  # a learning step uses the next free place
+    errors, moved, scored = np.empty(count, np.float32), np.empty(count, np.int64), 0
+    for step, row in enumerate(steps.rows):
+        label, weight = steps.labels[step], steps.weights[step]
+        _score(table, terms, row, outputs, log_priors, scores[scored])
+        if label == SCORING:
+            scored += 1
+            continue
+        _softmax(scores[scored], errors)
+        losses[0] = _LOSS_FADE * losses[0] - weight * np.log(max(errors[label], _LEAST_PROBABILITY))
+        losses[1] = _LOSS_FADE * losses[1] - weight * log_priors[label]
+        rate = np.float32(
+            _NOISY_RATE + (_CLEAN_RATE - _NOISY_RATE) * max(1 - losses[0] / losses[1], 0.0) ** 2
+        )
+        errors[label] -= 1
+        n = 0
+        for output in range(count):
+            moved[n] = output
+            n += abs(errors[output]) > _LEAST_ERROR
+        for term in range(terms.starts[row], terms.starts[row + (n > 0)]):
+            place, value = _place(table, terms.hashes[term]), weight * terms.values[term]
+            for i in range(n):
+                _descend(table, squares, place + moved[i], value * errors[moved[i]], rate)
+            hinted = _hinted_output(terms, term, outputs)
+            if hinted >= 0:
+                _descend(table, squares, _place(table, terms.shared[term]), value * errors[hinted], rate)
+    return scores[:scored]

@@ -1,0 +1,122 @@
+"""Reads nodes from the graph, and puts together the rows that the trees read.
+
+A node has *shared* columns, and for each of its candidate classes a set of *class* columns. The forest reads one row
+for each candidate: the shared columns followed by that candidate's.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ocgl.model.arrays import Floats, Ints
+from ocgl.model.graph.timelines import Timelines
+from ocgl.model.learners.boosted import histories
+from ocgl.model.learners.boosted.histories import Moment
+from ocgl.model.learners.boosted.plan import UNREAD, Plan, own_numbers, selected, sorts_of
+from ocgl.model.learners.boosted.terms import Terms, terms_of
+from ocgl.model.view import GraphView
+from ocgl.schema.features import Row
+
+_DAY, _WEEK = 86_400, 7 * 86_400  # seconds
+
+
+class NodeInputs(NamedTuple):
+    """What is read of some nodes before their candidate classes are known."""
+
+    moment: Moment
+    visits: np.ndarray
+    numbers: Floats  # [nodes, `Plan.numbers`]
+    named: list[Row]  # empty if the plan reads no categories, tags or texts
+    terms: Terms
+
+    def of(self, places: Ints) -> "NodeInputs":
+        """Return the inputs of the nodes at these ascending places, apart from the terms."""
+        renumbered = np.full(len(self.numbers), -1)
+        renumbered[places] = np.arange(len(places))
+        visits = self.visits[renumbered[self.visits["row"]] >= 0]
+        visits["row"] = renumbered[visits["row"]]
+        moment = Moment(self.moment.nodes[places], self.moment.times[places], self.moment.hindsight)
+        named = self.named and [self.named[place] for place in places.tolist()]
+        return NodeInputs(moment, visits, self.numbers[places], named, self.terms)
+
+
+class RowReader(NamedTuple):
+    """Reads nodes under one plan."""
+
+    graph: GraphView
+    timelines: Timelines
+    plan: Plan
+
+    def inputs(self, nodes: Ints, hindsight: bool) -> NodeInputs:
+        """Read nodes as they were when they arrived or, with `hindsight`, with what has become known since."""
+        graph, timelines, plan = self
+        for _ in timelines.update():  # there is little to do, since the learner has done the bulk in slices
+            pass
+        times = timelines.times_of(nodes) if plan.timed or not hindsight else np.full(len(nodes), np.inf)
+        moment, links = Moment(nodes, times, hindsight), timelines.links_of(nodes)
+        sorts = sorts_of(graph, links)
+        if plan.timed and not hindsight:  # an edge between two nodes comes with the later of them
+            later = graph.arrived(links.others) & (
+                graph.times(links.others) > times.repeat(np.diff(links.starts))
+            )
+            sorts[later] = UNREAD
+        stream_group = plan.groups if plan.timed else -1
+        visits = histories.find_visits(
+            moment,
+            links,
+            sorts,
+            plan.route_table,
+            stream_group,
+            timelines.arrivals,
+            timelines.labels,
+            timelines.classes,
+        )
+        numbers = selected(own_numbers(graph, nodes), plan.number_columns)
+        named = graph.named(nodes) if plan.termed else []
+        return NodeInputs(
+            moment,
+            visits,
+            numbers,
+            named,
+            terms_of(graph, plan, moment, visits, timelines.labels, numbers, named),
+        )
+
+    def shared_columns(self, inputs: NodeInputs) -> Floats:
+        """Return [nodes, columns]: the categories' codes, the numbers, the calendar, and each group's history."""
+        graph, timelines, plan = self
+        moment, visits, numbers, named, _ = inputs
+        codes = [
+            [known.get(value, len(known)) if type(value := row.get(name)) is str else np.nan for row in named]
+            for name, known in plan.codes.items()
+        ]
+        parts = [np.array(codes, np.float32).reshape(len(codes), len(numbers)).T, numbers]
+        by_group = histories.shared_columns(
+            moment, visits, plan.all_groups, timelines.arrivals, timelines.labels, plan.timed
+        )
+        if plan.timed:
+            times = moment.times[:, None]
+            parts += [
+                times % _DAY,
+                times % _WEEK // _DAY,
+                np.arcsinh(times - np.sinh(numbers[:, plan.dates].astype(float))),
+                by_group,
+            ]
+        else:
+            parts.append(by_group[:, :, : histories.UNTIMED_SHARED_COLUMNS])
+        if plan.compared:
+            table, slots = graph.table(histories.nodes_with_numbers(moment, visits, timelines.arrivals))
+            own, columns = np.ascontiguousarray(numbers[:, plan.compared]), plan.number_columns[plan.compared]
+            parts.append(
+                histories.number_columns(visits, plan.all_groups, table.numpy(), slots, own, columns)
+            )
+        return np.concatenate([part.reshape(len(numbers), -1) for part in parts], axis=1, dtype=np.float32)
+
+    def class_columns(self, inputs: NodeInputs, classes: Ints, priors: np.ndarray) -> Floats:
+        """Return [nodes, candidates, columns]: each group's history of each node's candidate `classes`."""
+        plan = self.plan
+        columns = histories.class_columns(
+            inputs.moment, inputs.visits, plan.all_groups, self.timelines.labels, classes, priors, plan.timed
+        )
+        return columns[..., : None if plan.timed else histories.UNTIMED_CLASS_COLUMNS].reshape(
+            *classes.shape, -1
+        )
