@@ -167,6 +167,8 @@ class FeatureRecords:
         }
         if new == old:
             return stored
+        if not stored and len(new) == len(self.decoder.decode(update)):
+            return update  # as for each row of a first load, which so needs no second encoding
         merged = named_features([new], cache_rows=True)
         self.decoder.add_entry(merged)
         return merged.records[0]
