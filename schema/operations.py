@@ -415,7 +415,7 @@ _DEFINITIONS = (
             GRAPH_PATH,
             "create",
             "Create a graph with settings",
-            example={"learner": "closed-form", "fanout": 10, "seed": 0},
+            example={"learner": "auto", "fanout": 10, "seed": 0},
         ),
         reply=replies.Configured,
     ),

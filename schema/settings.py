@@ -79,7 +79,7 @@ def _distinct_names(names: list[str]) -> list[str]:
 class ModelSettings(_Strict):
     """How one model is learned: the graph's own, or a challenger."""
 
-    learner: str = Field(default="closed-form", max_length=64, description="The learning method.")
+    learner: str = Field(default=AUTO, max_length=64, description="The learning method.")
     options: dict[str, JsonValue] = Field(default={}, description="The learner's own options.")
     fanout: Annotated[int, Field(ge=1, le=limits.FANOUT)] | None = Field(
         default=10,

@@ -25,7 +25,10 @@ _AGING = {"retention": "30d", "default_label": {"label": "c0", "after": "2d"}}
 # Each kind of graph: its settings, and two changes that are sent in turn, each of which needs a new model.
 KINDS = {
     "aging": (_AGING, [{"fanout": 5}, {"fanout": 10}]),
-    "named": ({}, [{"options": {"half_life": 500}}, {"options": {"half_life": None}}]),
+    "named": (
+        {"challenger": {"seed": 1, "ignore": ["device", "x0"]}},
+        [{"options": {"half_life": 500}}, {"options": {"half_life": None}}],
+    ),
     "gradient": ({"learner": "er", "options": {"hidden": 16, "budget": 100}}, [{"seed": 1}, {"seed": 0}]),
 }
 
@@ -41,6 +44,14 @@ def on_log(url, graph, work):
             await server.close()
 
     return asyncio.run(run())
+
+
+def _models(status):
+    """Return the members of each role, and how many arrivals a challenger has been compared on."""
+    challenger = status["challenger"]
+    roles = [status, challenger] if challenger else [status]
+    members = [[member["learner"] for member in role["members"]] for role in roles]
+    return members, challenger and (challenger["error"], challenger["quality"]["overall"]["scored"])
 
 
 @dataclass
@@ -114,7 +125,11 @@ class Traffic:
         return node
 
     def _write(self):
-        rng, ids = self.rng, self.rng.integers(_IDS, size=40).tolist()
+        rng, named = self.rng, self.kind == "named"
+        # A first large request brings enough labels for both members of `auto` to answer.
+        ids = rng.integers(_IDS, size=1_200 if named and self.steps == 1 else 40).tolist()
+        if named and self.steps % 17 == 0:
+            return "promote", {}
         ops = ["nodes", "labels", "edges", "delete", "classes", "labels/revert", "flush"]
         match rng.choice(ops, p=[0.67, 0.12, 0.05, 0.07, 0.03, 0.03, 0.03]) if self.steps > 1 else "nodes":
             case "nodes":
@@ -232,6 +247,8 @@ class Traffic:
                     "error",
                 )
                 result.other_counts = {name: own[name] for name in counts if own[name] != status[name]}
+                if _models(own) != _models(status):
+                    result.other_counts["models"] = _models(own), _models(status)
         for op, body, reply in self.acknowledged:
             offset = reply["offset"]
             stored = Event.from_bytes(self.entries[offset - 1].event) if offset in replies else Event("")

@@ -37,7 +37,7 @@ def test_graphs_are_created_changed_listed_and_deleted(ocgl, client):
         "edges": "0",
         "classes": "'new' (1)",
         "features": "none yet",
-        "learner": "closed-form (fanout=5, seed=0, half_life=500.0)",
+        "learner": "auto (fanout=5, seed=0, half_life=500.0)",
         "retention": "off",
         "default label": "'0' after 60d",
     }
@@ -60,6 +60,21 @@ def test_a_noticed_change_is_shown(ocgl, client, unit, shown):
     assert re.search(
         rf"drift +after [\d,]+ labels, {shown}; [\d,]+ labels are set aside", ocgl("graphs", "show")
     )
+
+
+def test_a_challenger_is_set_shown_and_promoted(ocgl, client):
+    client.add([{"id": n, "features": {"amount": n % 2, "country": "SE"}, "label": n % 2} for n in range(9)])
+    assert "no challenger" in ocgl("graphs", "promote", status=1)
+    assert "'contry' to ignore yet" in ocgl("graphs", "set", "--ignore", "contry")
+    ocgl("graphs", "set", "--ignore", "off", "--challenger", "closed-form", "--challenger-ignore", "country")
+    client.add([{"id": "new", "features": {"amount": 1}, "label": 1}])
+    shown = ocgl("graphs", "show")
+    assert re.search("weights +closed-form 1.00, boosted 0.00", shown)
+    assert re.search(r"challenger is +undecided\n +challenger +accuracy .*\n +champion +accuracy", shown)
+    assert re.search(
+        r"learner +closed-form \(.*\), ignoring 'country'\nchallenger +auto", ocgl("graphs", "promote")
+    )
+    assert "challenger" not in ocgl("graphs", "set", "--challenger", "off")
 
 
 def add_aged(client, ages):

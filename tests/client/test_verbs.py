@@ -199,6 +199,27 @@ def test_a_restore_replaces_a_graph_only_when_told(client, tmp_path):
     assert sorted(client.ids()) == ["1", "2", "3", "4", "hub"]
 
 
+def test_a_challenger_is_set_compared_and_promoted(client):
+    client.add(NODES)
+    with pytest.raises(Refused, match="no challenger") as refusal:
+        client.promote()
+    assert refusal.value.status == 409
+    challenger = client.configure(challenger={"options": {"votes": False}})["settings"]["challenger"]
+    assert challenger == {
+        "learner": "auto",
+        "options": {"votes": False},
+        "fanout": 10,
+        "seed": 0,
+        "ignore": [],
+    }
+    client.add([{"id": 5, "features": [9.0, 0.2], "label": "b"}])
+    compared = client.status()["challenger"]
+    assert [compared[side]["overall"]["scored"] for side in ("quality", "champion")] == [1, 1]
+    assert client.promote()["settings"]["options"] == {"votes": False}
+    assert client.configure(challenger=None)["settings"]["options"] == {"votes": False}
+    assert client.status()["challenger"] is None
+
+
 def test_a_preview_changes_nothing_and_held_nodes_go_when_resumed(client):
     client.add(range(200), times=[time.time() - 100 * DAY] * 200)
     preview = client.preview(retention="30d", default_label={"label": "ok", "after": "1d"})

@@ -107,6 +107,15 @@ def test_held_nodes_are_counted_until_they_are_allowed_to_expire(service, graph)
     assert [one.value for one in Scrape(service.url).matching("held_nodes", graph=graph)] == [0]
 
 
+def test_the_members_weights_and_a_challengers_verdict_are_shown(service, graph):
+    service.http.put(f"/v1/graphs/{graph}", json={"challenger": {"seed": 1}})
+    post(service, graph, "nodes", nodes=[{"id": "a", "features": {"amount": 1}, "label": "ok"}])
+    scrape = Scrape(service.url)
+    weights = {one.labels["learner"]: one.value for one in scrape.matching("member_weight", graph=graph)}
+    assert weights == {"closed-form": 1, "boosted": 0}
+    assert [one.value for one in scrape.matching("challenger_verdict", graph=graph)] == [0]
+
+
 def test_api_processes_show_the_same_counts_and_what_is_missing(tmp_path):
     with processes.Redis(tmp_path) as redis, processes.api(tmp_path, redis.url, "--workers", 2) as api:
         wait_until(lambda: len(Scrape(api.url).matching("api_cpu_seconds_total")) == 2)

@@ -11,7 +11,14 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
@@ -114,7 +121,7 @@ class Machine(RuleBasedStateMachine):
     @initialize(given=st.sampled_from([{}, GRADIENT]), named=st.booleans())
     def create(self, given, named):
         self.named = named
-        self.service.run(self.service.graphs.create(self.name, given))
+        self.settings = self.service.run(self.service.graphs.create(self.name, given))[1].model_dump()
 
     def teardown(self):
         if hasattr(self, "named"):
@@ -157,7 +164,9 @@ class Machine(RuleBasedStateMachine):
         return {node for node, dated in self.dated.items() if dated.source == source}
 
     def change(self, **changes):
-        assert self.service.run(self.service.graphs.change(self.name, changes))[0] == 200
+        status, reply = self.service.run(self.service.graphs.change(self.name, changes))
+        assert status == 200
+        self.settings = reply["settings"]
 
     def link(self, edges):
         for edge in edges:
@@ -267,6 +276,21 @@ class Machine(RuleBasedStateMachine):
     def change_model(self, changes):
         self.change(**changes)
 
+    @rule(ignore=st.lists(types | st.sampled_from(["amount", "note"]), max_size=2))
+    def ignore(self, ignore):
+        self.change(ignore=ignore)
+
+    @rule(challenger=st.sampled_from([None, {"learner": "auto"}, {"ignore": ["card", "shop"]}, GRADIENT]))
+    def challenge(self, challenger):
+        self.change(challenger=challenger)
+
+    @precondition(lambda self: self.settings["challenger"])
+    @rule()
+    def promote(self):
+        challenger = self.settings["challenger"]
+        self.settings |= challenger | {"challenger": {name: self.settings[name] for name in challenger}}
+        assert self.write("promote")["settings"] == self.settings
+
     def arrive_now(self):
         """Send enough live arrivals to set the graph's clock to the real time."""
         live = [f"live-{number}" for number in range(15)]
@@ -334,6 +358,8 @@ class Machine(RuleBasedStateMachine):
         status = self.service.run(self.service.ask(self.name, Event("status")))
         counts = [status[name] for name in ("nodes", "edges", "labelled", "error")]
         assert counts == [len(self.features), len(self.pairs), len(self.labels), None]
+        assert status["settings"] == self.settings
+        assert (status["challenger"] and status["challenger"]["error"]) is None
         assert status["links"] == Counter(kind for _, _, kind in self.links)
         assert {node["prediction"]["label"] for node in stored} <= {*self.labels.values(), None}
 

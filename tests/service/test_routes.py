@@ -155,6 +155,12 @@ def test_put_creates_once_and_delete_removes(empty, service):
     assert empty.get()["nodes"] == 1
 
 
+def test_a_put_that_names_no_learner_accepts_the_stored_one(empty):
+    empty.request("PUT", "", 201, json={"learner": "closed-form", "seed": 3})
+    assert empty.request("PUT", "", 200, json={"seed": 3})["settings"]["learner"] == "closed-form"
+    empty.request("PUT", "", 409, json={"seed": 3, "learner": "auto"})
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
@@ -162,6 +168,8 @@ def test_put_creates_once_and_delete_removes(empty, service):
         ({"learner": "/etc/x.py:Class"}, "no learner"),
         ({"options": {"vote": True}}, "no option 'vote'"),
         ({"options": {"refresh": "often"}}, "refresh"),
+        ({"challenger": {"learner": "magic"}}, "no learner"),
+        ({"challenger": {"options": {"vote": True}}}, "no option 'vote'"),
         ({"fanout": None}, "fanout"),
         ({"retention": "soon"}, "60d"),
         ({"retention": 180}, "60d"),
