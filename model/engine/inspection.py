@@ -84,7 +84,8 @@ def uncertain(state: GraphState, query: Event) -> UncertainNodes:
 
 def neighborhood(state: GraphState, query: Event) -> SampledNeighborhood:
     """Return the query's node and two hops of the neighbours that the model samples for it, nearest first."""
-    graph = state.graph
+    graph, model = state.graph, state.models.current
+    read = model.edges if model else graph.edges  # without the links that it ignores
     centre = _node_of(graph, query.ids[0])
     hops = {centre: 0}  # each node's distance from the centre
     edges = {}  # keyed by both ends, so that an edge occurs once
@@ -92,7 +93,7 @@ def neighborhood(state: GraphState, query: Event) -> SampledNeighborhood:
         sources = [number for number, distance in hops.items() if distance == hop - 1]
         for source in sources:
             fanout = min(sampled, drawn // len(sources))
-            others = [other for other in graph.neighbors(source, fanout + 1).tolist() if other != centre]
+            others = [other for other in read.neighbors_of(source, fanout + 1).tolist() if other != centre]
             for other in others[:fanout]:
                 hops.setdefault(other, hop)
                 edges[frozenset((source, other))] = source, other

@@ -50,7 +50,7 @@ class Model:
             settings.ignored_keys,
             not learner.hashes_terms,
         )
-        self.view = GraphView(records.graph, edges, self.cache)
+        self.edges, self.view = edges, GraphView(records.graph, edges, self.cache)
         self.cursor: int | None = 0  # it has learned the labels of the nodes below this number; None: of all
 
     def fits(self, settings: ModelSettings, layout: FeatureLayout) -> bool:

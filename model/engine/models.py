@@ -69,6 +69,8 @@ class Models:
     @property
     def paired(self) -> dict[str, PairedPredictions]:
         """What the members of each blend said on arrival, and what the champion and the challenger did."""
+        if not (self.champion.blend or self.challenger):  # every write asks, several times
+            return {}
         paired = {
             f"{prefix}blend/": role.blend.predictions for prefix, role in self.roles.items() if role.blend
         }

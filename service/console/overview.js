@@ -26,10 +26,12 @@ function writeRates(graph, { arrived, offset }) {
 }
 
 // Shows the main settings, and a notice if the learner has failed or a new model is being learned.
-function showFacts({ settings, clock, quality, relearning, error }) {
+function showFacts({ settings, clock, quality, relearning, error, members, challenger }) {
   const defaultLabel = settings.default_label;
   const facts = [
     ["Learner", settings.learner],
+    members.length > 1 && ["Weights", members.map(({ learner, weight }) => `${learner} ${weight.toFixed(2)}`).join(", ")],
+    challenger && ["Challenger", `${settings.challenger.learner}, ${challenger.verdict}`],
     ["Fan-out", String(settings.fanout)],
     ["Clock", moment(clock)],
     ["Nodes expire", settings.retention ? `after ${settings.retention}` : "never"],

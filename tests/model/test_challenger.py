@@ -232,6 +232,7 @@ def test_what_is_ignored_changes_no_answer(learner):
                 engine = snapshot.imported(Engine(), snapshot.exported(engine))
         replies.append([*found, answers(engine)])
         assert engine.models.failure is None
+        assert not any("leak" in node["id"] for node in engine.read(Event("neighborhood", ["100"]))["nodes"])
         assert engine.models.serving().view.ignored >= {"Leak", "leak", "LEAK", "leak_kind"}
         assert engine.read(Event("node", ["1"]))["features"].keys() == {"amount", "Leak", "leak_kind"}
     assert replies[0] == replies[1]
