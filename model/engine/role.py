@@ -107,9 +107,7 @@ class Role:
             else:
                 probabilities = yield from self._ask(self.serving[0], nodes, chunk)
         if probabilities is not None:
-            # A learner without a prior follows the classes' recent shares itself, so the leading member decides.
-            leader = self.serving[int(self.weights().argmax()) if self.blend else 0]
-            prior = leader.prior()
+            prior = self._prior()
             calibrated = prior is not None or self._is_calibrated()
             self.record.serve(self._graph, nodes, arriving, probabilities, prior, calibrated)
             self.record.served.record_hindsight(nodes, arriving, self._graph, hindsight)
@@ -147,6 +145,16 @@ class Role:
         if len(answers) == 1 and weights.max() == 1:
             return answers[0]
         return blended(answers[0], answers[-1], self._graph.classes.learned_sizes, weights)
+
+    def _prior(self) -> np.ndarray | None:
+        """Return the class sizes that the probabilities assume, or None if label shift must not be corrected.
+
+        Where nodes have times, the second member follows the recent shares itself, and so does a blend that it leads.
+        """
+        first = self.serving[0]
+        if self.blend and self.weights().argmax() and first.view.timed:
+            return self.serving[1].prior()
+        return first.prior()
 
     def _is_calibrated(self) -> bool:
         return any(model.learner.prior() is not None for model in self.serving)

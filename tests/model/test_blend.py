@@ -196,6 +196,21 @@ def test_a_member_without_weight_becomes_dormant_and_can_come_back():
     assert (idle.dormant, stream.weights()[1] > 0.1) == (False, True)
 
 
+@pytest.mark.parametrize("timed", [False, True])
+def test_label_shift_is_corrected_unless_the_leading_member_follows_it_itself(timed):
+    stream = Stream()
+    for number in range(12):
+        count = 250 if number < 10 else 25
+        ids, features, labels = stream.draw(count, one, both, None if number < 10 else [1] * count)
+        stream.engine.write(
+            Event("nodes", ids, features, labels, times=[number] * count if timed else ()), 99
+        )
+        stream.members()[0].prior = lambda: stream.engine.graph.classes.learned_sizes.astype(np.float32)
+    ids, features, _ = stream.draw(1, lambda a, b: 0 * a, lambda a, b: 0 * a)
+    (prediction,) = stream.engine.write(Event("nodes", ids, features), 99)["predictions"]
+    assert prediction["label"] == (0 if timed else 1)
+
+
 def test_a_dormant_closed_form_reads_fewer_rows():
     reads = []
     for dormant in (False, True):
