@@ -5,13 +5,14 @@ import torch
 
 from ocgl.model.engine import snapshot
 from ocgl.model.engine.engine import Engine
+from ocgl.model.quality.blend import FEW_LABELS
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features, named_features
 from ocgl.schema.operations import Op
-from ocgl.schema.settings import Settings
+from ocgl.schema.settings import ModelSettings, Settings
 
-_NODES, _EDGES = 120, 600  # a graph that is small, but large enough for the default learner to fit a model
-_WIDTHS = 4, 600  # the default learner runs different kernels for narrow and for wide features
+_NODES, _EDGES = 120, 600  # a graph that is small, but large enough for closed-form to fit a model
+_WIDTHS = 4, 600  # closed-form runs different kernels for narrow and for wide features
 
 
 def warm_up(device: torch.device) -> None:
@@ -23,7 +24,7 @@ def warm_up(device: torch.device) -> None:
     vectors = [dense_features(rng.random((_NODES, width))) for width in _WIDTHS]
     texts = named_features([None] * _NODES, texts=[{"note": node} for node in ids])
     for features in (*vectors, texts):
-        engine = Engine(Settings(), device)
+        engine = Engine(Settings(learner="closed-form"), device)
         engine.write(Event(Op.NODES, ids, features, labels, edges=edges))
         engine.write(Event(Op.NODES, ["last"]))
         engine.write(Event(Op.LABELS, ids[:1], labels=[1]))
@@ -37,3 +38,27 @@ def warm_up(device: torch.device) -> None:
         engine.read(Event(Op.PREVIEW, args={"settings": {}}))
         engine.models.serving().view.subgraph(np.arange(1, 3), 2, 2)
         snapshot.imported(Engine(device=device), snapshot.exported(engine))
+    _warm_up_table(device, rng)
+
+
+def _warm_up_table(device: torch.device, rng: np.random.Generator) -> None:
+    """Run both members of `auto` and their blend, with two classes and then three, beside a challenger."""
+    engine = Engine(Settings(challenger=ModelSettings(learner="closed-form", ignore=["link"])), device)
+    start = 0
+    for count, classes in ((FEW_LABELS + 1, 2), (_NODES, 3), (1, 3)):
+        numbers = range(start, start + count)
+        ids, times, start = list(map(str, numbers)), list(map(float, numbers)), numbers.stop
+        rows = [{"amount": rng.random(), "shop": str(number % 5), "tags": ["gift"]} for number in numbers]
+        features = named_features(rows, texts=[{"note": node} for node in ids])
+        edges = rng.integers(count, size=(2 * count, 2), dtype=np.int32)
+        types = np.arange(len(edges), dtype=np.int8) % 2 - 1
+        arrivals = Event(
+            Op.NODES, ids, features, times=times, edges=edges, link_types=["link"], edge_types=types
+        )
+        engine.write(arrivals)
+        engine.write(Event(Op.LABELS, ids, labels=[number % classes for number in numbers]))
+        engine.read(Event(Op.PREDICT, ids[:1], args={"explain": True}))
+        engine.write(Event(Op.FLUSH if count > 1 else Op.TICK))
+    engine.read(Event(Op.WHAT_IF, ["supposed"], features))
+    engine.write(Event(Op.DELETE, ids))
+    snapshot.imported(Engine(device=device), snapshot.exported(engine))
