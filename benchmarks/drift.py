@@ -55,7 +55,7 @@ class Rows:
 
 
 def generated(
-    classes: int, named: bool = False, linked: bool = False, start: int = 20_000, delay: int = 0
+    classes: int, named: bool = False, linked: bool = False, start: int = 10_000, delay: int = 0
 ) -> Rows:
     """Return orders whose amount says most about the class. With `linked`, their cards say something too."""
     rng, count = np.random.default_rng(0), start + RECOVERY + SCORED + delay

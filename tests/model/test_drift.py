@@ -18,10 +18,12 @@ BEFORE = 3_000  # labels
 class Shop:
     """A stream of orders whose amount, and with `linked` also whose card, says something about the class."""
 
-    def __init__(self, classes=2, named=False, linked=False, delay=0, shares=None, signal=3.0, **settings):
+    def __init__(
+        self, classes=2, named=False, linked=False, delay=0, shares=None, signal=3.0, timed=False, **settings
+    ):
         self.graph, self.rng = LocalGraph(device="cpu", **settings), np.random.default_rng(0)
         self.classes, self.named, self.linked, self.delay = classes, named, linked, delay
-        self.shares, self.signal = shares, signal
+        self.shares, self.signal, self.timed = shares, signal, timed
         self.meaning, self.units = np.arange(classes), np.ones(3)
         self.labels, self.unsent = [], 0  # each order's label, and the first that has yet to be sent
 
@@ -40,6 +42,7 @@ class Shop:
                 {"id": len(self.labels) + place}
                 | {"features": dict(zip(("amount", "age", "size"), row, strict=True)) if self.named else row}
                 | ({"links": {"card": f"card:{cards[place]}"}} if self.linked else {})
+                | ({"time": 60 * (len(self.labels) + place)} if self.timed else {})
                 for place, row in enumerate(rows.tolist())
             ]
             self.labels += self.meaning[kinds].tolist()
@@ -75,6 +78,8 @@ KINDS = {
     "vectors": {},
     "two of six": {"classes": 6},
     "named, linked and late": {"named": True, "linked": True, "delay": 500},
+    "a blend with times": {"named": True, "linked": True, "timed": True, "learner": "auto"},
+    "a blend of many classes": {"classes": 4, "named": True, "learner": "auto"},
     "a rare class": {"shares": [0.95, 0.05]},
     "a half-life": {"options": {"half_life": 5_000}},
 }
