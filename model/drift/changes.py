@@ -1,9 +1,10 @@
 """The changes that a graph has noticed, as they are stored and shown."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from ocgl.model.arrays import Ints
 from ocgl.model.graph.columns import check_indices
@@ -11,6 +12,7 @@ from ocgl.model.graph.graph import Graph
 from ocgl.schema.labels import Label, class_name
 from ocgl.schema.replies import Drift, DriftChange
 
+_MOST_CHANGES = 2**30  # in a checkpoint, so that the next ones' numbers fit into `Graph.set_aside`
 _LISTED = 10  # the latest changes, which the status shows and which can still be undone
 
 
@@ -47,11 +49,13 @@ class NoticedChanges:
     @classmethod
     def restored(cls, stored: dict[str, Any], graph: Graph) -> Self:
         """Return the changes that `asdict` gave for a checkpoint. Raise `ValueError` if it doesn't fit the graph."""
-        changes = [Change(**change) for change in stored.get("changes", [])]
-        for change in changes:
+        drift = TypeAdapter(cls).validate_python(stored)
+        numbers = [drift.noticed, *(change.number for change in drift.changes)]
+        check_indices(np.array(numbers), _MOST_CHANGES, "a change's number", lowest=0)
+        for change in drift.changes:
             witnesses = np.array([change.witnesses, change.witness_positions], np.int64)
             check_indices(witnesses[0], len(graph.ids), "a witness of a change", lowest=0)
-        return replace(cls(**stored), changes=changes)
+        return drift
 
     def add(self, change: Change) -> None:
         self.noticed = change.number

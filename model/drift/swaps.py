@@ -41,15 +41,21 @@ class Swap(NamedTuple):
 
 def find_swap(outcomes: Outcomes, graph: Graph, served: ServedPredictions) -> Swap | None:
     """Return the swap that the outcomes show, if there is one and it has lasted."""
-    known = outcomes.predicted >= 0
-    nodes, positions = outcomes.nodes[known], outcomes.positions[known]
-    labels, predicted = outcomes.labels[known], outcomes.predicted[known]
-    confused = _most_confused(labels, predicted, len(graph.classes))
+    outcomes = outcomes.select(outcomes.predicted >= 0)
+    confused = _most_confused(outcomes.labels, outcomes.predicted, len(graph.classes))
     if not confused:
         return None
     # The order within a request may follow the labels, so a hash of the ids replaces it.
-    order = np.argsort(served.offset[nodes] << 16 | graph.key[nodes] & 0xFFFF)
-    arrivals = positions[order], labels[order], predicted[order], served.confidence[nodes[order]]
+    outcomes = outcomes.select(
+        np.argsort(outcomes.offsets << 16 | graph.key[outcomes.nodes] & 0xFFFF, kind="stable")
+    )
+    nodes, positions, labels, predicted = (
+        outcomes.nodes,
+        outcomes.positions,
+        outcomes.labels,
+        outcomes.predicted,
+    )
+    arrivals = positions, labels, predicted, outcomes.confidence
     tests = {pair: _sign_test(*arrivals, *pair) for pair in confused}
     evidence, position = max(tests.values())
     if evidence < _EVIDENCE or not outcomes.has_lasted(position):

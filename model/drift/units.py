@@ -27,7 +27,7 @@ _CHANCE_RANGE = 6.0  # standard errors; the levels of a steady column's stretche
 _SPREAD_RATIO = (
     3.0  # by which an unsteady column's spread may seem to change; a new unit doesn't change it at all
 )
-_EARLIER_LABELS = 512  # the fewest before a change, since fewer don't show how far a column wanders
+_EARLIER_LABELS = 384  # the fewest before a change, since fewer don't show how far a column wanders
 _MARGIN = 64  # labels on either side of the errors' rise that aren't read, since its position is an estimate
 _STRETCHES = 8  # of a class's earlier labels, whose levels show how far a column wanders
 _STRETCH_LABELS = 24  # the most that are read of each; with the next, this bounds a look at about 900 records
@@ -55,7 +55,7 @@ def find_unit_change(
 
     `recall` is the model's own estimate for each class, which stands in for the nodes that got no prediction.
     """
-    start = _start_of_harm(outcomes, recall)
+    start = _start_of_harm(outcomes, recall) if len(outcomes.nodes) else -1
     if start < _EARLIER_LABELS or not outcomes.has_lasted(outcomes.positions[start]):
         return None
     nodes, labels = outcomes.nodes, outcomes.labels

@@ -56,7 +56,9 @@ class Drifting:
             return
         if np.count_nonzero(graph.classes.learned_sizes) < 2:
             return
-        outcomes = Outcomes.latest(graph, self._models.track_record.served, self._drift.counts_from(graph))
+        outcomes = Outcomes.latest(graph, self._models.track_record.served).counting_from(
+            self._drift.counts_from(graph)
+        )
         if not len(outcomes.nodes):
             return
         change = self._find_change(outcomes, model)
@@ -68,8 +70,14 @@ class Drifting:
     def _find_change(self, outcomes: Outcomes, model: Model) -> Change | None:
         # A new unit is looked for first, since it may also make two classes look swapped.
         layout, read = model.cache.layout, partial(self._columns, model)
+        # Some classes may still have labels from before the last such change, which would show it again.
+        last = max(
+            (change.position for change in self._drift.changes if change.feature is not None), default=0
+        )
         if 0 < layout.numeric <= _WIDEST and (
-            unit := find_unit_change(outcomes, self._graph, model.learner.recall(), read)
+            unit := find_unit_change(
+                outcomes.select(outcomes.positions >= last), self._graph, model.learner.recall(), read
+            )
         ):
             change = self._change(
                 outcomes, unit.position, self._in_new_unit(outcomes, unit.position, unit.version)
@@ -78,7 +86,12 @@ class Drifting:
             change.feature, change.factor = next(names, unit.column), unit.factor
             change.end_version = unit.version
             return change
-        swap = find_swap(outcomes, self._graph, self._models.track_record.served)
+        graph, served, blend = self._graph, self._models.track_record.served, self._models.champion.blend
+        swap = find_swap(outcomes, graph, served)
+        # The second member learns online, so the blend may stop being wrong while the old labels still mislead it.
+        if blend and not swap:
+            first = outcomes.of_first_member(blend.predictions).counting_from(self._drift.counts_from(graph))
+            swap = find_swap(first, graph, served)
         return self._change(outcomes, swap.position, swap.classes) if swap else None
 
     def _columns(self, model: Model, nodes: Ints) -> Floats:

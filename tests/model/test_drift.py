@@ -77,9 +77,9 @@ def swapped(**kind):
 KINDS = {
     "vectors": {},
     "two of six": {"classes": 6},
-    "named, linked and late": {"named": True, "linked": True, "delay": 500},
-    "a blend with times": {"named": True, "linked": True, "timed": True, "learner": "auto"},
-    "a blend of many classes": {"classes": 4, "named": True, "learner": "auto"},
+    "named, linked and late": {"named": True, "linked": True, "delay": 500, "learner": "closed-form"},
+    "a blend with times": {"named": True, "linked": True, "timed": True},
+    "a blend of many classes": {"classes": 4, "named": True},
     "a rare class": {"shares": [0.95, 0.05]},
     "a half-life": {"options": {"half_life": 5_000}},
 }
@@ -214,6 +214,16 @@ def test_when_the_old_meaning_returns_so_do_the_old_labels():
     assert shop.drift["set_aside"] == 0
 
 
+def test_when_the_old_unit_returns_so_do_the_old_labels():
+    shop = Shop()
+    shop.post(BEFORE, size=500)
+    for unit in (100, 1):
+        shop.units[0] = unit
+        shop.post(800)
+    assert shop.post(500)[0] > 0.9
+    assert (shop.drift["noticed"], shop.drift["set_aside"]) == (2, 800)
+
+
 def test_a_change_stands_when_its_labels_expire():
     engine, rng = Engine(Settings(retention="2000s")), np.random.default_rng(0)
     for start in range(0, 6_000, 200):
@@ -289,6 +299,13 @@ def a_small_wrong_batch(shop):
     shop.post(1_500)
 
 
+def stormy_days(shop):
+    """A feature wanders from day to day, and on the days when it is far lower, the labels are random."""
+    for day in range(12):
+        shop.units[1], shop.signal = (0.1, 0.0) if day > 9 else (shop.rng.uniform(0.5, 1), 3.0)
+        shop.post(400)
+
+
 def a_useless_feature_changes_its_unit(shop):
     shop.units[1] = 2
     shop.post(1_500)
@@ -313,7 +330,10 @@ def an_older_history(shop):
         (one_class_at_a_time, {"shares": [0.9, 0.1], "signal": 1.0}),
         (only_mistakes, {"signal": 2.5}),
         (a_small_wrong_batch, {}),
+        (a_small_wrong_batch, {"linked": True}),
+        (alternating_bursts, {"delay": 60, "signal": 1.0, "named": True, "timed": True}),
         (a_useless_feature_changes_its_unit, {}),
+        (stormy_days, {}),
         (one_class_changes_by_itself, {}),
         (an_older_history, {}),
     ],
