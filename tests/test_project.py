@@ -132,3 +132,9 @@ def test_make_picks_a_python_that_torch_has_a_wheel_for_or_says_why_not(tmp_path
 def test_the_command_the_client_and_the_api_start_without_torch(module):
     check = f"import sys, {module}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-P", "-c", check], check=False).returncode == 0
+
+
+def test_torch_is_loaded_before_lightgbm_which_may_need_its_openmp_runtime():
+    loading = "import sys, ocgl.model.learners.boosted.forest; names = list(sys.modules)"
+    check = f"{loading}; sys.exit(names.index('lightgbm') < names.index('torch'))"
+    assert subprocess.run([sys.executable, "-P", "-c", check], check=False).returncode == 0
