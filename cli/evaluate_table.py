@@ -7,7 +7,6 @@ from ocgl.cli.dataset_argument import open_stream
 from ocgl.cli.replay_report import print_comparison, print_scores
 from ocgl.cli.replay_run import DEFAULT_BATCH_SIZE, replay_and_score
 from ocgl.schema.errors import Refused
-from ocgl.schema.settings import Settings
 from ocgl.streams.tables.options import TableOptions
 
 _GRAPH_SETTINGS = ("fanout", "seed")
@@ -27,6 +26,7 @@ def evaluate_table(
     `given` holds the command's other options that the user set, under the names of `Experiment`'s fields.
     """
     from ocgl.local import LocalGraph
+    from ocgl.schema.settings import Settings
 
     if unusable := given.keys() - _APPLY_TO_TABLES:
         option = min(unusable).replace("_", "-")

@@ -26,7 +26,7 @@ _AGING = {"retention": "30d", "default_label": {"label": "c0", "after": "2d"}}
 KINDS = {
     "aging": (_AGING, [{"fanout": 5}, {"fanout": 10}]),
     "named": (
-        {"challenger": {"seed": 1, "ignore": ["device", "x0"]}},
+        {"challenger": {"learner": "closed-form", "ignore": ["device", "x0"]}},
         [{"options": {"half_life": 500}}, {"options": {"half_life": None}}],
     ),
     "gradient": ({"learner": "er", "options": {"hidden": 16, "budget": 100}}, [{"seed": 1}, {"seed": 0}]),

@@ -293,7 +293,7 @@ class Role:
 
     def _note_failure(self, error: Exception, learner: str, needed: bool = True) -> None:
         log.error("A learner failed", exc_info=error)
-        which = "learner" if learner == self.settings.learner or not needed else f"member {learner}"
+        which = f"member {learner}" if len(self.newest) > 1 else "learner"
         self.failure = f"The {which} failed ({type(error).__name__}: {str(error)[:_ERROR_CHARACTERS]})."
         if needed:
             self.failed.append(learner)

@@ -53,7 +53,6 @@ class FeatureCache:
     ) -> None:
         self.ignored = ignored  # the `name_key` of each feature and text that counts as missing
         self._with_terms = with_terms  # whether the vectors include the categories, tags and texts
-        self._decode = self._unignored if ignored else records.decoder.decode
         self.layout, self.budget, self.device = layout, budget, device
         self._source, self._encode = records, encode
         self.rows = torch.zeros_like(encode(self._vectors([b""])), device=device)  # [slots, encoded width]
@@ -125,8 +124,10 @@ class FeatureCache:
     def _vectors(self, records: Sequence[bytes]) -> FeatureVectors:
         return vectors(records, self.layout, self._decode, self._with_terms)
 
-    def _unignored(self, record: bytes) -> Row:
+    def _decode(self, record: bytes) -> Row:
         row = self._source.decoder.decode(record)
+        if not self.ignored:
+            return row
         return {key: value for key, value in row.items() if name_key(text_name(key)) not in self.ignored}
 
     def _load(self, nodes: Ints, in_use: Ints) -> None:

@@ -32,7 +32,9 @@ _FIRST_ALONE = np.array([1.0, 0.0])
 FEW_LABELS = 512  # up to this many, trees are too noisy to help, and the first member answers alone
 _HALF_LIFE = 2_000  # outcomes
 _KEPT_OUTCOMES = 8_192  # four half-lives
-_PRIOR_PRECISION = 10.0  # the starting weights count about as much as a hundred outcomes
+# The starting weights count about as much as a hundred outcomes. Both members are calibrated, so the prior is surer
+# of the weights' total, which a few outcomes would otherwise move by chance.
+_PRIOR_PRECISION = 10.0 * np.eye(2) + 30.0 * np.ones((2, 2))
 _NEWTON_STEPS, _LONGEST_STEP = 3, 0.25  # for each update; a longer step could overshoot, far from the optimum
 _LEAST_TOTAL, _MOST_WEIGHT = (
     0.05,
@@ -118,8 +120,8 @@ class Blend:
         weights = start if self.fitted is None else self.fitted
         for _ in range(_NEWTON_STEPS):
             gradient, hessian = _loss_derivatives(scores, places, importances, weights)
-            gradient += _PRIOR_PRECISION * (weights - start)
-            hessian += _PRIOR_PRECISION * np.eye(2)
+            gradient += _PRIOR_PRECISION @ (weights - start)
+            hessian += _PRIOR_PRECISION
             free, step = (weights > 0) | (gradient < 0), np.zeros(2)
             step[free] = np.linalg.solve(hessian[np.ix_(free, free)], gradient[free])
             weights = (weights - step / max(np.abs(step).max() / _LONGEST_STEP, 1)).clip(0, _MOST_WEIGHT)

@@ -65,7 +65,8 @@ def test_a_noticed_change_is_shown(ocgl, client, unit, shown):
 def test_a_challenger_is_set_shown_and_promoted(ocgl, client):
     client.add([{"id": n, "features": {"amount": n % 2, "country": "SE"}, "label": n % 2} for n in range(9)])
     assert "no challenger" in ocgl("graphs", "promote", status=1)
-    assert "'contry' to ignore yet" in ocgl("graphs", "set", "--ignore", "contry")
+    ocgl("graphs", "set", "--ignore", "contry")
+    assert "'contry' to ignore yet" in ocgl.notes
     ocgl("graphs", "set", "--ignore", "off", "--challenger", "closed-form", "--challenger-ignore", "country")
     client.add([{"id": "new", "features": {"amount": 1}, "label": 1}])
     shown = ocgl("graphs", "show")

@@ -155,6 +155,8 @@ def test_the_weights_survive_a_flush_a_new_layout_and_a_restart():
 def test_labels_that_come_for_one_class_at_a_time_leave_the_weights_alone(first_class):
     stream = Stream((0.9, 0.1))
     stream.send(4_000, one, other)
+    learned = stream.weights()
+    assert min(learned) > 0.7
     ids, features, labels = stream.draw(10_000, one, other)
     stream.engine.write(Event("nodes", ids, features))
     for label in (first_class, 1 - first_class):
@@ -162,7 +164,7 @@ def test_labels_that_come_for_one_class_at_a_time_leave_the_weights_alone(first_
         for start in range(0, min(len(of_class), 5_000), 250):
             part = of_class[start : start + 250]
             stream.engine.write(Event("labels", part, labels=[label] * len(part)))
-            assert stream.weights() == pytest.approx([1, 1], abs=0.3)
+            assert stream.weights() == pytest.approx(learned, abs=0.25)
 
 
 @pytest.mark.parametrize("shares", [(0.5, 0.5), (0.2,) * 5])

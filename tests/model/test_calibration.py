@@ -102,7 +102,7 @@ def test_on_real_flights_high_scores_are_as_often_right_as_they_say(data):
     """It takes the whole table, since one morning's weather gives dozens of flights the same score and outcome."""
     if not (path := data.parent / "tables" / "flights.csv.gz").exists():
         pytest.skip("there is no folder of real tables beside OCGL_DATA")
-    table, graph, scores = pd.read_csv(path), LocalGraph(), []
+    table, graph, scores = pd.read_csv(path), LocalGraph(learner="closed-form"), []
     links, unsent = ["carrier", "origin", "destination", "service", "plane"], table[:0]
     for start in range(0, len(table), 20):
         part = table[start : start + 20]

@@ -144,7 +144,7 @@ def test_on_real_sales_a_device_changes_nothing_and_a_seller_gets_its_shares(sal
 
 
 def test_sellers_that_are_posted_with_features_and_no_kind_get_their_shares_too():
-    rng, graph = np.random.default_rng(0), LocalGraph()
+    rng, graph = np.random.default_rng(0), LocalGraph(learner="closed-form")
     graph.add(reports(3_000, rng) + sold_by("seller:bad", reports(11, rng), "fraud"))
     graph.add(sold_by("seller:new", reports(5, rng), None))
     graph.add([{"id": f"seller:{name}", "features": {"rating": 4}} for name in ("bad", "new")])
@@ -172,7 +172,7 @@ def test_on_real_sales_an_order_whose_seller_has_no_profile_yet_is_not_flagged_f
 
 @pytest.mark.parametrize(("new", "labels"), [(5, 5_000), (30, 64), (100, 3), (300, 3)])
 def test_many_useless_numbers_at_once_cost_neither_accuracy_nor_confidence(new, labels):
-    rng, graph = np.random.default_rng(0), LocalGraph()
+    rng, graph = np.random.default_rng(0), LocalGraph(learner="closed-form")
 
     def table(first, count, useless):
         classes = rng.integers(2, size=count)

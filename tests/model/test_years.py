@@ -11,6 +11,7 @@ from ocgl.schema.requests import parse
 from ocgl.schema.settings import Settings
 from ocgl.streams.datasets.synthetic import synthetic
 from ocgl.streams.stream import Stream
+from tests.processes import wait_until
 
 DAY = 86_400
 NOW = 20_000 * DAY
@@ -36,6 +37,7 @@ def orders(days, **more):
 
 def tick_until_idle(engine, at=NOW):
     for _ in range(100):
+        wait_until(lambda: not engine.models.busy())
         if not (event := engine.wanted(at)):
             return
         engine.write(event, at)
