@@ -181,6 +181,12 @@ def test_a_flush_a_new_model_and_an_export_all_respect_the_change(tmp_path):
         assert shop.drift == drift
 
 
+def test_a_challenger_respects_the_change():
+    shop = swapped(challenger={"seed": 1})
+    shop.graph.promote()
+    assert shop.post(200, labelled=False)[0] > 0.9
+
+
 def test_a_corrected_old_label_counts_again():
     shop = swapped()
     before = shop.drift["set_aside"]
