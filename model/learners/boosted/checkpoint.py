@@ -8,6 +8,7 @@ import orjson
 
 from ocgl.model.graph.columns import check_indices
 from ocgl.model.learners.boosted.classifier import Classifier
+from ocgl.model.learners.boosted.counts import LabelCounts
 from ocgl.model.learners.boosted.fit import Fit
 from ocgl.model.learners.boosted.forest import Forest, TrainingSet
 from ocgl.model.learners.boosted.linear import LinearModel
@@ -34,6 +35,7 @@ def classifier_arrays(classifier: Classifier) -> Arrays:
     return {
         "json": np.frombuffer(orjson.dumps(small), np.uint8),
         "classes": classifier.classes,
+        "counts": classifier.counts.table,
         "priors": classifier.priors,
         **prefixed("linear", vars(classifier.linear)),
         **prefixed("nearest", vars(classifier.nearest)),
@@ -51,7 +53,7 @@ def restored_classifier(arrays: Arrays, cached_numbers: int) -> Classifier:
     check_indices(np.array([max(small["candidates"], 2) - 1]), len(classes), "the number of candidates")
     forest = Forest(small["forest"]) if small["forest"] else None
     return Classifier(
-        plan, classes, arrays["priors"].reshape(classes.shape), small["candidates"], linear, nearest, forest
+        plan, classes, arrays["priors"].reshape(classes.shape), small["candidates"], linear, LabelCounts(arrays["counts"]), nearest, forest
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ocgl.model.arrays import Floats, Ints, kernel
 from ocgl.model.learners.boosted import knobs as K
+from ocgl.model.learners.boosted.counts import LabelCounts
 from ocgl.model.learners.boosted.forest import Forest
 from ocgl.model.learners.boosted.linear import LinearModel, Steps
 from ocgl.model.learners.boosted.neighbors import NearestExamples
@@ -26,6 +27,7 @@ class OnlineScores(NamedTuple):
 
     logits: Floats  # [nodes, outputs]: the linear model's, which the trees correct
     candidates: Ints  # [nodes, candidates]: the outputs that the trees judge
+    shared: Floats  # [nodes, columns]: the last of the shared columns
     columns: Floats  # [nodes, candidates, columns]: the first columns of the candidates' rows
 
 
@@ -38,6 +40,7 @@ class Classifier:
     priors: np.ndarray  # [outputs]: the shares of the labels that it was fitted to
     candidates: int  # for each node. If it is 1, that is always the second output
     linear: LinearModel
+    counts: LabelCounts
     nearest: NearestExamples
     forest: Forest | None = None
 
@@ -49,7 +52,7 @@ class Classifier:
         )
         candidates = min(len(classes), K.K) if len(classes) > 2 else 1
         nearest = NearestExamples.empty(len(plan.measured))
-        return cls(plan, classes, sizes[classes] / sizes.sum(), candidates, LinearModel.empty(0), nearest)
+        return cls(plan, classes, sizes[classes] / sizes.sum(), candidates, LinearModel.empty(0), LabelCounts.empty(0), nearest)
 
     def logits(self, reader: RowReader, nodes: Ints) -> Floats:
         """Return [nodes, classes], with all that is known now."""
@@ -85,12 +88,11 @@ class Classifier:
         """Take steps with the online models, and return what they said at the scoring steps."""
         parts = self.linear.run(inputs.terms, steps, self.outputs(graph), self.priors)
         logits, candidates, columns = _candidates(parts, self.priors, self.candidates)
+        totals, shares = self.counts.run(inputs.terms.counted, steps, candidates, self.priors)
+        by_class = [columns, shares]
         if self.candidates > 1 and self.plan.measured:
-            points = self.plan.points(inputs.numbers)
-            columns = np.concatenate(
-                [columns, self.nearest.run(points, steps, candidates, len(self.classes))], axis=2
-            )
-        return OnlineScores(np.float32(K.init) * logits, candidates, columns)
+            by_class.append(self.nearest.run(self.plan.points(inputs.numbers), steps, candidates, len(self.classes)))
+        return OnlineScores(np.float32(K.init) * logits, candidates, totals, np.concatenate(by_class, axis=2))
 
     def rows(self, reader: RowReader, inputs: NodeInputs, scores: OnlineScores) -> tuple[Floats, Floats]:
         """Return the shared and the class columns that the forest reads."""
@@ -98,7 +100,7 @@ class Classifier:
         classes = np.where(self.classes < 0, reader.graph.classes, self.classes)
         priors = np.bincount(classes, self.priors, reader.graph.classes + 1)
         histories = reader.class_columns(inputs, classes[scores.candidates], priors)
-        return reader.shared_columns(inputs), np.concatenate([scores.columns, histories], axis=2)
+        return np.hstack([reader.shared_columns(inputs), scores.shared]), np.concatenate([scores.columns, histories], axis=2)
 
 
 @kernel

@@ -14,6 +14,7 @@ import numpy as np
 from ocgl.model.arrays import Ints
 from ocgl.model.graph.timelines import Timelines
 from ocgl.model.learners.boosted.classifier import Classifier, OnlineScores
+from ocgl.model.learners.boosted.counts import LabelCounts
 from ocgl.model.learners.boosted.forest import GrowingForest, TrainingSet
 from ocgl.model.learners.boosted.linear import SCORING, LinearModel, Steps
 from ocgl.model.learners.boosted.plan import planned
@@ -74,6 +75,7 @@ class Fit:
         classifier.linear = LinearModel.empty(
             _PLACES_PER_TERM * count * int(inputs.terms.starts[-1]) // len(probed)
         )
+        classifier.counts = LabelCounts.empty(_PLACES_PER_TERM**2 * count * inputs.terms.counted.shape[1])
         training = TrainingSet(
             shared=np.zeros((count, *shared.shape[1:]), np.float32),
             by_class=np.zeros((count, *by_class.shape[1:]), np.float32),

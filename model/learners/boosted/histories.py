@@ -24,7 +24,7 @@ _LONG_LABELS, _RECENT_LABELS, RECENT_MEMBERS = 1_024, 96, 64
 # For a stored node, "recent" reaches this many labels past its arrival. That is all that a card ever gets, while a
 # hub is still seen as it was at about that time.
 _LATER_LABELS = 16
-_SMOOTHING = 2.0  # labels' worth by which a share is pulled towards the class's share of all labels
+SMOOTHING = 2.0  # labels' worth by which a share is pulled towards the class's share of all labels
 FADES = (0.7, 0.97)  # with each older label or member: one follows the last few, and one the last thirty
 _WINDOWS = (3_600.0, 86_400.0, 7 * 86_400.0)  # an hour, a day and a week, in seconds
 _GAPS = (1, 4, 16)  # the time back to each of these members tells the pace at any scale
@@ -250,8 +250,8 @@ def class_columns(
 
         for slot, candidate in enumerate(candidates[visit.row]):
             total, count = sums[visit.row, slot, visit.group], counts[visit.row, slot, visit.group]
-            pull = _SMOOTHING * priors[candidate]
-            share = (by_class[candidate] + pull) / (labelled + _SMOOTHING)
+            pull = SMOOTHING * priors[candidate]
+            share = (by_class[candidate] + pull) / (labelled + SMOOTHING)
             _add(total, count, 0, share)
             total[1], count[1] = max(total[1], share), 1
             if visit.other_class >= 0:
@@ -261,7 +261,7 @@ def class_columns(
                 for i in range(n):
                     hits += weights[place, i] * np.float32(recent[i] == candidate)
                     weight += weights[place, i]
-                _add(total, count, 3 + place, (hits + pull) / (weight + _SMOOTHING))
+                _add(total, count, 3 + place, (hits + pull) / (weight + SMOOTHING))
             for i in range(n):
                 if recent[i] == candidate:
                     _add(total, count, 8, np.log1p(ages[i]))

@@ -58,13 +58,12 @@ class LinearModel:
     @classmethod
     def empty(cls, places: int) -> Self:
         """Return a model that has learned nothing, with at least this many places if the limit allows it."""
-        size = (1 << min(max(places.bit_length(), _LEAST_BITS), _MOST_BITS)) + _OVERHANG
-        return cls(np.zeros(size, np.float32), np.zeros(size, np.float32), np.full(2, _FIRST_LOSS))
+        return cls(new_table(places), new_table(places), np.full(2, _FIRST_LOSS))
 
     def check(self, outputs: int) -> None:
         """Raise `ValueError` unless stored arrays have the shapes that the kernel relies on."""
-        fitting = self.weights.shape == self.squares.shape and self.losses.shape == (2,)
-        if not (fitting and outputs <= _OVERHANG < len(self.weights)):
+        check_table(self.weights, outputs)
+        if self.weights.shape != self.squares.shape or self.losses.shape != (2,):
             raise ValueError("the linear model has the wrong shape")
 
     def run(self, terms: Terms, steps: Steps, outputs: Ints, priors: np.ndarray) -> Floats:
@@ -76,8 +75,20 @@ class LinearModel:
         return _run(self.weights, self.squares, self.losses, terms, steps, outputs, np.log(priors))
 
 
+def new_table(places: int) -> Floats:
+    """Return a hashed table of zeros, with at least this many places if the limit allows it."""
+    return np.zeros((1 << min(max(places.bit_length(), _LEAST_BITS), _MOST_BITS)) + _OVERHANG, np.float32)
+
+
+def check_table(table: Floats, width: int) -> None:
+    """Raise `ValueError` unless there is room for this many values at every `place_of` a table."""
+    if not width <= _OVERHANG < len(table):
+        raise ValueError("a hashed table has no room for all classes")
+
+
 @kernel
-def _place(table: Floats, key: int) -> int:
+def place_of(table: Floats, key: int) -> int:
+    """Return where the values for a hash begin."""
     return (key >> 24) & (len(table) - _OVERHANG - 1)
 
 
@@ -95,12 +106,12 @@ def _score(
         for output, log_prior in enumerate(log_priors):
             parts[source, output] = 0 if source else log_prior
     for term in range(terms.starts[row], terms.starts[row + 1]):
-        place, value, source = _place(table, terms.hashes[term]), terms.values[term], terms.sources[term]
+        place, value, source = place_of(table, terms.hashes[term]), terms.values[term], terms.sources[term]
         for output in range(len(log_priors)):
             parts[at(source), at(output)] += value * table[at(place + output)]
         hinted = _hinted_output(terms, term, outputs)
         if hinted >= 0:
-            parts[source, hinted] += value * table[_place(table, terms.shared[term])]
+            parts[source, hinted] += value * table[place_of(table, terms.shared[term])]
 
 
 @kernel
@@ -157,10 +168,10 @@ def _run(
             moved[n] = output
             n += abs(errors[output]) > _LEAST_ERROR
         for term in range(terms.starts[row], terms.starts[row + (n > 0)]):
-            place, value = _place(table, terms.hashes[term]), weight * terms.values[term]
+            place, value = place_of(table, terms.hashes[term]), weight * terms.values[term]
             for i in range(n):
                 _descend(table, squares, place + moved[i], value * errors[moved[i]], rate)
             hinted = _hinted_output(terms, term, outputs)
             if hinted >= 0:
-                _descend(table, squares, _place(table, terms.shared[term]), value * errors[hinted], rate)
+                _descend(table, squares, place_of(table, terms.shared[term]), value * errors[hinted], rate)
     return scores[:scored]

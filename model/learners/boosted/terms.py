@@ -32,6 +32,7 @@ from ocgl.schema.values import is_text_key
 SOURCES = 6
 _VALUES, _LINKS, _PAIRS, _TILES, _TEXT, _HINTS = range(SOURCES)
 _PAIRED = 12  # categories and links whose pairs are terms; their number grows with its square
+_COUNTED_PAIRS = 28  # those of the first eight
 _LATEST = 6  # labels of each history that are hints
 _SIGNED = 2**63  # turns an unsigned hash into an int64
 
@@ -47,6 +48,7 @@ class Terms(NamedTuple):
     sources: Ints
     hinted: Ints  # the class that a hint names, or -1. A hint's weight for that class has the hash `shared`
     shared: Ints
+    counted: Ints  # [nodes, keys]: the hashes of the categories and the first pairs, for `LabelCounts`; 0 for none
 
 
 def terms_of(
@@ -184,14 +186,15 @@ def _joined(
     count, numbers = ranks.shape
     most = len(hashes) + len(visits) * (2 + _LATEST)
     most += count * (1 + levels.shape[1] + _PAIRED**2 // 2 + 2 * numbers + len(grids))
-    empty = np.empty(most, np.int64)
+    empty, width = np.empty(most, np.int64), min(levels.shape[1] + groups, _PAIRED)
+    counted = np.zeros((count, levels.shape[1] + min(width * (width - 1) // 2, _COUNTED_PAIRS)), np.int64)
     terms = Terms(
         np.zeros(count + 1, np.int64),
         empty,
         np.empty(most, np.float32),
         empty.copy(),
         empty.copy(),
-        empty.copy(),
+        empty.copy(), counted,
     )
     paired, latest = np.empty(levels.shape[1] + groups, np.int64), np.empty(_LATEST, np.int64)
     sizes = np.empty(groups + 1, np.int64)
@@ -234,18 +237,17 @@ def _joined(
                 n = _put_hint(terms, n, 2 * visit.group + 1, hinted, scales[4] / (size * (found + 1)))
         first = end
 
-        for level in levels[row]:
+        for column, level in enumerate(levels[row]):
+            counted[row, column] = level
             if level:
                 n = _put(terms, n, _VALUES, level, scales[0])
-        for a in range(min(len(paired), _PAIRED)):
-            for b in range(a if paired[a] else 0):
-                if paired[b]:
-                    n = _put(
-                        terms,
-                        n,
-                        _PAIRS,
-                        _mixed(paired[a], paired[b]),
-                        scales[2] / np.sqrt(min(len(paired), _PAIRED)),
-                    )
+        column = levels.shape[1]
+        for a in range(width):
+            for b in range(a):
+                if paired[a] and paired[b]:
+                    n = _put(terms, n, _PAIRS, _mixed(paired[a], paired[b]), scales[2] / np.sqrt(width))
+                    if column < counted.shape[1]:
+                        counted[row, column] = terms.hashes[n - 1]
+                column += 1
         terms.starts[row + 1] = n
     return terms
