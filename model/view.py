@@ -155,9 +155,23 @@ class GraphView:
         return self._graph.defaulted_until
 
     @property
+    def default_age(self) -> float:
+        """The age in seconds at which an unlabelled node gets the default label; 0 without that setting."""
+        return self._graph.default_age
+
+    @property
     def layout(self) -> FeatureLayout:
         """The type and the columns of each named feature."""
         return self._cache.layout
+
+    @property
+    def arrivals(self) -> int:
+        """The number of nodes that have ever arrived while the graph had named features or links."""
+        return self._graph.revisions.arrivals
+
+    def unreliable_inputs(self) -> list[int]:
+        """Return the features and links that arriving nodes don't have as stored ones do (see `graph/revisions.py`)."""
+        return self._graph.revisions.unreliable(self._graph.learned_label, self.class_sizes)
 
     def id(self, node: int) -> str | None:
         """Return the id that the user gave a node, or None if no node has this number now."""
@@ -192,6 +206,10 @@ class GraphView:
     def prefixes(self, nodes: Ints) -> Ints:
         """Return a hash of the word that each id begins with, as `card` in `card:17` or `card-17`, or 0 for none."""
         return np.where(nodes < 0, 0, self._graph.prefix[nodes]).astype(np.int64)
+
+    def sorts(self, nodes: Ints) -> Ints:
+        """Return 0 for each node that has `arrived`, and for an entity one more than its hash in `prefixes`."""
+        return self._graph.sorts(nodes)
 
     def labels(self, nodes: Ints) -> Ints:
         """Return each node's class, or -1 if it has no label."""

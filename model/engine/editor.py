@@ -10,6 +10,7 @@ from ocgl.model.engine.entry import Entry, last_values
 from ocgl.model.engine.expiry import GraphClock
 from ocgl.model.engine.linking import SLICE, EdgeBatch, added_batches
 from ocgl.model.engine.models import Models
+from ocgl.model.engine.revising import note_late_edges
 from ocgl.model.features.records import FeatureRecords
 from ocgl.model.graph.label_history import DEFAULTED, SENT, WITHDRAWN
 from ocgl.model.learner import Changes
@@ -59,6 +60,8 @@ class Editor:
         self._touch(created)
         self.created = len(created)
         for place, batch in enumerate(added_batches(graph, event, nodes)):
+            if self._records.named or graph.links:
+                note_late_edges(graph, batch, nodes[: len(event.ids)] if event.op == Op.NODES else NO_NODES)
             self._touch(graph.link(*batch))
             if graph.links:
                 graph.links.forget_unused_types()  # a type whose only edges lead from nodes to themselves

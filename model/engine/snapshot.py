@@ -38,6 +38,7 @@ from ocgl.model.engine.slices import run_to_end
 from ocgl.model.engine.state import GraphState
 from ocgl.model.graph.classes import Classes
 from ocgl.model.graph.columns import BLOCK, block_count
+from ocgl.model.graph.revisions import Revisions
 from ocgl.model.quality.blend import Blend
 from ocgl.model.quality.calibration import LiveCalibration
 from ocgl.schema import archive
@@ -162,6 +163,7 @@ def _small_values(state: GraphState) -> dict[str, Any]:
         "labels_taught": graph.labels_taught,
         "aging": asdict(state.clock),
         "drift": asdict(state.drift),
+        "revisions": graph.revisions.stored(),
     }
 
 
@@ -211,6 +213,7 @@ def _load_nodes(state: GraphState, stored: dict[str, Any], parts: Mapping[str, b
                 columns.restore(np.arange(start, len(graph.ids)), own, len(classes))
 
     yield from graph.restore(graph_blocks(), stored["size"], classes, stored, stored["labels_taught"])
+    graph.revisions = Revisions(stored.get("revisions"))
 
 
 def _load_role(

@@ -17,6 +17,7 @@ from ocgl.model.engine.entry import Entry, last_values
 from ocgl.model.engine.labelling import apply_labels
 from ocgl.model.engine.linking import SLICE, deleted_batches
 from ocgl.model.engine.predictions import prediction_batch
+from ocgl.model.engine.revising import note_arrivals
 from ocgl.model.engine.state import GraphState
 from ocgl.model.graph.label_history import DEFAULT_SOURCE, DEFAULTED
 from ocgl.schema.errors import quoted
@@ -109,6 +110,9 @@ class Write:
             self._set_kinds(*last_values(nodes, event.kinds))
             new = new[graph.kind[new] == 0]  # an entity's time says nothing about how far a history has got
         self.sent, self.arrival_times = nodes, graph.time[new]
+        named = self.state.records.named
+        if named or graph.links:
+            note_arrivals(graph, nodes, arriving, event.features.rows if named and event.features else ())
         clock = self.state.clock
         clock.add_arrivals(self.entry.at, self.arrival_times)
         clock.add_node_time(graph.latest_time(nodes))
@@ -193,9 +197,10 @@ class Write:
 
     def _note_default_age(self) -> None:
         """Tell the learners up to which time nodes are old enough to have the default label."""
-        state, default = self.state, self.state.settings.default_label
-        self.graph.defaulted_until = (
-            state.clock.time(self.entry.at) - seconds(default.after) if default else math.inf
+        graph, default = self.graph, self.state.settings.default_label
+        graph.default_age = seconds(default.after) if default else 0.0
+        graph.defaulted_until = (
+            self.state.clock.time(self.entry.at) - graph.default_age if default else math.inf
         )
 
     def _configure(self, settings: Settings) -> None:

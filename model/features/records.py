@@ -5,7 +5,7 @@ entry that wrote it, and it never changes. So the store can take records at any 
 the same records that the first run saw.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -15,6 +15,7 @@ import numpy as np
 from ocgl.model.arrays import Ints, hashes
 from ocgl.model.features.decoder import RecordDecoder
 from ocgl.model.graph.graph import Graph
+from ocgl.model.graph.revisions import feature_input
 from ocgl.schema import limits
 from ocgl.schema.archive import record_names, written_at
 from ocgl.schema.features import Row, named_features
@@ -51,6 +52,8 @@ class FeatureRecords:
         graph, digests = self.graph, hashes(records)
         places = np.flatnonzero((graph.digest[nodes] != digests) | (graph.version[nodes] == 0))
         nodes, records = nodes[places], [records[place] for place in places.tolist()]
+        if self.named and graph.version[nodes].any():
+            self._note_revisions(nodes, records)
         self.drop(nodes)
         graph.set_features(nodes, digests[places])
         self.unsaved.update(zip(self._names(nodes), records, strict=True))
@@ -152,6 +155,18 @@ class FeatureRecords:
         """Release the records written up to this offset, which the store now holds."""
         self.unsaved = {name: record for name, record in self.unsaved.items() if written_at(name) > offset}
         self._obsolete = [(at, names) for at, names in self._obsolete if at > offset]
+
+    def _note_revisions(self, nodes: Ints, records: Sequence[bytes]) -> None:
+        """Tell the graph which named features these records add, change or remove at nodes that have some."""
+        graph, decode, revised = self.graph, self.decoder.decode, defaultdict(list)
+        places = np.flatnonzero(graph.version[nodes])
+        for place, stored in zip(places.tolist(), self.read(nodes[places]), strict=True):
+            old, new = decode(stored), decode(records[place])
+            for name in old | new:
+                if old.get(name) != new.get(name):
+                    revised[name].append(place)
+        for name, own in revised.items():
+            graph.revisions.add_revision(feature_input(name), nodes[own], graph.time[nodes[own]])
 
     def _names(self, nodes: Ints) -> list[bytes]:
         return record_names(self.graph.version[nodes], nodes)

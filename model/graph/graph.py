@@ -32,6 +32,7 @@ from ocgl.model.graph.label_history import (
 from ocgl.model.graph.links import UNTYPED, Links
 from ocgl.model.graph.names import NameTable
 from ocgl.model.graph.narrowed import NarrowedEdges
+from ocgl.model.graph.revisions import Revisions
 from ocgl.schema.labels import Label
 
 # An id's prefix is what comes before its first colon (`card:x7`), or the word before its last part (`card-7`).
@@ -91,6 +92,7 @@ class Graph(NodeColumns):
         self.links = Links(self.edges)
         self._narrowed: WeakValueDictionary[frozenset[str], NarrowedEdges] = WeakValueDictionary()
         self.label_history: LabelHistory | None = None
+        self.revisions = Revisions()
         self.counters = WorkCounters()
         self.labels_taught = 0  # how many labels the learners have been given so far
         self._latest_labelled = np.zeros(_LATEST_LABELS, np.int64)  # a ring of nodes, by `label_sequence`
@@ -98,7 +100,7 @@ class Graph(NodeColumns):
         self.class_weights = np.empty(0)
         # For each change of a unit: its number, and the first and the end of the versions that have the old unit.
         self.outdated_versions: list[tuple[int, int, int]] = []
-        self.defaulted_until = np.inf  # as in `GraphView`; each write sets it before learners learn
+        self.default_age, self.defaulted_until = 0.0, np.inf  # as in `GraphView`; each write sets them
         self.featured = 0  # how many nodes have features
         self.changed = ChangeListeners()  # told of every change to a node or its edges, even a temporary one
         self.key = NO_NODES  # a hash of each id
@@ -129,6 +131,10 @@ class Graph(NodeColumns):
     def entities(self, nodes: Ints) -> NDArray[np.bool_]:
         """Return which nodes either have a kind or were only mentioned."""
         return (self.kind[nodes] != 0) | ~self.sent[nodes]
+
+    def sorts(self, nodes: Ints) -> Ints:
+        """Return each node's *sort*: for an entity, one more than the hash of its id's prefix, and 0 for any other."""
+        return np.where(self.entities(nodes), self.prefix[nodes].astype(np.int64) + 1, 0)
 
     def linked_entities(self, nodes: Ints) -> NDArray[np.bool_]:
         """Return which nodes are entities that have edges. They don't expire."""

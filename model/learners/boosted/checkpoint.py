@@ -16,7 +16,7 @@ from ocgl.model.learners.boosted.neighbors import NearestExamples
 from ocgl.model.learners.boosted.plan import Plan
 
 Arrays = dict[str, np.ndarray]
-_FIT_ARRAYS = ("nodes", "keys", "outputs", "steps")
+_FIT_ARRAYS = ("nodes", "keys", "outputs", "times", "steps")
 
 
 def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
@@ -36,6 +36,7 @@ def classifier_arrays(classifier: Classifier) -> Arrays:
         "json": np.frombuffer(orjson.dumps(small), np.uint8),
         "classes": classifier.classes,
         "counts": classifier.counts.table,
+        "waiting": classifier.waiting,
         "priors": classifier.priors,
         **prefixed("linear", vars(classifier.linear)),
         **prefixed("nearest", vars(classifier.nearest)),
@@ -53,7 +54,15 @@ def restored_classifier(arrays: Arrays, cached_numbers: int) -> Classifier:
     check_indices(np.array([max(small["candidates"], 2) - 1]), len(classes), "the number of candidates")
     forest = Forest(small["forest"]) if small["forest"] else None
     return Classifier(
-        plan, classes, arrays["priors"].reshape(classes.shape), small["candidates"], linear, LabelCounts(arrays["counts"]), nearest, forest
+        plan,
+        classes,
+        arrays["priors"].reshape(classes.shape),
+        small["candidates"],
+        linear,
+        LabelCounts(arrays["counts"]),
+        nearest,
+        arrays["waiting"],
+        forest,
     )
 
 
@@ -75,5 +84,5 @@ def restored_fit(arrays: Arrays, cached_numbers: int, seed: int) -> Fit:
         len(arrays["nodes"])
     } or training.logits.shape != training.by_class.shape[:2]:
         raise ValueError("the rows have the wrong shape")
-    nodes, keys, outputs, steps = (arrays[name] for name in _FIT_ARRAYS)
-    return Fit(classifier, nodes, keys, outputs, steps, training, seed, int(arrays["taken"]))
+    nodes, keys, outputs, times, steps = (arrays[name] for name in _FIT_ARRAYS)
+    return Fit(classifier, nodes, keys, outputs, times, steps, training, seed, int(arrays["taken"]))

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ocgl.model.arrays import Floats, Ints, kernel
+from ocgl.model.arrays import NO_NODES, Floats, Ints, kernel
 from ocgl.model.learners.boosted import knobs as K
 from ocgl.model.learners.boosted.counts import LabelCounts
 from ocgl.model.learners.boosted.forest import Forest
@@ -42,6 +42,7 @@ class Classifier:
     linear: LinearModel
     counts: LabelCounts
     nearest: NearestExamples
+    waiting: Ints  # the labelled nodes that the online models have yet to learn
     forest: Forest | None = None
 
     @classmethod
@@ -52,7 +53,16 @@ class Classifier:
         )
         candidates = min(len(classes), K.K) if len(classes) > 2 else 1
         nearest = NearestExamples.empty(len(plan.measured))
-        return cls(plan, classes, sizes[classes] / sizes.sum(), candidates, LinearModel.empty(0), LabelCounts.empty(0), nearest)
+        return cls(
+            plan,
+            classes,
+            sizes[classes] / sizes.sum(),
+            candidates,
+            LinearModel.empty(0),
+            LabelCounts.empty(0),
+            nearest,
+            NO_NODES,
+        )
 
     def logits(self, reader: RowReader, nodes: Ints) -> Floats:
         """Return [nodes, classes], with all that is known now."""
@@ -91,7 +101,9 @@ class Classifier:
         totals, shares = self.counts.run(inputs.terms.counted, steps, candidates, self.priors)
         by_class = [columns, shares]
         if self.candidates > 1 and self.plan.measured:
-            by_class.append(self.nearest.run(self.plan.points(inputs.numbers), steps, candidates, len(self.classes)))
+            by_class.append(
+                self.nearest.run(self.plan.points(inputs.numbers), steps, candidates, len(self.classes))
+            )
         return OnlineScores(np.float32(K.init) * logits, candidates, totals, np.concatenate(by_class, axis=2))
 
     def rows(self, reader: RowReader, inputs: NodeInputs, scores: OnlineScores) -> tuple[Floats, Floats]:
@@ -100,7 +112,9 @@ class Classifier:
         classes = np.where(self.classes < 0, reader.graph.classes, self.classes)
         priors = np.bincount(classes, self.priors, reader.graph.classes + 1)
         histories = reader.class_columns(inputs, classes[scores.candidates], priors)
-        return np.hstack([reader.shared_columns(inputs), scores.shared]), np.concatenate([scores.columns, histories], axis=2)
+        return np.hstack([reader.shared_columns(inputs), scores.shared]), np.concatenate(
+            [scores.columns, histories], axis=2
+        )
 
 
 @kernel

@@ -35,7 +35,9 @@ class LabelCounts:
 
 
 @kernel
-def _run(table: Floats, keys: Ints, steps: Steps, candidates: Ints, priors: np.ndarray) -> tuple[Floats, Floats]:
+def _run(
+    table: Floats, keys: Ints, steps: Steps, candidates: Ints, priors: np.ndarray
+) -> tuple[Floats, Floats]:
     totals = np.full((len(candidates), keys.shape[1]), np.nan, np.float32)
     shares = np.full((*candidates.shape, keys.shape[1]), np.nan, np.float32)
     scored = 0

@@ -19,7 +19,7 @@ from ocgl.model.learners.boosted.forest import GrowingForest, TrainingSet
 from ocgl.model.learners.boosted.linear import SCORING, LinearModel, Steps
 from ocgl.model.learners.boosted.plan import planned
 from ocgl.model.learners.boosted.rows import RowReader
-from ocgl.model.learners.boosted.sample import drawn
+from ocgl.model.learners.boosted.sample import drawn, labelled_nodes, replay_times
 from ocgl.model.view import GraphView
 
 # A sample is bounded in nodes and in the values of its rows, which bounds a fit's time and memory.
@@ -39,6 +39,7 @@ class Fit:
         nodes: The sample.
         keys: The hash of each node's id, which shows whether its number has been given to another node since.
         outputs: Each node's label, as an output of the classifier.
+        times: When in the replay each node is scored.
         steps: The replay. Step i learns node i, and step i + len(nodes) scores it.
         training: The rows that have been written down so far.
         taken: How many of the steps have been taken.
@@ -48,6 +49,7 @@ class Fit:
     nodes: Ints
     keys: Ints
     outputs: Ints
+    times: np.ndarray
     steps: Ints
     training: TrainingSet
     seed: int
@@ -55,10 +57,9 @@ class Fit:
     growing: GrowingForest | None = field(default=None, init=False)
 
     @classmethod
-    def begun(
-        cls, graph: GraphView, timelines: Timelines, labelled: Ints, seed: int
-    ) -> Generator[None, None, Self]:
-        """Plan a fit to some labelled nodes of at least two classes, and draw its sample. Yields meanwhile."""
+    def begun(cls, graph: GraphView, timelines: Timelines, seed: int) -> Generator[None, None, Self]:
+        """Plan a fit for a graph with at least two classes, and draw its sample. Yields meanwhile."""
+        labelled, young = labelled_nodes(graph)
         few = drawn(graph, labelled, _PLANNING_NODES).nodes
         plan = planned(graph, timelines, few)
         yield
@@ -71,7 +72,7 @@ class Fit:
         values = classifier.candidates * (shared.shape[1] + by_class.shape[2])
         nodes, weights = drawn(graph, labelled, min(MOST_NODES, _MOST_VALUES // values))
         yield
-        count = len(nodes)
+        count, classifier.waiting = len(nodes), young
         classifier.linear = LinearModel.empty(
             _PLACES_PER_TERM * count * int(inputs.terms.starts[-1]) // len(probed)
         )
@@ -84,11 +85,10 @@ class Fit:
             right=np.zeros(count, np.int64),
             weights=weights,
         )
-        times = np.concatenate([timelines.label_times_of(nodes), timelines.times_of(nodes)])
+        learned_at, times = replay_times(graph, timelines, nodes)
+        steps = np.argsort(np.concatenate([learned_at, times]), kind="stable")
         outputs = classifier.outputs(graph)[graph.labels(nodes)]
-        return cls(
-            classifier, nodes, graph.keys(nodes), outputs, np.argsort(times, kind="stable"), training, seed
-        )
+        return cls(classifier, nodes, graph.keys(nodes), outputs, times, steps, training, seed)
 
     @property
     def replayed(self) -> bool:
@@ -123,7 +123,7 @@ class Fit:
         if not len(places):
             return
         read, rows = np.unique(places, return_inverse=True)
-        inputs = reader.inputs(self.nodes[read], hindsight=False)
+        inputs = reader.inputs(self.nodes[read], hindsight=False, stream_times=self.times[read])
         labels = np.where(is_scoring, SCORING, self.outputs[places])
         scores = classifier.run(graph, inputs, Steps(rows, labels, training.weights[places]))
         if not is_scoring.any():

@@ -100,7 +100,9 @@ def grown(
         settings,
         lightgbm.Dataset(_joined(shared, by_class), categorical_feature=categorical, params=settings),
     )
-    for _ in range(K.trees):
+    for tree in range(K.trees):
+        if K.every:
+            booster.reset_parameter(K.greedy if tree % K.every == 0 else K.random)
         if wanted():
             booster.update(fobj=lambda outputs, _: _derivatives(outputs, logits, others, right, weights))
     return Forest(booster.model_to_string())

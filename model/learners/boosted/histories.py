@@ -17,16 +17,17 @@ from ocgl.model.graph.links import NodeLinks
 from ocgl.model.graph.timelines import STREAM, Timeline, class_at, first_from, member_at, stretch, time_at
 
 ANY = -1  # in a route: any sort of other end, or the history of the link's own relation
+UNREAD = -2  # in place of a sort: the link leads to no visit
 _BEFORE_ALL, _AFTER_ALL = np.iinfo(np.int64).min, np.iinfo(np.int64).max  # hashes that break a tie in time
 
 # The latest labels and members of a timeline that are read. They bound the work at a hub.
-_LONG_LABELS, _RECENT_LABELS, RECENT_MEMBERS = 1_024, 96, 64
+_LONG_LABELS, _RECENT_LABELS, _RECENT_MEMBERS = 1_024, 96, 64
 # For a stored node, "recent" reaches this many labels past its arrival. That is all that a card ever gets, while a
 # hub is still seen as it was at about that time.
 _LATER_LABELS = 16
 SMOOTHING = 2.0  # labels' worth by which a share is pulled towards the class's share of all labels
 FADES = (0.7, 0.97)  # with each older label or member: one follows the last few, and one the last thirty
-_WINDOWS = (3_600.0, 86_400.0, 7 * 86_400.0)  # an hour, a day and a week, in seconds
+WINDOWS = (3_600.0, 86_400.0, 7 * 86_400.0)  # an hour, a day and a week, in seconds
 _GAPS = (1, 4, 16)  # the time back to each of these members tells the pace at any scale
 
 # The columns of a group that are the same for all classes. The first three need no times.
@@ -43,24 +44,20 @@ CLASS_COLUMNS = (
 UNTIMED_CLASS_COLUMNS = 3
 _SHARED, _BY_CLASS = len(SHARED_COLUMNS), len(CLASS_COLUMNS)
 
-VISIT = np.dtype(
-    [
-        (name, np.int64)
-        for name in (
-            "row",
-            "group",
-            "other",  # the node whose timeline is read, or `STREAM`
-            "direct",  # whether the timeline is that of the link's own relation
-            "other_class",  # the other end's own label if it is known, or -1
-            "first_member",  # indices into the timeline of arrivals
-            "end_member",
-            "first_label",  # indices into the timeline of labels
-            "end_label",  # as of the node's time
-            "end_recent",
-            "end_long",
-        )
-    ]
+_VISIT_INDICES = (
+    "row",
+    "group",
+    "other",  # the node whose timeline is read, or `STREAM`
+    "direct",  # whether the timeline is that of the link's own relation
+    "other_class",  # the other end's own label if it is known, or -1
+    "first_member",  # indices into the timeline of arrivals
+    "end_member",
+    "first_label",  # indices into the timeline of labels
+    "end_label",  # as of the visit's time
+    "end_recent",
+    "end_long",
 )
+VISIT = np.dtype([("time", np.float64), *((name, np.int64) for name in _VISIT_INDICES)])
 
 
 class Moment(NamedTuple):
@@ -68,6 +65,7 @@ class Moment(NamedTuple):
 
     nodes: Ints
     times: np.ndarray
+    stream_times: np.ndarray  # the same for the whole stream; they differ only for some nodes of a replay
     hindsight: bool  # whether the labels from after that time count too
 
 
@@ -87,7 +85,7 @@ def find_visits(
     Args:
         moment: The nodes and their times.
         links: Their links.
-        sorts: The sort of each link's other end (see `plan.sorts_of`). A negative one below `ANY` is never read.
+        sorts: The sort of each link's other end (see `GraphView.sorts`), or `UNREAD`.
         routes: [routes, 4]: a link's relation and sort, and the group and relation of the visit that it leads to.
         stream_group: The group of the visit to the stream, or -1 for none.
         arrivals: The timelines of members.
@@ -128,8 +126,8 @@ def _visit(
     labels: Timeline,
 ) -> None:
     """Fill in where one timeline is to be read."""
-    time = moment.times[row]
-    visit.row, visit.other = row, other
+    time = moment.stream_times[row] if other == STREAM else moment.times[row]
+    visit.row, visit.other, visit.time = row, other, time
     first, end = stretch(arrivals, other, relation)
     visit.first_member, visit.end_member = first, first_from(arrivals, other, first, end, time, _BEFORE_ALL)
     first, end = stretch(labels, other, relation)
@@ -144,14 +142,24 @@ def _visit(
 
 
 @kernel
-def latest_classes(visit: np.record, node: int, labels: Timeline, found: Ints) -> int:
-    """Write the classes of a visit's latest labels into `found`, newest first, and return how many there are."""
+def latest_labels(visit: np.record, node: int, labels: Timeline, classes: Ints, ages: np.ndarray) -> int:
+    """Write the classes and ages of a visit's latest labels, newest first and without the node's. Return how many.
+
+    A label from after the visit's time is as new as can be.
+    """
     index, count = visit.end_recent - 1, 0
-    while index >= visit.first_label and count < len(found):
-        found[count] = class_at(labels, visit.other, index)
+    while index >= visit.first_label and count < len(classes):
+        classes[count] = class_at(labels, visit.other, index)
+        ages[count] = max(visit.time - time_at(labels, visit.other, index), 0.0)
         count += member_at(labels, visit.other, index) != node
         index -= 1
     return count
+
+
+@kernel
+def weight_in_window(age: float, window: float) -> float:
+    """Return how much a label of this age counts in a window with a soft end: 1 when new, and a third at the end."""
+    return window / (window + age * (1 + age / window))
 
 
 @kernel
@@ -169,7 +177,7 @@ def shared_columns(
     counts = np.zeros_like(sums)
     for visit in visits:
         total, count = sums[visit.row, visit.group], counts[visit.row, visit.group]
-        node, time, other = moment.nodes[visit.row], moment.times[visit.row], visit.other
+        node, time, other = moment.nodes[visit.row], visit.time, visit.other
         members, labelled = visit.end_member - visit.first_member, visit.end_label - visit.first_label
         total[0] += 1
         if not timed and moment.hindsight and visit.direct:  # the node itself is among them
@@ -187,7 +195,7 @@ def shared_columns(
                     3 + place,
                     np.log1p(time - time_at(arrivals, other, visit.end_member - back)),
                 )
-        for place, window in enumerate(_WINDOWS[:2]):
+        for place, window in enumerate(WINDOWS[:2]):
             first = first_from(
                 arrivals, other, visit.first_member, visit.end_member, time - window, _BEFORE_ALL
             )
@@ -226,27 +234,20 @@ def class_columns(
     by_class = np.zeros(len(priors), np.int64)
     recent, ages = np.empty(_RECENT_LABELS, np.int64), np.empty(_RECENT_LABELS)
     # For each recent label, its weight under each fade and then in each window.
-    weights = np.empty((len(FADES) + len(_WINDOWS), _RECENT_LABELS), np.float32)
+    weights = np.empty((len(FADES) + len(WINDOWS), _RECENT_LABELS), np.float32)
     for place, fade in enumerate(FADES):
         weights[place] = fade ** np.arange(_RECENT_LABELS)
     for visit in visits:
-        node, time, other = moment.nodes[visit.row], moment.times[visit.row], visit.other
+        node, other = moment.nodes[visit.row], visit.other
         by_class[:], labelled = 0, 0
         for index in range(max(visit.first_label, visit.end_long - _LONG_LABELS), visit.end_long):
             counted = member_at(labels, other, index) != node
             by_class[at(class_at(labels, other, index))] += counted
             labelled += counted
-        index, n = visit.end_recent - 1, 0
-        while timed and index >= visit.first_label and n < _RECENT_LABELS:
-            recent[n], ages[n] = (
-                class_at(labels, other, index),
-                max(time - time_at(labels, other, index), 0.0),
-            )
-            n += member_at(labels, other, index) != node
-            index -= 1
-        for place, window in enumerate(_WINDOWS):
+        n = latest_labels(visit, node, labels, recent, ages) if timed else 0
+        for place, window in enumerate(WINDOWS):
             for i in range(n):
-                weights[len(FADES) + place, i] = window / (window + ages[i] * (1 + ages[i] / window))
+                weights[len(FADES) + place, i] = weight_in_window(ages[i], window)
 
         for slot, candidate in enumerate(candidates[visit.row]):
             total, count = sums[visit.row, slot, visit.group], counts[visit.row, slot, visit.group]
@@ -272,16 +273,16 @@ def class_columns(
 
 
 @kernel
-def nodes_with_numbers(moment: Moment, visits: np.ndarray, arrivals: Timeline) -> Ints:
-    """Return [visits, 1 + `RECENT_MEMBERS`]: each visit's other end and latest members, padded with -1."""
-    found = np.full((len(visits), 1 + RECENT_MEMBERS), -1)
+def recent_members(moment: Moment, visits: np.ndarray, arrivals: Timeline) -> Ints:
+    """Return each visit's latest members, newest first, [visits, `_RECENT_MEMBERS`], padded with -1."""
+    found = np.full((len(visits), _RECENT_MEMBERS), -1)
     for place, visit in enumerate(visits):
-        found[place, 0], index, n = visit.other if visit.direct else -1, visit.end_member - 1, 0
-        while index >= visit.first_member and n < RECENT_MEMBERS:
+        index, n = visit.end_member - 1, 0
+        while index >= visit.first_member and n < _RECENT_MEMBERS:
             member = member_at(arrivals, visit.other, index)
             if member != moment.nodes[visit.row]:
-                n += 1
                 found[place, n] = member
+                n += 1
             index -= 1
     return found
 
@@ -296,15 +297,15 @@ def number_columns(
         visits: The nodes' visits.
         groups: The number of groups.
         table: The feature cache, whose slot 0 stands for no features.
-        slots: The slots of what `nodes_with_numbers` returned.
+        slots: The slots of what `recent_members` returned.
         own: [nodes, numbers]: the nodes' values.
         columns: Where those numbers are in the table.
 
     Returns:
-        [nodes, groups, 4, numbers]: each number less its mean under each of the two `FADES`, that second
-        difference divided by the members' spread, and the other end's own number.
+        [nodes, groups, 3, numbers]: each number less its mean under each of the two `FADES`, and that second
+        difference divided by the members' spread.
     """
-    sums = np.zeros((len(own), groups, 4, len(columns)), np.float32)
+    sums = np.zeros((len(own), groups, 3, len(columns)), np.float32)
     counts = np.zeros_like(sums)
     state = np.empty(
         (5, len(columns)), np.float32
@@ -313,7 +314,7 @@ def number_columns(
         total, count, values = sums[visit.row, visit.group], counts[visit.row, visit.group], own[visit.row]
         state[:] = 0
         fast = slow = np.float32(1)
-        for slot in slots[place, 1:]:
+        for slot in slots[place]:
             if slot:
                 for i in range(len(columns)):
                     difference = values[i] - _number(table, slot, columns[i, 0], columns[i, 1])
@@ -332,9 +333,6 @@ def number_columns(
                 _add(total[1], count[1], i, mean)
                 if spread > 1e-3 * abs(mean):
                     _add(total[2], count[2], i, mean / spread)
-            others = _number(table, slots[place, 0], columns[i, 0], columns[i, 1])
-            if slots[place, 0] and not np.isnan(others):
-                _add(total[3], count[3], i, others)
     return sums / counts
 
 
@@ -342,3 +340,15 @@ def number_columns(
 def _number(table: Floats, slot: int, column: int, less: int) -> np.float32:
     value = table[at(slot), at(column)]
     return value if less < 0 else value - table[at(slot), at(less)]
+
+
+@kernel
+def end_columns(visits: np.ndarray, nodes: int, groups: int, values: Floats) -> Floats:
+    """Return [nodes, groups, numbers]: the means of the other ends' own numbers, given as [visits, numbers]."""
+    sums = np.zeros((nodes, groups, values.shape[1]), np.float32)
+    counts = np.zeros_like(sums)
+    for place, visit in enumerate(visits):
+        for column, value in enumerate(values[place]):
+            if visit.direct and not np.isnan(value):
+                _add(sums[visit.row, visit.group], counts[visit.row, visit.group], column, value)
+    return sums / counts

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocgl.model.arrays import NO_NODES, Ints
+from ocgl.model.arrays import Ints
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.graph.timelines import Timelines
 from ocgl.model.learner import Changes, Learner, Spec
@@ -23,7 +23,7 @@ from ocgl.model.learners.boosted.classifier import Classifier
 from ocgl.model.learners.boosted.fit import MOST_NODES, STEPS_PER_SLICE, Fit
 from ocgl.model.learners.boosted.plan import CACHED_NUMBERS
 from ocgl.model.learners.boosted.rows import RowReader
-from ocgl.model.learners.boosted.sample import is_mature, labelled_nodes
+from ocgl.model.learners.boosted.sample import is_mature
 from ocgl.model.learners.closed_form.roles import smoothed_shares
 from ocgl.model.view import GraphView
 from ocgl.schema import limits
@@ -36,10 +36,16 @@ _DUE_SHARE, _IDLE_SHARE = 0.15, 0.05
 # come, but not beyond the second share. That is also the share for a dormant member.
 _REQUESTS_PER_FIT, _LATEST_SHARE = 32, 0.6
 _ALLOWANCE_SHARE = 0.06  # of the sample
+# The inputs are checked after this many arrivals. If they have changed, the classifier is blind to what arrives, so
+# the next gets only a small allowance, which arrivals use up too.
+_CHECKED_ARRIVALS, _URGENT_ALLOWANCE = 16, 32
 _SMALL_FIT = 1_024  # labels; such a fit takes about a tenth of a second, so it is done at once
 _CATCH_UP_SHARE = (
     0.9  # of the stored labels that a new model has yet to be told of, for its first fit's allowance
 )
+# The online models learn up to this many labels together, since a batch has a fixed cost, and one more for each
+# `_SMALL_FIT` labels so far. The histories have each label at once.
+_TAUGHT_TOGETHER = 16
 _QUIET_STEPS = 2_048  # of a replay for one entry in idle time, which bounds how long a write may wait
 
 
@@ -53,6 +59,8 @@ class Progress:
     size: int = 0  # the number of labels that it was drawn from, up to the most that a sample holds
     began: int = 0  # `told` when the fit began
     allowance: int = 0
+    urgent_from: int = -1  # `GraphView.arrivals` when the fit began, if arrivals use up its allowance too
+    checked_at: int = 0  # `GraphView.arrivals` when the inputs were last checked
 
 
 class Boosted(Learner):
@@ -61,7 +69,6 @@ class Boosted(Learner):
     Attributes:
         model: The serving classifier, or None until there are two classes.
         fit: The fit that makes the next one, if one is under way.
-        unsampled: The nodes that were labelled since that fit began, which its online models have yet to learn.
     """
 
     tolerates_new_inputs = True
@@ -72,7 +79,6 @@ class Boosted(Learner):
         super().__init__(spec, options)
         self.model: Classifier | None = None
         self.fit: Fit | None = None
-        self.unsampled: list[Ints] = []
         self.progress = Progress()
         self._cached_numbers = max(min(spec.width - spec.hashed, CACHED_NUMBERS), 1)
         self._timelines: dict[bool, Timelines] = {}  # by whether they are timed; two only while that changes
@@ -95,17 +101,21 @@ class Boosted(Learner):
         """Teach the online models the new labels, and then begin or finish a fit if that is due."""
         progress, labelled = self.progress, changes.labelled
         count = max(len(labelled), len(changes.withdrawn))
-        if not count:
+        if self._inputs_have_changed(graph):
+            yield from self._begin(graph, urgent=True)
+        if not (count or self.fit):
             return
         fresh = labelled[graph.label_ages(labelled) < graph.labels_taught - progress.sampled_at]
         progress.told += count
         progress.changed += max(len(fresh), len(changes.withdrawn))
-        if self.model:
-            yield from self._teach(graph, self.model, fresh)
-        if self.fit:
-            self.unsampled.append(fresh)
-            if progress.told >= progress.began + progress.allowance:
-                yield from self._take_over(graph)
+        for classifier in self._classifiers():
+            classifier.waiting = np.append(classifier.waiting, fresh)
+        if self.fit and self._spent(graph) >= progress.allowance:
+            yield from self._take_over(graph)
+        elif self.model and len(self.model.waiting) >= min(
+            _TAUGHT_TOGETHER, graph.class_sizes.sum() // _SMALL_FIT
+        ):
+            yield from self._teach(graph, self.model)
         if not self.fit and self._fit_is_due(count):
             yield from self._begin(graph)
             if self.fit and not progress.allowance:
@@ -118,7 +128,7 @@ class Boosted(Learner):
         if fit := self.fit:
             progress, timelines = self.progress, self._timelines_for(graph, fit.classifier.plan.timed)
             yield from timelines.update()
-            paid = len(fit.steps) * 2 * (progress.told - progress.began) // progress.allowance
+            paid = len(fit.steps) * 2 * self._spent(graph) // progress.allowance
             yield from fit.replay(graph, timelines, paid)
 
     def stale(self, graph: GraphView) -> bool:
@@ -140,9 +150,8 @@ class Boosted(Learner):
                 yield from fit.replay(graph, timelines, fit.taken + _QUIET_STEPS)
 
     def merge(self, old: int, new: int | None) -> None:
-        for classifier in (self.model, self.fit.classifier if self.fit else None):
-            if classifier:
-                classifier.merge(old, new)
+        for classifier in self._classifiers():
+            classifier.merge(old, new)
         if new is not None:
             self.progress.changed += self.progress.size
 
@@ -151,10 +160,7 @@ class Boosted(Learner):
         return _LINKS_PER_FANOUT * fanout, fanout
 
     def state_dict(self) -> dict[str, Tensor]:
-        arrays = {
-            "progress": np.array(astuple(self.progress)),
-            "unsampled": np.concatenate([NO_NODES, *self.unsampled]),
-        }
+        arrays = {"progress": np.array(astuple(self.progress))}
         if self.model:
             arrays |= checkpoint.prefixed("model", checkpoint.classifier_arrays(self.model))
         if self.fit:
@@ -163,10 +169,14 @@ class Boosted(Learner):
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         arrays = {name: tensor.numpy().copy() for name, tensor in state.items()}
-        self.progress, self.unsampled = Progress(*arrays["progress"].tolist()), [arrays["unsampled"]]
+        self.progress = Progress(*arrays["progress"].tolist())
         model, fit = checkpoint.under("model", arrays), checkpoint.under("fit", arrays)
         self.model = checkpoint.restored_classifier(model, self._cached_numbers) if model else None
         self.fit = checkpoint.restored_fit(fit, self._cached_numbers, self.spec.seed) if fit else None
+
+    def _classifiers(self) -> list[Classifier]:
+        """Return the serving classifier and the one that is being fitted, as far as there are any."""
+        return [each for each in (self.model, self.fit.classifier if self.fit else None) if each]
 
     def _fit_is_due(self, count: int) -> bool:
         """Return whether a fit should begin after an entry that changed this many labels."""
@@ -175,24 +185,41 @@ class Boosted(Learner):
         due = latest if self.dormant else max(K.due * size, min(_REQUESTS_PER_FIT * count, latest))
         return self.model is None or self.progress.changed >= due
 
-    def _begin(self, graph: GraphView) -> Iterator[None]:
+    def _inputs_have_changed(self, graph: GraphView) -> bool:
+        """Return whether an input that the newest classifier reads has become unreliable, or the reverse."""
+        if not self._classifiers() or graph.arrivals < self.progress.checked_at + _CHECKED_ARRIVALS:
+            return False
+        self.progress.checked_at = graph.arrivals
+        plan = self._classifiers()[-1].plan
+        return sorted(set(plan.inputs).intersection(graph.unreliable_inputs())) != plan.unread
+
+    def _spent(self, graph: GraphView) -> int:
+        """Return how much of the fit's allowance has been used."""
+        progress = self.progress
+        arrivals = graph.arrivals - progress.urgent_from if progress.urgent_from >= 0 else 0
+        return progress.told - progress.began + arrivals
+
+    def _begin(self, graph: GraphView, urgent: bool = False) -> Iterator[None]:
         """Begin a fit in place of any that is under way. With under two classes there is nothing to fit."""
         progress = self.progress
-        self.fit, self.unsampled, progress.changed = None, [], 0
+        self.fit, progress.changed = None, 0
         if np.count_nonzero(graph.class_sizes) < 2:
             self.model = None
             return
-        timelines, labelled = self._timelines_for(graph, graph.timed), labelled_nodes(graph)
+        timelines = self._timelines_for(graph, graph.timed)
         yield from timelines.update()
-        self.fit = yield from Fit.begun(graph, timelines, labelled, self.spec.seed)
+        self.fit = yield from Fit.begun(graph, timelines, self.spec.seed)
         total = int(graph.class_sizes.sum())
         progress.sampled_at, progress.began, progress.size = (
             graph.labels_taught,
             progress.told,
             min(total, MOST_NODES),
         )
+        progress.urgent_from = graph.arrivals if urgent else -1
         if total <= _SMALL_FIT:
             progress.allowance = 0
+        elif urgent:
+            progress.allowance = _URGENT_ALLOWANCE
         elif self.model:
             progress.allowance = int(_ALLOWANCE_SHARE * progress.size)
         else:
@@ -203,12 +230,17 @@ class Boosted(Learner):
         assert self.fit
         timed = self.fit.classifier.plan.timed
         classifier = yield from self.fit.finish(graph, self._timelines_for(graph, timed))
-        yield from self._teach(graph, classifier, np.concatenate([NO_NODES, *self.unsampled]))
-        self.model, self.fit, self.unsampled = classifier, None, []
+        yield from self._teach(graph, classifier)
+        self.model, self.fit = classifier, None
         self._timelines.pop(not timed, None)
 
-    def _teach(self, graph: GraphView, classifier: Classifier, nodes: Ints) -> Iterator[None]:
-        nodes = nodes[(graph.labels(nodes) >= 0) & is_mature(graph, nodes)]
+    def _teach(self, graph: GraphView, classifier: Classifier) -> Iterator[None]:
+        """Teach a classifier's online models those of its waiting nodes that are old enough."""
+        nodes = classifier.waiting[graph.labels(classifier.waiting) >= 0]
+        mature = is_mature(graph, nodes)
+        nodes, classifier.waiting = nodes[mature], nodes[~mature]
+        if graph.default_age:
+            nodes = nodes[np.argsort(graph.times(nodes), kind="stable")]
         for start in range(0, len(nodes), STEPS_PER_SLICE):
             classifier.learn(self._reader(graph, classifier), nodes[start : start + STEPS_PER_SLICE])
             yield

@@ -1,7 +1,7 @@
 """Chooses which features and links the rows of one fit are made of.
 
-A plan is made from a sample of the labelled nodes, so an input that none of them has is not read at all. It holds
-only JSON values, and is stored as it is.
+A plan is made from a sample of the labelled nodes, so an input that none of them has is not read at all. Nor is one
+that arriving nodes can't be relied on to have. A plan holds only JSON values, and is stored as it is.
 """
 
 from collections import Counter
@@ -13,30 +13,30 @@ import numpy as np
 
 from ocgl.model.arrays import Floats, Ints
 from ocgl.model.graph.columns import check_indices
-from ocgl.model.graph.links import UNTYPED, NodeLinks
-from ocgl.model.graph.timelines import Timelines, relations_at
-from ocgl.model.learners.boosted import knobs as K
-from ocgl.model.learners.boosted.histories import ANY
+from ocgl.model.graph.links import NodeLinks
+from ocgl.model.graph.revisions import feature_input, link_inputs
+from ocgl.model.graph.timelines import Timelines
+from ocgl.model.learners.boosted.histories import UNREAD
+from ocgl.model.learners.boosted.routes import LEAST_NODES, RELATIONS, routes_for
 from ocgl.model.view import GraphView
+from ocgl.schema.layout import FeatureLayout
 
 # Each of these bounds the work for a node, and the size of a fit.
 CACHED_NUMBERS = 256  # the first numeric columns, which the trees may read. The linear model reads all
-_COMPARED_NUMBERS = 12  # those of them that are compared with the earlier nodes' at each link
+_COMPARED_NUMBERS = 12  # those that are compared with the earlier nodes' at each link
+_END_NUMBERS = 8  # that are read of each link's other end
+_MEASURED_NUMBERS = 32  # in the distance between two nodes
+_RATIOS = 3
 _CATEGORIES = 32  # the categorical features that the trees read. The linear model reads all
 _VALUES = 63  # the commonest values of each of those, which the trees can tell apart
-_GROUPS = 16  # of columns for links
-
-_MEASURED_NUMBERS = 32
-_RATIOS, _RATIO_VARIANCE = 3, 0.8
-_FAMILIAR_NODES = 8  # entities in the sample, or one node in so many, for the trees to judge entities too
-_FARTHEST = 4.0  # spreads from the mean, so that one wild number does not make the whole distance
-_LEAST_NODES = 3  # in the sample that have a category's value or a sort of link; fewer could teach nothing
-_LEAST_DISTINCT = 5  # values of a number, for its difference from a mean to say more than it does itself
-_OTHER_ROLE_SHARE = 0.2  # of a group's other ends that have another relation, for that history to be read too
-_RELATIONS = 2 * 33  # two directions of 32 types, and the untyped edges
 QUANTILES = 32  # of each number, by which the linear model's terms cut it into ranges
 
-_ARRIVED, UNREAD = 0, -2  # sorts of other ends (see `sorts_of`)
+_LEAST_DISTINCT = 5  # values of a number, for its difference from a mean to say more than it does itself
+_RATIO_VARIANCE = (
+    0.8  # a ratio is read if its variance is below this share of what unrelated numbers would give
+)
+_FARTHEST = 4.0  # spreads from the mean, so that one wild number doesn't make the whole distance
+_FAMILIAR_NODES = 8  # entities in the sample, or one node in so many, for the trees to judge entities too
 
 
 @dataclass(frozen=True)
@@ -44,42 +44,29 @@ class Plan:
     """What the rows and the linear model's terms are made of."""
 
     timed: bool  # whether the nodes' times count
+    inputs: list[int]  # those that the sample has, as in `graph/revisions.py`
+    unread: list[int]  # those of them that are unreliable
+    unread_columns: list[int]  # the numeric columns of the unread features
     # Each number that is read: a cached column that varies, and one to subtract from it or -1. On the asinh scale, a
     # difference is the log of a ratio.
     numbers: list[list[int]]
     quantiles: list[list[float]]  # of each of those
     compared: list[int]  # places in `numbers`
+    dates: list[int]  # places in `numbers`
     measured: list[
         list[float]
-    ]  # for the distances between nodes: a place in `numbers`, its mean and its spread
-    dates: list[int]  # places in `numbers`
+    ]  # for the distances between nodes: a place in `numbers`, its mean and its scale
+    end_numbers: list[int]  # the cached columns that vary among the links' other ends
     categories: dict[str, list[str]]  # the commonest values of each category that the trees read
     termed: list[str]  # the categories, tags and texts that the linear model reads
     wide: bool  # whether there are numbers beyond the cached ones
     knows_entities: bool  # whether entities, such as cards, are among the labelled nodes
     routes: list[list[int]]  # as `histories.find_visits` takes them
-    groups: int  # for links; the stream's follows them
+    groups: int  # of columns for links; the stream's follows them
 
     @property
     def all_groups(self) -> int:
         return self.groups + self.timed
-
-    def check(self, cached_numbers: int) -> None:
-        """Raise `ValueError` unless the indices of a stored plan are in range, which the kernels rely on."""
-        check_indices(self.number_columns, cached_numbers, "a number's column")
-        check_indices(self.number_columns[:, 0], cached_numbers, "a number's column", lowest=0)
-        check_indices(self.route_table[:, 2], self.groups, "a link's group", lowest=0)
-        check_indices(self.route_table[:, 3], _RELATIONS, "a link's relation")
-
-    def points(self, numbers: Floats) -> Floats:
-        """Return the `measured` ones among nodes' numbers, standardised. A missing one counts as the mean."""
-        places, means, spreads = self._measures
-        points = (numbers[:, places.astype(np.int64)] - means) / spreads
-        return np.nan_to_num(points).clip(-_FARTHEST, _FARTHEST).astype(np.float32, order="C")
-
-    @cached_property
-    def _measures(self) -> np.ndarray:
-        return np.array(self.measured).T
 
     @cached_property
     def route_table(self) -> Ints:
@@ -101,61 +88,73 @@ class Plan:
             for name, values in self.categories.items()
         }
 
+    def points(self, numbers: Floats) -> Floats:
+        """Return the `measured` ones among some nodes' numbers, scaled. A missing one counts as the mean."""
+        places, means, scales = np.array(self.measured).T
+        points = (numbers[:, places.astype(np.int64)] - means) / scales
+        return np.nan_to_num(points).clip(-_FARTHEST, _FARTHEST).astype(np.float32, order="C")
 
-def sorts_of(graph: GraphView, links: NodeLinks) -> Ints:
-    """Return the *sort* of each link's other end, which tells untyped edges to cards from those to devices.
-
-    It is 0 for a node that arrived, and otherwise one more than the hash of its id's prefix.
-    """
-    return np.where(graph.arrived(links.others), _ARRIVED, 1 + graph.prefixes(links.others))
+    def check(self, cached_numbers: int) -> None:
+        """Raise `ValueError` unless the indices of a stored plan are in range, which the kernels rely on."""
+        check_indices(self.number_columns, cached_numbers, "a number's column")
+        check_indices(self.number_columns[:, 0], cached_numbers, "a number's column", lowest=0)
+        check_indices(self.route_table[:, 2], self.groups, "a link's group", lowest=0)
+        check_indices(self.route_table[:, 3], RELATIONS, "a link's relation")
 
 
 def planned(graph: GraphView, timelines: Timelines, sample: Ints) -> Plan:
     """Make the plan for a sample of labelled nodes."""
-    layout = graph.layout
+    layout, links = graph.layout, timelines.links_of(sample)
+    inputs = {
+        *map(feature_input, layout.names),
+        *_common(link_inputs(links.relations, graph.sorts(links.others))),
+    }
+    unread = sorted(inputs.intersection(graph.unreliable_inputs()))
+    unread_names = {name for name in layout.names if feature_input(name) in unread}
+    unread_columns = _columns_of(layout, unread_names)
+    sorts = readable_sorts(graph, links, unread)
+    routes, groups = routes_for(graph, timelines, links, sorts)
+
     values = own_numbers(graph, sample)
-    distinct = [len(np.unique(column[~np.isnan(column)])) for column in values.T]
-    varying = [
-        column
-        for column, count in enumerate(distinct)
-        if count + (count and np.isnan(values[:, column]).any()) > 1
-    ]
-    numbers = _ratios(values, [column for column in varying if distinct[column] >= _LEAST_DISTINCT])
-    compared = list(range(len(numbers)))
-    compared += [
-        len(numbers) + place for place, column in enumerate(varying) if distinct[column] >= _LEAST_DISTINCT
-    ]
-    numbers += [[column, -1] for column in varying]
+    distinct = _varying(values, unread_columns)
+    smooth = [column for column, count in distinct.items() if count >= _LEAST_DISTINCT]
+    numbers = _ratios(values, smooth) + [[column, -1] for column in distinct]
     values = selected(values, np.array(numbers, np.int64).reshape(-1, 2))
-    fractions = np.arange(1, QUANTILES) / QUANTILES
     dates = {layout.columns[name] for name, kind in layout.names.items() if kind == "date"}
+    ends = np.unique(links.others[sorts > 0])
+    ends = ends[np.argsort(graph.keys(ends))[: len(sample)]]
 
-    names = [name for name, kind in layout.names.items() if kind in ("category", "tags", "text")]
+    names = {
+        name for name, kind in layout.names.items() if kind in ("category", "tags", "text")
+    } - unread_names
     rows = graph.named(sample) if names else []
-    termed = sorted(set(names).intersection(name for row in rows for name in row))
-    categories = {}
-    for name in [name for name in termed if layout.names[name] == "category"][:_CATEGORIES]:
-        counts = Counter(row[name] for row in rows if type(row.get(name)) is str)
-        commonest = sorted(counts, key=lambda value: (-counts[value], value))[:_VALUES]
-        categories[name] = [value for value in commonest if counts[value] >= _LEAST_NODES]
-
-    routes, groups = _routes(graph, timelines, sample)
+    termed = sorted(names.intersection(name for row in rows for name in row))
+    categories = [name for name in termed if layout.names[name] == "category"][:_CATEGORIES]
+    fractions, entities = np.arange(1, QUANTILES) / QUANTILES, int(np.count_nonzero(~graph.arrived(sample)))
     return Plan(
         timed=timelines.timed,
+        inputs=sorted(inputs),
+        unread=unread,
+        unread_columns=unread_columns,
         numbers=numbers,
         quantiles=[np.nanquantile(column, fractions, method="lower").tolist() for column in values.T],
-        compared=compared[:_COMPARED_NUMBERS],
-        measured=_measured(values, graph.labels(sample)),
+        compared=[place for place, (column, _) in enumerate(numbers) if column in smooth][:_COMPARED_NUMBERS],
         dates=[place for place, (column, less) in enumerate(numbers) if column in dates and less < 0],
-        categories=categories,
+        measured=_measured(values, graph.labels(sample)),
+        end_numbers=list(_varying(own_numbers(graph, ends), unread_columns))[:_END_NUMBERS],
+        categories={name: _commonest([row.get(name) for row in rows]) for name in categories},
         termed=termed,
         wide=layout.numeric > CACHED_NUMBERS or any(block.type == "vector" for block in layout.blocks),
-        knows_entities=bool(
-            np.count_nonzero(~graph.arrived(sample)) >= min(_FAMILIAR_NODES, len(sample) / _FAMILIAR_NODES)
-        ),
+        knows_entities=entities >= min(_FAMILIAR_NODES, len(sample) / _FAMILIAR_NODES),
         routes=routes,
         groups=groups,
     )
+
+
+def readable_sorts(graph: GraphView, links: NodeLinks, unread: list[int]) -> Ints:
+    """Return the sort of each link's other end, or `UNREAD` for a link that is among these inputs."""
+    sorts = graph.sorts(links.others)
+    return np.where(np.isin(link_inputs(links.relations, sorts), unread), UNREAD, sorts) if unread else sorts
 
 
 def own_numbers(graph: GraphView, nodes: Ints) -> Floats:
@@ -168,9 +167,34 @@ def own_numbers(graph: GraphView, nodes: Ints) -> Floats:
 
 def selected(values: Floats, numbers: Ints) -> Floats:
     """Return the `Plan.numbers` of nodes that have these cached numbers."""
-    return np.ascontiguousarray(
-        values[:, numbers[:, 0]] - np.where(numbers[:, 1] < 0, 0, values[:, numbers[:, 1]])
-    )
+    subtracted = np.where(numbers[:, 1] < 0, np.float32(0), values[:, numbers[:, 1]])
+    return np.ascontiguousarray(values[:, numbers[:, 0]] - subtracted)
+
+
+def _common(values: Ints) -> list[int]:
+    found, counts = np.unique(values, return_counts=True)
+    return found[counts >= LEAST_NODES].tolist()
+
+
+def _commonest(values: list[object]) -> list[str]:
+    counts = Counter(value for value in values if type(value) is str)
+    ranked = sorted(counts, key=lambda value: (-counts[value], value))[:_VALUES]
+    return [value for value in ranked if counts[value] >= LEAST_NODES]
+
+
+def _columns_of(layout: FeatureLayout, names: set[str]) -> list[int]:
+    """Return the columns of these features' numbers, wide vectors included."""
+    columns = [column for name in names for column in layout.numeric_columns.get(name, ())]
+    for block in layout.blocks:
+        if block.type == "vector" and block.names[0] in names:
+            columns += range(block.start, block.start + block.width)
+    return sorted(columns)
+
+
+def _varying(values: Floats, unread: list[int]) -> dict[int, int]:
+    """Return the number of distinct values in each column that has several. Missing counts as a value."""
+    counts = {column: len(np.unique(each)) for column, each in enumerate(values.T) if column not in unread}
+    return {column: count for column, count in counts.items() if count > 1}
 
 
 def _ratios(values: Floats, columns: list[int]) -> list[list[int]]:
@@ -187,66 +211,17 @@ def _ratios(values: Floats, columns: list[int]) -> list[list[int]]:
 
 
 def _measured(values: Floats, labels: Ints) -> list[list[float]]:
-    """Return `Plan.measured`. A number counts for more in a distance the better it tells the classes apart."""
+    """Return `Plan.measured`. A number counts for more in a distance the better it tells the classes apart.
+
+    Its squared difference is weighed by the square root of the share of its variance that lies between the classes.
+    """
     sizes, found = np.bincount(labels), []
     for place, column in enumerate(values.T.astype(float)):
-        centered = np.nan_to_num(column - np.nanmean(column))
+        mean = float(np.nanmean(column))
+        centered = np.nan_to_num(column - mean)
         if variance := centered.var():
             between = (np.bincount(labels, centered) ** 2 / sizes.clip(1)).sum() / len(labels) / variance
             between -= np.count_nonzero(sizes) / len(labels)  # what chance alone would give
             if between > 0:
-                found.append(
-                    (-between, place, float(np.nanmean(column)), float(np.sqrt(variance) / between**K.power))
-                )
+                found.append((-between, place, mean, float(np.sqrt(variance / np.sqrt(between)))))
     return [list(each[1:]) for each in sorted(found)[:_MEASURED_NUMBERS]]
-
-
-def _routes(graph: GraphView, timelines: Timelines, sample: Ints) -> tuple[list[list[int]], int]:
-    """Return the routes for the commonest sorts of link, and the number of groups that they lead to.
-
-    Each type and direction has a group, and so has each sort of untyped edge. But an untyped edge to `card:7` joins
-    the group of the one type that points at such ids, if there is one.
-    """
-    links = timelines.links_of(sample)
-    sorts, types = sorts_of(graph, links), graph.link_types
-    ends: dict[tuple[int, int], Ints] = {}  # by relation and sort
-    typed_sorts: dict[int, set[int]] = {}  # the relations that lead to each sort of entity
-    for relation in np.unique(links.relations).tolist():
-        having = links.relations == relation
-        if relation == UNTYPED:
-            ends |= {
-                (relation, sort): links.others[having & (sorts == sort)] for sort in _common(sorts[having])
-            }
-        elif np.count_nonzero(having) >= _LEAST_NODES and types[relation >> 1] not in graph.ignored:
-            ends[relation, ANY] = links.others[having]
-            for sort in _common(sorts[having & (sorts > 1)]):
-                typed_sorts.setdefault(sort, set()).add(relation)
-    joining = {sort: min(relations) for sort, relations in typed_sorts.items() if len(relations) == 1}
-
-    def order(key: tuple[int, int]) -> tuple[int, str, int, int]:
-        return -len(ends[key]), types[key[0] >> 1] or "", key[0] & 1, key[1]
-
-    kept = sorted((key for key in ends if key[0] != UNTYPED or key[1] not in joining), key=order)[:_GROUPS]
-    routes = [[relation, sort, group, ANY] for group, (relation, sort) in enumerate(kept)]
-    routes += [
-        [UNTYPED, sort, kept.index((relation, ANY)), ANY]
-        for sort, relation in sorted(joining.items())
-        if (relation, ANY) in kept
-    ]
-    groups = len(kept)
-    for relation, sort in kept:
-        shares = (relations_at(timelines.arrivals, ends[relation, sort], _RELATIONS) > 0).mean(0)
-        other = max(
-            (each for each, _ in kept if each != relation and each != UNTYPED),
-            key=shares.__getitem__,
-            default=None,
-        )
-        if other is not None and shares[other] >= _OTHER_ROLE_SHARE and groups < _GROUPS:
-            routes.append([relation, sort, groups, other])
-            groups += 1
-    return routes, groups
-
-
-def _common(sorts: Ints) -> list[int]:
-    values, counts = np.unique(sorts, return_counts=True)
-    return values[counts >= _LEAST_NODES].tolist()

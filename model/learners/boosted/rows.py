@@ -11,8 +11,8 @@ import numpy as np
 from ocgl.model.arrays import Floats, Ints
 from ocgl.model.graph.timelines import Timelines
 from ocgl.model.learners.boosted import histories
-from ocgl.model.learners.boosted.histories import Moment
-from ocgl.model.learners.boosted.plan import UNREAD, Plan, own_numbers, selected, sorts_of
+from ocgl.model.learners.boosted.histories import UNREAD, Moment
+from ocgl.model.learners.boosted.plan import Plan, own_numbers, readable_sorts, selected
 from ocgl.model.learners.boosted.terms import Terms, terms_of
 from ocgl.model.view import GraphView
 from ocgl.schema.features import Row
@@ -35,7 +35,8 @@ class NodeInputs(NamedTuple):
         renumbered[places] = np.arange(len(places))
         visits = self.visits[renumbered[self.visits["row"]] >= 0]
         visits["row"] = renumbered[visits["row"]]
-        moment = Moment(self.moment.nodes[places], self.moment.times[places], self.moment.hindsight)
+        nodes, times, stream_times, hindsight = self.moment
+        moment = Moment(nodes[places], times[places], stream_times[places], hindsight)
         named = self.named and [self.named[place] for place in places.tolist()]
         return NodeInputs(moment, visits, self.numbers[places], named, self.terms)
 
@@ -47,14 +48,18 @@ class RowReader(NamedTuple):
     timelines: Timelines
     plan: Plan
 
-    def inputs(self, nodes: Ints, hindsight: bool) -> NodeInputs:
-        """Read nodes as they were when they arrived or, with `hindsight`, with what has become known since."""
+    def inputs(self, nodes: Ints, hindsight: bool, stream_times: np.ndarray | None = None) -> NodeInputs:
+        """Read nodes as they were when they arrived or, with `hindsight`, with what has become known since.
+
+        With `stream_times`, the stream and the calendar are read as of those times instead.
+        """
         graph, timelines, plan = self
         for _ in timelines.update():  # there is little to do, since the learner has done the bulk in slices
             pass
         times = timelines.times_of(nodes) if plan.timed or not hindsight else np.full(len(nodes), np.inf)
-        moment, links = Moment(nodes, times, hindsight), timelines.links_of(nodes)
-        sorts = sorts_of(graph, links)
+        moment = Moment(nodes, times, times if stream_times is None else stream_times, hindsight)
+        links = timelines.links_of(nodes)
+        sorts = readable_sorts(graph, links, plan.unread)
         if plan.timed and not hindsight:  # an edge between two nodes comes with the later of them
             later = graph.arrived(links.others) & (
                 graph.times(links.others) > times.repeat(np.diff(links.starts))
@@ -94,21 +99,24 @@ class RowReader(NamedTuple):
             moment, visits, plan.all_groups, timelines.arrivals, timelines.labels, plan.timed
         )
         if plan.timed:
-            times = moment.times[:, None]
+            ages = moment.times[:, None] - np.sinh(numbers[:, plan.dates].astype(float))
             parts += [
-                times % _DAY,
-                times % _WEEK // _DAY,
-                np.arcsinh(times - np.sinh(numbers[:, plan.dates].astype(float))),
+                moment.stream_times % _DAY,
+                moment.stream_times % _WEEK // _DAY,
+                np.arcsinh(ages),
                 by_group,
             ]
         else:
             parts.append(by_group[:, :, : histories.UNTIMED_SHARED_COLUMNS])
         if plan.compared:
-            table, slots = graph.table(histories.nodes_with_numbers(moment, visits, timelines.arrivals))
+            table, slots = graph.table(histories.recent_members(moment, visits, timelines.arrivals))
             own, columns = np.ascontiguousarray(numbers[:, plan.compared]), plan.number_columns[plan.compared]
             parts.append(
                 histories.number_columns(visits, plan.all_groups, table.numpy(), slots, own, columns)
             )
+        if plan.end_numbers:
+            values = np.ascontiguousarray(own_numbers(graph, visits["other"].copy())[:, plan.end_numbers])
+            parts.append(histories.end_columns(visits, len(numbers), plan.all_groups, values))
         return np.concatenate([part.reshape(len(numbers), -1) for part in parts], axis=1, dtype=np.float32)
 
     def class_columns(self, inputs: NodeInputs, classes: Ints, priors: np.ndarray) -> Floats:

@@ -23,7 +23,7 @@ from ocgl.model.arrays import Floats, Ints, kernel
 from ocgl.model.features.text import text_terms
 from ocgl.model.graph.timelines import STREAM, Timeline
 from ocgl.model.learners.boosted import knobs as K
-from ocgl.model.learners.boosted.histories import Moment, latest_classes
+from ocgl.model.learners.boosted.histories import WINDOWS, Moment, latest_labels, weight_in_window
 from ocgl.model.learners.boosted.plan import QUANTILES, Plan
 from ocgl.model.view import GraphView
 from ocgl.schema.features import Row
@@ -34,6 +34,10 @@ _VALUES, _LINKS, _PAIRS, _TILES, _TEXT, _HINTS = range(SOURCES)
 _PAIRED = 12  # categories and links whose pairs are terms; their number grows with its square
 _COUNTED_PAIRS = 28  # those of the first eight
 _LATEST = 6  # labels of each history that are hints
+_HINT_KINDS = 2 + len(
+    WINDOWS
+)  # for each group: the other end's label, its latest labels, and those in each window
+_LEAST_WEIGHT = 0.1  # in a window, for a label to make a term
 _SIGNED = 2**63  # turns an unsigned hash into an int64
 
 Matrix = tuple[Ints, Ints, Floats]  # the starts, hashes and values of compressed rows
@@ -48,7 +52,9 @@ class Terms(NamedTuple):
     sources: Ints
     hinted: Ints  # the class that a hint names, or -1. A hint's weight for that class has the hash `shared`
     shared: Ints
-    counted: Ints  # [nodes, keys]: the hashes of the categories and the first pairs, for `LabelCounts`; 0 for none
+    counted: (
+        Ints  # [nodes, keys]: the hashes of the categories and the first pairs, for `LabelCounts`; 0 for none
+    )
 
 
 def terms_of(
@@ -76,7 +82,8 @@ def terms_of(
             parts.append((_VALUES, _tags(name, found)))
     if plan.wide:
         vectors = graph.features(moment.nodes)
-        parts.append((_TEXT, _wide(vectors.starts, vectors.columns, vectors.values, K.text)))
+        read = np.where(np.isin(vectors.columns, plan.unread_columns), np.float32(0), vectors.values)
+        parts.append((_TEXT, _wide(vectors.starts, vectors.columns, read, K.text)))
     starts, hashes, values = (
         np.concatenate(each) for each in zip(*(matrix for _, matrix in parts), strict=True)
     )
@@ -85,7 +92,17 @@ def terms_of(
     keys = graph.keys(visits["other"])
     scales = np.array([K.values, K.links, K.pairs, K.tiles, K.hints, K.ranges])
     return _joined(
-        moment, given, levels, ranks, _grids(len(plan.numbers)), visits, keys, plan.groups, labels, scales
+        moment,
+        given,
+        levels,
+        ranks,
+        _grids(len(plan.numbers)),
+        visits,
+        keys,
+        plan.groups,
+        labels,
+        scales,
+        plan.timed,
     )
 
 
@@ -180,11 +197,12 @@ def _joined(
     groups: int,
     labels: Timeline,
     scales: np.ndarray,
+    timed: bool,
 ) -> Terms:
     """Put together the terms that are `given` as joined matrices, and those of the categories, numbers and visits."""
     part_starts, part_sources, hashes, values = given
     count, numbers = ranks.shape
-    most = len(hashes) + len(visits) * (2 + _LATEST)
+    most = len(hashes) + len(visits) * (2 + _LATEST * _HINT_KINDS)
     most += count * (1 + levels.shape[1] + _PAIRED**2 // 2 + 2 * numbers + len(grids))
     empty, width = np.empty(most, np.int64), min(levels.shape[1] + groups, _PAIRED)
     counted = np.zeros((count, levels.shape[1] + min(width * (width - 1) // 2, _COUNTED_PAIRS)), np.int64)
@@ -194,10 +212,11 @@ def _joined(
         np.empty(most, np.float32),
         empty.copy(),
         empty.copy(),
-        empty.copy(), counted,
+        empty.copy(),
+        counted,
     )
     paired, latest = np.empty(levels.shape[1] + groups, np.int64), np.empty(_LATEST, np.int64)
-    sizes = np.empty(groups + 1, np.int64)
+    sizes, ages = np.empty(groups + 1, np.int64), np.empty(_LATEST)
     n = first = 0
     for row in range(count):
         n = _put(terms, n, _VALUES, 0, 1.0)
@@ -214,8 +233,8 @@ def _joined(
                 n = _put(terms, n, _VALUES, _mixed(column, QUANTILES), value * (4 * rank / QUANTILES - 2))
         for place, grid in enumerate(grids):
             cell = place
-            for column, width, offset in grid:
-                cell = _mixed(cell, (ranks[row, column] + offset) // width)
+            for column, cell_width, offset in grid:
+                cell = _mixed(cell, (ranks[row, column] + offset) // cell_width)
             n = _put(terms, n, _TILES, cell, scales[3] / np.sqrt(len(grids)))
 
         end, sizes[:] = first, 0
@@ -230,11 +249,17 @@ def _joined(
                 key = _mixed(keys[place], visit.group)
                 n = _put(terms, n, _LINKS, key, scales[1] / np.sqrt(size))
                 paired[visit.group] = key if size == 1 else 0
+            kind = _HINT_KINDS * visit.group
             if visit.other_class >= 0:
-                n = _put_hint(terms, n, 2 * visit.group, visit.other_class, scales[4] / size)
-            found = latest_classes(visit, moment.nodes[row], labels, latest)
-            for hinted in latest[:found]:
-                n = _put_hint(terms, n, 2 * visit.group + 1, hinted, scales[4] / (size * (found + 1)))
+                n = _put_hint(terms, n, kind, visit.other_class, scales[4] / size)
+            found = latest_labels(visit, moment.nodes[row], labels, latest, ages)
+            for i in range(found):
+                value = scales[4] / (size * (found + 1))
+                n = _put_hint(terms, n, kind + 1, latest[i], value)
+                for number, window in enumerate(WINDOWS):
+                    weight = weight_in_window(ages[i], window) if timed else 0.0
+                    if weight > _LEAST_WEIGHT:
+                        n = _put_hint(terms, n, kind + 2 + number, latest[i], value * weight)
         first = end
 
         for column, level in enumerate(levels[row]):

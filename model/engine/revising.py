@@ -1,0 +1,49 @@
+"""Tells a graph's `Revisions` which inputs a write's arrivals have, and which edges it adds to earlier nodes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain, compress
+
+import numpy as np
+
+from ocgl.model.arrays import Ints
+from ocgl.model.engine.linking import EdgeBatch
+from ocgl.model.graph.graph import Graph
+from ocgl.model.graph.links import UNTYPED
+from ocgl.model.graph.revisions import feature_input, link_inputs
+from ocgl.schema.features import Row
+
+_SEEN_LINKS = 4  # of each relation at an arriving node, which is enough to see their sorts
+
+
+def note_arrivals(graph: Graph, nodes: Ints, arriving: np.ndarray, rows: Sequence[Row | None]) -> None:
+    """Note the inputs of the nodes that the mask `arriving` selects, entities aside. `rows` may be empty."""
+    arriving = arriving & (graph.kind[nodes] == 0)
+    nodes = nodes[arriving]
+    if len(nodes):
+        names = Counter(chain.from_iterable(filter(None, compress(rows, arriving.tolist()))))
+        links = graph.links.of_each_relation(nodes, _SEEN_LINKS, graph.key)
+        inputs = Counter(link_inputs(links.relations, graph.sorts(links.others)).tolist())
+        counts = chain(zip(map(feature_input, names), names.values(), strict=True), inputs.items())
+        graph.revisions.add_arrivals(len(nodes), float(graph.time[nodes].min()), counts)
+
+
+def note_late_edges(graph: Graph, batch: EdgeBatch, sent: Ints) -> None:
+    """Note the new edges of a batch that is about to be added, unless they come with one of their ends.
+
+    `sent` has the nodes that the write sends.
+    """
+    a, b, types = batch
+    late = ~(graph.entities(a) & graph.entities(b))
+    if not late.any():
+        return
+    arriving = sent[~graph.sent[sent]]
+    late &= ~np.isin(a, arriving) & ~np.isin(b, arriving) & ~graph.edges.has(a, b, graph.key)
+    outgoing = 2 * (np.full(len(a), UNTYPED) if types is None else types)
+    for nodes, others, relations in ((a, b, outgoing), (b, a, outgoing + (outgoing != UNTYPED))):
+        revised = late & ~graph.entities(nodes)
+        nodes, inputs = nodes[revised], link_inputs(relations[revised], graph.sorts(others[revised]))
+        order = np.argsort(inputs, kind="stable")
+        keys, starts = np.unique(inputs[order], return_index=True)
+        for key, own in zip(keys.tolist(), np.split(nodes[order], starts[1:]), strict=False):
+            graph.revisions.add_revision(key, own, graph.time[own])

@@ -1,0 +1,118 @@
+"""Tells which inputs arriving nodes really have, and which ones they get only afterwards.
+
+The store keeps a node's latest features, and edges have no times. So a feature such as `refunded`, or a link to a
+case that investigators opened, looks as if it had been known on arrival. A learner that trained on it would be blind
+on arrivals. An *input* is a named feature or a sort of link, and it is *unreliable* in two cases:
+
+- Arrivals don't have it: they never did, or they have stopped.
+- It is often changed afterwards, for the nodes of some class.
+
+Filling in an input for the nodes from before it was first sent is a backfill, which counts as neither.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from ocgl.model.arrays import Ints
+
+_MOST_INPUTS = 8_192  # that are followed; twice the feature names that a graph takes
+# Arrivals have stopped having an input after a gap of this many, if it is also so many times the mean gap and the
+# longest one before. So an input that is rare, or comes in bursts, isn't given up.
+_LEAST_GAP, _MEAN_GAPS, _LONGEST_GAPS = 32, 20, 4
+_KEPT_NODES = 128  # of those whose input was changed, which is enough to see their classes
+_LEAST_REVISED = 8  # nodes of a class among those
+_REVISED_SHARE = (
+    0.1  # of a class's nodes; corrections stay below it, and an outcome that is written back doesn't
+)
+
+
+@lru_cache(maxsize=_MOST_INPUTS)
+def feature_input(name: str) -> int:
+    """Return the number that stands for a named feature or text. It keeps no text in a checkpoint."""
+    return xxh3_64_intdigest(name.encode()) >> 2 | 1 << 62
+
+
+def link_inputs(relations: Ints, sorts: Ints) -> Ints:
+    """Return the numbers that stand for links with these relations, and these `Graph.sorts` at their other ends."""
+    return relations << 32 | sorts
+
+
+@dataclass
+class _InputRecord:
+    """What is known of one input. Positions count the graph's arrivals."""
+
+    first: int  # the position at which it was first seen on arrival or, until then, first added afterwards
+    last: int
+    arrivals: int = 0  # that had it
+    longest_gap: int = 0
+    since: float | None = None  # the time of the earliest node that had it on arrival
+    revisions: int = 0  # of nodes from that time on
+    revised: list[int] = field(default_factory=list)  # the latest of those nodes
+
+
+class Revisions:
+    """A record for each input of a graph with named features or links. `Graph` owns one."""
+
+    def __init__(self, stored: Mapping[str, Any] | None = None) -> None:
+        self.arrivals: int = stored["arrivals"] if stored else 0
+        self._records = {key: _InputRecord(**record) for key, record in (stored["inputs"] if stored else ())}
+
+    def stored(self) -> dict[str, Any]:
+        return {
+            "arrivals": self.arrivals,
+            "inputs": [(key, asdict(each)) for key, each in self._records.items()],
+        }
+
+    def add_arrivals(self, count: int, earliest: float, inputs: Iterable[tuple[int, int]]) -> None:
+        """Note that this many nodes have arrived, the earliest at this time, and how many of them had each input."""
+        before, self.arrivals = self.arrivals, self.arrivals + count
+        for key, having in inputs:
+            if record := self._record(key, before):
+                if record.since is None:
+                    record.first, record.last, record.since = before, before, earliest
+                record.longest_gap = max(record.longest_gap, before - record.last)
+                record.last, record.arrivals = self.arrivals, record.arrivals + min(having, count)
+
+    def add_revision(self, key: int, nodes: Ints, times: np.ndarray) -> None:
+        """Note that an input was added to, or changed for, nodes that arrived earlier and have these times."""
+        record = self._record(key, self.arrivals)
+        if record and record.since is not None:
+            nodes = nodes[times >= record.since]
+            record.revisions += len(nodes)
+            record.revised = (record.revised + nodes[-_KEPT_NODES:].tolist())[-_KEPT_NODES:]
+
+    def unreliable(self, labels: np.ndarray, class_sizes: Ints) -> list[int]:
+        """Return the unreliable inputs in ascending order, given each node's class and each class's size."""
+        records = self._records.items()
+        return sorted(
+            key
+            for key, each in records
+            if self._is_absent(each) or self._is_revised(each, labels, class_sizes)
+        )
+
+    def _record(self, key: int, position: int) -> _InputRecord | None:
+        if key not in self._records and len(self._records) < _MOST_INPUTS:
+            self._records[key] = _InputRecord(position, position)
+        return self._records.get(key)
+
+    def _is_absent(self, record: _InputRecord) -> bool:
+        gap = self.arrivals - record.last
+        if not record.arrivals:  # until the next arrival, it may be a backfill
+            return gap > 0
+        mean_gap = record.last / record.arrivals
+        return gap >= max(_LEAST_GAP, _MEAN_GAPS * mean_gap, _LONGEST_GAPS * record.longest_gap)
+
+    def _is_revised(self, record: _InputRecord, labels: np.ndarray, class_sizes: Ints) -> bool:
+        if len(record.revised) < _LEAST_REVISED:
+            return False
+        found = labels[record.revised]
+        counts = np.bincount(found[found >= 0], minlength=len(class_sizes))
+        shares = counts / len(found) * record.revisions / (self.arrivals - record.first)  # of all arrivals
+        return bool(
+            ((counts >= _LEAST_REVISED) & (shares * class_sizes.sum() > _REVISED_SHARE * class_sizes)).any()
+        )
