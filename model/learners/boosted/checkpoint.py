@@ -16,7 +16,7 @@ from ocgl.model.learners.boosted.neighbors import NearestExamples
 from ocgl.model.learners.boosted.plan import Plan
 
 Arrays = dict[str, np.ndarray]
-_FIT_ARRAYS = ("nodes", "keys", "outputs", "times", "steps")
+_FIT_ARRAYS = ("nodes", "keys", "outputs", "weights", "rows", "times", "steps")
 
 
 def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
@@ -80,9 +80,7 @@ def restored_fit(arrays: Arrays, cached_numbers: int, seed: int) -> Fit:
     classifier = restored_classifier(under("classifier", arrays), cached_numbers)
     training = TrainingSet(**under("training", arrays))
     check_indices(arrays["outputs"], len(classifier.classes), "a node's class", lowest=0)
-    if {len(each) for each in training} != {
-        len(arrays["nodes"])
-    } or training.logits.shape != training.by_class.shape[:2]:
+    if len({len(each) for each in training}) > 1 or training.logits.shape != training.by_class.shape[:2]:
         raise ValueError("the rows have the wrong shape")
-    nodes, keys, outputs, times, steps = (arrays[name] for name in _FIT_ARRAYS)
-    return Fit(classifier, nodes, keys, outputs, times, steps, training, seed, int(arrays["taken"]))
+    sample = {name: arrays[name] for name in _FIT_ARRAYS}
+    return Fit(classifier, **sample, training=training, seed=seed, taken=int(arrays["taken"]))

@@ -10,7 +10,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ocgl.model.arrays import NO_NODES, Floats, Ints, kernel
-from ocgl.model.learners.boosted import knobs as K
 from ocgl.model.learners.boosted.counts import LabelCounts
 from ocgl.model.learners.boosted.forest import Forest
 from ocgl.model.learners.boosted.linear import LinearModel, Steps
@@ -19,6 +18,10 @@ from ocgl.model.learners.boosted.plan import Plan
 from ocgl.model.learners.boosted.rows import NodeInputs, RowReader
 from ocgl.model.view import GraphView
 
+_CANDIDATES = 6  # the linear model's six likeliest classes nearly always include the right one
+# The trees start from this part of the linear model's logits. It gives them its latest learning, and leaves them room
+# where it is overconfident.
+_LINEAR_WEIGHT = np.float32(0.7)
 _ABSENT = -1e4  # the logit of a class that has no output
 
 
@@ -51,7 +54,7 @@ class Classifier:
         classes = np.array(
             sorted(np.flatnonzero(sizes).tolist(), key=lambda c: (-sizes[c], str(graph.label(c))))
         )
-        candidates = min(len(classes), K.K) if len(classes) > 2 else 1
+        candidates = min(len(classes), _CANDIDATES) if len(classes) > 2 else 1
         nearest = NearestExamples.empty(len(plan.measured))
         return cls(
             plan,
@@ -72,7 +75,7 @@ class Classifier:
             corrections = self.forest.corrections(*self.rows(reader, inputs, scores))
             scores.logits[np.arange(len(nodes))[:, None], scores.candidates] += corrections
         else:
-            scores.logits[:] /= K.init
+            scores.logits[:] /= _LINEAR_WEIGHT
         return _by_class(scores.logits, self.classes, reader.graph.classes)
 
     def learn(self, reader: RowReader, nodes: Ints) -> None:
@@ -97,14 +100,14 @@ class Classifier:
     def run(self, graph: GraphView, inputs: NodeInputs, steps: Steps) -> OnlineScores:
         """Take steps with the online models, and return what they said at the scoring steps."""
         parts = self.linear.run(inputs.terms, steps, self.outputs(graph), self.priors)
-        logits, candidates, columns = _candidates(parts, self.priors, self.candidates)
+        logits, candidates, columns = _candidates(parts, self.candidates)
         totals, shares = self.counts.run(inputs.terms.counted, steps, candidates, self.priors)
         by_class = [columns, shares]
         if self.candidates > 1 and self.plan.measured:
             by_class.append(
                 self.nearest.run(self.plan.points(inputs.numbers), steps, candidates, len(self.classes))
             )
-        return OnlineScores(np.float32(K.init) * logits, candidates, totals, np.concatenate(by_class, axis=2))
+        return OnlineScores(_LINEAR_WEIGHT * logits, candidates, totals, np.concatenate(by_class, axis=2))
 
     def rows(self, reader: RowReader, inputs: NodeInputs, scores: OnlineScores) -> tuple[Floats, Floats]:
         """Return the shared and the class columns that the forest reads."""
@@ -129,15 +132,15 @@ def _by_class(logits: Floats, classes: Ints, count: int) -> Floats:
 
 
 @kernel
-def _candidates(parts: Floats, priors: np.ndarray, count: int) -> tuple[Floats, Ints, Floats]:
+def _candidates(parts: Floats, count: int) -> tuple[Floats, Ints, Floats]:
     """Return the log probabilities of all outputs, each node's likeliest outputs, and those candidates' columns.
 
-    The columns are the candidate's output, log prior, log probability and rank, and its lead over its best rival,
-    both in all and from each source of terms.
+    The columns are the candidate's log probability and rank, and its lead over its best rival, both in all and from
+    each source of terms. None of them tells which class it is, so the trees serve a new class as they do an old one.
     """
     nodes, sources, outputs = parts.shape
     candidates, logits = np.empty((nodes, count), np.int64), np.zeros((nodes, outputs), np.float32)
-    columns, order = np.empty((nodes, count, 5 + sources), np.float32), np.empty(max(count, 2), np.int64)
+    columns, order = np.empty((nodes, count, 3 + sources), np.float32), np.empty(max(count, 2), np.int64)
     for row in range(nodes):
         own, total = logits[row], 0.0
         for place in range(len(order)):
@@ -159,8 +162,7 @@ def _candidates(parts: Floats, priors: np.ndarray, count: int) -> tuple[Floats, 
             rival = order[1] if output == order[0] else order[0]
             candidates[row, rank] = output
             found = columns[row, rank]
-            found[0], found[1], found[2], found[3] = output, np.log(priors[output]), own[output], rank
-            found[4] = own[output] - own[rival]
+            found[0], found[1], found[2] = own[output], rank, own[output] - own[rival]
             for source in range(sources):
-                found[5 + source] = parts[row, source, output] - parts[row, source, rival]
+                found[3 + source] = parts[row, source, output] - parts[row, source, rival]
     return logits, candidates, columns

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from ocgl.model.arrays import Ints
+from ocgl.model.arrays import Floats, Ints
 from ocgl.model.graph.timelines import Timelines
 from ocgl.model.learners.boosted.classifier import Classifier, OnlineScores
 from ocgl.model.learners.boosted.counts import LabelCounts
@@ -22,8 +22,8 @@ from ocgl.model.learners.boosted.rows import RowReader
 from ocgl.model.learners.boosted.sample import drawn, labelled_nodes, replay_times
 from ocgl.model.view import GraphView
 
-# A sample is bounded in nodes and in the values of its rows, which bounds a fit's time and memory.
-MOST_NODES, _MOST_VALUES = 100_000, 24_000_000
+# These bound a fit's time and memory: the nodes that the online models learn, and the values in the forest's rows.
+MOST_NODES, _MOST_VALUES = 100_000, 16_000_000
 _PLANNING_NODES = 2_048  # enough to see every input that one node in 500 has
 _PROBED_NODES = 32  # whose rows and terms are read beforehand, to learn how large they are
 _PLACES_PER_TERM = 4  # in the linear model's table, for each term of the sample, so that few of them collide
@@ -39,6 +39,8 @@ class Fit:
         nodes: The sample.
         keys: The hash of each node's id, which shows whether its number has been given to another node since.
         outputs: Each node's label, as an output of the classifier.
+        weights: For how many labels each node stands.
+        rows: Each node's place in `training`, or -1 if there is no room for it. It is then only learned.
         times: When in the replay each node is scored.
         steps: The replay. Step i learns node i, and step i + len(nodes) scores it.
         training: The rows that have been written down so far.
@@ -49,6 +51,8 @@ class Fit:
     nodes: Ints
     keys: Ints
     outputs: Ints
+    weights: Floats
+    rows: Ints
     times: np.ndarray
     steps: Ints
     training: TrainingSet
@@ -70,25 +74,31 @@ class Fit:
             reader, inputs, classifier.run(graph, inputs, Steps.scoring(len(probed)))
         )
         values = classifier.candidates * (shared.shape[1] + by_class.shape[2])
-        nodes, weights = drawn(graph, labelled, min(MOST_NODES, _MOST_VALUES // values))
+        nodes, weights = drawn(graph, labelled, MOST_NODES)
         yield
+        forest_nodes, forest_weights = drawn(graph, nodes, _MOST_VALUES // values)
+        in_forest = np.flatnonzero(np.isin(nodes, forest_nodes))  # both are in the order of their hashes
+        rows = np.full(len(nodes), -1)
+        rows[in_forest] = np.arange(len(in_forest))
         count, classifier.waiting = len(nodes), young
         classifier.linear = LinearModel.empty(
             _PLACES_PER_TERM * count * int(inputs.terms.starts[-1]) // len(probed)
         )
         classifier.counts = LabelCounts.empty(_PLACES_PER_TERM**2 * count * inputs.terms.counted.shape[1])
+        count = len(in_forest)
         training = TrainingSet(
             shared=np.zeros((count, *shared.shape[1:]), np.float32),
             by_class=np.zeros((count, *by_class.shape[1:]), np.float32),
             logits=np.zeros((count, classifier.candidates), np.float32),
             others=np.zeros(count, np.float32),
             right=np.zeros(count, np.int64),
-            weights=weights,
+            weights=weights[in_forest] * forest_weights,
         )
         learned_at, times = replay_times(graph, timelines, nodes)
         steps = np.argsort(np.concatenate([learned_at, times]), kind="stable")
+        steps = steps[np.append(np.ones(len(nodes), np.bool_), rows >= 0)[steps]]
         outputs = classifier.outputs(graph)[graph.labels(nodes)]
-        return cls(classifier, nodes, graph.keys(nodes), outputs, times, steps, training, seed)
+        return cls(classifier, nodes, graph.keys(nodes), outputs, weights, rows, times, steps, training, seed)
 
     @property
     def replayed(self) -> bool:
@@ -118,23 +128,24 @@ class Fit:
         labels = graph.labels(self.nodes[places])
         valid = (labels >= 0) & (labels == classifier.classes[self.outputs[places]])
         valid &= graph.keys(self.nodes[places]) == self.keys[places]
-        training.weights[places[~valid]] = 0
+        lost = self.rows[places[~valid]]
+        training.weights[lost[lost >= 0]] = 0
         is_scoring, places = is_scoring[valid] > 0, places[valid]
         if not len(places):
             return
         read, rows = np.unique(places, return_inverse=True)
         inputs = reader.inputs(self.nodes[read], hindsight=False, stream_times=self.times[read])
         labels = np.where(is_scoring, SCORING, self.outputs[places])
-        scores = classifier.run(graph, inputs, Steps(rows, labels, training.weights[places]))
+        scores = classifier.run(graph, inputs, Steps(rows, labels, self.weights[places]))
         if not is_scoring.any():
             return
 
         order = np.argsort(rows[is_scoring])
         places, scores = places[is_scoring][order], OnlineScores._make(each[order] for each in scores)
-        scored = inputs.of(rows[is_scoring][order])
-        training.shared[places], training.by_class[places] = classifier.rows(reader, scored, scores)
-        training.logits[places] = np.take_along_axis(scores.logits, scores.candidates, 1)
+        scored, written = inputs.of(rows[is_scoring][order]), self.rows[places]
+        training.shared[written], training.by_class[written] = classifier.rows(reader, scored, scores)
+        training.logits[written] = np.take_along_axis(scores.logits, scores.candidates, 1)
         np.put_along_axis(scores.logits, scores.candidates, -np.inf, 1)
-        training.others[places] = np.logaddexp.reduce(scores.logits, axis=1)
+        training.others[written] = np.logaddexp.reduce(scores.logits, axis=1)
         is_right = scores.candidates == self.outputs[places, None]
-        training.right[places] = np.where(is_right.any(1), is_right.argmax(1), classifier.candidates)
+        training.right[written] = np.where(is_right.any(1), is_right.argmax(1), classifier.candidates)

@@ -16,8 +16,30 @@ import lightgbm
 import numpy as np
 
 from ocgl.model.arrays import Floats, Ints, kernel
-from ocgl.model.learners.boosted import knobs as K
 
+_TREES = 120
+_SETTINGS = {
+    # Chosen on the first halves of fourteen tables. Noisy labels are the usual case, so a tree sees a third of the
+    # columns, tries one random threshold in each, and makes only the splits that gain more than chance often does.
+    "learning_rate": 0.1,
+    "num_leaves": 24,
+    "feature_fraction": 0.3,
+    "extra_trees": True,
+    "min_gain_to_split": 2,
+    "min_data_in_leaf": 30,
+    "min_data_per_group": 30,
+    "lambda_l2": 3,
+    # These save time, and cost no accuracy.
+    "max_bin": 63,
+    "bin_construct_sample_cnt": 10_000,
+    # One thread leaves the other cores to the service, and gives the same trees on every worker.
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "objective": "none",
+    "feature_pre_filter": False,  # which would leave a tiny sample without columns
+    "verbosity": -1,
+}
 _WAIT_SECONDS = 0.0005  # for the thread, between two chances to answer queries
 
 
@@ -25,7 +47,7 @@ class TrainingSet(NamedTuple):
     """The rows of a sample, as they were when the nodes arrived."""
 
     shared: Floats  # [nodes, columns], of which the first are the codes of categories
-    by_class: Floats  # [nodes, candidates, columns], of which the first is the candidate's output
+    by_class: Floats  # [nodes, candidates, columns]
     logits: Floats  # [nodes, candidates]: what the trees' outputs are added to
     others: Floats  # [nodes]: the same for all other classes together; -inf if there are none
     right: Ints  # [nodes]: which candidate is the node's class; one past the last for another class
@@ -78,31 +100,12 @@ def grown(
 ) -> Forest:
     """Fit a forest to rows whose first columns are this many categories, for as long as it is `wanted`."""
     shared, by_class, logits, others, right, weights = training
-    settings = {
-        "objective": "none",
-        "num_threads": 1,
-        "deterministic": True,
-        "force_col_wise": True,
-        "verbosity": -1,
-        "seed": seed % 2**31,
-        "learning_rate": K.lr,
-        "num_leaves": K.leaves,
-        "feature_fraction": K.ff,
-        "max_bin": 63,
-        "min_data_in_leaf": K.mdl,
-        "lambda_l2": K.l2,
-        "bin_construct_sample_cnt": 20000,
-        "feature_pre_filter": False,
-        **K.extra,
-    }
-    categorical = [*range(categories), shared.shape[1]]
-    booster = lightgbm.Booster(
-        settings,
-        lightgbm.Dataset(_joined(shared, by_class), categorical_feature=categorical, params=settings),
+    settings = _SETTINGS | {"seed": seed % 2**31}
+    data = lightgbm.Dataset(
+        _joined(shared, by_class), categorical_feature=list(range(categories)), params=settings
     )
-    for tree in range(K.trees):
-        if K.every:
-            booster.reset_parameter(K.greedy if tree % K.every == 0 else K.random)
+    booster = lightgbm.Booster(settings, data)
+    for _ in range(_TREES):
         if wanted():
             booster.update(fobj=lambda outputs, _: _derivatives(outputs, logits, others, right, weights))
     return Forest(booster.model_to_string())

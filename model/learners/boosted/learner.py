@@ -18,7 +18,6 @@ from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.graph.timelines import Timelines
 from ocgl.model.learner import Changes, Learner, Spec
 from ocgl.model.learners.boosted import checkpoint
-from ocgl.model.learners.boosted import knobs as K
 from ocgl.model.learners.boosted.classifier import Classifier
 from ocgl.model.learners.boosted.fit import MOST_NODES, STEPS_PER_SLICE, Fit
 from ocgl.model.learners.boosted.plan import CACHED_NUMBERS
@@ -182,7 +181,7 @@ class Boosted(Learner):
         """Return whether a fit should begin after an entry that changed this many labels."""
         size = self.progress.size
         latest = _LATEST_SHARE * size
-        due = latest if self.dormant else max(K.due * size, min(_REQUESTS_PER_FIT * count, latest))
+        due = latest if self.dormant else max(_DUE_SHARE * size, min(_REQUESTS_PER_FIT * count, latest))
         return self.model is None or self.progress.changed >= due
 
     def _inputs_have_changed(self, graph: GraphView) -> bool:

@@ -93,25 +93,17 @@ def place_of(table: Floats, key: int) -> int:
 
 
 @kernel
-def _hinted_output(terms: Terms, term: int, outputs: Ints) -> int:
-    return outputs[terms.hinted[term]] if terms.hinted[term] >= 0 else -1
-
-
-@kernel
-def _score(
-    table: Floats, terms: Terms, row: int, outputs: Ints, log_priors: np.ndarray, parts: Floats
-) -> None:
-    """Write one node's parts, [`SOURCES`, outputs]. The log priors count as part of the first source."""
+def _score(table: Floats, terms: np.ndarray, outputs: Ints, log_priors: np.ndarray, parts: Floats) -> None:
+    """Write the parts of a node with these terms, [`SOURCES`, outputs]. The log priors count for the first source."""
     for source in range(SOURCES):
         for output, log_prior in enumerate(log_priors):
             parts[source, output] = 0 if source else log_prior
-    for term in range(terms.starts[row], terms.starts[row + 1]):
-        place, value, source = place_of(table, terms.hashes[term]), terms.values[term], terms.sources[term]
+    for term in terms:
+        place, value, source = place_of(table, term.hash), term.value, at(term.source)
         for output in range(len(log_priors)):
-            parts[at(source), at(output)] += value * table[at(place + output)]
-        hinted = _hinted_output(terms, term, outputs)
-        if hinted >= 0:
-            parts[source, hinted] += value * table[place_of(table, terms.shared[term])]
+            parts[source, at(output)] += value * table[at(place + output)]
+        if term.hinted >= 0 and outputs[term.hinted] >= 0:
+            parts[source, outputs[term.hinted]] += value * table[place_of(table, term.shared)]
 
 
 @kernel
@@ -146,13 +138,15 @@ def _run(
     log_priors: np.ndarray,
 ) -> Floats:
     count, scored = len(log_priors), 0
+    speeds = np.ones(count, np.float32)
     for label in steps.labels:
         scored += label == SCORING
     scores = np.empty((scored + 1, SOURCES, count), np.float32)  # a learning step uses the next free place
     errors, moved, scored = np.empty(count, np.float32), np.empty(count, np.int64), 0
     for step, row in enumerate(steps.rows):
         label, weight = steps.labels[step], steps.weights[step]
-        _score(table, terms, row, outputs, log_priors, scores[scored])
+        own = terms.entries[terms.starts[row] : terms.starts[row + 1]]
+        _score(table, own, outputs, log_priors, scores[scored])
         if label == SCORING:
             scored += 1
             continue
@@ -167,11 +161,12 @@ def _run(
         for output in range(count):
             moved[n] = output
             n += abs(errors[output]) > _LEAST_ERROR
-        for term in range(terms.starts[row], terms.starts[row + (n > 0)]):
-            place, value = place_of(table, terms.hashes[term]), weight * terms.values[term]
+        for term in own[: len(own) if n else 0]:
+            place, value = place_of(table, term.hash), weight * term.value
             for i in range(n):
-                _descend(table, squares, place + moved[i], value * errors[moved[i]], rate)
-            hinted = _hinted_output(terms, term, outputs)
-            if hinted >= 0:
-                _descend(table, squares, place_of(table, terms.shared[term]), value * errors[hinted], rate)
+                _descend(table, squares, place + moved[i], value * errors[moved[i]], rate * speeds[moved[i]])
+            if term.hinted >= 0 and outputs[term.hinted] >= 0:
+                _descend(
+                    table, squares, place_of(table, term.shared), value * errors[outputs[term.hinted]], rate
+                )
     return scores[:scored]

@@ -2,7 +2,7 @@
 
 | Source | Terms |
 |---|---|
-| Values | Each category and tag, and the range into which each number falls |
+| Values | Each category and tag, each number's rank, and the range into which it falls |
 | Links | The id at the other end of each link |
 | Pairs | Each two of the categories and links, which tells a card on its usual device from one on another |
 | Tiles | The cells that the numbers fall into in random coarse grids (tile coding), for their interactions |
@@ -22,7 +22,6 @@ from xxhash import xxh3_64_intdigest
 from ocgl.model.arrays import Floats, Ints, kernel
 from ocgl.model.features.text import text_terms
 from ocgl.model.graph.timelines import STREAM, Timeline
-from ocgl.model.learners.boosted import knobs as K
 from ocgl.model.learners.boosted.histories import WINDOWS, Moment, latest_labels, weight_in_window
 from ocgl.model.learners.boosted.plan import QUANTILES, Plan
 from ocgl.model.view import GraphView
@@ -31,15 +30,36 @@ from ocgl.schema.values import is_text_key
 
 SOURCES = 6
 _VALUES, _LINKS, _PAIRS, _TILES, _TEXT, _HINTS = range(SOURCES)
+# The length of all terms of one sort together, which sets how fast they are learned. That of a category, a set of tags
+# or a group of links is 1. These were chosen on the first halves of fourteen tables, and matter little within a
+# factor of two.
+_TEXT_LENGTH, _NUMBERS_LENGTH, _TILES_LENGTH, _HINTS_LENGTH = 3.0, 2.0, 2.0, 1.2
+
+_RANKS_PER_RANGE = 4  # so a number has eight ranges
+_GRIDS = 48  # or fewer, where there are only a few numbers to combine
+_MOST_DIMENSIONS = 5  # of a grid
+_CELL_RANKS = (
+    6,
+    14,
+)  # a cell's width lies between these, plus one for each dimension, so that no cell is too empty
 _PAIRED = 12  # categories and links whose pairs are terms; their number grows with its square
-_COUNTED_PAIRS = 28  # those of the first eight
+_COUNTED_PAIRS = 28  # which `LabelCounts` gets: those of the first eight
 _LATEST = 6  # labels of each history that are hints
-_HINT_KINDS = 2 + len(
-    WINDOWS
-)  # for each group: the other end's label, its latest labels, and those in each window
-_LEAST_WEIGHT = 0.1  # in a window, for a label to make a term
+# Each group has a kind of hint for the other end's label, one for its latest labels, and one for each window.
+_HINT_KINDS = 2 + len(WINDOWS)
+_LEAST_WEIGHT = 0.1  # in a window, for a label to make a hint
 _SIGNED = 2**63  # turns an unsigned hash into an int64
 
+# `hinted` is the class that a hint names, or -1, and `shared` the hash of the weight that it then adds to that class.
+TERM = np.dtype(
+    [
+        ("hash", np.int64),
+        ("shared", np.int64),
+        ("value", np.float32),
+        ("source", np.int16),
+        ("hinted", np.int16),
+    ]
+)
 Matrix = tuple[Ints, Ints, Floats]  # the starts, hashes and values of compressed rows
 
 
@@ -47,14 +67,22 @@ class Terms(NamedTuple):
     """Some nodes' terms as compressed rows."""
 
     starts: Ints  # [nodes + 1]
+    entries: np.ndarray  # of the type `TERM`
+    counted: Ints  # [nodes, keys]: the hashes of the categories and of the first pairs; 0 for none
+
+
+class _Features(NamedTuple):
+    """Some nodes' own features, as the kernel takes them."""
+
+    # The terms of texts, tags and wide vectors are ready. They are several matrices, whose entries are joined.
+    starts: Ints  # [matrices, nodes + 1], each counted from its matrix's first entry
+    sources: Ints  # [matrices]
     hashes: Ints
     values: Floats
-    sources: Ints
-    hinted: Ints  # the class that a hint names, or -1. A hint's weight for that class has the hash `shared`
-    shared: Ints
-    counted: (
-        Ints  # [nodes, keys]: the hashes of the categories and the first pairs, for `LabelCounts`; 0 for none
-    )
+    categories: Ints  # [nodes, `Plan.categories`]: the hashes of their values; 0 for a missing one
+    numbers: Floats
+    quantiles: Floats
+    grids: Ints
 
 
 def terms_of(
@@ -68,70 +96,67 @@ def terms_of(
 ) -> Terms:
     """Return the terms of some nodes, given their visits, their `plan.numbers` and their named features."""
     count = len(moment.nodes)
-    levels = np.zeros((count, len(plan.categories)), np.int64)
-    parts = [(_TEXT, _empty(count))]
-    for name in plan.termed:
-        found = [row.get(name) for row in rows]
-        if is_text_key(name):
-            starts, hashes, values = text_terms([text or "" for text in found])
-            parts.append((_TEXT, (starts, hashes + _hash(name), values * np.float32(K.text))))
-        elif name in plan.categories:
-            place = list(plan.categories).index(name)
-            levels[:, place] = [_hash(f"{name}\0{value}") if type(value) is str else 0 for value in found]
-        else:
-            parts.append((_VALUES, _tags(name, found)))
+    categories = np.empty((count, len(plan.categories)), np.int64)
+    for place, name in enumerate(plan.categories):
+        categories[:, place] = [_hash(f"{name}\0{value}") if (value := row.get(name)) else 0 for row in rows]
+    ready = [
+        (_TEXT, _texts(name, rows)) if is_text_key(name) else (_VALUES, _tags(name, rows))
+        for name in plan.termed
+        if name not in plan.categories
+    ]
     if plan.wide:
         vectors = graph.features(moment.nodes)
         read = np.where(np.isin(vectors.columns, plan.unread_columns), np.float32(0), vectors.values)
-        parts.append((_TEXT, _wide(vectors.starts, vectors.columns, read, K.text)))
-    starts, hashes, values = (
-        np.concatenate(each) for each in zip(*(matrix for _, matrix in parts), strict=True)
+        ready.append((_TEXT, _wide(vectors.starts, vectors.columns, read)))
+    features = _Features(
+        starts=np.array([matrix[0] for _, matrix in ready], np.int64).reshape(len(ready), count + 1),
+        sources=np.array([source for source, _ in ready], np.int64),
+        hashes=np.concatenate([np.empty(0, np.int64), *(matrix[1] for _, matrix in ready)]),
+        values=np.concatenate([np.empty(0, np.float32), *(matrix[2] for _, matrix in ready)]),
+        categories=categories,
+        numbers=numbers,
+        quantiles=plan.quantile_table,
+        grids=_grids(len(plan.numbers)),
     )
-    given = starts.reshape(len(parts), -1), np.array([source for source, _ in parts]), hashes, values
-    ranks = _ranks(numbers, plan.quantile_table)
     keys = graph.keys(visits["other"])
-    scales = np.array([K.values, K.links, K.pairs, K.tiles, K.hints, K.ranges])
-    return _joined(
-        moment,
-        given,
-        levels,
-        ranks,
-        _grids(len(plan.numbers)),
-        visits,
-        keys,
-        plan.groups,
-        labels,
-        scales,
-        plan.timed,
-    )
+    return Terms(*_all_terms(moment.nodes, features, visits, keys, plan.groups, labels, plan.timed))
 
 
 def _hash(text: str) -> int:
     return xxh3_64_intdigest(text.encode()) - _SIGNED
 
 
-def _empty(count: int) -> Matrix:
-    return np.zeros(count + 1, np.int64), np.empty(0, np.int64), np.empty(0, np.float32)
+def _texts(name: str, rows: list[Row]) -> Matrix:
+    starts, hashes, values = text_terms([row.get(name) or "" for row in rows])
+    return starts, hashes + _hash(name), values * np.float32(_TEXT_LENGTH)
 
 
-def _tags(name: str, found: list[object]) -> Matrix:
+def _tags(name: str, rows: list[Row]) -> Matrix:
     """Return the terms of sets of tags, each at unit length. A category counts as a set of one."""
-    sets = [value if type(value) is list else [value] * (type(value) is str) for value in found]
+    sets = [value if type(value := row.get(name, [])) is list else [value] for row in rows]
     sizes = np.array(list(map(len, sets)), np.int64)
     hashes = np.array([_hash(f"{name}\0{tag}") for tags in sets for tag in tags], np.int64)
     return np.append(0, sizes.cumsum()), hashes, (sizes.repeat(sizes) ** -0.5).astype(np.float32)
 
 
+def _wide(starts: Ints, columns: Ints, values: Floats) -> Matrix:
+    """Return the terms of feature vectors, with each value x as sign(x)·log(1 + |x|), scaled as a text is."""
+    scaled = np.nan_to_num(np.sign(values) * np.log1p(np.abs(values)), posinf=0, neginf=0)
+    kept = np.flatnonzero(scaled)
+    starts, scaled = np.searchsorted(kept, starts), scaled[kept].astype(np.float64)
+    owners = np.arange(len(starts) - 1).repeat(np.diff(starts))
+    lengths = np.sqrt(np.bincount(owners, scaled**2))
+    return starts, columns[kept], (_TEXT_LENGTH * scaled / lengths[owners]).astype(np.float32)
+
+
 @cache
 def _grids(numbers: int) -> Ints:
-    """Return [grids, dimensions, 3]: which number each dimension cuts, its cells' width in ranks, and their offset."""
+    """Return [grids, dimensions, 3]: the number that each cuts (-1: none), its cells' width, and their offset."""
     rng = np.random.default_rng(0)
-    count = min(K.grids, 4 * (numbers - 1) ** 2) if numbers else 0
-    grids = np.zeros((count, K.dims, 3), np.int64)
-    grids[:, :, 1] = 2 * QUANTILES  # a dimension that cuts nothing
+    grids = np.full((min(_GRIDS, 2 * numbers * (numbers - 1)), _MOST_DIMENSIONS, 3), -1)
     for grid in grids:
-        used = rng.choice(numbers, min(int(rng.integers(2, K.dims + 1)), numbers), replace=False)
-        widths = rng.integers(K.wlo, K.whi, len(used)) + len(used)
+        used = rng.choice(numbers, min(int(rng.integers(2, _MOST_DIMENSIONS + 1)), numbers), replace=False)
+        widths = rng.integers(*_CELL_RANKS, len(used)) + len(used)
         grid[: len(used)] = np.column_stack([used, widths, rng.integers(widths)])
     return grids
 
@@ -143,136 +168,122 @@ def _mixed(a: int, b: int) -> int:
     return np.int64((x ^ (x >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9))  # type: ignore[return-value]
 
 
-@kernel
-def _ranks(numbers: Floats, quantiles: Floats) -> Ints:
-    """Return how many of its quantiles each number is above, counting ties half. A missing one gets -`QUANTILES`."""
-    ranks = np.empty(numbers.shape, np.int64)
-    for row in range(len(numbers)):
-        for column, value in enumerate(numbers[row]):
-            twice = 0
-            for quantile in quantiles[column]:
-                twice += int(value > quantile) + int(value >= quantile)
-            ranks[row, column] = -QUANTILES if np.isnan(value) else twice // 2
-    return ranks
+# Each of the next kernels writes terms into `entries` from place n on, and returns the place after its last.
 
 
 @kernel
-def _wide(starts: Ints, columns: Ints, values: Floats, length: float) -> Matrix:
-    """Return feature vectors with each value x as sign(x)·log(1 + |x|), and each vector at this length."""
-    scaled = np.nan_to_num(np.sign(values) * np.log1p(np.abs(values)))
-    for row in range(len(starts) - 1):
-        own = scaled[starts[row] : starts[row + 1]]
-        own *= length / max(np.sqrt((own * own).sum()), 1e-30)
-    kept = np.flatnonzero(scaled)
-    return np.searchsorted(kept, starts), columns[kept], scaled[kept]
-
-
-@kernel
-def _put(terms: Terms, n: int, source: int, key: int, value: float) -> int:
-    terms.hashes[n], terms.values[n], terms.sources[n], terms.hinted[n] = (
-        _mixed(key, source),
-        value,
-        source,
-        -1,
-    )
+def _put(entries: np.ndarray, n: int, source: int, key: int, value: float) -> int:
+    term = entries[n]
+    term.hash, term.value, term.source, term.hinted = _mixed(key, source), value, source, -1
     return n + 1
 
 
 @kernel
-def _put_hint(terms: Terms, n: int, kind: int, hinted: int, value: float) -> int:
-    _put(terms, n, _HINTS, _mixed(kind, hinted), value)
-    terms.hinted[n], terms.shared[n] = hinted, _mixed(kind, -1)
+def _put_hint(entries: np.ndarray, n: int, kind: int, hinted: int, value: float) -> int:
+    _put(entries, n, _HINTS, _mixed(kind, hinted), value)
+    entries[n].hinted, entries[n].shared = hinted, _mixed(kind, -1)
     return n + 1
 
 
 @kernel
-def _joined(
-    moment: Moment,
-    given: tuple[Ints, Ints, Ints, Floats],
-    levels: Ints,
-    ranks: Ints,
-    grids: Ints,
+def _put_numbers(
+    entries: np.ndarray, n: int, numbers: Floats, quantiles: Floats, grids: Ints, ranks: Ints
+) -> int:
+    """Write the terms of one node's numbers. A rank counts the quantiles below a number, and half of its ties."""
+    for column, number in enumerate(numbers):
+        twice, value = 0, _NUMBERS_LENGTH / np.sqrt(len(numbers))
+        for i in range(quantiles.shape[1]):
+            twice += int(number > quantiles[column, i]) + int(number >= quantiles[column, i])
+        rank = ranks[column] = -QUANTILES if np.isnan(number) else twice // 2
+        n = _put(entries, n, _VALUES, _mixed(column, rank // _RANKS_PER_RANGE), value)
+        if rank >= 0:  # from -2 to 2, which has about unit variance
+            n = _put(entries, n, _VALUES, _mixed(column, QUANTILES), value * (4 * rank / QUANTILES - 2))
+    for grid in range(len(grids)):
+        cell = grid
+        for i in range(_MOST_DIMENSIONS):
+            if grids[grid, i, 0] >= 0:  # unsigned 32-bit numbers divide fastest
+                shifted = np.uint32(ranks[grids[grid, i, 0]] + grids[grid, i, 2] + QUANTILES)
+                cell = cell * QUANTILES + int(shifted // np.uint32(grids[grid, i, 1]))
+        n = _put(entries, n, _TILES, _mixed(grid, cell), _TILES_LENGTH / np.sqrt(len(grids)))
+    return n
+
+
+@kernel
+def _put_history(
+    entries: np.ndarray, n: int, kind: int, classes: Ints, ages: np.ndarray, value: float, timed: bool
+) -> int:
+    """Write the hints for a history's latest labels, which have these classes and ages."""
+    for i, hinted in enumerate(classes):
+        n = _put_hint(entries, n, kind, hinted, value)
+        for number, window in enumerate(WINDOWS):
+            weight = weight_in_window(ages[i], window)
+            if timed and weight > _LEAST_WEIGHT:
+                n = _put_hint(entries, n, kind + 1 + number, hinted, value * weight)
+    return n
+
+
+@kernel
+def _put_pairs(entries: np.ndarray, n: int, keys: Ints, counted: Ints) -> int:
+    """Write the terms for the pairs of one node's keys, of which 0 is none, and the first ones' hashes to `counted`."""
+    column = 0
+    for a in range(len(keys)):
+        for b in range(a):
+            if keys[a] and keys[b]:
+                n = _put(entries, n, _PAIRS, _mixed(keys[a], keys[b]), 1 / np.sqrt(len(keys)))
+                if column < len(counted):
+                    counted[column] = entries[n - 1].hash
+            column += 1
+    return n
+
+
+@kernel
+def _all_terms(
+    nodes: Ints,
+    features: _Features,
     visits: np.ndarray,
     keys: Ints,
     groups: int,
     labels: Timeline,
-    scales: np.ndarray,
     timed: bool,
-) -> Terms:
-    """Put together the terms that are `given` as joined matrices, and those of the categories, numbers and visits."""
-    part_starts, part_sources, hashes, values = given
-    count, numbers = ranks.shape
-    most = len(hashes) + len(visits) * (2 + _LATEST * _HINT_KINDS)
-    most += count * (1 + levels.shape[1] + _PAIRED**2 // 2 + 2 * numbers + len(grids))
-    empty, width = np.empty(most, np.int64), min(levels.shape[1] + groups, _PAIRED)
-    counted = np.zeros((count, levels.shape[1] + min(width * (width - 1) // 2, _COUNTED_PAIRS)), np.int64)
-    terms = Terms(
-        np.zeros(count + 1, np.int64),
-        empty,
-        np.empty(most, np.float32),
-        empty.copy(),
-        empty.copy(),
-        empty.copy(),
-        counted,
-    )
-    paired, latest = np.empty(levels.shape[1] + groups, np.int64), np.empty(_LATEST, np.int64)
-    sizes, ages = np.empty(groups + 1, np.int64), np.empty(_LATEST)
+) -> tuple[Ints, np.ndarray, Ints]:
+    """Return the parts of `Terms`. `keys` has the hash of the id at each visit's other end."""
+    categories, numbers = features.categories.shape[1], features.numbers.shape[1]
+    paired = min(groups + categories, _PAIRED)
+    pairs = paired * (paired - 1) // 2
+    most = len(features.hashes) + len(visits) * (2 + _LATEST * _HINT_KINDS)
+    most += len(nodes) * (1 + categories + pairs + 2 * numbers + len(features.grids))
+    starts, entries = np.zeros(len(nodes) + 1, np.int64), np.empty(most, TERM)
+    counted = np.zeros((len(nodes), categories + min(pairs, _COUNTED_PAIRS)), np.int64)
+    single_keys, sizes = np.empty(groups + categories, np.int64), np.empty(groups + 1, np.int64)
+    ranks, latest, ages = np.empty(numbers, np.int64), np.empty(_LATEST, np.int64), np.empty(_LATEST)
     n = first = 0
-    for row in range(count):
-        n = _put(terms, n, _VALUES, 0, 1.0)
-        base = 0
-        for part, starts in enumerate(part_starts):
-            for entry in range(base + starts[row], base + starts[row + 1]):
-                n = _put(terms, n, part_sources[part], hashes[entry], values[entry])
-            base += starts[-1]
+    for row, node in enumerate(nodes):
+        n, base = _put(entries, n, _VALUES, 0, 1.0), 0  # the intercept
+        for part, source in enumerate(features.sources):
+            for entry in range(base + features.starts[part, row], base + features.starts[part, row + 1]):
+                n = _put(entries, n, source, features.hashes[entry], features.values[entry])
+            base += features.starts[part, -1]
+        n = _put_numbers(entries, n, features.numbers[row], features.quantiles, features.grids, ranks)
+        for column, key in enumerate(features.categories[row]):
+            counted[row, column] = single_keys[groups + column] = key
+            n = _put(entries, n, _VALUES, key, 1.0) if key else n
 
-        for column, rank in enumerate(ranks[row]):
-            value = scales[5] / np.sqrt(numbers)
-            n = _put(terms, n, _VALUES, _mixed(column, rank // 4), value)
-            if rank >= 0:
-                n = _put(terms, n, _VALUES, _mixed(column, QUANTILES), value * (4 * rank / QUANTILES - 2))
-        for place, grid in enumerate(grids):
-            cell = place
-            for column, cell_width, offset in grid:
-                cell = _mixed(cell, (ranks[row, column] + offset) // cell_width)
-            n = _put(terms, n, _TILES, cell, scales[3] / np.sqrt(len(grids)))
-
-        end, sizes[:] = first, 0
+        end, sizes[:], single_keys[:groups] = first, 0, 0
         while end < len(visits) and visits[end].row == row:
             sizes[visits[end].group] += 1
             end += 1
-        paired[:groups], paired[groups:] = 0, levels[row]
         for place in range(first, end):
             visit = visits[place]
-            size = sizes[visit.group]
+            size, kind = sizes[visit.group], _HINT_KINDS * visit.group
             if visit.direct and visit.other != STREAM:
                 key = _mixed(keys[place], visit.group)
-                n = _put(terms, n, _LINKS, key, scales[1] / np.sqrt(size))
-                paired[visit.group] = key if size == 1 else 0
-            kind = _HINT_KINDS * visit.group
+                n = _put(entries, n, _LINKS, key, 1 / np.sqrt(size))
+                single_keys[visit.group] = key if size == 1 else 0
             if visit.other_class >= 0:
-                n = _put_hint(terms, n, kind, visit.other_class, scales[4] / size)
-            found = latest_labels(visit, moment.nodes[row], labels, latest, ages)
-            for i in range(found):
-                value = scales[4] / (size * (found + 1))
-                n = _put_hint(terms, n, kind + 1, latest[i], value)
-                for number, window in enumerate(WINDOWS):
-                    weight = weight_in_window(ages[i], window) if timed else 0.0
-                    if weight > _LEAST_WEIGHT:
-                        n = _put_hint(terms, n, kind + 2 + number, latest[i], value * weight)
+                n = _put_hint(entries, n, kind, visit.other_class, _HINTS_LENGTH / size)
+            found = latest_labels(visit, node, labels, latest, ages)
+            value = _HINTS_LENGTH / (size * (found + 1))
+            n = _put_history(entries, n, kind + 1, latest[:found], ages, value, timed)
         first = end
-
-        for column, level in enumerate(levels[row]):
-            counted[row, column] = level
-            if level:
-                n = _put(terms, n, _VALUES, level, scales[0])
-        column = levels.shape[1]
-        for a in range(width):
-            for b in range(a):
-                if paired[a] and paired[b]:
-                    n = _put(terms, n, _PAIRS, _mixed(paired[a], paired[b]), scales[2] / np.sqrt(width))
-                    if column < counted.shape[1]:
-                        counted[row, column] = terms.hashes[n - 1]
-                column += 1
-        terms.starts[row + 1] = n
-    return terms
+        n = starts[row + 1] = _put_pairs(entries, n, single_keys[:paired], counted[row, categories:])
+    return starts, entries[:n], counted
