@@ -29,8 +29,9 @@ from ocgl.schema import limits
 
 _LINKS_PER_FANOUT = 3  # links of each relation that are read, as closed-form's first hop does
 
-# A fit is due when the labels that have changed since the last one began are this share of its sample.
-_DUE_SHARE, _IDLE_SHARE = 0.15, 0.05
+# A fit is due when the labels that have changed since the last one began are this share of its sample. With many
+# classes a fit costs several times as much, and the online models carry more of the answer.
+_DUE_SHARE, _DUE_SHARE_FOR_MANY_CLASSES, _IDLE_SHARE = 0.15, 0.3, 0.05
 # Large requests are a load, whose predictions nobody waits for. So a fit is put off until this many of them have
 # come, but not beyond the second share. That is also the share for a dormant member.
 _REQUESTS_PER_FIT, _LATEST_SHARE = 32, 0.6
@@ -179,10 +180,15 @@ class Boosted(Learner):
 
     def _fit_is_due(self, count: int) -> bool:
         """Return whether a fit should begin after an entry that changed this many labels."""
+        if self.model is None:
+            return True
         size = self.progress.size
-        latest = _LATEST_SHARE * size
-        due = latest if self.dormant else max(_DUE_SHARE * size, min(_REQUESTS_PER_FIT * count, latest))
-        return self.model is None or self.progress.changed >= due
+        latest, share = (
+            _LATEST_SHARE * size,
+            _DUE_SHARE_FOR_MANY_CLASSES if self.model.candidates > 1 else _DUE_SHARE,
+        )
+        due = latest if self.dormant else max(share * size, min(_REQUESTS_PER_FIT * count, latest))
+        return self.progress.changed >= due
 
     def _inputs_have_changed(self, graph: GraphView) -> bool:
         """Return whether an input that the newest classifier reads has become unreliable, or the reverse."""

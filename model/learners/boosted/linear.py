@@ -95,13 +95,13 @@ def place_of(table: Floats, key: int) -> int:
 @kernel
 def _score(table: Floats, terms: np.ndarray, outputs: Ints, log_priors: np.ndarray, parts: Floats) -> None:
     """Write the parts of a node with these terms, [`SOURCES`, outputs]. The log priors count for the first source."""
-    for source in range(SOURCES):
+    for part in range(SOURCES):
         for output, log_prior in enumerate(log_priors):
-            parts[source, output] = 0 if source else log_prior
+            parts[part, output] = 0 if part else log_prior
     for term in terms:
-        place, value, source = place_of(table, term.hash), term.value, at(term.source)
+        place, value, source = place_of(table, term.hash), term.value, term.source
         for output in range(len(log_priors)):
-            parts[source, at(output)] += value * table[at(place + output)]
+            parts[at(source), at(output)] += value * table[at(place + output)]
         if term.hinted >= 0 and outputs[term.hinted] >= 0:
             parts[source, outputs[term.hinted]] += value * table[place_of(table, term.shared)]
 
@@ -138,7 +138,6 @@ def _run(
     log_priors: np.ndarray,
 ) -> Floats:
     count, scored = len(log_priors), 0
-    speeds = np.ones(count, np.float32)
     for label in steps.labels:
         scored += label == SCORING
     scores = np.empty((scored + 1, SOURCES, count), np.float32)  # a learning step uses the next free place
@@ -164,7 +163,7 @@ def _run(
         for term in own[: len(own) if n else 0]:
             place, value = place_of(table, term.hash), weight * term.value
             for i in range(n):
-                _descend(table, squares, place + moved[i], value * errors[moved[i]], rate * speeds[moved[i]])
+                _descend(table, squares, place + moved[i], value * errors[moved[i]], rate)
             if term.hinted >= 0 and outputs[term.hinted] >= 0:
                 _descend(
                     table, squares, place_of(table, term.shared), value * errors[outputs[term.hinted]], rate

@@ -16,13 +16,14 @@ from ocgl.model.graph.columns import check_indices
 from ocgl.model.graph.links import NodeLinks
 from ocgl.model.graph.revisions import feature_input, link_inputs
 from ocgl.model.graph.timelines import Timelines
-from ocgl.model.learners.boosted.histories import UNREAD
 from ocgl.model.learners.boosted.routes import LEAST_NODES, RELATIONS, routes_for
+from ocgl.model.learners.boosted.visits import UNREAD
 from ocgl.model.view import GraphView
 from ocgl.schema.layout import FeatureLayout
 
 # Each of these bounds the work for a node, and the size of a fit.
 CACHED_NUMBERS = 256  # the first numeric columns, which the trees may read. The linear model reads all
+_READ_NUMBERS = 128  # those of them that say most about the class
 _COMPARED_NUMBERS = 12  # those that are compared with the earlier nodes' at each link
 _END_NUMBERS = 8  # that are read of each link's other end
 _MEASURED_NUMBERS = 32  # in the distance between two nodes
@@ -48,7 +49,7 @@ class Plan:
     unread: list[int]  # those of them that are unreliable
     unread_columns: list[int]  # the numeric columns of the unread features
     # Each number that is read: a cached column that varies, and one to subtract from it or -1. On the asinh scale, a
-    # difference is the log of a ratio.
+    # difference is the log of a ratio. Ratios come first, and then the columns that say most about the class.
     numbers: list[list[int]]
     quantiles: list[list[float]]  # of each of those
     compared: list[int]  # places in `numbers`
@@ -61,7 +62,7 @@ class Plan:
     termed: list[str]  # the categories, tags and texts that the linear model reads
     wide: bool  # whether there are numbers beyond the cached ones
     knows_entities: bool  # whether entities, such as cards, are among the labelled nodes
-    routes: list[list[int]]  # as `histories.find_visits` takes them
+    routes: list[list[int]]  # as `find_visits` takes them
     groups: int  # of columns for links; the stream's follows them
 
     @property
@@ -117,6 +118,10 @@ def planned(graph: GraphView, timelines: Timelines, sample: Ints) -> Plan:
 
     values = own_numbers(graph, sample)
     distinct = _varying(values, unread_columns)
+    telling = _telling(values[:, list(distinct)], graph.labels(sample))
+    distinct = dict(
+        list(distinct.items())[place] for place in np.argsort(-telling, kind="stable")[:_READ_NUMBERS]
+    )
     smooth = [column for column, count in distinct.items() if count >= _LEAST_DISTINCT]
     numbers = _ratios(values, smooth) + [[column, -1] for column in distinct]
     values = selected(values, np.array(numbers, np.int64).reshape(-1, 2))
@@ -193,8 +198,24 @@ def _columns_of(layout: FeatureLayout, names: set[str]) -> list[int]:
 
 def _varying(values: Floats, unread: list[int]) -> dict[int, int]:
     """Return the number of distinct values in each column that has several. Missing counts as a value."""
-    counts = {column: len(np.unique(each)) for column, each in enumerate(values.T) if column not in unread}
+    present = np.flatnonzero(np.count_nonzero(~np.isnan(values), axis=0) >= LEAST_NODES).tolist()
+    counts = {column: len(np.unique(values[:, column])) for column in sorted(set(present).difference(unread))}
     return {column: count for column, count in counts.items() if count > 1}
+
+
+def _telling(values: Floats, labels: Ints) -> np.ndarray:
+    """Return the share of each column's variance that lies between the classes, less what chance alone would give.
+
+    A missing value counts as a spread below the mean, since being missing may tell as much as a value.
+    """
+    sizes, shares = np.bincount(labels), np.zeros(values.shape[1])
+    for place, column in enumerate(values.T.astype(float)):
+        column = np.nan_to_num(column - np.nanmean(column), nan=-(np.nanstd(column) or 1))
+        column -= column.mean()
+        if variance := column.var():
+            between = (np.bincount(labels, column) ** 2 / sizes.clip(1)).sum() / variance
+            shares[place] = (between - np.count_nonzero(sizes)) / len(labels)
+    return shares
 
 
 def _ratios(values: Floats, columns: list[int]) -> list[list[int]]:
@@ -213,15 +234,11 @@ def _ratios(values: Floats, columns: list[int]) -> list[list[int]]:
 def _measured(values: Floats, labels: Ints) -> list[list[float]]:
     """Return `Plan.measured`. A number counts for more in a distance the better it tells the classes apart.
 
-    Its squared difference is weighed by the square root of the share of its variance that lies between the classes.
+    Its squared difference is weighed by the square root of how `_telling` it is.
     """
-    sizes, found = np.bincount(labels), []
-    for place, column in enumerate(values.T.astype(float)):
-        mean = float(np.nanmean(column))
-        centered = np.nan_to_num(column - mean)
-        if variance := centered.var():
-            between = (np.bincount(labels, centered) ** 2 / sizes.clip(1)).sum() / len(labels) / variance
-            between -= np.count_nonzero(sizes) / len(labels)  # what chance alone would give
-            if between > 0:
-                found.append((-between, place, mean, float(np.sqrt(variance / np.sqrt(between)))))
-    return [list(each[1:]) for each in sorted(found)[:_MEASURED_NUMBERS]]
+    telling, found = _telling(values, labels), []
+    for place in np.argsort(-telling, kind="stable")[:_MEASURED_NUMBERS].tolist():
+        column = values[:, place].astype(float)
+        if telling[place] > 0 and (spread := np.nanstd(column)):
+            found.append([place, float(np.nanmean(column)), float(spread / telling[place] ** 0.25)])
+    return found

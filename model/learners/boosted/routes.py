@@ -11,7 +11,7 @@ import numpy as np
 from ocgl.model.arrays import Ints
 from ocgl.model.graph.links import UNTYPED, NodeLinks
 from ocgl.model.graph.timelines import Timelines, relations_at
-from ocgl.model.learners.boosted.histories import ANY, UNREAD
+from ocgl.model.learners.boosted.visits import ANY, UNREAD
 from ocgl.model.view import GraphView
 from ocgl.schema import limits
 

@@ -11,9 +11,9 @@ import numpy as np
 from ocgl.model.arrays import Floats, Ints
 from ocgl.model.graph.timelines import Timelines
 from ocgl.model.learners.boosted import histories
-from ocgl.model.learners.boosted.histories import UNREAD, Moment
 from ocgl.model.learners.boosted.plan import Plan, own_numbers, readable_sorts, selected
 from ocgl.model.learners.boosted.terms import Terms, terms_of
+from ocgl.model.learners.boosted.visits import UNREAD, Moment, find_visits
 from ocgl.model.view import GraphView
 from ocgl.schema.features import Row
 
@@ -66,7 +66,7 @@ class RowReader(NamedTuple):
             )
             sorts[later] = UNREAD
         stream_group = plan.groups if plan.timed else -1
-        visits = histories.find_visits(
+        visits = find_visits(
             moment,
             links,
             sorts,

@@ -22,8 +22,8 @@ from xxhash import xxh3_64_intdigest
 from ocgl.model.arrays import Floats, Ints, kernel
 from ocgl.model.features.text import text_terms
 from ocgl.model.graph.timelines import STREAM, Timeline
-from ocgl.model.learners.boosted.histories import WINDOWS, Moment, latest_labels, weight_in_window
 from ocgl.model.learners.boosted.plan import QUANTILES, Plan
+from ocgl.model.learners.boosted.visits import WINDOWS, Moment, latest_labels, weight_in_window
 from ocgl.model.view import GraphView
 from ocgl.schema.features import Row
 from ocgl.schema.values import is_text_key
@@ -36,6 +36,9 @@ _VALUES, _LINKS, _PAIRS, _TILES, _TEXT, _HINTS = range(SOURCES)
 _TEXT_LENGTH, _NUMBERS_LENGTH, _TILES_LENGTH, _HINTS_LENGTH = 3.0, 2.0, 2.0, 1.2
 
 _RANKS_PER_RANGE = 4  # so a number has eight ranges
+_LEADING_NUMBERS = (
+    24  # only these make tiles, or a term for being missing; the others would add more noise than sense
+)
 _GRIDS = 48  # or fewer, where there are only a few numbers to combine
 _MOST_DIMENSIONS = 5  # of a grid
 _CELL_RANKS = (
@@ -116,7 +119,7 @@ def terms_of(
         categories=categories,
         numbers=numbers,
         quantiles=plan.quantile_table,
-        grids=_grids(len(plan.numbers)),
+        grids=_grids(min(len(plan.numbers), _LEADING_NUMBERS)),
     )
     keys = graph.keys(visits["other"])
     return Terms(*_all_terms(moment.nodes, features, visits, keys, plan.groups, labels, plan.timed))
@@ -190,8 +193,13 @@ def _put_numbers(
     entries: np.ndarray, n: int, numbers: Floats, quantiles: Floats, grids: Ints, ranks: Ints
 ) -> int:
     """Write the terms of one node's numbers. A rank counts the quantiles below a number, and half of its ties."""
+    count = 0
     for column, number in enumerate(numbers):
-        twice, value = 0, _NUMBERS_LENGTH / np.sqrt(len(numbers))
+        count += column < _LEADING_NUMBERS or not np.isnan(number)
+    for column, number in enumerate(numbers):
+        if column >= _LEADING_NUMBERS and np.isnan(number):
+            continue
+        twice, value = 0, _NUMBERS_LENGTH / np.sqrt(count)
         for i in range(quantiles.shape[1]):
             twice += int(number > quantiles[column, i]) + int(number >= quantiles[column, i])
         rank = ranks[column] = -QUANTILES if np.isnan(number) else twice // 2
