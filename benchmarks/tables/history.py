@@ -1,6 +1,6 @@
 """Checks that other ways to give a graph its history are as good as sending it live.
 
-python -m benchmarks.tables.history FOLDER [TABLE ...] [--ways loaded switched neighbors] [--learner NAME]
+python -m benchmarks.tables.history FOLDER [TABLE ...] [--ways loaded switched ...] [--learner NAME]
 
 The second half of each table is sent live and scored. The first half gets into the graph in one of these ways:
 
@@ -8,10 +8,12 @@ live       It is sent live too. The other ways are compared with this one.
 loaded     `ocgl load` reads it from a file, with the labels that were known by then and their times.
 switched   It is sent live to `closed-form`. The learner is then changed, and has time to learn from the store.
 neighbors  It is loaded with `--link`, but the second half names its links in `neighbors`, without types.
+untimed    The same, and the second half has no times either, so that it is timed by its arrival, all within seconds.
 """
 
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import markdown
@@ -23,7 +25,7 @@ from ocgl.client import Client
 from ocgl.schema.settings import Settings
 from tests import processes
 
-WAYS = ("loaded", "switched", "neighbors")
+WAYS = ("loaded", "switched", "neighbors", "untimed")
 
 
 def load_first_half(url: str, graph: Client, table: Table) -> None:
@@ -54,9 +56,9 @@ def second_half(url: str, table: Table, learner: str, way: str) -> Scores:
             graph.configure(learner=learner)
             processes.wait_until(lambda: graph.status()["relearning"] is None, 3_600, pause=0.5)
         unscored: list[Prediction] = [(None, 0)] * table.half
-        return scores(
-            table, unscored + send(graph, table, table.half, as_neighbors=way == "neighbors"), table.half
-        )
+        sent = replace(table, timed=False) if way == "untimed" else table
+        predictions = send(graph, sent, table.half, as_neighbors=way in ("neighbors", "untimed"))
+        return scores(table, unscored + predictions, table.half)
 
 
 def main() -> None:

@@ -172,7 +172,7 @@ def test_on_real_sales_an_order_whose_seller_has_no_profile_yet_is_not_flagged_f
 
 @pytest.mark.parametrize(("new", "labels"), [(5, 5_000), (30, 64), (100, 3), (300, 3)])
 def test_many_useless_numbers_at_once_cost_neither_accuracy_nor_confidence(new, labels):
-    rng, graph = np.random.default_rng(0), LocalGraph(learner="closed-form")
+    rng, graph = np.random.default_rng(0), LocalGraph()
 
     def table(first, count, useless):
         classes = rng.integers(2, size=count)

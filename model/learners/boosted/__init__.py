@@ -7,12 +7,14 @@ are trained on what was known when each node arrived, and a loaded history teach
 | File | Job |
 |---|---|
 | `sample.py` | Draws a bounded sample of the labelled nodes for one fit |
-| `plan.py` | Chooses, from that sample, which features and links the rows are made of |
-| `histories.py` | Finds what had happened at the other end of each link, and summarises it |
+| `plan.py`, `routes.py` | Choose, from that sample, which features and links the rows are made of |
+| `visits.py`, `histories.py` | Find what had happened at the other end of each link, and summarise it |
 | `terms.py`, `linear.py` | An online linear model over words, categories, links and their crosses |
+| `counts.py`, `neighbors.py` | The other *online models*: label counts for pairs of links, and each class's latest examples |
 | `rows.py` | Puts a node's row together |
 | `forest.py` | Fits the trees with LightGBM, as a correction to the linear model's scores |
-| `classifier.py` | One plan, linear model and forest, which together give logits |
+| `classifier.py` | One plan, its online models and a forest, which together give logits |
 | `fit.py` | One fit in progress: it replays the sample, and then grows the forest on a thread |
 | `learner.py` | The schedule: when a fit begins, and when its classifier takes over |
+| `checkpoint.py` | Turns all of it into arrays, and back |
 """

@@ -1,4 +1,4 @@
-"""One whole classifier: a plan, the two online models, and a forest that corrects them.
+"""One whole classifier: a plan, the online models, and a forest that corrects them.
 
 It has an *output* for each class that it knows, the largest class first. Outputs keep their meaning for life, while
 the graph's classes may be merged and their numbers used again.

@@ -13,8 +13,9 @@ from ocgl.model.arrays import Floats, Ints, grown, kernel
 from ocgl.model.learners.boosted.linear import SCORING, Steps
 
 _EXAMPLES = 512  # of each class; the work for a node grows with it
-_NEAREST = 5
-COLUMNS = 4
+_NEAREST = 5  # examples whose distances are averaged, which is steadier than the nearest alone
+_LEAST_DISTANCE = np.float32(1e-3)  # added to each, so that an exact copy has a logarithm
+_COLUMNS = 4
 
 
 @dataclass
@@ -36,7 +37,7 @@ class NearestExamples:
     def run(self, points: Floats, steps: Steps, candidates: Ints, outputs: int) -> Floats:
         """Take the same steps as `LinearModel.run`, with `points` in place of terms.
 
-        Returns [scoring steps, candidates, `COLUMNS`]: the log distance to each candidate's nearest example and the
+        Returns [scoring steps, candidates, `_COLUMNS`]: the log distance to each candidate's nearest example and the
         mean of that over its few nearest, and by how much each of the two is above the best other candidate's.
         """
         if outputs > len(self.counts):
@@ -48,7 +49,7 @@ class NearestExamples:
 def _run(
     examples: Floats, counts: Ints, points: Floats, rows: Ints, labels: Ints, candidates: Ints
 ) -> Floats:
-    columns = np.full((*candidates.shape, COLUMNS), np.nan, np.float32)
+    columns = np.full((*candidates.shape, _COLUMNS), np.nan, np.float32)
     distances, nearest, scored = np.empty(_EXAMPLES, np.float32), np.empty(_NEAREST, np.float32), 0
     for row, label in zip(rows, labels):  # noqa: B905 (Numba knows no `strict`)
         if label != SCORING:
@@ -68,7 +69,7 @@ def _run(
                     for i in range(_NEAREST):
                         nearest[i], distance = min(nearest[i], distance), max(nearest[i], distance)
             if size:
-                logs = np.log(nearest[: min(size, _NEAREST)] + np.float32(1e-3))
+                logs = np.log(nearest[: min(size, _NEAREST)] + _LEAST_DISTANCE)
                 found[slot, 0], found[slot, 1] = logs[0], logs.mean()
         for slot in range(len(found)):
             for column in range(2):
