@@ -10,7 +10,7 @@ are trained on what was known when each node arrived, and a loaded history teach
 | `plan.py`, `routes.py` | Choose, from that sample, which features and links the rows are made of |
 | `visits.py`, `histories.py` | Find what had happened at the other end of each link, and summarise it |
 | `terms.py`, `linear.py` | An online linear model over words, categories, links and their crosses |
-| `counts.py`, `neighbors.py` | The other *online models*: label counts for pairs of links, and each class's latest examples |
+| `counts.py`, `neighbors.py` | The other *online models*: label counts of pairs, and each class's examples |
 | `rows.py` | Puts a node's row together |
 | `forest.py` | Fits the trees with LightGBM, as a correction to the linear model's scores |
 | `classifier.py` | One plan, its online models and a forest, which together give logits |

@@ -33,11 +33,11 @@ def classifier_arrays(classifier: Classifier) -> Arrays:
     forest = classifier.forest.text if classifier.forest else None
     small = {"plan": asdict(classifier.plan), "candidates": classifier.candidates, "forest": forest}
     return {
-        "json": np.frombuffer(orjson.dumps(small), np.uint8),
+        "json": np.frombuffer(orjson.dumps(small), np.uint8).copy(),
         "classes": classifier.classes,
         "counts": classifier.counts.table,
         "waiting": classifier.waiting,
-        "priors": classifier.priors,
+        "sizes": classifier.sizes,
         **prefixed("linear", vars(classifier.linear)),
         **prefixed("nearest", vars(classifier.nearest)),
     }
@@ -56,7 +56,7 @@ def restored_classifier(arrays: Arrays, cached_numbers: int) -> Classifier:
     return Classifier(
         plan,
         classes,
-        arrays["priors"].reshape(classes.shape),
+        arrays["sizes"].reshape(classes.shape),
         small["candidates"],
         linear,
         LabelCounts(arrays["counts"]),

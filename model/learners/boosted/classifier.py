@@ -22,6 +22,7 @@ _CANDIDATES = 6  # the linear model's six likeliest classes nearly always includ
 # The trees start from this part of the linear model's logits. It gives them its latest learning, and leaves them room
 # where it is overconfident.
 _LINEAR_WEIGHT = np.float32(0.7)
+_NEW_CLASS_LABELS = 16  # that a class counts as having, from its first label until the next fit
 _ABSENT = -1e4  # the logit of a class that has no output
 
 
@@ -40,7 +41,7 @@ class Classifier:
 
     plan: Plan
     classes: Ints  # the class of each output; -1 once it no longer exists
-    priors: np.ndarray  # [outputs]: the shares of the labels that it was fitted to
+    sizes: Ints  # [outputs]: the numbers of labels that it was fitted to
     candidates: int  # for each node. If it is 1, that is always the second output
     linear: LinearModel
     counts: LabelCounts
@@ -59,7 +60,7 @@ class Classifier:
         return cls(
             plan,
             classes,
-            sizes[classes] / sizes.sum(),
+            sizes[classes],
             candidates,
             LinearModel.empty(0),
             LabelCounts.empty(0),
@@ -84,7 +85,7 @@ class Classifier:
         labels = graph.labels(nodes)
         if new := list(dict.fromkeys(labels[self.outputs(graph)[labels] < 0].tolist())):
             self.classes = np.append(self.classes, new)
-            self.priors = np.append(self.priors, [self.priors.min()] * len(new))
+            self.sizes = np.append(self.sizes, [_NEW_CLASS_LABELS] * len(new))
         steps = Steps(np.arange(len(nodes)), self.outputs(graph)[labels], np.ones(len(nodes), np.float32))
         self.run(graph, reader.inputs(nodes, hindsight=False), steps)
 
@@ -99,9 +100,11 @@ class Classifier:
 
     def run(self, graph: GraphView, inputs: NodeInputs, steps: Steps) -> OnlineScores:
         """Take steps with the online models, and return what they said at the scoring steps."""
-        parts = self.linear.run(inputs.terms, steps, self.outputs(graph), self.priors)
+        parts = self.linear.run(inputs.terms, steps, self.outputs(graph), self.sizes)
         logits, candidates, columns = _candidates(parts, self.candidates)
-        totals, shares = self.counts.run(inputs.terms.counted, steps, candidates, self.priors)
+        totals, shares = self.counts.run(
+            inputs.terms.counted, steps, candidates, self.sizes / self.sizes.sum()
+        )
         by_class = [columns, shares]
         if self.candidates > 1 and self.plan.measured:
             by_class.append(
@@ -113,7 +116,7 @@ class Classifier:
         """Return the shared and the class columns that the forest reads."""
         # A class that no longer exists stands one past the graph's, where no label is ever found.
         classes = np.where(self.classes < 0, reader.graph.classes, self.classes)
-        priors = np.bincount(classes, self.priors, reader.graph.classes + 1)
+        priors = np.bincount(classes, self.sizes / self.sizes.sum(), reader.graph.classes + 1)
         histories = reader.class_columns(inputs, classes[scores.candidates], priors)
         return np.hstack([reader.shared_columns(inputs), scores.shared]), np.concatenate(
             [scores.columns, histories], axis=2

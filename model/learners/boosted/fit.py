@@ -26,8 +26,9 @@ from ocgl.model.view import GraphView
 MOST_NODES, _MOST_VALUES = 100_000, 16_000_000
 _PLANNING_NODES = 2_048  # enough to see every input that one node in 500 has
 _PROBED_NODES = 32  # whose rows and terms are read beforehand, to learn how large they are
-_PLACES_PER_TERM = 4  # in the linear model's table, for each term of the sample, so that few of them collide
-FOREST_LABELS = 128  # with fewer, the linear model answers alone
+# Places in the hashed tables for each term and each counted key of the sample, so that few of them collide.
+_PLACES_PER_TERM, _PLACES_PER_KEY = 4, 16
+_FOREST_LABELS = 128  # with fewer, the linear model answers alone
 STEPS_PER_SLICE = 256  # which take a few milliseconds
 
 
@@ -64,39 +65,33 @@ class Fit:
     def begun(cls, graph: GraphView, timelines: Timelines, seed: int) -> Generator[None, None, Self]:
         """Plan a fit for a graph with at least two classes, and draw its sample. Yields meanwhile."""
         labelled, young = labelled_nodes(graph)
+        yield
         few = drawn(graph, labelled, _PLANNING_NODES).nodes
+        yield
         plan = planned(graph, timelines, few)
         yield
         classifier = Classifier.empty(graph, plan, np.bincount(graph.labels(labelled)))
         reader, probed = RowReader(graph, timelines, plan), few[:_PROBED_NODES]
         inputs = reader.inputs(probed, hindsight=False)
-        shared, by_class = classifier.rows(
-            reader, inputs, classifier.run(graph, inputs, Steps.scoring(len(probed)))
-        )
-        values = classifier.candidates * (shared.shape[1] + by_class.shape[2])
+        scores = classifier.run(graph, inputs, Steps.scoring(len(probed)))
+        shared, by_class = classifier.rows(reader, inputs, scores)
+        row_values = classifier.candidates * (shared.shape[1] + by_class.shape[2])
+
         nodes, weights = drawn(graph, labelled, MOST_NODES)
         yield
-        forest_nodes, forest_weights = drawn(graph, nodes, _MOST_VALUES // values)
-        in_forest = np.flatnonzero(np.isin(nodes, forest_nodes))  # both are in the order of their hashes
-        rows = np.full(len(nodes), -1)
-        rows[in_forest] = np.arange(len(in_forest))
-        count, classifier.waiting = len(nodes), young
-        classifier.linear = LinearModel.empty(
-            _PLACES_PER_TERM * count * int(inputs.terms.starts[-1]) // len(probed)
-        )
-        classifier.counts = LabelCounts.empty(_PLACES_PER_TERM**2 * count * inputs.terms.counted.shape[1])
-        count = len(in_forest)
-        training = TrainingSet(
-            shared=np.zeros((count, *shared.shape[1:]), np.float32),
-            by_class=np.zeros((count, *by_class.shape[1:]), np.float32),
-            logits=np.zeros((count, classifier.candidates), np.float32),
-            others=np.zeros(count, np.float32),
-            right=np.zeros(count, np.int64),
-            weights=weights[in_forest] * forest_weights,
-        )
+        for_forest = drawn(graph, labelled, min(MOST_NODES, _MOST_VALUES // row_values))
+        has_row = np.isin(nodes, for_forest.nodes)
+        rows = np.where(has_row, has_row.cumsum() - 1, -1)
+        training = TrainingSet.blank(shared, by_class, for_forest.weights[np.isin(for_forest.nodes, nodes)])
+        yield
+
+        terms = len(nodes) * len(inputs.terms.entries) // len(probed)
+        classifier.linear = LinearModel.empty(_PLACES_PER_TERM * terms)
+        classifier.counts = LabelCounts.empty(_PLACES_PER_KEY * len(nodes) * inputs.terms.counted.shape[1])
+        classifier.waiting = young
         learned_at, times = replay_times(graph, timelines, nodes)
         steps = np.argsort(np.concatenate([learned_at, times]), kind="stable")
-        steps = steps[np.append(np.ones(len(nodes), np.bool_), rows >= 0)[steps]]
+        steps = steps[np.append(np.ones(len(nodes), np.bool_), has_row)[steps]]
         outputs = classifier.outputs(graph)[graph.labels(nodes)]
         return cls(classifier, nodes, graph.keys(nodes), outputs, weights, rows, times, steps, training, seed)
 
@@ -111,7 +106,7 @@ class Fit:
             self._take(RowReader(graph, timelines, self.classifier.plan), steps)
             self.taken += len(steps)
             yield
-        if self.replayed and not self.growing and len(self.nodes) >= FOREST_LABELS:
+        if self.replayed and not self.growing and len(self.nodes) >= _FOREST_LABELS:
             self.growing = GrowingForest(self.training, len(self.classifier.plan.categories), self.seed)
 
     def finish(self, graph: GraphView, timelines: Timelines) -> Generator[None, None, Classifier]:
@@ -134,7 +129,7 @@ class Fit:
         if not len(places):
             return
         read, rows = np.unique(places, return_inverse=True)
-        inputs = reader.inputs(self.nodes[read], hindsight=False, stream_times=self.times[read])
+        inputs = reader.inputs(self.nodes[read], hindsight=False, times=self.times[read])
         labels = np.where(is_scoring, SCORING, self.outputs[places])
         scores = classifier.run(graph, inputs, Steps(rows, labels, self.weights[places]))
         if not is_scoring.any():

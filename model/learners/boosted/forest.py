@@ -53,6 +53,19 @@ class TrainingSet(NamedTuple):
     right: Ints  # [nodes]: which candidate is the node's class; one past the last for another class
     weights: Floats  # [nodes]; 0 for a node that has lost its label meanwhile
 
+    @classmethod
+    def blank(cls, shared: Floats, by_class: Floats, weights: Floats) -> "TrainingSet":
+        """Return room for a node of each weight, whose columns are like those of these examples."""
+        count = len(weights)
+        return cls(
+            shared=np.zeros((count, *shared.shape[1:]), np.float32),
+            by_class=np.zeros((count, *by_class.shape[1:]), np.float32),
+            logits=np.zeros((count, by_class.shape[1]), np.float32),
+            others=np.zeros(count, np.float32),
+            right=np.zeros(count, np.int64),
+            weights=weights,
+        )
+
 
 class Forest:
     """Fitted trees, made from the text in which LightGBM stores them."""

@@ -36,15 +36,16 @@ _DUE_SHARE, _DUE_SHARE_FOR_MANY_CLASSES, _IDLE_SHARE = 0.15, 0.3, 0.05
 # come, but not beyond the second share. That is also the share for a dormant member.
 _REQUESTS_PER_FIT, _LATEST_SHARE = 32, 0.6
 _ALLOWANCE_SHARE = 0.06  # of the sample
-# The inputs are checked after this many arrivals. If they have changed, the classifier is blind to what arrives, so
-# the next gets only a small allowance, which arrivals use up too.
-_CHECKED_ARRIVALS, _URGENT_ALLOWANCE = 16, 32
+# The inputs are checked after this many arrivals, and twice as many after each change until the next ordinary fit.
+_CHECKED_ARRIVALS = 16
+# After a change the classifier is blind to what arrives. So the next fit is *urgent*: its allowance is this share of
+# the sample or else this many, and arrivals use it up too.
+_URGENT_SHARE, _URGENT_ALLOWANCE = 0.01, 32
 _SMALL_FIT = 1_024  # labels; such a fit takes about a tenth of a second, so it is done at once
-_CATCH_UP_SHARE = (
-    0.9  # of the stored labels that a new model has yet to be told of, for its first fit's allowance
-)
-# The online models learn up to this many labels together, since a batch has a fixed cost, and one more for each
-# `_SMALL_FIT` labels so far. The histories have each label at once.
+# A new model's first fit has this share of the stored labels that it has yet to be told of as its allowance.
+_CATCH_UP_SHARE = 0.9
+# The online models learn one label at a time at first, and one more for each `_SMALL_FIT` labels up to this many, since
+# a batch has a fixed cost. The histories have each label at once.
 _TAUGHT_TOGETHER = 16
 _QUIET_STEPS = 2_048  # of a replay for one entry in idle time, which bounds how long a write may wait
 
@@ -61,6 +62,7 @@ class Progress:
     allowance: int = 0
     urgent_from: int = -1  # `GraphView.arrivals` when the fit began, if arrivals use up its allowance too
     checked_at: int = 0  # `GraphView.arrivals` when the inputs were last checked
+    check_after: int = _CHECKED_ARRIVALS
 
 
 class Boosted(Learner):
@@ -110,11 +112,10 @@ class Boosted(Learner):
         progress.changed += max(len(fresh), len(changes.withdrawn))
         for classifier in self._classifiers():
             classifier.waiting = np.append(classifier.waiting, fresh)
+        together = min(_TAUGHT_TOGETHER, progress.size // _SMALL_FIT)
         if self.fit and self._spent(graph) >= progress.allowance:
             yield from self._take_over(graph)
-        elif self.model and len(self.model.waiting) >= min(
-            _TAUGHT_TOGETHER, graph.class_sizes.sum() // _SMALL_FIT
-        ):
+        elif self.model and len(self.model.waiting) >= together:
             yield from self._teach(graph, self.model)
         if not self.fit and self._fit_is_due(count):
             yield from self._begin(graph)
@@ -165,7 +166,7 @@ class Boosted(Learner):
             arrays |= checkpoint.prefixed("model", checkpoint.classifier_arrays(self.model))
         if self.fit:
             arrays |= checkpoint.prefixed("fit", checkpoint.fit_arrays(self.fit))
-        return {name: torch.tensor(array) for name, array in arrays.items()}
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         arrays = {name: tensor.numpy().copy() for name, tensor in state.items()}
@@ -183,16 +184,14 @@ class Boosted(Learner):
         if self.model is None:
             return True
         size = self.progress.size
-        latest, share = (
-            _LATEST_SHARE * size,
-            _DUE_SHARE_FOR_MANY_CLASSES if self.model.candidates > 1 else _DUE_SHARE,
-        )
+        share = _DUE_SHARE_FOR_MANY_CLASSES if self.model.candidates > 1 else _DUE_SHARE
+        latest = _LATEST_SHARE * size
         due = latest if self.dormant else max(share * size, min(_REQUESTS_PER_FIT * count, latest))
         return self.progress.changed >= due
 
     def _inputs_have_changed(self, graph: GraphView) -> bool:
         """Return whether an input that the newest classifier reads has become unreliable, or the reverse."""
-        if not self._classifiers() or graph.arrivals < self.progress.checked_at + _CHECKED_ARRIVALS:
+        if not self._classifiers() or graph.arrivals < self.progress.checked_at + self.progress.check_after:
             return False
         self.progress.checked_at = graph.arrivals
         plan = self._classifiers()[-1].plan
@@ -215,16 +214,14 @@ class Boosted(Learner):
         yield from timelines.update()
         self.fit = yield from Fit.begun(graph, timelines, self.spec.seed)
         total = int(graph.class_sizes.sum())
-        progress.sampled_at, progress.began, progress.size = (
-            graph.labels_taught,
-            progress.told,
-            min(total, MOST_NODES),
-        )
+        progress.sampled_at, progress.began = graph.labels_taught, progress.told
+        progress.size = min(total, MOST_NODES)
+        progress.check_after = 2 * progress.check_after if urgent else _CHECKED_ARRIVALS
         progress.urgent_from = graph.arrivals if urgent else -1
         if total <= _SMALL_FIT:
             progress.allowance = 0
         elif urgent:
-            progress.allowance = _URGENT_ALLOWANCE
+            progress.allowance = max(int(_URGENT_SHARE * progress.size), _URGENT_ALLOWANCE)
         elif self.model:
             progress.allowance = int(_ALLOWANCE_SHARE * progress.size)
         else:

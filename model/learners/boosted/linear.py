@@ -27,6 +27,9 @@ _LEAST_BITS, _MOST_BITS = (
 # The learning rate runs from the first figure, where the labels are mostly noise, up to the second, where the model
 # explains them all. Noisy labels need small steps, and clean ones are learned sooner with large ones.
 _NOISY_RATE, _CLEAN_RATE = 0.05, 0.2
+# A rare class has few steps to be learned in. With up to so many labels, it gets this rate at least, and with more that
+# floor falls as their square root. Rare means under this share of the labels.
+_FEW_LABELS, _RARE_RATE, _RARE_SHARE = 32, 0.3, 0.05
 _LOSS_FADE = 0.999  # so the share of the loss that is explained is that of the last thousand labels
 _FIRST_LOSS = 10.0  # that both sums begin with, so that a few lucky labels don't raise the rate
 _LEAST_PROBABILITY = 1e-4  # bounds the loss of one label
@@ -66,13 +69,13 @@ class LinearModel:
         if self.weights.shape != self.squares.shape or self.losses.shape != (2,):
             raise ValueError("the linear model has the wrong shape")
 
-    def run(self, terms: Terms, steps: Steps, outputs: Ints, priors: np.ndarray) -> Floats:
+    def run(self, terms: Terms, steps: Steps, outputs: Ints, sizes: Ints) -> Floats:
         """Take steps, and return what each source of terms adds to each logit, [scoring steps, `SOURCES`, outputs].
 
-        `outputs` has the output of each of the graph's classes or -1, and `priors` each output's share of the labels.
+        `outputs` has the output of each of the graph's classes or -1, and `sizes` each output's number of labels.
         """
-        self.check(len(priors))
-        return _run(self.weights, self.squares, self.losses, terms, steps, outputs, np.log(priors))
+        self.check(len(sizes))
+        return _run(self.weights, self.squares, self.losses, terms, steps, outputs, sizes)
 
 
 def new_table(places: int) -> Floats:
@@ -135,9 +138,14 @@ def _run(
     terms: Terms,
     steps: Steps,
     outputs: Ints,
-    log_priors: np.ndarray,
+    sizes: Ints,
 ) -> Floats:
-    count, scored = len(log_priors), 0
+    count, scored, labels = len(sizes), 0, sizes.sum()
+    log_priors, least_rates = np.empty(count), np.zeros(count, np.float32)
+    for output, size in enumerate(sizes):
+        log_priors[output] = np.log(size / labels)
+        if size < _RARE_SHARE * labels:
+            least_rates[output] = _RARE_RATE * np.sqrt(min(_FEW_LABELS / size, 1.0))
     for label in steps.labels:
         scored += label == SCORING
     scores = np.empty((scored + 1, SOURCES, count), np.float32)  # a learning step uses the next free place
@@ -163,7 +171,10 @@ def _run(
         for term in own[: len(own) if n else 0]:
             place, value = place_of(table, term.hash), weight * term.value
             for i in range(n):
-                _descend(table, squares, place + moved[i], value * errors[moved[i]], rate)
+                output = moved[i]
+                _descend(
+                    table, squares, place + output, value * errors[output], max(rate, least_rates[output])
+                )
             if term.hinted >= 0 and outputs[term.hinted] >= 0:
                 _descend(
                     table, squares, place_of(table, term.shared), value * errors[outputs[term.hinted]], rate

@@ -35,8 +35,8 @@ class NodeInputs(NamedTuple):
         renumbered[places] = np.arange(len(places))
         visits = self.visits[renumbered[self.visits["row"]] >= 0]
         visits["row"] = renumbered[visits["row"]]
-        nodes, times, stream_times, hindsight = self.moment
-        moment = Moment(nodes[places], times[places], stream_times[places], hindsight)
+        nodes, times, hindsight = self.moment
+        moment = Moment(nodes[places], times[places], hindsight)
         named = self.named and [self.named[place] for place in places.tolist()]
         return NodeInputs(moment, visits, self.numbers[places], named, self.terms)
 
@@ -48,23 +48,21 @@ class RowReader(NamedTuple):
     timelines: Timelines
     plan: Plan
 
-    def inputs(self, nodes: Ints, hindsight: bool, stream_times: np.ndarray | None = None) -> NodeInputs:
+    def inputs(self, nodes: Ints, hindsight: bool, times: np.ndarray | None = None) -> NodeInputs:
         """Read nodes as they were when they arrived or, with `hindsight`, with what has become known since.
 
-        With `stream_times`, the stream and the calendar are read as of those times instead.
+        With `times`, they are read as if they had arrived then.
         """
         graph, timelines, plan = self
         for _ in timelines.update():  # there is little to do, since the learner has done the bulk in slices
             pass
-        times = timelines.times_of(nodes) if plan.timed or not hindsight else np.full(len(nodes), np.inf)
-        moment = Moment(nodes, times, times if stream_times is None else stream_times, hindsight)
-        links = timelines.links_of(nodes)
+        if times is None:
+            times = timelines.times_of(nodes) if plan.timed or not hindsight else np.full(len(nodes), np.inf)
+        moment, links = Moment(nodes, times, hindsight), timelines.links_of(nodes)
         sorts = readable_sorts(graph, links, plan.unread)
         if plan.timed and not hindsight:  # an edge between two nodes comes with the later of them
-            later = graph.arrived(links.others) & (
-                graph.times(links.others) > times.repeat(np.diff(links.starts))
-            )
-            sorts[later] = UNREAD
+            is_later = graph.times(links.others) > times.repeat(np.diff(links.starts))
+            sorts[is_later & graph.arrived(links.others)] = UNREAD
         stream_group = plan.groups if plan.timed else -1
         visits = find_visits(
             moment,
@@ -78,13 +76,8 @@ class RowReader(NamedTuple):
         )
         numbers = selected(own_numbers(graph, nodes), plan.number_columns)
         named = graph.named(nodes) if plan.termed else []
-        return NodeInputs(
-            moment,
-            visits,
-            numbers,
-            named,
-            terms_of(graph, plan, moment, visits, timelines.labels, numbers, named),
-        )
+        terms = terms_of(graph, plan, moment, visits, timelines.labels, numbers, named)
+        return NodeInputs(moment, visits, numbers, named, terms)
 
     def shared_columns(self, inputs: NodeInputs) -> Floats:
         """Return [nodes, columns]: the categories' codes, the numbers, the calendar, and each group's history."""
@@ -100,12 +93,7 @@ class RowReader(NamedTuple):
         )
         if plan.timed:
             ages = moment.times[:, None] - np.sinh(numbers[:, plan.dates].astype(float))
-            parts += [
-                moment.stream_times % _DAY,
-                moment.stream_times % _WEEK // _DAY,
-                np.arcsinh(ages),
-                by_group,
-            ]
+            parts += [moment.times % _DAY, moment.times % _WEEK // _DAY, np.arcsinh(ages), by_group]
         else:
             parts.append(by_group[:, :, : histories.UNTIMED_SHARED_COLUMNS])
         if plan.compared:

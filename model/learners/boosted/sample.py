@@ -54,7 +54,10 @@ def is_mature(graph: GraphView, nodes: Ints) -> np.ndarray:
 
 
 def drawn(graph: GraphView, nodes: Ints, size: int) -> Sample:
-    """Return about `size` of some labelled nodes, or all if there are no more, in the order of their ids' hashes."""
+    """Return about `size` of some labelled nodes, or all if there are no more, in the order of their ids' hashes.
+
+    A smaller sample is part of a larger one.
+    """
     labels = graph.labels(nodes)
     sizes = np.bincount(labels)
     # Half of the sample is spread evenly over the classes, and the rest goes to all nodes alike.

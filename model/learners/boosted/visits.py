@@ -46,7 +46,6 @@ class Moment(NamedTuple):
 
     nodes: Ints
     times: np.ndarray
-    stream_times: np.ndarray  # the same for the whole stream; they differ only for some nodes of a replay
     hindsight: bool  # whether the labels from after that time count too
 
 
@@ -107,7 +106,7 @@ def _visit(
     labels: Timeline,
 ) -> None:
     """Fill in where one timeline is to be read."""
-    time = moment.stream_times[row] if other == STREAM else moment.times[row]
+    time = moment.times[row]
     visit.row, visit.other, visit.time = row, other, time
     first, end = stretch(arrivals, other, relation)
     visit.first_member, visit.end_member = first, first_from(arrivals, other, first, end, time, BEFORE_ALL)

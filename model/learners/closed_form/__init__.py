@@ -1,4 +1,4 @@
-"""The default learner: linear classifiers that are solved from running sums, over an encoder that is never trained.
+"""`closed-form`: linear classifiers that are solved from running sums, over an encoder that is never trained.
 
 `docs/learner.md` explains the method. A node's features become its logits in these steps:
 

@@ -1,4 +1,4 @@
-"""Converts the default learner's parts to the named tensors of a checkpoint, and back.
+"""Converts the learner's parts to the named tensors of a checkpoint, and back.
 
 Stored names must not change, and most are the names of dataclass fields. So when you rename a field of
 `FeatureTransform`, `Stacker`, `Lda` or `Progress`, add its stored name to `_STORED_AS`.

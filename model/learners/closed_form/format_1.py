@@ -1,4 +1,4 @@
-"""Upgrades the default learner's state from stored format 1, so that it gives the answers that it gave then."""
+"""Upgrades the learner's state from stored format 1, so that it gives the answers that it gave then."""
 
 import torch
 from torch import Tensor

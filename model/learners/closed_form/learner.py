@@ -1,4 +1,4 @@
-"""The default learner's schedule: when labels reach the serving classifier, and when a new one replaces it.
+"""The schedule of `closed-form`: when labels reach the serving classifier, and when a new one replaces it.
 
 One classifier answers, and its class means follow the new labels. Meanwhile a refit reads all the labelled nodes
 again, as their neighbourhoods are now. Each new label gives the refit *credit* to read `refresh` nodes, which bounds
@@ -92,7 +92,7 @@ def _weight_of_corrections(graph: GraphView, changes: Changes) -> int:
 
 
 class ClosedForm(Learner):
-    """The default learner, `closed-form`. The package's docstring lists its parts.
+    """The learner `closed-form`. The package's docstring lists its parts.
 
     Attributes:
         model: The serving classifier, or None while there are no labels.
