@@ -98,6 +98,7 @@ class Route:
     name: str  # the `route` label of the request metrics, and the start of the OpenAPI operationId
     summary: str
     example: Mapping[str, Any] | None = None  # of the JSON body
+    conflict: str | None = None  # what the status 409 means, if a posted event can get it
 
 
 @dataclass(frozen=True)
@@ -312,7 +313,13 @@ _DEFINITIONS = (
         Op.PROMOTE,
         OperationKind.WRITE,
         Sender.WRITER,
-        Route("POST", f"{GRAPH_PATH}/promote", "promote", "Swap the challenger and the model that answers"),
+        Route(
+            "POST",
+            f"{GRAPH_PATH}/promote",
+            "promote",
+            "Swap the challenger and the model that answers",
+            conflict="There is no challenger that is ready.",
+        ),
         body=bodies.EmptyBody,
         columns=frozenset(),
         reply=replies.Configured,

@@ -27,7 +27,7 @@ from ocgl.model.quality.paired import (
 )
 
 # The starting weights. Histories say much where nodes have times; elsewhere the second member has to earn its weight.
-_START_WITH_TIMES, _START_WITHOUT_TIMES = np.array([0.3, 0.7]), np.array([0.85, 0.15])
+_START_WITH_TIMES, _START_WITHOUT_TIMES = np.array([0.3, 0.7]), np.array([0.94, 0.06])
 _FIRST_ALONE = np.array([1.0, 0.0])
 FEW_LABELS = 512  # up to this many, trees are too noisy to help, and the first member answers alone
 _HALF_LIFE = 2_000  # outcomes
@@ -92,7 +92,7 @@ class Blend:
         self._classes = classes
         if not self.predictions.has_news(quiet):
             return
-        self.fitted = self._refitted(graph, _starting_weights(timed))
+        self.fitted = self._refitted(graph, timed)
         shares = self.fitted / self.fitted.sum()
         if shares.min() >= (_NO_WEIGHT if self.dormant == _NOBODY else _SOME_WEIGHT):
             self.dormant, self._weighty_at = _NOBODY, scored
@@ -113,9 +113,14 @@ class Blend:
         if not usable or self.dormant not in (_NOBODY, 0, 1):
             raise ValueError("a member's weight is out of range")
 
-    def _refitted(self, graph: Graph, start: np.ndarray) -> np.ndarray:
-        """Return the weights after a few Newton steps. One that is at 0 and would go lower stays out of a step."""
-        scores, places, ages = self.predictions.outcomes(graph)
+    def _refitted(self, graph: Graph, timed: bool) -> np.ndarray:
+        """Return the weights after a few Newton steps. One that is at 0 and would go lower stays out of a step.
+
+        Without times, the order of arrival is no evidence. So how the members did while a sorted file brought a few
+        classes at a time says nothing of how they will do on the whole graph.
+        """
+        start = _starting_weights(timed)
+        scores, places, ages = self.predictions.outcomes(graph, typical_only=not timed)
         importances = 0.5 ** (ages / _HALF_LIFE)
         weights = start if self.fitted is None else self.fitted
         for _ in range(_NEWTON_STEPS):

@@ -27,6 +27,7 @@ FIRST, SECOND, BASE = range(3)
 _COHORT = 256  # outcomes; enough to tell a class's share, and fewer than most classes of a sorted file have
 # A share within this factor of the usual one is taken as real, since a model should get credit for following it.
 _FAIR_RATIO = 4.0
+_TYPICAL_SHIFT = 0.1  # a cohort is typical if the correction moves less than this share of its labels
 # The outcomes are read again after this many labels, or after this share of those that are kept if that is more.
 _LEAST_NEWS, _NEWS_SHARE = 32, 1 / 32
 # The places in `PairedPredictions.totals`: all arrivals, all outcomes, and the labels since they were last read.
@@ -83,16 +84,23 @@ class PairedPredictions(NodeColumns):
         due = max(_LEAST_NEWS, _NEWS_SHARE * min(self.scored, len(self.latest)))
         return bool(self.totals[_NEWS] >= (1 if quiet else due))
 
-    def outcomes(self, graph: Graph) -> Outcomes:
-        """Return the latest outcomes, corrected for the classes' shares in their cohorts, and reset `has_news`."""
+    def outcomes(self, graph: Graph, typical_only: bool = False) -> Outcomes:
+        """Return the latest outcomes, corrected for the classes' shares in their cohorts, and reset `has_news`.
+
+        With `typical_only`, the cohorts that needed much correction are left out.
+        """
         self.totals[_NEWS] = 0
         nodes = np.roll(self.latest, -self.scored)[::-1]  # the latest first
         ages = np.flatnonzero((nodes >= 0) & (self.arrival[nodes] >= 0) & (graph.label[nodes] >= 0))
         ages = ages[np.unique(self.arrival[nodes[ages]], return_index=True)[1]]  # by arrival, each node once
         nodes = nodes[ages]
         scores = self.scores[nodes].astype(np.float32)
-        places = _correct(scores, self.shortlist[nodes], graph.label[nodes], graph.classes.stored_sizes)
+        places, typical = _correct(
+            scores, self.shortlist[nodes], graph.label[nodes], graph.classes.stored_sizes
+        )
         possible = scores[np.arange(len(nodes)), places, BASE] > -np.inf  # not so for a class's first labels
+        if typical_only:
+            possible &= typical
         return Outcomes(scores[possible], places[possible], ages[possible])
 
     def merge_class(self, old: int) -> None:
@@ -158,17 +166,25 @@ def _sampling_ratios(labels: np.ndarray, shares: np.ndarray, occurs: np.ndarray)
 
 
 @kernel
-def _correct(scores: Floats, shortlists: np.ndarray, labels: np.ndarray, class_sizes: Ints) -> Ints:
-    """Add the log of each place's sampling ratio to its BASE, in place, and return the labels' places."""
+def _correct(
+    scores: Floats, shortlists: np.ndarray, labels: np.ndarray, class_sizes: Ints
+) -> tuple[Ints, np.ndarray]:
+    """Add the log of each place's sampling ratio to its BASE, in place.
+
+    Returns the labels' places, and whether each is in a typical cohort.
+    """
     shares, occurs = class_sizes / class_sizes.sum(), np.zeros(len(class_sizes), np.bool_)
     for label in labels:
         occurs[label] = True
     places, cohorts = np.full(len(labels), SHORTLIST), max(len(labels) // _COHORT, 1)
+    typical = np.empty(len(labels), np.bool_)
     for cohort in range(cohorts):
         start, end = cohort * len(labels) // cohorts, (cohort + 1) * len(labels) // cohorts
         ratios = _sampling_ratios(labels[start:end], shares, occurs)
         log_ratios, all_sampled = np.log(ratios), (ratios * shares).sum()
+        shifted = np.abs((ratios - 1) * shares).sum() / 2
         for row in range(start, end):
+            typical[row] = shifted < _TYPICAL_SHIFT
             usual, sampled = 1.0, all_sampled  # the shares of the classes that are not on the shortlist
             for place, c in enumerate(shortlists[row]):
                 if c >= 0:
@@ -178,4 +194,4 @@ def _correct(scores: Floats, shortlists: np.ndarray, labels: np.ndarray, class_s
                         places[row] = place
             # Below this, the differences are rounding errors.
             scores[row, SHORTLIST, BASE] += np.log(sampled / usual) if min(usual, sampled) > 1e-9 else -np.inf
-    return places
+    return places, typical

@@ -12,7 +12,7 @@ from tests.api import Graph, assert_same
 
 def test_each_learner_serves_what_the_evaluators_engine_predicts_also_after_a_restart(tmp_path):
     events = [batch.event for batch in Stream(synthetic(400, 16, classes=4)).batches(50)]
-    engines = {name: Engine(Settings(learner=name)) for name in BUILT_IN if name != "closed-form"}
+    engines = {name: Engine(Settings(learner=name)) for name in BUILT_IN}
 
     def send(service, part):
         for name, engine in engines.items():
@@ -33,5 +33,8 @@ def test_each_learner_serves_what_the_evaluators_engine_predicts_also_after_a_re
             Graph(service, name).status()
         send(service, events[5:])
         for name, engine in engines.items():
+            if name in ("auto", "boosted", "closed-form"):  # a service also refits these in its idle moments
+                Graph(service, name).expect(200, "POST", "/flush")
+                engine.write(Event("flush"))
             expected = engine.read(Event("predict", list(map(str, range(400)))))["predictions"]
             assert_same(Graph(service, name).predictions(400), expected)

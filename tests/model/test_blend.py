@@ -128,7 +128,7 @@ def test_the_first_member_answers_alone_while_labels_are_few():
     assert blend.members()[1].asked == 0
 
 
-@pytest.mark.parametrize(("timed", "weights"), [(True, [0.3, 0.7]), (False, [0.85, 0.15])])
+@pytest.mark.parametrize(("timed", "weights"), [(True, [0.3, 0.7]), (False, [0.94, 0.06])])
 def test_a_loaded_history_leaves_the_starting_weights(timed, weights):
     stream = Stream()
     for start in range(0, 3_000, 1_000 if timed else 3_000):
@@ -171,7 +171,7 @@ def test_labels_that_come_for_one_class_at_a_time_leave_the_weights_alone(first_
 def test_a_file_that_is_sorted_by_label_leaves_the_weights_near_their_start(shares):
     stream = Stream(shares)
     stream.send(7_000, one, one, np.arange(7_000) * len(shares) // 7_000)
-    assert stream.weights() == pytest.approx([0.85, 0.15], abs=0.15)
+    assert stream.weights() == pytest.approx([0.94, 0.06], abs=0.15)
 
 
 @pytest.mark.parametrize("absurd", [-1e30, -1e3, -40])

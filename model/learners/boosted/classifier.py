@@ -23,6 +23,7 @@ _CANDIDATES = 6  # the linear model's six likeliest classes nearly always includ
 # where it is overconfident.
 _LINEAR_WEIGHT = np.float32(0.7)
 _NEW_CLASS_LABELS = 16  # that a class counts as having, from its first label until the next fit
+_LOPSIDED_SPREADS = 3.5  # standard deviations of a count, which chance passes in under one batch in a hundred
 _ABSENT = -1e4  # the logit of a class that has no output
 
 
@@ -88,6 +89,15 @@ class Classifier:
             self.sizes = np.append(self.sizes, [_NEW_CLASS_LABELS] * len(new))
         steps = Steps(np.arange(len(nodes)), self.outputs(graph)[labels], np.ones(len(nodes), np.float32))
         self.run(graph, reader.inputs(nodes, hindsight=False), steps)
+
+    def is_lopsided(self, graph: GraphView, nodes: Ints) -> bool:
+        """Return whether some labelled nodes have a class far more often than its share of the fitted labels implies."""
+        outputs, counts = np.unique(self.outputs(graph)[graph.labels(nodes)], return_counts=True)
+        shares = np.where(outputs < 0, _NEW_CLASS_LABELS, self.sizes[outputs]) / self.sizes.sum()
+        expected = shares * len(nodes)
+        return bool(
+            (counts - expected > _LOPSIDED_SPREADS * np.sqrt(expected * (1 - shares).clip(0) + 1)).any()
+        )
 
     def merge(self, old: int, new: int | None) -> None:
         self.classes[self.classes == old] = -1 if new is None else new

@@ -115,7 +115,7 @@ def _weigh_labels(
         for place in range(_RECENT_SHARES):
             weights[slot, place] = 0
     for i in range(len(classes) - 1, -1, -1):
-        slot = at(slots[classes[i]])
+        slot = slots[classes[i]]
         youngest[slot] = ages[i]
         for place in range(len(_FADES)):
             weights[slot, place] += _FADED[place, i]

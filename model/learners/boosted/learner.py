@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocgl.model.arrays import Ints
+from ocgl.model.arrays import NO_NODES, Ints
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.graph.timelines import Timelines
 from ocgl.model.learner import Changes, Learner, Spec
@@ -47,6 +47,8 @@ _CATCH_UP_SHARE = 0.9
 # The online models learn one label at a time at first, and one more for each `_SMALL_FIT` labels up to this many, since
 # a batch has a fixed cost. The histories have each label at once.
 _TAUGHT_TOGETHER = 16
+# Without times they learn this many together, which is enough to tell whether they come in the order of their classes.
+_UNTIMED_BATCH = 48
 _QUIET_STEPS = 2_048  # of a replay for one entry in idle time, which bounds how long a write may wait
 
 
@@ -112,10 +114,9 @@ class Boosted(Learner):
         progress.changed += max(len(fresh), len(changes.withdrawn))
         for classifier in self._classifiers():
             classifier.waiting = np.append(classifier.waiting, fresh)
-        together = min(_TAUGHT_TOGETHER, progress.size // _SMALL_FIT)
         if self.fit and self._spent(graph) >= progress.allowance:
             yield from self._take_over(graph)
-        elif self.model and len(self.model.waiting) >= together:
+        elif self.model and len(self.model.waiting) >= self._taught_together(self.model):
             yield from self._teach(graph, self.model)
         if not self.fit and self._fit_is_due(count):
             yield from self._begin(graph)
@@ -237,15 +238,28 @@ class Boosted(Learner):
         self._timelines.pop(not timed, None)
 
     def _teach(self, graph: GraphView, classifier: Classifier) -> Iterator[None]:
-        """Teach a classifier's online models those of its waiting nodes that are old enough."""
+        """Teach a classifier's online models those of its waiting nodes that are old enough.
+
+        Without times, labels that come sorted by class are left to the next fit. They would only teach "the same as
+        the last one".
+        """
         nodes = classifier.waiting[graph.labels(classifier.waiting) >= 0]
         mature = is_mature(graph, nodes)
         nodes, classifier.waiting = nodes[mature], nodes[~mature]
         if graph.default_age:
             nodes = nodes[np.argsort(graph.times(nodes), kind="stable")]
+        if not classifier.plan.timed and len(nodes):
+            batches = np.array_split(nodes, max(len(nodes) // _UNTIMED_BATCH, 1))
+            mixed = [batch for batch in batches if not classifier.is_lopsided(graph, batch)]
+            nodes = np.concatenate([NO_NODES, *mixed])
         for start in range(0, len(nodes), STEPS_PER_SLICE):
             classifier.learn(self._reader(graph, classifier), nodes[start : start + STEPS_PER_SLICE])
             yield
+
+    def _taught_together(self, classifier: Classifier) -> int:
+        """Return how many labels wait for a classifier's online models before those learn them."""
+        timed = classifier.plan.timed
+        return min(_TAUGHT_TOGETHER, self.progress.size // _SMALL_FIT) if timed else _UNTIMED_BATCH
 
     def _reader(self, graph: GraphView, classifier: Classifier) -> RowReader:
         return RowReader(graph, self._timelines_for(graph, classifier.plan.timed), classifier.plan)

@@ -51,6 +51,9 @@ _LATEST = 6  # labels of each history that are hints
 # Each group has a kind of hint for the other end's label, one for its latest labels, and one for each window.
 _HINT_KINDS = 2 + len(WINDOWS)
 _LEAST_WEIGHT = 0.1  # in a window, for a label to make a hint
+_OUTLIER_RATIO = (
+    8  # to a vector's geometric mean, at which a value is cut so that it doesn't take the whole length
+)
 _SIGNED = 2**63  # turns an unsigned hash into an int64
 
 # `hinted` is the class that a hint names, or -1, and `shared` the hash of the weight that it then adds to that class.
@@ -148,6 +151,8 @@ def _wide(starts: Ints, columns: Ints, values: Floats) -> Matrix:
     kept = np.flatnonzero(scaled)
     starts, scaled = np.searchsorted(kept, starts), scaled[kept].astype(np.float64)
     owners = np.arange(len(starts) - 1).repeat(np.diff(starts))
+    usual = np.exp(np.bincount(owners, np.log(np.abs(scaled)))[owners] / np.diff(starts)[owners])
+    scaled = scaled.clip(-_OUTLIER_RATIO * usual, _OUTLIER_RATIO * usual)
     lengths = np.sqrt(np.bincount(owners, scaled**2))
     return starts, columns[kept], (_TEXT_LENGTH * scaled / lengths[owners]).astype(np.float32)
 
