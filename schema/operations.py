@@ -318,7 +318,7 @@ _DEFINITIONS = (
             f"{GRAPH_PATH}/promote",
             "promote",
             "Swap the challenger and the model that answers",
-            conflict="There is no challenger that is ready.",
+            conflict="There is no challenger.",
         ),
         body=bodies.EmptyBody,
         columns=frozenset(),

@@ -91,7 +91,7 @@ class Classifier:
         self.run(graph, reader.inputs(nodes, hindsight=False), steps)
 
     def is_lopsided(self, graph: GraphView, nodes: Ints) -> bool:
-        """Return whether some labelled nodes have a class far more often than its share of the fitted labels implies."""
+        """Return whether some labelled nodes have a class far more often than the fitted labels did."""
         outputs, counts = np.unique(self.outputs(graph)[graph.labels(nodes)], return_counts=True)
         shares = np.where(outputs < 0, _NEW_CLASS_LABELS, self.sizes[outputs]) / self.sizes.sum()
         expected = shares * len(nodes)
