@@ -169,6 +169,11 @@ class GraphView:
         """The number of nodes that have ever arrived while the graph had named features or links."""
         return self._graph.revisions.arrivals
 
+    @property
+    def request_size(self) -> int:
+        """About how many nodes the latest requests of live traffic have brought. It is 1 before the first."""
+        return max(round(self._graph.revisions.request_size), 1)
+
     def unreliable_inputs(self) -> list[int]:
         """Return the features and links that arriving nodes don't have as stored ones do (see `graph/revisions.py`)."""
         return self._graph.revisions.unreliable(self._graph.learned_label, self.class_sizes)

@@ -98,7 +98,6 @@ class Route:
     name: str  # the `route` label of the request metrics, and the start of the OpenAPI operationId
     summary: str
     example: Mapping[str, Any] | None = None  # of the JSON body
-    conflict: str | None = None  # what the status 409 means, if a posted event can get it
 
 
 @dataclass(frozen=True)
@@ -313,13 +312,7 @@ _DEFINITIONS = (
         Op.PROMOTE,
         OperationKind.WRITE,
         Sender.WRITER,
-        Route(
-            "POST",
-            f"{GRAPH_PATH}/promote",
-            "promote",
-            "Swap the challenger and the model that answers",
-            conflict="There is no challenger.",
-        ),
+        Route("POST", f"{GRAPH_PATH}/promote", "promote", "Swap the challenger and the model that answers"),
         body=bodies.EmptyBody,
         columns=frozenset(),
         reply=replies.Configured,

@@ -24,6 +24,8 @@ _MOST_INPUTS = 8_192  # that are followed; twice the feature names that a graph 
 # Arrivals have stopped having an input after a gap of this many, if it is also so many times the mean gap and the
 # longest one before. So an input that is rare, or comes in bursts, isn't given up.
 _LEAST_GAP, _MEAN_GAPS, _LONGEST_GAPS = 32, 20, 4
+_LOAD_SIZE = 100  # arrivals in a request from which it is taken for part of a load, and not for live traffic
+_SIZE_STEP = 0.1  # so the mean size of live requests follows about the last ten
 _KEPT_NODES = 128  # of those whose input was changed, which is enough to see their classes
 _LEAST_REVISED = 8  # nodes of a class among those
 _REVISED_SHARE = (
@@ -60,17 +62,21 @@ class Revisions:
 
     def __init__(self, stored: Mapping[str, Any] | None = None) -> None:
         self.arrivals: int = stored["arrivals"] if stored else 0
+        self.request_size: float = stored["request_size"] if stored else 1.0  # a fading mean, loads aside
         self._records = {key: _InputRecord(**record) for key, record in (stored["inputs"] if stored else ())}
 
     def stored(self) -> dict[str, Any]:
         return {
             "arrivals": self.arrivals,
+            "request_size": self.request_size,
             "inputs": [(key, asdict(each)) for key, each in self._records.items()],
         }
 
     def add_arrivals(self, count: int, earliest: float, inputs: Iterable[tuple[int, int]]) -> None:
         """Note that this many nodes have arrived, the earliest at this time, and how many of them had each input."""
         before, self.arrivals = self.arrivals, self.arrivals + count
+        if count < _LOAD_SIZE:
+            self.request_size += _SIZE_STEP * (count - self.request_size)
         for key, having in inputs:
             if record := self._record(key, before):
                 if record.since is None:

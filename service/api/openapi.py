@@ -58,9 +58,6 @@ def describe(app: FastAPI) -> dict[str, Any]:
     for operation in POSTED.values():
         assert operation.route
         not_applied = {"model": operation.reply, "description": "Stored, and not yet applied."}
-        responses: dict[int | str, dict[str, Any]] = {202: not_applied} if operation.is_write else {}
-        if operation.route.conflict:
-            responses[409] = {"model": replies.Error, "description": operation.route.conflict}
         events.add_api_route(
             operation.route.path,
             _stand_in(operation),
@@ -68,7 +65,7 @@ def describe(app: FastAPI) -> dict[str, Any]:
             summary=operation.route.summary,
             operation_id=operation.route.name.replace("/", "_"),
             response_model=operation.reply,
-            responses=responses,
+            responses={202: not_applied} if operation.is_write else {},
         )
     description = get_openapi(
         title=app.title, version=app.version, description=_OVERVIEW, routes=[*events.routes, *app.routes]

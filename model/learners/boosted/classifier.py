@@ -19,9 +19,9 @@ from ocgl.model.learners.boosted.rows import NodeInputs, RowReader
 from ocgl.model.view import GraphView
 
 _CANDIDATES = 6  # the linear model's six likeliest classes nearly always include the right one
-# The trees start from this part of the linear model's logits. It gives them its latest learning, and leaves them room
-# where it is overconfident.
-_LINEAR_WEIGHT = np.float32(0.7)
+# The trees start from this part of the linear model's evidence. It gives them its latest learning, and leaves them room
+# where it is overconfident. With many classes they have less room for each, and need more of it.
+_LINEAR_WEIGHT, _LINEAR_WEIGHT_FOR_MANY_CLASSES = 0.35, 0.7
 _NEW_CLASS_LABELS = 16  # that a class counts as having, from its first label until the next fit
 _LOPSIDED_SPREADS = 3.5  # standard deviations of a count, which chance passes in under one batch in a hundred
 _ABSENT = -1e4  # the logit of a class that has no output
@@ -30,7 +30,7 @@ _ABSENT = -1e4  # the logit of a class that has no output
 class OnlineScores(NamedTuple):
     """What the online models say of some nodes."""
 
-    logits: Floats  # [nodes, outputs]: the linear model's, which the trees correct
+    logits: Floats  # [nodes, outputs]: the linear model's log probabilities
     candidates: Ints  # [nodes, candidates]: the outputs that the trees judge
     shared: Floats  # [nodes, columns]: the last of the shared columns
     columns: Floats  # [nodes, candidates, columns]: the first columns of the candidates' rows
@@ -73,12 +73,12 @@ class Classifier:
         """Return [nodes, classes], with all that is known now."""
         inputs = reader.inputs(nodes, hindsight=True)
         scores = self.run(reader.graph, inputs, Steps.scoring(len(nodes)))
+        logits = scores.logits
         if self.forest:
             corrections = self.forest.corrections(*self.rows(reader, inputs, scores))
-            scores.logits[np.arange(len(nodes))[:, None], scores.candidates] += corrections
-        else:
-            scores.logits[:] /= _LINEAR_WEIGHT
-        return _by_class(scores.logits, self.classes, reader.graph.classes)
+            logits = self.starting_logits(scores)
+            logits[np.arange(len(nodes))[:, None], scores.candidates] += corrections
+        return _by_class(logits, self.classes, reader.graph.classes)
 
     def learn(self, reader: RowReader, nodes: Ints) -> None:
         """Teach the online models the labels of these nodes, in order. A new class gets an output."""
@@ -120,7 +120,12 @@ class Classifier:
             by_class.append(
                 self.nearest.run(self.plan.points(inputs.numbers), steps, candidates, len(self.classes))
             )
-        return OnlineScores(_LINEAR_WEIGHT * logits, candidates, totals, np.concatenate(by_class, axis=2))
+        return OnlineScores(logits, candidates, totals, np.concatenate(by_class, axis=2))
+
+    def starting_logits(self, scores: OnlineScores) -> Floats:
+        """Return what the trees' corrections are added to, [nodes, outputs]."""
+        weight = _LINEAR_WEIGHT_FOR_MANY_CLASSES if self.candidates > 1 else _LINEAR_WEIGHT
+        return weight * scores.logits + (1 - weight) * np.log(self.sizes / self.sizes.sum(), dtype=np.float32)
 
     def rows(self, reader: RowReader, inputs: NodeInputs, scores: OnlineScores) -> tuple[Floats, Floats]:
         """Return the shared and the class columns that the forest reads."""

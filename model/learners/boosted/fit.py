@@ -42,7 +42,7 @@ class Fit:
         outputs: Each node's label, as an output of the classifier.
         weights: For how many labels each node stands.
         rows: Each node's place in `training`, or -1 if there is no room for it. It is then only learned.
-        times: When in the replay each node is scored.
+        times: When each node arrives in the replay.
         steps: The replay. Step i learns node i, and step i + len(nodes) scores it.
         training: The rows that have been written down so far.
         taken: How many of the steps have been taken.
@@ -90,7 +90,7 @@ class Fit:
         classifier.counts = LabelCounts.empty(_PLACES_PER_KEY * len(nodes) * inputs.terms.counted.shape[1])
         classifier.waiting = young
         learned_at, times = replay_times(graph, timelines, nodes)
-        steps = np.argsort(np.concatenate([learned_at, times]), kind="stable")
+        steps = np.argsort(np.concatenate([learned_at, reader.known_until(nodes, times)]), kind="stable")
         steps = steps[np.append(np.ones(len(nodes), np.bool_), has_row)[steps]]
         outputs = classifier.outputs(graph)[graph.labels(nodes)]
         return cls(classifier, nodes, graph.keys(nodes), outputs, weights, rows, times, steps, training, seed)
@@ -139,8 +139,9 @@ class Fit:
         places, scores = places[is_scoring][order], OnlineScores._make(each[order] for each in scores)
         scored, written = inputs.of(rows[is_scoring][order]), self.rows[places]
         training.shared[written], training.by_class[written] = classifier.rows(reader, scored, scores)
-        training.logits[written] = np.take_along_axis(scores.logits, scores.candidates, 1)
-        np.put_along_axis(scores.logits, scores.candidates, -np.inf, 1)
-        training.others[written] = np.logaddexp.reduce(scores.logits, axis=1)
+        logits = classifier.starting_logits(scores)
+        training.logits[written] = np.take_along_axis(logits, scores.candidates, 1)
+        np.put_along_axis(logits, scores.candidates, -np.inf, 1)
+        training.others[written] = np.logaddexp.reduce(logits, axis=1)
         is_right = scores.candidates == self.outputs[places, None]
         training.right[written] = np.where(is_right.any(1), is_right.argmax(1), classifier.candidates)

@@ -81,7 +81,7 @@ def shared_columns(
                 delays += labels.times[member] - arrivals.times[member]
             _add(total, count, _DELAY, np.log1p(delays / min(labelled, _DELAYS)))
         if members:
-            last_is_pending = not labels.times[member_at(arrivals, other, end - 1)] <= time
+            last_is_pending = not labels.times[member_at(arrivals, other, end - 1)] <= visit.known_until
             _add(total, count, _PENDING, np.log1p(max(members - labelled, 0)))
             _add(total, count, _LAST_PENDING, 1.0 * last_is_pending)
     _divide(sums.ravel(), counts.ravel())

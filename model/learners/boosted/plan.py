@@ -45,6 +45,7 @@ class Plan:
     """What the rows and the linear model's terms are made of."""
 
     timed: bool  # whether the nodes' times count
+    request_size: int  # as in `GraphView`
     inputs: list[int]  # those that the sample has, as in `graph/revisions.py`
     unread: list[int]  # those of them that are unreliable
     unread_columns: list[int]  # the numeric columns of the unread features
@@ -138,6 +139,7 @@ def planned(graph: GraphView, timelines: Timelines, sample: Ints) -> Plan:
     fractions, entities = np.arange(1, QUANTILES) / QUANTILES, int(np.count_nonzero(~graph.arrived(sample)))
     return Plan(
         timed=timelines.timed,
+        request_size=graph.request_size,
         inputs=sorted(inputs),
         unread=unread,
         unread_columns=unread_columns,

@@ -13,7 +13,7 @@ from ocgl.model.graph.timelines import Timelines
 from ocgl.model.learners.boosted import histories
 from ocgl.model.learners.boosted.plan import Plan, own_numbers, readable_sorts, selected
 from ocgl.model.learners.boosted.terms import Terms, terms_of
-from ocgl.model.learners.boosted.visits import UNREAD, Moment, find_visits
+from ocgl.model.learners.boosted.visits import UNREAD, Moment, find_visits, request_times
 from ocgl.model.view import GraphView
 from ocgl.schema.features import Row
 
@@ -35,8 +35,8 @@ class NodeInputs(NamedTuple):
         renumbered[places] = np.arange(len(places))
         visits = self.visits[renumbered[self.visits["row"]] >= 0]
         visits["row"] = renumbered[visits["row"]]
-        nodes, times, hindsight = self.moment
-        moment = Moment(nodes[places], times[places], hindsight)
+        nodes, times, known_until, hindsight = self.moment
+        moment = Moment(nodes[places], times[places], known_until[places], hindsight)
         named = self.named and [self.named[place] for place in places.tolist()]
         return NodeInputs(moment, visits, self.numbers[places], named, self.terms)
 
@@ -58,7 +58,8 @@ class RowReader(NamedTuple):
             pass
         if times is None:
             times = timelines.times_of(nodes) if plan.timed or not hindsight else np.full(len(nodes), np.inf)
-        moment, links = Moment(nodes, times, hindsight), timelines.links_of(nodes)
+        known_until = times if hindsight else self.known_until(nodes, times)
+        moment, links = Moment(nodes, times, known_until, hindsight), timelines.links_of(nodes)
         sorts = readable_sorts(graph, links, plan.unread)
         if plan.timed and not hindsight:  # an edge between two nodes comes with the later of them
             is_later = graph.times(links.others) > times.repeat(np.diff(links.starts))
@@ -78,6 +79,15 @@ class RowReader(NamedTuple):
         named = graph.named(nodes) if plan.termed else []
         terms = terms_of(graph, plan, moment, visits, timelines.labels, numbers, named)
         return NodeInputs(moment, visits, numbers, named, terms)
+
+    def known_until(self, nodes: Ints, times: np.ndarray) -> np.ndarray:
+        """Return up to when nodes that arrived at these times could know labels."""
+        graph, timelines, plan = self
+        return (
+            request_times(times, graph.keys(nodes), plan.request_size, timelines.arrivals)
+            if plan.timed
+            else times
+        )
 
     def shared_columns(self, inputs: NodeInputs) -> Floats:
         """Return [nodes, columns]: the categories' codes, the numbers, the calendar, and each group's history."""

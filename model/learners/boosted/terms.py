@@ -33,7 +33,7 @@ _VALUES, _LINKS, _PAIRS, _TILES, _TEXT, _HINTS = range(SOURCES)
 # The length of all terms of one sort together, which sets how fast they are learned. That of a category, a set of tags
 # or a group of links is 1. These were chosen on the first halves of fourteen tables, and matter little within a
 # factor of two.
-_TEXT_LENGTH, _NUMBERS_LENGTH, _TILES_LENGTH, _HINTS_LENGTH = 3.0, 2.0, 2.0, 1.2
+_TEXT_LENGTH, _NUMBERS_LENGTH, _TILES_LENGTH, _HINTS_LENGTH = 3.0, 2.0, 2.0, 0.7
 
 _RANKS_PER_RANGE = 4  # so a number has eight ranges
 _LEADING_NUMBERS = (

@@ -38,7 +38,9 @@ _VISIT_INDICES = (
     "end_recent",
     "end_long",
 )
-VISIT = np.dtype([("time", np.float64), *((name, np.int64) for name in _VISIT_INDICES)])
+VISIT = np.dtype(
+    [("time", np.float64), ("known_until", np.float64), *((name, np.int64) for name in _VISIT_INDICES)]
+)
 
 
 class Moment(NamedTuple):
@@ -46,7 +48,25 @@ class Moment(NamedTuple):
 
     nodes: Ints
     times: np.ndarray
+    known_until: (
+        np.ndarray
+    )  # the time of the last labels that each could know on arrival, which may be earlier
     hindsight: bool  # whether the labels from after that time count too
+
+
+@kernel
+def request_times(times: np.ndarray, keys: Ints, request_size: int, arrivals: Timeline) -> np.ndarray:
+    """Return when the request of each node would have begun, if nodes with these times and hashes came in such sizes.
+
+    A request's nodes know no label that comes while it is being filled. Training rows must be as far behind, or the
+    trees would rely on labels that, live, are not there yet.
+    """
+    began, (first, end) = times.copy(), stretch(arrivals, STREAM, 0)
+    for row, time in enumerate(times):
+        index = first_from(arrivals, STREAM, first, end, time, BEFORE_ALL) - keys[row] % request_size
+        if first <= index < end:
+            began[row] = min(time, time_at(arrivals, STREAM, index))
+    return began
 
 
 @kernel
@@ -88,7 +108,7 @@ def find_visits(
                 if route[0] == relation and sorts[link] >= 0 and (route[1] == ANY or route[1] == sorts[link]):
                     direct = route[3] == ANY
                     _visit(visits[n], moment, row, other, relation if direct else route[3], arrivals, labels)
-                    known = moment.hindsight or labels.times[other] <= moment.times[row]
+                    known = moment.hindsight or labels.times[other] <= moment.known_until[row]
                     visits[n].group, visits[n].direct = route[2], direct
                     visits[n].other_class = classes[other] if known and direct else -1
                     n += 1
@@ -107,11 +127,11 @@ def _visit(
 ) -> None:
     """Fill in where one timeline is to be read."""
     time = moment.times[row]
-    visit.row, visit.other, visit.time = row, other, time
+    visit.row, visit.other, visit.time, visit.known_until = row, other, time, moment.known_until[row]
     first, end = stretch(arrivals, other, relation)
     visit.first_member, visit.end_member = first, first_from(arrivals, other, first, end, time, BEFORE_ALL)
     first, end = stretch(labels, other, relation)
-    index = first_from(labels, other, first, end, time, _AFTER_ALL)
+    index = first_from(labels, other, first, end, visit.known_until, _AFTER_ALL)
     visit.first_label, visit.end_label, visit.end_long = first, index, index
     if moment.hindsight and other != STREAM:
         visit.end_long, later = end, 0
