@@ -85,6 +85,7 @@ class Verbs:
         kinds: Any = None,
         merge: bool = False,
         top_k: int | None = None,
+        explain: bool = False,
         wait: bool = True,
     ) -> Plan[Predicted]:
         """Store or update nodes, and predict them before their labels are learned.
@@ -107,10 +108,12 @@ class Verbs:
             merge: Keeps a stored node's named features that are not given; by default the given ones replace
                 them all. None in a dict then removes a feature, and a gap in a frame leaves it as it is.
             top_k: Lists this many of the likeliest classes in each prediction, as `top`.
+            explain: Adds an `explanation` to each prediction, and keeps it with the node's decision.
             wait: If false, returns as soon as the nodes are stored, without predictions.
 
         Returns:
-            The write's `offset` in the graph's log, and `predictions` in the order of the nodes.
+            The write's `offset` in the graph's log, and `predictions` in the order of the nodes. A node that is
+            sent again unchanged gets the prediction that it got on arrival.
 
         Example:
             >>> from ocgl.local import LocalGraph
@@ -140,7 +143,7 @@ class Verbs:
                 links=links,
                 text=text,
             )
-            return _with_prediction_args(event, top_k)
+            return _with_prediction_args(event, top_k, explain)
 
         return send_nodes(event_of, nodes, features, self._seen_columns, wait)
 
@@ -346,7 +349,7 @@ class Verbs:
 
         Returns:
             Its features, text, time, kind and degree, its label with that label's time and source, up to 100 of
-            its neighbours and links, and its present prediction.
+            its neighbours and links, the `decision` that it got on arrival, and its present `prediction`.
 
         Raises:
             Refused: With the status 404, if there is no such node.

@@ -212,6 +212,13 @@ class Learner(ABC):
         """Return whether the learner is so far behind `graph` that idle time should be spent on `refresh`."""
         return False
 
+    def fitted(self) -> object:
+        """Return an object that each new fit replaces, from which the version in a decision is counted.
+
+        By default that is the attribute `model`. With None, every label that is learned makes a new version.
+        """
+        return getattr(self, "model", None)
+
     def busy(self) -> bool:
         """Return whether a thread of the learner is still working, for which `refresh` would have to wait.
 

@@ -74,6 +74,9 @@ class NodesBody(TypedDict):
 
     nodes: Annotated[list[Node], _ONE_REQUEST]
     top_k: NotRequired[TopK | None]
+    explain: NotRequired[
+        Annotated[bool, Field(description="Explain each prediction, and keep that with the decision.")]
+    ]
     merge: NotRequired[
         Annotated[bool, Field(description="Keep the named features that are not given; null removes one.")]
     ]

@@ -36,6 +36,18 @@ class Prediction(TypedDict):
     error: NotRequired[str]
 
 
+class Decision(TypedDict):
+    """The prediction that a node got on arrival."""
+
+    label: Label | None
+    confidence: Annotated[float | None, Field(description="Null if the graph had only one class.")]
+    top: Annotated[list[ClassProbability], Field(description="The first three classes.")]
+    offset: Annotated[int, Field(description="Of the write in which it was made.")]
+    time: Annotated[float | None, Field(description="When that write was stored, in Unix seconds.")]
+    model: Annotated[int | None, Field(description="Rises whenever a model is solved, refitted or promoted.")]
+    explanation: NotRequired[Annotated[dict[str, Any], Field(description="If the write asked for one.")]]
+
+
 class Written(TypedDict):
     """The reply to a write. The reply to a query has the offset of the last write that it reflects."""
 
@@ -106,6 +118,7 @@ class StoredNode(TypedDict):
     degree: int
     neighbors: Annotated[list[str], Field(description="At most 100.")]
     links: Annotated[dict[str, list[str]], Field(description="From this node: at most 100 of each type.")]
+    decision: Annotated[Decision | None, Field(description="Null if it got no prediction on arrival.")]
     prediction: Prediction | None
 
 

@@ -17,6 +17,7 @@ from ocgl.schema.graph_schema import GraphSchema
 from ocgl.schema.labels import Label
 from ocgl.schema.replies import (
     ChallengerStatus,
+    Decision,
     Drift,
     HistoryPoint,
     Member,
@@ -155,6 +156,7 @@ class NodeDetails:
     degree: int
     neighbors: list[str | None]
     links: dict[str, list[str | None]]
+    decision: Decision | None
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ class Editor:
         self._touched: list[Ints] = []  # nodes that changed in any way since the learners were last told
         self._relabelled: list[Ints] = []  # those of them that have another label or other features
         self.created = 0  # how many nodes the entry has created, by sending or by mentioning them
+        self.relinked: list[Ints] = []  # the ends of new edges that came with nodes which were sent before
         self.warnings: list[str] = []
         self._graph.begin_entry(entry.offset)
         for columns in models.columns.values():
@@ -59,10 +60,15 @@ class Editor:
             columns.reserve(len(graph.ids))
         self._touch(created)
         self.created = len(created)
+        own = nodes[: len(event.ids)]
+        resends = event.op == Op.NODES and len(event.edges) > 0 and graph.sent[own].any()
         for place, batch in enumerate(added_batches(graph, event, nodes)):
             if self._records.named or graph.links:
                 note_late_edges(graph, batch, nodes[: len(event.ids)] if event.op == Op.NODES else NO_NODES)
-            self._touch(graph.link(*batch))
+            if resends:
+                self._relink(batch, own[~graph.sent[own]])
+            else:
+                self._touch(graph.link(*batch))
             if graph.links:
                 graph.links.forget_unused_types()  # a type whose only edges lead from nodes to themselves
             if place or len(batch[0]) == SLICE:
@@ -160,6 +166,7 @@ class Editor:
         by_new_name = {name: number for name, number in classes.numbers.items() if name not in rename}
         renamed = {name: number for name, number in classes.numbers.items() if name in rename}
         self._graph.rename_earlier_labels(lambda label: rename.get(class_name(label), label))
+        self._models.decisions.rename_classes(lambda label: rename.get(class_name(label), label))
         classes.add_former_names(renamed, set(map(class_name, rename.values())))
         for name, number in renamed.items():
             target = by_new_name.setdefault(class_name(rename[name]), number)
@@ -200,6 +207,19 @@ class Editor:
         yield from self._models.learn(changes)
         for number in graph.classes.emptied():
             self._merge_class(number, None)
+
+    def _relink(self, batch: EdgeBatch, arrivals: Ints) -> None:
+        """Add edges, and note the ends of the new ones in `relinked`, except for those that come from `arrivals`."""
+        a, b, types = batch
+        arriving = np.isin(a, arrivals)
+        for part in (arriving, ~arriving):
+            ends = (
+                self._graph.link(a[part], b[part], None if types is None else types[part])
+                if part.any()
+                else NO_NODES
+            )
+            self._touch(ends)
+        self.relinked.append(ends)
 
     def _touch(self, nodes: Ints, relabelled: bool = False) -> None:
         if len(nodes):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ocgl.model.arrays import NO_NODES, Ints
+from ocgl.model.engine.deciding import decision_of
 from ocgl.model.engine.predictions import DIGITS, predict_stored
 from ocgl.model.engine.state import GraphState
 from ocgl.model.graph.graph import Graph
@@ -169,7 +170,8 @@ def _features_and_text(stored: Any) -> tuple[Any, dict[str, str] | None]:
     return features or None, {values.text_name(key): stored[key] for key in stored if key not in features}
 
 
-def _node_details(graph: Graph, number: int, stored: Any) -> NodeDetails:
+def _node_details(state: GraphState, number: int, stored: Any) -> NodeDetails:
+    graph = state.graph
     features, text = _features_and_text(stored)
     links, label = graph.links.outgoing(number, _LISTED_NEIGHBORS), graph.classes.label(graph.label[number])
     return NodeDetails(
@@ -184,6 +186,7 @@ def _node_details(graph: Graph, number: int, stored: Any) -> NodeDetails:
         degree=len(graph.edges.neighbors[number]),
         neighbors=[graph.ids[other] for other in graph.neighbors(number, _LISTED_NEIGHBORS).tolist()],
         links={name: [graph.ids[other] for other in others.tolist()] for name, others in links.items()},
+        decision=decision_of(state, number),
     )
 
 
@@ -195,7 +198,7 @@ def _details(state: GraphState, nodes: Ints) -> tuple[list[NodeDetails], Predict
         number: spelled(record, layout.spelling or "dense", layout.size)
         for number, record in zip(featured.tolist(), state.records.read(featured), strict=True)
     }
-    details = [_node_details(graph, number, features.get(number)) for number in nodes.tolist()]
+    details = [_node_details(state, number, features.get(number)) for number in nodes.tolist()]
     if not state.models.current:
         return details, None
     query = Event(Op.PREDICT, [one.id for one in details])

@@ -52,6 +52,12 @@ class Model:
         )
         self.edges, self.view = edges, GraphView(records.graph, edges, self.cache)
         self.cursor: int | None = 0  # it has learned the labels of the nodes below this number; None: of all
+        self._lesson = object()  # stands for the labels that it was last told of
+
+    def solution(self) -> object:
+        """Return an object that is replaced whenever the learner is solved or fitted again."""
+        fitted = self.learner.fitted()
+        return self._lesson if fitted is None else fitted
 
     def fits(self, settings: ModelSettings, layout: FeatureLayout) -> bool:
         """Return whether it has these settings, and its columns mean what this layout's do."""
@@ -93,6 +99,8 @@ class Model:
 
     def learn(self, changes: Changes) -> Iterator[None]:
         """Learn one entry's changes, without those of nodes that `catch_up` has yet to reach."""
+        if len(changes.labelled) or len(changes.withdrawn):
+            self._lesson = object()
         if self.cursor is not None:
             passed = changes.withdrawn < self.cursor
             changes = replace(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from itertools import chain
+from operator import is_
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from ocgl.model.engine.slices import run_to_end
 from ocgl.model.features.records import FeatureRecords
 from ocgl.model.learner import Changes, Learner
 from ocgl.model.quality.comparison import Comparison
+from ocgl.model.quality.decisions import Decisions
 from ocgl.model.quality.paired import PairedPredictions
 from ocgl.model.quality.served import ServedPredictions
 from ocgl.model.quality.track_record import TrackRecord
@@ -44,6 +46,7 @@ class Models:
         self.champion = Role(self._graph, settings.champion(), self.build)
         self.challenger: Role | None = None
         self.comparison: Comparison | None = None
+        self.decisions = Decisions()
         self.configure(settings)
 
     @property
@@ -77,9 +80,10 @@ class Models:
         return paired | {"comparison/": self.comparison.predictions} if self.comparison else paired
 
     @property
-    def columns(self) -> dict[str, ServedPredictions | PairedPredictions]:
+    def columns(self) -> dict[str, ServedPredictions | PairedPredictions | Decisions]:
         """All that is kept for each node."""
-        return {prefix: record.served for prefix, record in self.track_records.items()} | self.paired
+        served = {prefix: record.served for prefix, record in self.track_records.items()}
+        return {**served, **self.paired, "decisions/": self.decisions}
 
     @property
     def current(self) -> Model | None:
@@ -104,6 +108,17 @@ class Models:
                 f"{self.failure} Writes are kept; change the graph's settings to learn again."
             )
         raise ModelUnavailable("The model is being learned again from the store; try again shortly.")
+
+    def solutions(self) -> list[object]:
+        """Return objects of which one is replaced whenever the model that answers is solved, refitted or swapped."""
+        return [model.solution() for model in self.champion.serving]
+
+    def count_version(self, before: list[object]) -> list[object]:
+        """Give the model that answers a new version if its `solutions` are not those from `before`. Return them."""
+        now = self.solutions()
+        if len(now) != len(before) or not all(map(is_, now, before)):
+            self.decisions.version += 1
+        return now
 
     # Predicting
 
@@ -139,6 +154,7 @@ class Models:
     def merge_class(self, old: int, new: int | None) -> None:
         for paired in self.paired.values():
             paired.merge_class(old)
+        self.decisions.merge_class(old, new)
         run_to_end(self._for_each(lambda model: model.merge_class(old, new)))
 
     def stale(self) -> bool:

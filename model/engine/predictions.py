@@ -46,7 +46,7 @@ def predict_stored(graph: Graph, models: Models, queries: Sequence[Event]) -> li
         if query.args.get("explain") and not batch.warning:
             for place, node in enumerate(nodes[part].tolist()):
                 if node >= 0:
-                    batch.explanations[place] = _explanation(models, node, probabilities[part][place])
+                    batch.explanations[place] = explanation_of(models, node, probabilities[part][place])
         batches.append(batch)
     return batches
 
@@ -79,7 +79,7 @@ def _top_classes(
     ]
 
 
-def _explanation(models: Models, node: int, probabilities: Floats) -> dict[str, Any] | None:
+def explanation_of(models: Models, node: int, probabilities: Floats) -> dict[str, Any] | None:
     """Return the learner's explanation. If the live calibration has lowered the score, its parts shrink too."""
     role, model = models.champion, models.serving()
     if role.blend and role.blend.has_begun(model.view.class_sizes):

@@ -4,7 +4,7 @@
 |---|---|
 | `state` | The offset, settings, layout, classes, clock and other small values, as JSON |
 | `shape` | The graph's schema |
-| `nodes/N` | Block N of the nodes: ids, columns, edges, links and the predictions that they got on arrival |
+| `nodes/N` | Block N of the nodes: ids, columns, edges, links and the decisions that they got on arrival |
 | `current`, `successor` | The `state_dict` of the first serving member and of the first successor; or empty |
 | `current/1`, `successor/1` | The same for a second member |
 | `quality`, `trend` | The live quality, and the arrivals from which the label shift is estimated |
@@ -95,6 +95,7 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     state.settings, state.clock = Settings(**stored["settings"]), GraphClock(**stored["aging"])
     state.set_layout(FeatureLayout(**stored["layout"]))
     models.configure(state.settings)
+    models.decisions.version = int(stored.get("model_version", 0))
     for prefix, role in models.roles.items():
         role.blend = Blend() if parts.get(f"{prefix}blend") else None
     yield from _load_nodes(state, stored, parts)
@@ -162,6 +163,7 @@ def _small_values(state: GraphState) -> dict[str, Any]:
         "feature_counts": state.records.feature_counts,
         "labels_taught": graph.labels_taught,
         "aging": asdict(state.clock),
+        "model_version": state.models.decisions.version,
         "drift": asdict(state.drift),
         "revisions": graph.revisions.stored(),
     }

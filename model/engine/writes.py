@@ -11,12 +11,12 @@ import numpy as np
 
 from ocgl.model.arrays import NO_NODES, Ints, distinct
 from ocgl.model.engine.aging import Aging
+from ocgl.model.engine.deciding import decide, repeated
 from ocgl.model.engine.drifting import Drifting
 from ocgl.model.engine.editor import Editor
 from ocgl.model.engine.entry import Entry, last_values
 from ocgl.model.engine.labelling import apply_labels
 from ocgl.model.engine.linking import SLICE, deleted_batches
-from ocgl.model.engine.predictions import prediction_batch
 from ocgl.model.engine.revising import note_arrivals
 from ocgl.model.engine.state import GraphState
 from ocgl.model.graph.label_history import DEFAULT_SOURCE, DEFAULTED
@@ -43,6 +43,7 @@ class Write:
         self.editor = Editor(state.records, state.models, state.clock, entry)
         self.sent = NO_NODES  # the nodes that the entry sends
         self.arrival_times = _NO_TIMES  # the times of those that are new and are not entities
+        self.solutions = self.models.solutions()
 
     def run(self) -> Generator[None, None, WriteResult]:
         state, event, editor = self.state, self.event, self.editor
@@ -88,6 +89,7 @@ class Write:
             count = _BASE_CATCH_UP + _CATCH_UP_PER_ID * len(event.ids)
             yield from self.models.catch_up(self.entry.offset, count)
         self.models.review(quiet)
+        self.models.count_version(self.solutions)
         return WriteResult(self.entry.offset, outcome, expired, editor.warnings)
 
     def add_nodes(self) -> Handling:
@@ -96,6 +98,8 @@ class Write:
         nodes, _ = yield from self.editor.add_nodes_and_edges()
         first = ~graph.sent[nodes]
         arriving = first  # a node arrives when it is first sent, and again when it first gets features
+        resent, written = nodes[~first], NO_NODES
+        old_times, old_kinds = graph.time[resent], graph.kind[resent]
         if event.features:
             had_features = graph.version[nodes] != 0
             written = self.editor.write_features(nodes, event.features, bool(event.args.get("merge")))
@@ -110,6 +114,10 @@ class Write:
             self._set_kinds(*last_values(nodes, event.kinds))
             new = new[graph.kind[new] == 0]  # an entity's time says nothing about how far a history has got
         self.sent, self.arrival_times = nodes, graph.time[new]
+        if len(resent):
+            changed = np.isin(resent, np.concatenate([written, *self.editor.relinked]))
+            changed |= (graph.time[resent] != old_times) | (graph.kind[resent] != old_kinds)
+            self.models.decisions.revise(resent[changed])
         named = self.state.records.named
         if named or graph.links:
             note_arrivals(graph, nodes, arriving, event.features.rows if named and event.features else ())
@@ -119,9 +127,11 @@ class Write:
 
         outcome: Outcome = NoPredictions()
         hindsight = clock.hindsight(self.entry.at) if self.entry.rules.skips_hindsight else -math.inf
+        self.solutions = self.models.count_version(self.solutions)
         probabilities = yield from self.models.predict_arrivals(nodes, arriving, hindsight)
         if probabilities is not None:
-            outcome = prediction_batch(graph.classes, event.ids, probabilities, event.args.get("top_k"))
+            repeats = repeated(self.state, nodes, arriving)
+            outcome = yield from decide(self.state, self.entry, nodes, arriving, repeats, probabilities)
         if event.labels:
             apply_labels(self.state, self.editor, self.entry, nodes)
         return outcome

@@ -172,6 +172,11 @@ class ClosedForm(Learner):
     def prior(self) -> np.ndarray | None:
         return self.model.counts if self.model else None
 
+    def fitted(self) -> object:
+        return (
+            self.model.stacker if self.model else None
+        )  # under `refresh=0` the classifier is solved in place
+
     def follows_drift(self) -> bool:
         return bool(self.options.refresh)  # without a refit, a withdrawn label stays in the sums
 
