@@ -173,6 +173,30 @@ class ClassQuality(TypedDict):
     best_held_back: float | None
 
 
+class Threshold(TypedDict):
+    """What one cut-off selects among the recent scored predictions."""
+
+    above: float
+    share: Annotated[float, Field(description="Of the predictions, those that are past the cut-off.")]
+    precision: float | None
+    recall: float | None
+
+
+class Thresholds(TypedDict):
+    """A range of cut-offs, in ascending order. A list is empty until it has a scored prediction."""
+
+    probability: Annotated[list[Threshold], Field(description="Of the positive class. A hit has that label.")]
+    confidence: Annotated[list[Threshold], Field(description="Of the predicted class. A hit is right.")]
+
+
+class Confusion(TypedDict):
+    """How often the recent nodes with one label were predicted as another class."""
+
+    label: Label
+    predicted: Label
+    count: int
+
+
 class QualityReport(TypedDict):
     """The live quality of a graph's predictions, both recent and over its whole life."""
 
@@ -181,6 +205,8 @@ class QualityReport(TypedDict):
     positive: Annotated[Label | None, Field(description="The rarest class, mistyped labels aside.")]
     label_delay: Annotated[dict[str, float] | None, Field(description="Its median and p90, in seconds.")]
     classes: list[ClassQuality]
+    thresholds: Thresholds
+    confusions: Annotated[list[Confusion], Field(description="The 20 commonest, the commonest first.")]
 
 
 class Uncertain(Written):

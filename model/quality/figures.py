@@ -28,6 +28,26 @@ SHARE_BOUNDS = np.concatenate([1 - BOUNDS[BOUNDS > 0.5][-2::-1], BOUNDS[BOUNDS >
 _CENTRES = BOUNDS - np.diff(BOUNDS.astype(np.float64), prepend=0) / 2
 # Calibration is reported for each tenth of the confidence. These are the bins at which the tenths start.
 _TENTHS = np.arange(0, 50, 5)
+# The cut-offs of `thresholds`. Each is a bound between two bins, so its counts are exact. They lie closer together
+# towards 0 and 1, where a rare class's alerts and automatic acceptance are decided.
+_ROUGH_CUT_OFFS = (
+    0.001,
+    0.005,
+    0.01,
+    0.02,
+    0.04,
+    0.06,
+    *np.arange(1, 10) / 10,
+    0.94,
+    0.96,
+    0.98,
+    0.99,
+    0.995,
+    0.999,
+)
+_CUT_OFFS = SHARE_BOUNDS[np.abs(SHARE_BOUNDS[:, None] - _ROUGH_CUT_OFFS).argmin(axis=0)].astype(np.float64)
+_CUT_OFF_DIGITS = 6  # a bound and its mirror image agree to this many, since both are float32
+_CONFUSIONS = 20  # pairs of classes, which is as many as a person will read
 
 
 def number(value: float) -> float | None:
@@ -64,6 +84,47 @@ def shares(counts: Ints, support: Ints, rows: Ints) -> list[dict[str, Any]]:
             "precision": metrics.ratio(hits, hits + misses),
         }
         for scored, hits, misses in zip(support[rows].tolist(), correct, wrong, strict=True)
+    ]
+
+
+def thresholds(counts: Ints, ranks: Ints, rows: Ints) -> dict[str, Any]:
+    """Returns what each cut-off selects, by the positive class's probability and by the confidence.
+
+    `rows` is as for `figures`.
+    """
+    with_confidence, lower_bounds = counts[:, :-1], np.append(0, BOUNDS[:-1])
+    if len(rows) > 2:
+        ranked_bounds = np.append(0, SHARE_BOUNDS[:-1])[::-1]
+    else:
+        ranked_bounds = np.append(lower_bounds[::-1], 1 - BOUNDS)
+    return {
+        "probability": _past(_ranked_counts(with_confidence, ranks, rows), ranked_bounds, _CUT_OFFS),
+        "confidence": _past(with_confidence.sum(axis=0), lower_bounds, _CUT_OFFS[BOUNDS[0] <= _CUT_OFFS]),
+    }
+
+
+def confusions(labels: np.ndarray, predicted: np.ndarray) -> list[tuple[int, int, int]]:
+    """Returns the commonest mistakes among these outcomes, each as the label, the predicted class and the count."""
+    wrong = labels != predicted
+    pairs, sizes = np.unique(labels[wrong].astype(np.int64) << 32 | predicted[wrong], return_counts=True)
+    commonest = np.argsort(-sizes, kind="stable")[:_CONFUSIONS]
+    return [(*divmod(int(pairs[place]), 1 << 32), int(sizes[place])) for place in commonest]
+
+
+def _past(counts: np.ndarray, lower_bounds: np.ndarray, cut_offs: np.ndarray) -> list[dict[str, Any]]:
+    """Returns the share, precision and recall past each cut-off, from counts of [bins, (misses, hits)]."""
+    if not counts.any():
+        return []
+    total, all_hits = int(counts.sum()), int(counts[:, 1].sum())
+    selected = (lower_bounds >= cut_offs[:, None] - 10.0**-_CUT_OFF_DIGITS) @ counts
+    return [
+        {
+            "above": round(cut_off, _CUT_OFF_DIGITS),
+            "share": (misses + hits) / total,
+            "precision": metrics.ratio(hits, misses + hits),
+            "recall": metrics.ratio(hits, all_hits),
+        }
+        for cut_off, (misses, hits) in zip(cut_offs.tolist(), selected.tolist(), strict=True)
     ]
 
 

@@ -13,7 +13,16 @@ import numpy as np
 
 from ocgl.model.arrays import Floats, Ints, grown, kernel
 from ocgl.model.graph.graph import Graph
-from ocgl.model.quality.figures import BINS, BOUNDS, SHARE_BOUNDS, figures, number, shares
+from ocgl.model.quality.figures import (
+    BINS,
+    BOUNDS,
+    SHARE_BOUNDS,
+    confusions,
+    figures,
+    number,
+    shares,
+    thresholds,
+)
 from ocgl.model.quality.metrics import rare_class
 from ocgl.model.quality.served import ServedArrays, ServedPredictions
 from ocgl.schema.replies import HistoryPoint, QualityReport
@@ -173,7 +182,8 @@ class LiveQuality:
         in_use = np.flatnonzero(classes.stored_sizes)
         filled = self.log.recent[:, _LABEL] >= 0
         overall, recent = self.overall.grown(len(classes)), _no_outcomes(len(classes))
-        _count_all(recent, self.log.recent[filled])
+        outcomes = self.log.recent[filled]
+        _count_all(recent, outcomes)
         positive = _rare_class(graph)
         positive_first = in_use[np.argsort(in_use != positive, kind="stable")]
         best = self._best_recall_with(graph, recall)
@@ -183,6 +193,11 @@ class LiveQuality:
             "classes": [
                 {"label": classes.labels[c], "held_back": recall.get(c), "best_held_back": number(best[c])}
                 for c in in_use.tolist()
+            ],
+            "thresholds": thresholds(recent.counts, recent.ranks, positive_first + 1),
+            "confusions": [
+                {"label": classes.label(label - 1), "predicted": classes.label(predicted - 1), "count": count}
+                for label, predicted, count in confusions(outcomes[:, _LABEL], outcomes[:, _PREDICTED])
             ],
         }
         for window, (counts, ranks, support) in {"recent": recent, "overall": overall}.items():

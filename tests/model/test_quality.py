@@ -1,5 +1,7 @@
 """The live quality figures agree with those computed from every prediction and label."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -225,3 +227,31 @@ def test_the_rarest_of_several_classes_is_ranked_as_by_its_exact_probabilities()
         exact = metrics.average_precision_score(truth, scores)
         assert quality[window]["average_precision"] == pytest.approx(exact, abs=0.02)
         assert quality[window]["roc_auc"] == pytest.approx(metrics.roc_auc_score(truth, scores), abs=0.005)
+
+
+@pytest.mark.parametrize("shares", [[0.9, 0.1], [0.7, 0.2, 0.1]])
+def test_thresholds_and_confusions_are_those_of_the_served_predictions(shares):
+    stream = Stream(shares).run(2)
+    stream.engine.models.track_record.quality = LiveQuality()
+    assert stream.quality()["thresholds"] == {"probability": [], "confidence": []}
+    classes, rare = stream.rng.choice(len(shares), 2_000, p=shares), "abc"[len(shares) - 1]
+    ids, truth = [f"later {n}" for n in range(2_000)], np.array(list("abc"))[classes]
+    rows = dense_features(stream.rng.normal(size=(2_000, 4)) + 1.5 * np.eye(4)[classes])
+    served = stream.write("nodes", ids, rows, args={"top_k": 3})["predictions"]
+    stream.label(ids, truth.tolist())
+    predicted, confidence = (np.array([one[name] for one in served]) for name in ("label", "confidence"))
+    risk = np.array([top["probability"] for one in served for top in one["top"] if top["label"] == rare])
+
+    quality = stream.quality()
+    for name, scores, hits in (
+        ("probability", risk, truth == rare),
+        ("confidence", confidence, truth == predicted),
+    ):
+        assert {0.2, 0.5, 0.9} < {entry["above"] for entry in quality["thresholds"][name]}
+        for entry in quality["thresholds"][name]:
+            past = scores > entry["above"]
+            exact = past.mean(), hits[past].mean() if past.any() else None, past[hits].mean()
+            assert (entry["share"], entry["precision"], entry["recall"]) == pytest.approx(exact, abs=0.002)
+    mistakes = Counter(pair for pair in zip(truth, predicted, strict=True) if pair[0] != pair[1])
+    assert {(one["label"], one["predicted"]): one["count"] for one in quality["confusions"]} == mistakes
+    assert [one["count"] for one in quality["confusions"]] == sorted(mistakes.values(), reverse=True)
