@@ -8,7 +8,20 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from ocgl.cli import demo, evaluate, export, graphs, label, load, predict, purge, replay, sample, serve
+from ocgl.cli import (
+    demo,
+    evaluate,
+    export,
+    graphs,
+    label,
+    load,
+    predict,
+    purge,
+    replay,
+    review,
+    sample,
+    serve,
+)
 from ocgl.cli.display import note
 from ocgl.schema.errors import Refused
 
@@ -57,6 +70,7 @@ def _global_options(
 for command in (demo.demo, serve.serve, serve.api, serve.worker, load.load, label.label, predict.predict):
     app.command()(command)
 app.command()(label.revert)
+app.command()(review.review)
 app.command()(replay.replay)
 app.command()(evaluate.evaluate)
 app.command()(sample.sample)

@@ -23,6 +23,7 @@ from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.labels import Label, class_name
 from ocgl.schema.operations import Op
+from ocgl.schema.parameters import ReviewParameters
 from ocgl.schema.replies import (
     Configured,
     Labelled,
@@ -31,10 +32,12 @@ from ocgl.schema.replies import (
     Preview,
     Renamed,
     Reverted,
+    Review,
     Status,
     StoredNode,
     Written,
 )
+from ocgl.schema.validation import validated
 
 
 class Verbs:
@@ -425,6 +428,36 @@ class Verbs:
             ids += [node["id"] for node in page["nodes"]]
             cursor = page["cursor"]
         return ids
+
+    @verb
+    def review(
+        self, order: str = "margin", *, label: Label | None = None, weight: str | None = None, limit: int = 20
+    ) -> Plan[Review]:
+        """Return the nodes that a person should look at first. Entities are left out.
+
+        Args:
+            order: "margin" lists the unlabelled nodes whose two likeliest classes are closest, "risk" those that
+                are likeliest to have `label`, and "suspect" the labelled nodes whose label looks wrong.
+            label: For "risk", the class, which is the rarest by default. For "margin", one of the two likeliest
+                classes. For "suspect", the nodes' own label.
+            weight: For "risk", a numeric feature by which the probability is multiplied, such as an amount.
+            limit: The most nodes to list, up to 1,000.
+
+        Returns:
+            `nodes`, each with its `id`, own `label`, present `prediction` and `priority`, the highest first; and
+            the number of candidates that were `searched`.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph()
+            >>> _ = graph.add(["a", "b", "c", "d"], [[0, 1], [1, 1], [8, 1], [9, 1]], labels=["ok", "ok", "bad", "bad"])
+            >>> _ = graph.add(["low", "high"], [[0.5, 1], [8.5, 1]])
+            >>> [node["id"] for node in graph.review("risk", label="bad")["nodes"]]
+            ['high', 'low']
+        """
+        given = {"order": order, "label": None if label is None else class_name(label), "weight": weight}
+        parameters = validated(ReviewParameters.model_validate, given | {"limit": limit})
+        return (yield Call(Event(Op.REVIEW, args=parameters.event_args())))
 
     @verb
     def status(self) -> Plan[Status]:

@@ -262,6 +262,18 @@ class Learner(ABC):
         """Return the present recall of each class for which the learner has an estimate from held-out labels."""
         return {}
 
+    def left_out_logits(self, graph: GraphView, nodes: Ints) -> Tensor | None:
+        """Score labelled nodes as if each one's own label had never been learned, for the review of suspect labels.
+
+        Args:
+            graph: The graph as it is now.
+            nodes: The labelled nodes to score. There is at least one.
+
+        Returns:
+            What `logits` does, or None if the learner can't leave a label out. Its `logits` are then used.
+        """
+        return None
+
     def explain(
         self, graph: GraphView, node: int, predicted: int, against: int | None = None
     ) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""The text frames of the WebSocket. A frame is the JSON body of a route, with the fields of `FrameHead`."""
+"""The text frames of the WebSocket. A frame is a route's JSON body or parameters, with the fields of `FrameHead`."""
 
 import operator
 import types
@@ -8,15 +8,17 @@ from functools import cache, reduce
 from typing import Annotated, Any, Literal
 
 import orjson
-from pydantic import Discriminator, TypeAdapter, ValidationError
+from pydantic import Discriminator, JsonValue, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from ocgl.schema import bodies, limits
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event, checked
-from ocgl.schema.operations import POSTED
+from ocgl.schema.operations import FRAMED, POSTED
 from ocgl.schema.requests import build_event
 from ocgl.schema.validation import validated
+
+_fields_adapter = TypeAdapter(dict[str, JsonValue])
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +42,14 @@ class TextFrame:
     def event(self) -> Event:
         """Return the checked event, or refuse the frame as its route would refuse the same body."""
         op, body = self.fields.get("op"), self.fields
-        if not (isinstance(op, str) and op in POSTED):
-            raise Refused(f"op must be one of {', '.join(POSTED)}.")
+        if not (isinstance(op, str) and (op in POSTED or op in FRAMED)):
+            raise Refused(f"op must be one of {', '.join([*POSTED, *FRAMED])}.")
+        if op in FRAMED:
+            fields = validated(_fields_adapter.validate_json, self.data)
+            given = {
+                name: value for name, value in fields.items() if name not in bodies.FrameHead.__annotations__
+            }
+            return Event(op, args=validated(FRAMED[op].parameters.model_validate, given).event_args())
         if not self.is_valid:
             body = validated(_adapter(op).validate_json, self.data)  # raises, with the precise reason
         return checked(build_event(op, body))

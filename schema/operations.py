@@ -12,7 +12,7 @@ from enum import Enum, StrEnum, auto
 from typing import Any, Literal
 
 from ocgl.schema import arguments, bodies, replies
-from ocgl.schema.parameters import NodeParameters, PageParameters, Parameters, UncertainParameters
+from ocgl.schema.parameters import NodeParameters, PageParameters, Parameters, ReviewParameters
 
 
 class Op(StrEnum):
@@ -44,7 +44,7 @@ class Op(StrEnum):
     SCHEMA = "shape"  # returns the schema of what the graph holds now
     NODE = "node"
     PAGE = "page"
-    UNCERTAIN = "uncertain"
+    REVIEW = "review"
     NEIGHBORHOOD = "neighborhood"
     HISTORY = "history"
 
@@ -114,6 +114,7 @@ class Operation:
     body: Any = None  # the type of its JSON body, if it is posted as an event or sent as a WebSocket frame
     columns: frozenset[str] | None = None  # the `Event` fields that it may fill, if it has a binary form
     parameters: type[Parameters] = Parameters  # of a query that is sent with GET; they become its `args`
+    framed: bool = False  # whether such a query may be a WebSocket frame too, with its parameters as fields
     args: Any = None  # the type of `Event.args`, for the other operations that have arguments
     reply: Any = None  # the type of its JSON reply
 
@@ -343,17 +344,13 @@ _DEFINITIONS = (
         reply=replies.StoredNode,
     ),
     Operation(
-        Op.UNCERTAIN,
+        Op.REVIEW,
         OperationKind.QUERY,
         Sender.READER,
-        Route(
-            "GET",
-            f"{GRAPH_PATH}/uncertain",
-            "uncertain",
-            "The least confident recent predictions that have no label yet",
-        ),
-        parameters=UncertainParameters,
-        reply=replies.Uncertain,
+        Route("GET", f"{GRAPH_PATH}/review", "review", "The nodes that a person should look at first"),
+        parameters=ReviewParameters,
+        framed=True,
+        reply=replies.Review,
     ),
     Operation(
         Op.NEIGHBORHOOD,
@@ -470,3 +467,5 @@ _DEFINITIONS = (
 OPERATIONS: Mapping[str, Operation] = {operation.op: operation for operation in _DEFINITIONS}
 # The operations that are posted with a JSON body to `GRAPH_PATH/<op>`, or sent as WebSocket frames.
 POSTED: Mapping[str, Operation] = {op: operation for op, operation in OPERATIONS.items() if operation.body}
+# The GET queries that may be sent as WebSocket frames too.
+FRAMED: Mapping[str, Operation] = {op: operation for op, operation in OPERATIONS.items() if operation.framed}

@@ -4,9 +4,9 @@ The API checks a request against these models, and the OpenAPI description shows
 is the node that the query is about, and becomes the event's only id. The other fields become its `args`.
 """
 
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused
@@ -53,7 +53,20 @@ class PageParameters(Parameters):
         }
 
 
-class UncertainParameters(Parameters):
-    """How many of the least confident predictions to list."""
+class ReviewParameters(Parameters):
+    """The order of the review queue, and how much of it to list."""
 
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)  # a frame's label may be a number
+
+    order: Literal["margin", "risk", "suspect"] = Field(
+        default="margin",
+        description="The closest calls, the likeliest to have `label`, or the labels that look wrong.",
+    )
+    label: str | None = Field(default=None, description="The class. For risk, the rarest by default.")
+    weight: str | None = Field(default=None, description="A numeric feature by which the risk is multiplied.")
     limit: int = Field(default=20, ge=1, le=limits.PAGE_NODES)
+
+    def event_args(self) -> dict[str, Any]:
+        if self.weight and self.order != "risk":
+            raise Refused("weight applies only to the order risk; ask for that order, or leave weight out.")
+        return super().event_args() | {"label": self.label or None}

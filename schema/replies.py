@@ -209,10 +209,20 @@ class QualityReport(TypedDict):
     confusions: Annotated[list[Confusion], Field(description="The 20 commonest, the commonest first.")]
 
 
-class Uncertain(Written):
-    """The recent unlabelled nodes that were predicted with the lowest confidence."""
+class QueuedNode(TypedDict):
+    """A node in the review queue."""
 
-    predictions: Annotated[list[Prediction], Field(description="As served on arrival, least sure first.")]
+    id: str
+    label: Annotated[Label | None, Field(description="Its own. Only a suspect has one.")]
+    prediction: Annotated[Prediction | None, Field(description="The present one. Null without a model.")]
+    priority: float
+
+
+class Review(Written):
+    """The nodes that a person should look at first."""
+
+    nodes: Annotated[list[QueuedNode], Field(description="The highest priority first.")]
+    searched: Annotated[int, Field(description="How many candidates these were chosen from.")]
 
 
 class HistoryPoint(TypedDict):

@@ -22,7 +22,6 @@ from ocgl.schema.replies import (
     HistoryPoint,
     Member,
     Neighbor,
-    Prediction,
     QualityReport,
 )
 from ocgl.schema.settings import Settings
@@ -185,10 +184,14 @@ class IdPage:
 
 
 @dataclass(frozen=True)
-class UncertainNodes:
-    """The predictions that recent unlabelled nodes were given on arrival, least confident first."""
+class ReviewQueue:
+    """The head of the review queue, as columns in the order of `ids`. `replies.Review` describes the fields."""
 
-    predictions: list[Prediction]
+    ids: list[str]
+    labels: list[Label | None]
+    priorities: list[float]
+    predictions: PredictionBatch | None
+    searched: int
 
 
 @dataclass(frozen=True)
@@ -282,6 +285,19 @@ def _node_page_fields(page: NodePage) -> Reply:
 @_fields.register
 def _id_page_fields(page: IdPage) -> Reply:
     return {"nodes": [{"id": node} for node in page.ids], "cursor": _cursor(page.next_node)}
+
+
+@_fields.register
+def _review_fields(queue: ReviewQueue) -> Reply:
+    batch = queue.predictions
+    predictions = _prediction_fields(batch)["predictions"] if batch else [None] * len(queue.ids)
+    nodes = [
+        {"id": node, "label": label, "prediction": prediction, "priority": priority}
+        for node, label, prediction, priority in zip(
+            queue.ids, queue.labels, predictions, queue.priorities, strict=True
+        )
+    ]
+    return {"nodes": nodes, "searched": queue.searched}
 
 
 def _stored_nodes(nodes: list[NodeDetails], batch: PredictionBatch | None) -> list[Reply]:

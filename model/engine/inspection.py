@@ -1,4 +1,4 @@
-"""The queries for looking into a graph: its stored nodes, the least certain ones, and a node's surroundings."""
+"""The queries for looking into a graph: its stored nodes, and a node's surroundings."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from ocgl.model.arrays import NO_NODES, Ints
 from ocgl.model.engine.deciding import decision_of
-from ocgl.model.engine.predictions import DIGITS, predict_stored
+from ocgl.model.engine.predictions import predict_stored
 from ocgl.model.engine.state import GraphState
 from ocgl.model.graph.graph import Graph
 from ocgl.schema import values
@@ -16,7 +16,7 @@ from ocgl.schema.features import spelled
 from ocgl.schema.graph_schema import resolved
 from ocgl.schema.labels import class_name, trimmed
 from ocgl.schema.operations import Op
-from ocgl.schema.replies import Neighbor, Prediction
+from ocgl.schema.replies import Neighbor
 from ocgl.schema.results import (
     IdPage,
     NodeDetails,
@@ -25,7 +25,6 @@ from ocgl.schema.results import (
     NodePage,
     PredictionBatch,
     SampledNeighborhood,
-    UncertainNodes,
 )
 
 _LISTED_NEIGHBORS = 100  # of a stored node, and of each type of its links; a hub may have millions
@@ -63,24 +62,6 @@ def page(state: GraphState, query: Event) -> NodePage | IdPage:
     if args.get("ids_only"):
         return IdPage([graph.ids[number] for number in nodes[:limit].tolist()], next_node)
     return NodePage(*_details(state, nodes[:limit]), next_node)
-
-
-def uncertain(state: GraphState, query: Event) -> UncertainNodes:
-    """Return the recent arrivals that still have no label and were predicted with the lowest confidence."""
-    graph, record = state.graph, state.models.track_record
-    predicted, confidence = record.served.predicted, record.served.confidence
-    nodes = np.unique(record.quality.latest_arrivals())
-    nodes = nodes[(predicted[nodes] >= 0) & (graph.label[nodes] < 0) & (confidence[nodes] > 0)]
-    nodes = nodes[np.argsort(confidence[nodes], kind="stable")[: query.args.get("limit")]]
-    predictions = [
-        Prediction(
-            id=graph.ids[number],
-            label=graph.classes.label(predicted[number]),
-            confidence=round(float(confidence[number]), DIGITS),
-        )
-        for number in nodes.tolist()
-    ]
-    return UncertainNodes(predictions)
 
 
 def neighborhood(state: GraphState, query: Event) -> SampledNeighborhood:

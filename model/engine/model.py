@@ -79,6 +79,17 @@ class Model:
             self._predict(nodes[start : start + chunk], result[start : start + chunk])
         return result
 
+    def left_out_probabilities(self, nodes: Ints) -> Floats | None:
+        """Return labelled nodes' probabilities from `Learner.left_out_logits`, or None if it gives none."""
+        result = np.zeros((len(nodes), self.view.classes), np.float32)
+        if len(nodes):
+            with torch.no_grad():
+                logits = self.learner.left_out_logits(self.view, nodes)
+            if logits is None:
+                return None
+            self._write_probabilities(logits, result)
+        return result
+
     def prior(self) -> np.ndarray | None:
         """Return `Learner.prior`, with the labels that drift has set aside made up for, as in `probabilities`."""
         prior = self.learner.prior()
@@ -137,7 +148,10 @@ class Model:
     @timed("predicting")
     def _predict(self, nodes: Ints, result: Floats) -> None:
         with torch.no_grad():
-            logits = self.learner.logits(self.view, nodes).float().numpy(force=True)
+            self._write_probabilities(self.learner.logits(self.view, nodes), result)
+
+    def _write_probabilities(self, scores: torch.Tensor, result: Floats) -> None:
+        logits = scores.float().numpy(force=True)
         if len(self._graph.class_weights):
             logits = logits + np.log(self._class_weights(logits.shape[1]), dtype=np.float32)
         if not _softmax(np.ascontiguousarray(logits), self.view.class_sizes, result):

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from ocgl.model.engine import inspection
+from ocgl.model.engine import inspection, reviewing
 from ocgl.model.engine.entry import last_values
 from ocgl.model.engine.expiry import count_due
 from ocgl.model.engine.linking import supposed_batches
@@ -136,6 +136,6 @@ HANDLERS: Mapping[str, Callable[[GraphState, Event], object]] = {
     Op.HISTORY: history,
     Op.NODE: inspection.node,
     Op.PAGE: inspection.page,
-    Op.UNCERTAIN: inspection.uncertain,
+    Op.REVIEW: reviewing.review,
     Op.NEIGHBORHOOD: inspection.neighborhood,
 }

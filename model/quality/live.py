@@ -105,7 +105,7 @@ class LiveQuality:
             or ranked >= len(graph.classes)
             or graph.labels_taught >= labels + _LABELS_PER_REVIEW
         ):
-            ranked = _rare_class(graph)
+            ranked = positive_class(graph)
             self.choice[:] = ranked, labelled_classes, graph.labels_taught
         return ranked
 
@@ -184,7 +184,7 @@ class LiveQuality:
         overall, recent = self.overall.grown(len(classes)), _no_outcomes(len(classes))
         outcomes = self.log.recent[filled]
         _count_all(recent, outcomes)
-        positive = _rare_class(graph)
+        positive = positive_class(graph)
         positive_first = in_use[np.argsort(in_use != positive, kind="stable")]
         best = self._best_recall_with(graph, recall)
         report: dict[str, Any] = {
@@ -258,7 +258,7 @@ class LiveQuality:
         return best
 
 
-def _rare_class(graph: Graph) -> int:
+def positive_class(graph: Graph) -> int:
     """Return the class whose ranking is reported, or -1 while there are fewer than two."""
     classes = graph.classes
     in_use = np.flatnonzero(classes.stored_sizes)

@@ -39,13 +39,13 @@ async function refresh(outdated) {
   }
   if (!graph) return showEmpty();
   const [status, history, uncertain] = await Promise.all(
-    ["", "/history", "/uncertain?limit=8"].map((route) => request(`/${graph}${route}`)),
+    ["", "/history", "/review?limit=8"].map((route) => request(`/${graph}${route}`)),
   );
   if (outdated()) return;
   screen("graph");
   colourClasses(status.classes);
   showOverview(graph, status, history);
-  showUncertain(graph, uncertain.predictions);
+  showUncertain(graph, uncertain.nodes);
 }
 
 // Refreshes the page, shows any error, and schedules the next poll unless the tab is hidden or a key is needed.

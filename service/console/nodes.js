@@ -92,11 +92,11 @@ function labelForm(graph, id) {
   return html("form", { onsubmit }, html("div", { class: "field" }, input, html("button", { class: "quiet" }, "Label")), problem);
 }
 
-export function showUncertain(graph, predictions) {
+export function showUncertain(graph, nodes) {
   const list = byId("uncertain");
   // The list is not updated while the pointer or the focus is in one of its forms, or the wrong node could be labelled.
   if (list.querySelector("li form:hover, li form:focus-within")) return;
-  show(list, predictions.length ? null : html("li", { class: "blank" }, "No recent prediction is waiting for a label."),
-    predictions.map(({ id, label, confidence }) =>
-      html("li", {}, link(graph, id), classChip(label), html("span", {}, percent(confidence)), labelForm(graph, id))));
+  show(list, nodes.length ? null : html("li", { class: "blank" }, "No node is waiting for a label."),
+    nodes.map(({ id, prediction }) =>
+      html("li", {}, link(graph, id), classChip(prediction?.label ?? "–"), html("span", {}, percent(prediction?.confidence)), labelForm(graph, id))));
 }

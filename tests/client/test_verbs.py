@@ -290,7 +290,7 @@ def test_a_service_that_would_apply_a_preview_is_not_sent_one():
 @pytest.mark.parametrize(
     ("query", "field"),
     [
-        (Event(Op.UNCERTAIN, args={"limit": 1}), "predictions"),
+        (Event(Op.REVIEW, args={"limit": 1}), "nodes"),
         (Event(Op.NEIGHBORHOOD, ["a/b?"]), "nodes"),
     ],
 )

@@ -11,6 +11,7 @@ from ocgl.model.engine.engine import Engine
 from ocgl.model.quality.live import WINDOW, LiveQuality
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features
+from ocgl.schema.parameters import ReviewParameters
 from ocgl.schema.settings import Settings
 
 
@@ -132,7 +133,6 @@ def test_a_prediction_without_a_confidence_counts_only_for_accuracy():
     stream = Stream([0.5, 0.5])
     stream.label(stream.arrive(1), ["a"])
     ids = stream.arrive(10)
-    assert stream.engine.read(Event("uncertain", args={"limit": 5}))["predictions"] == []
     stream.label(ids, ["a", "b"] * 5)
     overall = stream.quality()["overall"]
     assert (overall["accuracy"], overall["calibration_error"], overall["roc_auc"]) == (0.5, None, None)
@@ -173,17 +173,8 @@ def test_a_restored_engine_goes_on_with_the_same_figures():
         stream.run(3).label(["300"], ["b"])
         stream.arrive(50)
     assert resumed.quality() == unbroken.quality()
-    for query in (Event("history"), Event("uncertain", args={"limit": 20})):
+    for query in (Event("history"), Event("review", args=ReviewParameters().event_args())):
         assert resumed.engine.read(query) == unbroken.engine.read(query)
-
-
-def test_the_least_confident_are_those_still_stored_and_unlabelled():
-    stream = Stream([0.5, 0.5]).run(2)
-    doubtful = sorted(stream.arrive(100), key=lambda node: stream.served[node]["confidence"])
-    stream.label(doubtful[:1])
-    stream.write("delete", doubtful[1:2])
-    listed = stream.engine.read(Event("uncertain", args={"limit": 5}))["predictions"]
-    assert listed == [pytest.approx(stream.served[node]) for node in doubtful[2:7]]
 
 
 def test_a_hubs_neighborhood_is_bounded_and_has_only_real_edges():

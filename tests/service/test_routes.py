@@ -287,7 +287,7 @@ def test_a_history_is_held_until_it_is_resumed(empty):
 
 
 @pytest.mark.parametrize(
-    "route", ["", "/nodes", "/nodes/order-1", "/uncertain", "/history", "/neighborhood", "/export"]
+    "route", ["", "/nodes", "/nodes/order-1", "/review", "/history", "/neighborhood", "/export"]
 )
 def test_an_unknown_parameter_is_refused(trained, route):
     known = {"id": "order-1"} if route == "/neighborhood" else {}

@@ -78,6 +78,21 @@ class Ensemble:
             logits[places] = torch.from_numpy(shares[:, : logits.shape[1]]).log()
         return logits
 
+    def left_out_logits(self, graph: GraphView, nodes: Ints, not_added: Ints) -> Tensor:
+        """Return labelled nodes' logits, each with the node taken out of the sums unless it is among `not_added`.
+
+        This is exact after a flush. Later, the nodes are taken out as they are now, and not as they were added.
+        """
+        parts = []
+        for chunk in self.reader.chunks(graph, nodes):
+            labels, weights, *sparse = self.reader.training_tensors(graph, chunk)
+            added = torch.from_numpy(~np.isin(chunk, not_added)) & (labels < len(self.counts))
+            on_cpu = [labels * added, weights * added, *sparse]
+            inputs, on_device = self.reader.inputs(graph.reading(self.kinds), chunk, self.transform, on_cpu)
+            gates, columns = self._left_out_columns(inputs, on_device)
+            parts.append(self.scorer.finished(*self.scorer.mixed(gates, columns)))
+        return torch.cat(parts)
+
     def add(self, graph: GraphView, nodes: Ints) -> NodeInputs:
         """Add labelled nodes to the experts' sums, and return the inputs that were read. No logit changes."""
         if self.reader.half_life:
@@ -160,14 +175,9 @@ class Ensemble:
         for nodes, inputs in added:
             # The sparse features may be large, so they were not kept and are read again.
             on_cpu = self.reader.training_tensors(graph, nodes)
-            labels, label_weights, *sparse = upload(self.reader.device, *on_cpu)
-            scores = [
-                expert.left_out(x, labels, label_weights).permute(1, 2, 0)  # [shrinkages, classes, nodes]
-                for expert, x in self._experts_with_inputs(inputs, sparse)
-            ]
-            votes, gates = self.reader.votes(inputs, class_sizes)
-            columns = columns_of(scores, votes).permute(2, 0, 1)
-            classes, gaps, log_counts = rivals(columns, labels, class_sizes > TINY)
+            on_device = upload(self.reader.device, *on_cpu)
+            gates, columns = self._left_out_columns(inputs, on_device)
+            classes, gaps, log_counts = rivals(columns.permute(2, 0, 1), on_device[0], class_sizes > TINY)
             parts.append((classes, gaps, gates.T))
             yield
         classes, gaps, gates = map(torch.cat, zip(*parts, strict=True))
@@ -180,6 +190,16 @@ class Ensemble:
         used = slice(None) if weights.all() else scaled > 0  # a slice copies nothing
         sample = StackingSample(classes[used], gaps[used], log_counts, gates[used], scaled[used])
         return (yield from default.fitted(sample, previous))
+
+    def _left_out_columns(self, inputs: NodeInputs, training: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the scorer's gates and columns from leave-one-out scores, given the reader's `training_tensors`."""
+        labels, weights, *sparse = training
+        scores = [
+            expert.left_out(x, labels, weights).permute(1, 2, 0)  # [shrinkages, classes, nodes]
+            for expert, x in self._experts_with_inputs(inputs, sparse)
+        ]
+        votes, gates = self.reader.votes(inputs, self.experts[0].counts)
+        return gates, columns_of(scores, votes)
 
     def _stacked_logits(self, graph: GraphView, nodes: Ints) -> Tensor:
         if len(nodes) > self._most_for_numpy:

@@ -121,6 +121,11 @@ class ClosedForm(Learner):
             return torch.zeros(len(nodes), graph.classes)
         return self.model.logits(graph, nodes)
 
+    def left_out_logits(self, graph: GraphView, nodes: Ints) -> Tensor | None:
+        if self.model is None:
+            return None
+        return self.model.left_out_logits(graph, nodes, self.recent.peek())
+
     def learn(self, graph: GraphView, changes: Changes) -> Iterator[None]:
         """Queue the new labels, then replace the classifier or update its means if either is due.
 
