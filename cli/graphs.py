@@ -96,6 +96,8 @@ def _status_rows(status: Mapping[str, Any], graph: str) -> Iterator[tuple[str, s
         yield "new model", f"{status['relearning']:.0%} learned"
     if status["drift"]["changes"]:
         yield "drift", _drift_text(status["drift"])
+    if drifting := status["inputs"]["drifting"]:
+        yield "drifting", short_list(map(quoted, drifting), _LISTED)
     if status["error"]:
         yield "error", status["error"]
     if status["challenger"]:

@@ -301,6 +301,32 @@ class Drift(TypedDict):
     changes: Annotated[list[DriftChange], Field(description="The latest ten that stand, oldest first.")]
 
 
+class InputDrift(TypedDict):
+    """One feature, text or link type in the recent arrivals and in earlier ones. Null while those are too few."""
+
+    missing: Annotated[float | None, Field(description="The share of the recent arrivals that lack it.")]
+    earlier_missing: float | None
+    drift: Annotated[float | None, Field(description="A score of 1 or more is a clear change.")]
+
+
+class PredictedShare(TypedDict):
+    """One class's share of the predictions for the recent arrivals, and for earlier ones."""
+
+    label: Label
+    share: float | None
+    earlier_share: float | None
+
+
+class Inputs(TypedDict):
+    """How the recent arrivals compare with earlier ones. It needs no labels."""
+
+    features: dict[str, InputDrift]
+    texts: dict[str, InputDrift]
+    links: dict[str, InputDrift]
+    classes: list[PredictedShare]
+    drifting: Annotated[list[str], Field(description="The sorted names that have clearly changed.")]
+
+
 class Status(Written):
     """A graph's settings, size and live quality."""
 
@@ -319,6 +345,7 @@ class Status(Written):
     clock: Annotated[float, Field(description="The graph's time at its last entry, in Unix seconds.")]
     relearning: Annotated[float | None, Field(description="How far a new model has got, from 0 to 1.")]
     drift: Drift
+    inputs: Inputs
     error: Annotated[str | None, Field(description="Why the learner stopped, if it did.")]
     accuracy: Annotated[float | None, Field(description="Of the predictions on arrival, from 0 to 1.")]
     quality: QualityReport

@@ -20,6 +20,7 @@ from ocgl.schema.replies import (
     Decision,
     Drift,
     HistoryPoint,
+    Inputs,
     Member,
     Neighbor,
     QualityReport,
@@ -124,6 +125,7 @@ class GraphStatus:
     clock: float
     relearning: float | None
     drift: Drift
+    inputs: Inputs
     error: str | None
     accuracy: float | None
     quality: QualityReport

@@ -78,6 +78,14 @@ groups:
           summary: '{{ $labels.graph }} holds {{ $value | humanize }} nodes that a jump of its clock or an import would have expired.'
           action: Check the times that you send, and the retention. To let the nodes expire, send POST /v1/graphs/{{ $labels.graph }}/resume.
 
+      - alert: OcglInputsDrifting
+        expr: max by (graph) (ocgl_drifting_inputs) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value }} of the inputs of {{ $labels.graph }} have clearly changed.'
+          action: Find their names under inputs.drifting in the graph's status, and check the program that sends them. If the change is meant, the alert ends once it has become the norm.
+
       # This uses balanced accuracy and average precision, because plain accuracy stays high when only a rare class
       # is predicted wrongly.
       - alert: OcglQualityFalling

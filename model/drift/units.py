@@ -21,8 +21,8 @@ from ocgl.model.graph.graph import Graph
 
 _EVIDENCE = 10.0  # the log likelihood ratio for a rise of the error rate, at which the features are read
 _HARM = 0.05  # the least loss of accuracy, plain or averaged over the classes, that is worth the old labels
-_SMALLEST_JUMP = np.log(1.5)  # the level's, which is just below that from miles to kilometres
-_SMALLEST_UNSTEADY_JUMP = np.log(20)  # more than most weather, and less than from hours to minutes
+SMALLEST_JUMP = np.log(1.5)  # the level's, which is just below that from miles to kilometres
+SMALLEST_UNSTEADY_JUMP = np.log(20)  # more than most weather, and less than from hours to minutes
 _CHANCE_RANGE = 6.0  # standard errors; the levels of a steady column's stretches hardly ever span more
 _SPREAD_RATIO = (
     3.0  # by which an unsteady column's spread may seem to change; a new unit doesn't change it at all
@@ -125,7 +125,7 @@ def _jumps(earlier: Ints, later: Ints, read: Columns) -> tuple[np.ndarray, np.nd
     same_spread = (new_spread < _SPREAD_RATIO * old_spread) & (old_spread < _SPREAD_RATIO * new_spread)
     moves, needed = (
         levels[new] - level,
-        np.maximum(wander, np.where(steady, _SMALLEST_JUMP, _SMALLEST_UNSTEADY_JUMP)),
+        np.maximum(wander, np.where(steady, SMALLEST_JUMP, SMALLEST_UNSTEADY_JUMP)),
     )
     jumped = ((moves > needed).all(0) | (moves < -needed).all(0)) & (steady | same_spread)
     return level, np.where(jumped & (counts >= _FEWEST_VALUES).all(0), moves.mean(0), 0)

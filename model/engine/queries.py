@@ -12,6 +12,7 @@ import numpy as np
 from ocgl.model.engine import inspection, reviewing
 from ocgl.model.engine.entry import last_values
 from ocgl.model.engine.expiry import count_due
+from ocgl.model.engine.input_report import input_report
 from ocgl.model.engine.linking import supposed_batches
 from ocgl.model.engine.predictions import predict_stored
 from ocgl.model.engine.role import Role
@@ -72,6 +73,7 @@ def status(state: GraphState, query: Event) -> GraphStatus:
         clock=state.clock.time(state.at),
         relearning=models.champion.progress,
         drift=state.drift.report(graph),
+        inputs=input_report(state),
         error=models.failure,
         accuracy=quality["overall"]["accuracy"],
         quality=quality,

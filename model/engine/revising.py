@@ -1,31 +1,45 @@
-"""Tells a graph's `Revisions` which inputs a write's arrivals have, and which edges it adds to earlier nodes."""
+"""Tells `Revisions` and `InputWindows` which inputs a write's arrivals have, and the first of any late edges."""
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain, compress
+from itertools import chain, compress, pairwise
 
 import numpy as np
 
 from ocgl.model.arrays import Ints
+from ocgl.model.drift.inputs import InputWindows, link_type_input
 from ocgl.model.engine.linking import EdgeBatch
 from ocgl.model.graph.graph import Graph
-from ocgl.model.graph.links import UNTYPED
+from ocgl.model.graph.links import UNTYPED, NodeLinks
 from ocgl.model.graph.revisions import feature_input, link_inputs
 from ocgl.schema.features import Row
 
 _SEEN_LINKS = 4  # of each relation at an arriving node, which is enough to see their sorts
 
 
-def note_arrivals(graph: Graph, nodes: Ints, arriving: np.ndarray, rows: Sequence[Row | None]) -> None:
+def note_arrivals(
+    graph: Graph, windows: InputWindows, nodes: Ints, arriving: np.ndarray, rows: Sequence[Row | None]
+) -> None:
     """Note the inputs of the nodes that the mask `arriving` selects, entities aside. `rows` may be empty."""
     arriving = arriving & (graph.kind[nodes] == 0)
     nodes = nodes[arriving]
     if len(nodes):
-        names = Counter(chain.from_iterable(filter(None, compress(rows, arriving.tolist()))))
+        rows = list(compress(rows, arriving.tolist()))
+        names = Counter(chain.from_iterable(filter(None, rows)))
         links = graph.links.of_each_relation(nodes, _SEEN_LINKS, graph.key)
         inputs = Counter(link_inputs(links.relations, graph.sorts(links.others)).tolist())
         counts = chain(zip(map(feature_input, names), names.values(), strict=True), inputs.items())
         graph.revisions.add_arrivals(len(nodes), float(graph.time[nodes].min()), counts)
+        windows.add(len(nodes), rows, _link_types(graph, links))
+
+
+def _link_types(graph: Graph, links: NodeLinks) -> list[set[int]]:
+    """Return the `link_type_input`s of each node's links, in either direction."""
+    if not graph.links:
+        return []
+    keys = [name and link_type_input(name) for name in graph.links.types.names]
+    found = [keys[relation >> 1] for relation in links.relations.tolist()]
+    return [{key for key in found[start:end] if key} for start, end in pairwise(links.starts.tolist())]
 
 
 def note_late_edges(graph: Graph, batch: EdgeBatch, sent: Ints) -> None:

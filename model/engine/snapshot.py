@@ -9,6 +9,7 @@
 | `current/1`, `successor/1` | The same for a second member |
 | `quality`, `trend` | The live quality, and the arrivals from which the label shift is estimated |
 | `blend` | The members' weights, and the latest nodes that they are fitted to |
+| `inputs` | The windows in which the arrivals' inputs are compared |
 | `comparison` | The test of the challenger against the champion |
 
 A challenger's parts and columns have the prefix `challenger/`, and the champion's record over the same arrivals has
@@ -52,6 +53,7 @@ DISPENSABLE = {  # `load` can do without these
     *(prefix + name for prefix in _ROLES for name in (*_SERVING, *_SUCCESSORS, "blend")),
     *(prefix + name for prefix in _RECORDS for name in ("quality", "trend")),
     "comparison",
+    "inputs",
     "shape",
 }
 
@@ -68,6 +70,7 @@ def save(engine: Engine, since: int = -1) -> Generator[None, None, dict[str, byt
         stored[f"{prefix}calibration"] = asdict(record.calibration)
         parts[f"{prefix}quality"] = safetensors.numpy.save(record.quality.state_dict())
         parts[f"{prefix}trend"] = safetensors.numpy.save(record.label_shift.state_dict())
+    parts["inputs"] = safetensors.numpy.save(engine.state.inputs.state_dict())
     if models.comparison:
         parts["comparison"] = safetensors.numpy.save(models.comparison.state_dict())
     for prefix, role in models.roles.items():
@@ -101,6 +104,8 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     yield from _load_nodes(state, stored, parts)
     state.drift = NoticedChanges.restored(stored.get("drift", {}), graph)
     state.drift.tell(graph)
+    if part := parts.get("inputs"):
+        state.inputs.load_state_dict(safetensors.numpy.load(part))
     if "newest" not in stored["aging"]:
         state.clock.add_node_time(graph.latest_time(np.arange(stored["size"])))
     yield from format_1.restore_feature_counts(state.records, stored)

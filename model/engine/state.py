@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from ocgl.model.drift.changes import NoticedChanges
+from ocgl.model.drift.inputs import InputWindows
 from ocgl.model.engine.expiry import GraphClock
 from ocgl.model.engine.models import Models
 from ocgl.model.features.records import FeatureRecords
@@ -25,6 +26,7 @@ class GraphState:
     layout: FeatureLayout = field(default_factory=FeatureLayout)
     clock: GraphClock = field(default_factory=GraphClock)
     drift: NoticedChanges = field(default_factory=NoticedChanges)
+    inputs: InputWindows = field(default_factory=InputWindows)
     offset: int = 0  # of the last entry that was applied
     at: float = 0.0  # the Unix time at which that entry was stored
 

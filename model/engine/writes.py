@@ -120,7 +120,10 @@ class Write:
             self.models.decisions.revise(resent[changed])
         named = self.state.records.named
         if named or graph.links:
-            note_arrivals(graph, nodes, arriving, event.features.rows if named and event.features else ())
+            rows = event.features.rows if named and event.features else ()
+            note_arrivals(graph, self.state.inputs, nodes, arriving, rows)
+        else:  # they are counted, so that a first link type shows as a change
+            self.state.inputs.add(len(new))
         clock = self.state.clock
         clock.add_arrivals(self.entry.at, self.arrival_times)
         clock.add_node_time(graph.latest_time(nodes))

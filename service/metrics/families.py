@@ -51,6 +51,11 @@ MEANINGS = {
     "learner_failed": "Whether the learner has stopped with an error.",
     "member_weight": "The weight of a learner's log-probabilities in the predictions; 1 for a learner by itself.",
     "challenger_verdict": "1 if the challenger is better, -1 if it is worse, and 0 while that is undecided.",
+    # Inputs
+    "drifting_inputs": "Features, texts and link types that have clearly changed in the recent arrivals.",
+    "input_drift_score": "How far an input has moved in the recent arrivals; 1 or more is a clear change.",
+    "input_missing_ratio": "The share of the recent arrivals that lack an input.",
+    "class_predicted_ratio": "A class's share of the predictions for the recent arrivals.",
     # Quality
     "scored_predictions": "Predictions on arrival whose labels have come.",
     "accuracy_ratio": "The share of the scored predictions that were right.",

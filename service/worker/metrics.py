@@ -20,6 +20,7 @@ from ocgl.service.metrics.families import MetricFamilies
 from ocgl.service.worker.follower import Follower
 
 _MAX_CLASSES = 20  # only a graph's largest classes are reported, which bounds the number of time series
+_MAX_INPUTS = 20  # likewise, only those with the highest drift scores
 _PAUSE_SECONDS = 0.001  # between two graphs, so that a scrape doesn't hold up the waiting queries
 # The operations that carry a batch of ids or edges, whose sizes are reported.
 _BATCHED_OPS = [str(op) for op, operation in OPERATIONS.items() if operation.columns]
@@ -44,6 +45,7 @@ async def worker_metrics(followers: Mapping[str, Follower], device: torch.device
                 _add_graph_state(families, status, labels)
                 _add_quality(families, status["quality"], labels)
                 _add_classes(families, status, labels)
+                _add_inputs(families, status["inputs"], labels)
             await asyncio.sleep(_PAUSE_SECONDS)
     return await asyncio.to_thread(generate_latest, families)
 
@@ -111,11 +113,14 @@ def _add_classes(families: MetricFamilies, status: dict[str, Any], labels: dict[
 
     Forgetting is how far a class's accuracy on its held-back labels has fallen from the best that it has been.
     """
-    classes = zip(status["class_sizes"], status["quality"]["classes"], strict=True)
-    for size, quality in sorted(classes, key=lambda pair: -pair[0])[:_MAX_CLASSES]:
+    classes = zip(
+        status["class_sizes"], status["quality"]["classes"], status["inputs"]["classes"], strict=True
+    )
+    for size, quality, predicted in sorted(classes, key=lambda each: -each[0])[:_MAX_CLASSES]:
         class_labels = labels | {"class": class_name(quality["label"])}
         now, best = quality["held_back"], quality["best_held_back"]
         families.add("class_nodes", size, class_labels)
+        families.add("class_predicted_ratio", predicted["share"], class_labels)
         families.add("class_held_back_ratio", now, class_labels)
         families.add(
             "class_forgetting_ratio", None if now is None or best is None else best - now, class_labels
@@ -125,3 +130,16 @@ def _add_classes(families: MetricFamilies, status: dict[str, Any], labels: dict[
                 families.add(
                     f"class_{figure}_ratio", quality[window][figure], class_labels | {"window": window}
                 )
+
+
+def _add_inputs(families: MetricFamilies, inputs: dict[str, Any], labels: dict[str, str]) -> None:
+    """Add the number of drifting inputs, and the figures of those that have moved the furthest."""
+    families.add("drifting_inputs", len(inputs["drifting"]), labels)
+    listed = [
+        (figures, {"kind": kind, "input": name})
+        for kind in ("feature", "text", "link")
+        for name, figures in inputs[f"{kind}s"].items()
+    ]
+    for figures, own in sorted(listed, key=lambda pair: -(pair[0]["drift"] or 0))[:_MAX_INPUTS]:
+        families.add("input_drift_score", figures["drift"], labels | own)
+        families.add("input_missing_ratio", figures["missing"], labels | own)

@@ -91,6 +91,21 @@ tests:
               action: Check the times that you send, and the retention. To let the nodes expire, send POST /v1/graphs/held/resume.
       - {alertname: OcglNodesHeld, eval_time: 9m, exp_alerts: []}
 
+  - name: inputs that drift for a while
+    interval: 1m
+    input_series:
+      - {series: 'ocgl_drifting_inputs{graph="shop"}', values: 0 2x5 0x4}
+      - {series: 'ocgl_drifting_inputs{graph="steady"}', values: 0x10}
+    alert_rule_test:
+      - alertname: OcglInputsDrifting
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, graph: shop}
+            exp_annotations:
+              summary: 2 of the inputs of shop have clearly changed.
+              action: Find their names under inputs.drifting in the graph's status, and check the program that sends them. If the change is meant, the alert ends once it has become the norm.
+      - {alertname: OcglInputsDrifting, eval_time: 9m, exp_alerts: []}
+
   - name: drift, also where only a rare class's ranking shows it
     interval: 1m
     input_series:

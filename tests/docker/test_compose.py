@@ -6,6 +6,7 @@ import httpx
 import pytest
 import redis
 
+from ocgl.client import Client
 from tests.docker.stack import DOCKER, Stack
 from tests.processes import free_port, wait_until
 
@@ -35,7 +36,10 @@ class Running(Stack):
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
-    """The services as after `docker compose --profile demo up --scale worker=2`, with a second graph of two classes."""
+    """The services as after `docker compose --profile demo up --scale worker=2`, with a second graph.
+
+    That has two classes, a challenger, and enough nodes with a link for their inputs to be compared.
+    """
     stack = Running(tmp_path_factory.mktemp("compose"), DEMO_NODES=str(NODES), DEMO_RATE="500")
     assert stack.run("keys") == ""
     stack.keys, second = stack.show_keys(), {"9100": free_port()}
@@ -50,7 +54,14 @@ def stack(tmp_path_factory):
         wait_until(lambda: stack.query("sum(up)") == [3], what="the first scrapes", pause=0.2)
         stack.run("demo")
         stack.run("demo", "ocgl", "replay", "synthetic:nodes=600,classes=2", "--graph", "two")
-        wait_until(lambda: stack.query('ocgl_nodes{graph="two"}') == [600], what="the last scrape", pause=0.2)
+        with Client(
+            f"http://127.0.0.1:{stack.ports['8000']}", "two", api_key=stack.keys["OCGL_API_KEY"]
+        ) as client:
+            client.configure(learner="closed-form", challenger={"fanout": 5})
+            client.add([{"id": f"order:{n}", "links": {"card": f"card:{n % 10}"}} for n in range(8_000)])
+        wait_until(
+            lambda: stack.query('ocgl_nodes{graph="two"}') == [8_610], what="the last scrape", pause=0.2
+        )
         yield stack
 
 
