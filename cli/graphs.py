@@ -150,6 +150,8 @@ def _settings_rows(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "retention", settings["retention"] or _OFF
     default = settings["default_label"]
     yield "default label", f"{quoted(default['label'])} after {default['after']}" if default else _OFF
+    if watch := settings["watch"]:
+        yield "watch", f"{quoted(watch['label'])} above {watch['above']:g}"
     if settings["replicas"]:
         yield "replicas", str(settings["replicas"])
 
@@ -223,6 +225,15 @@ def configure(
     after: Annotated[
         str | None, destructive_option(help="The age at which a node gets the default label, such as 60d.")
     ] = None,
+    watch: Annotated[
+        str | None,
+        Option(
+            metavar="LABEL",
+            help="Raise an alert when an unlabelled node's probability of this label is --above a threshold. "
+            "Use off to stop that.",
+        ),
+    ] = None,
+    above: Annotated[float | None, Option(help="The probability for --watch, such as 0.2.")] = None,
     replicas: Annotated[
         int | None, Option(help="The number of further workers that share the graph's queries.")
     ] = None,
@@ -250,6 +261,12 @@ def configure(
         settings["default_label"] = None
     elif default_label or after:
         raise Refused("--default-label and --after go together, as in --default-label ok --after 60d.")
+    if watch and above is not None:
+        settings["watch"] = {"label": parse_label(watch), "above": above}
+    elif watch == _OFF:
+        settings["watch"] = None
+    elif watch or above is not None:
+        raise Refused("--watch and --above go together, as in --watch fraud --above 0.2.")
     with connect(url, name or graph) as client:
         effects = None
         if context.info_name == "create":

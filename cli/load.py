@@ -111,7 +111,10 @@ def _send_table(client: "Client", table: "Table", merge: bool, expired: "Expired
 
     edge_file = table.edge_file
     events = (
-        replace(event, args={"merge": True}) if merge and event.op == Op.NODES else event
+        replace(
+            event,
+            args=event.args | {"history": True} | ({"merge": True} if merge and event.op == Op.NODES else {}),
+        )
         for event in scheduled_events(table, expired.leave_out)
     )
     with progress("Sending", table.rows + (edge_file.count if edge_file else 0)) as advance:

@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperCommand
 
 from ocgl.cli import (
+    alerts,
     demo,
     evaluate,
     export,
@@ -71,6 +72,7 @@ for command in (demo.demo, serve.serve, serve.api, serve.worker, load.load, labe
     app.command()(command)
 app.command()(label.revert)
 app.command()(review.review)
+app.command()(alerts.alerts)
 app.command()(replay.replay)
 app.command()(evaluate.evaluate)
 app.command()(sample.sample)

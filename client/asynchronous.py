@@ -9,8 +9,10 @@ from yarl import URL
 
 from ocgl.client.plans import Call, Plan
 from ocgl.client.remote import CONNECT_SECONDS, IDLE_SECONDS, Remote, Response, decode_reply, no_answer
+from ocgl.client.verbs import FOLLOW_SECONDS
 from ocgl.schema.archive import PIECE
 from ocgl.schema.errors import Refused
+from ocgl.schema.replies import Alert
 
 
 async def _chunks(file: BinaryIO) -> AsyncIterator[bytes]:
@@ -60,6 +62,18 @@ class AsyncClient(Remote):
         session, self._session = self._session, None
         if session:
             await session.close()
+
+    async def alerts(  # type: ignore[override]
+        self, after: str | None = None, *, follow: bool = False
+    ) -> AsyncIterator[Alert]:
+        """Iterate over the alerts with `async for`. The arguments are those of `Client.alerts`."""
+        while True:
+            page = await self.alert_page(after, wait=FOLLOW_SECONDS if follow else 0)
+            if not (page["alerts"] or follow):
+                return
+            for alert in page["alerts"]:
+                yield alert
+            after = page["cursor"]
 
     async def _run(self, plan: Plan[Any]) -> Any:
         try:

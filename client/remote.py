@@ -131,6 +131,8 @@ class Remote(Verbs):
             download.truncate()
         target = self._path_prefix + (f"{path}?{query}" if query else path)
         timeout = None if operation.long_running else self.timeout
+        if timeout and event.op == Op.ALERTS:
+            timeout += event.args.get("wait", 0)
         return Request(route.method, target, body, headers, timeout, upload, download)
 
     def _pauses(self) -> Iterator[float]:

@@ -4,7 +4,7 @@ Each verb is a plan (see `plans.py`): it yields a `Call` for each request and ge
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -23,8 +23,10 @@ from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.labels import Label, class_name
 from ocgl.schema.operations import Op
-from ocgl.schema.parameters import ReviewParameters
+from ocgl.schema.parameters import AlertParameters, ReviewParameters
 from ocgl.schema.replies import (
+    Alert,
+    Alerts,
     Configured,
     Labelled,
     Page,
@@ -38,6 +40,8 @@ from ocgl.schema.replies import (
     Written,
 )
 from ocgl.schema.validation import validated
+
+FOLLOW_SECONDS = 20  # that each request waits for an alert, well within the usual proxies' timeouts
 
 
 class Verbs:
@@ -460,6 +464,54 @@ class Verbs:
         return (yield Call(Event(Op.REVIEW, args=parameters.event_args())))
 
     @verb
+    def alert_page(self, after: str | None = None, *, wait: float = 0) -> Plan[Alerts]:
+        """Return up to 1,000 of the alerts that the setting `watch` has raised, oldest first.
+
+        Args:
+            after: The `cursor` of a page or of an alert. Without it, the page starts at the oldest that is kept.
+            wait: The seconds to wait for an alert if there is none yet, up to 60.
+
+        Returns:
+            `alerts`, and the `cursor` to go on from.
+
+        Raises:
+            Refused: With the status 410, if the cursor is no longer valid.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph(watch={"label": "fraud", "above": 0.2})
+            >>> graph.alert_page()["alerts"]
+            []
+        """
+        parameters = validated(AlertParameters.model_validate, {"after": after or "", "wait": wait})
+        return (yield Call(Event(Op.ALERTS, args=parameters.event_args())))
+
+    def alerts(self, after: str | None = None, *, follow: bool = False) -> Iterator[Alert]:
+        """Iterate over the alerts that the setting `watch` has raised, oldest first.
+
+        Args:
+            after: The `cursor` of the last alert that you have handled. Without it, all that are kept come.
+            follow: Goes on for ever, and yields new alerts as they come.
+
+        Raises:
+            Refused: With the status 410, if the cursor is no longer valid.
+
+        Example:
+            >>> from ocgl.local import LocalGraph
+            >>> graph = LocalGraph(watch={"label": "fraud", "above": 0.5})
+            >>> _ = graph.add(["a", "b"], [[0.0, 1.0], [9.0, 0.0]], labels=["ok", "fraud"])
+            >>> _ = graph.add(["c", "d"], [[8.5, 0.1], [0.1, 0.9]])
+            >>> [alert["id"] for alert in graph.alerts()]
+            ['c']
+        """
+        while True:
+            page = self.alert_page(after, wait=FOLLOW_SECONDS if follow else 0)
+            if not (page["alerts"] or follow):
+                return
+            yield from page["alerts"]
+            after = page["cursor"]
+
+    @verb
     def status(self) -> Plan[Status]:
         """Return the graph's settings, size and classes, and the quality of its predictions so far.
 
@@ -490,7 +542,7 @@ class Verbs:
 
         Args:
             **settings: Any of `learner`, `options`, `fanout`, `seed`, `ignore`, `challenger`, `default_label`,
-                `retention` and `replicas`.
+                `retention`, `watch` and `replicas`.
 
         Raises:
             Refused: With the status 409, if the graph exists with other settings.

@@ -20,6 +20,8 @@ from ocgl.schema.operations import OPERATIONS, POSTED, Op, Sender
 from ocgl.schema.results import Reply
 from ocgl.schema.settings import Settings
 
+_ALERT_POLL_SECONDS = 0.05  # between two looks, while a call waits for an alert from another thread's write
+
 
 class LocalGraph(Verbs):
     """A graph and its model in memory, with the same methods as `ocgl.client.Client`.
@@ -51,6 +53,8 @@ class LocalGraph(Verbs):
     def _call(self, call: Call) -> Any:
         """Carry out one operation. Users' writes and queries go to the engine, unless `_HANDLERS` has them."""
         event = call.event
+        if event.op == Op.ALERTS:
+            return self._wait_for_alerts(event)
         with self._lock:
             if handler := _HANDLERS.get(event.op):
                 return handler(self, call)
@@ -61,6 +65,15 @@ class LocalGraph(Verbs):
                 if operation.is_write:
                     return self._write(checked(event))
             raise _unsupported(event)
+
+    def _wait_for_alerts(self, query: Event) -> Reply:
+        deadline = time.monotonic() + query.args.get("wait", 0)
+        while True:
+            with self._lock:
+                reply = self._engine.read(query)
+            if reply["alerts"] or time.monotonic() >= deadline:
+                return reply
+            time.sleep(_ALERT_POLL_SECONDS)
 
     def _list_graphs(self, call: Call) -> Reply:
         return {"graphs": ["default"]}

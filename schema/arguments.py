@@ -26,6 +26,20 @@ class SourceArgs(TypedDict, total=False):
     source: str
 
 
+@strict
+class NodesArgs(PredictionArgs, total=False):
+    """The options of a write of nodes. `ocgl load` marks its writes as `history`, so that they raise no alerts."""
+
+    history: bool
+
+
+@strict
+class LabelsArgs(SourceArgs, total=False):
+    """The options of a write of labels, with `history` as for nodes."""
+
+    history: bool
+
+
 class RenameArgs(TypedDict):
     """The new label of each class that is renamed, by its old name."""
 

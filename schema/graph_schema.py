@@ -65,9 +65,11 @@ def resolved(schema: GraphSchema, event: Event) -> Event:
         return replace(event, args={"rename": rename})
     if event.op == Op.PAGE and event.args.get("label"):
         return replace(event, args=event.args | {"label": known_label(event.args["label"], schema.classes)})
-    if event.op == Op.SETTINGS and (default := event.args["settings"].get("default_label")):
-        default = default | {"label": known_label(default["label"], schema.classes)}
-        return replace(event, args={"settings": event.args["settings"] | {"default_label": default}})
+    if event.op == Op.SETTINGS:
+        for name in ("default_label", "watch"):
+            if setting := event.args["settings"].get(name):
+                setting = setting | {"label": known_label(setting["label"], schema.classes)}
+                event = replace(event, args={"settings": event.args["settings"] | {name: setting}})
     return event
 
 

@@ -11,6 +11,8 @@ EDGES = 1_000_000
 TOP_ENTRIES = 100_000  # ids × top_k: the class probabilities in one reply
 EXPLAINED = 100  # ids with `explain`, since each is explained by itself
 PAGE_NODES = 1_000  # whole nodes or predictions in one listing
+PAGE_ALERTS = 1_000
+WAIT_SECONDS = 60  # for an alert; many proxies close a connection that is silent for longer
 TEXT_BYTES = 256  # of an id, a label, a tag, or the name of a kind, feature, text, link type or source
 FREE_TEXT_BYTES = 16 * 2**10  # of one value in a node's `text`
 TAGS = 1_000  # in one feature of one node
@@ -26,6 +28,7 @@ CLASSES = 1_000
 FEATURES_TIMES_CLASSES = 8_000_000
 KINDS = 1_000
 FANOUT = 100
+KEPT_ALERTS = 100_000
 
 GRAPHS = 64  # in one service
 

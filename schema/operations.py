@@ -12,7 +12,13 @@ from enum import Enum, StrEnum, auto
 from typing import Any, Literal
 
 from ocgl.schema import arguments, bodies, replies
-from ocgl.schema.parameters import NodeParameters, PageParameters, Parameters, ReviewParameters
+from ocgl.schema.parameters import (
+    AlertParameters,
+    NodeParameters,
+    PageParameters,
+    Parameters,
+    ReviewParameters,
+)
 
 
 class Op(StrEnum):
@@ -47,6 +53,7 @@ class Op(StrEnum):
     REVIEW = "review"
     NEIGHBORHOOD = "neighborhood"
     HISTORY = "history"
+    ALERTS = "alerts"
 
     # Commands to a worker.
     READY = "ready"  # asks whether the worker has loaded its graphs
@@ -181,7 +188,7 @@ _DEFINITIONS = (
         ),
         body=bodies.NodesBody,
         columns=_NODE_COLUMNS,
-        args=arguments.PredictionArgs,
+        args=arguments.NodesArgs,
         reply=replies.Predicted,
         creates_graph=True,
         adds_data=True,
@@ -199,7 +206,7 @@ _DEFINITIONS = (
         ),
         body=bodies.LabelsBody,
         columns=_LABEL_COLUMNS,
-        args=arguments.SourceArgs,
+        args=arguments.LabelsArgs,
         reply=replies.Labelled,
         creates_graph=True,
         adds_data=True,
@@ -376,6 +383,19 @@ _DEFINITIONS = (
             "The accuracy on arrival over the graph's life",
         ),
         reply=replies.History,
+    ),
+    Operation(
+        Op.ALERTS,
+        OperationKind.QUERY,
+        Sender.READER,
+        Route(
+            "GET",
+            f"{GRAPH_PATH}/alerts",
+            "alerts",
+            "The alerts after a cursor, or 410 if that is no longer valid",
+        ),
+        parameters=AlertParameters,
+        reply=replies.Alerts,
     ),
     # Settings and whole graphs. Each of these routes has its own handler in service/api/routes.py.
     Operation(

@@ -26,6 +26,19 @@ class NodeParameters(Parameters):
     id: str
 
 
+class AlertParameters(Parameters):
+    """Where to go on in a graph's alerts, and how long to wait for one."""
+
+    after: str = Field(
+        default="",
+        pattern="^([0-9]{1,18}-[0-9]{1,18})?$",
+        description="A cursor. Without it, the page starts at the oldest alert that is kept.",
+    )
+    wait: float = Field(
+        default=0, ge=0, le=limits.WAIT_SECONDS, description="The seconds to wait if there is no alert yet."
+    )
+
+
 class PageParameters(Parameters):
     """Which nodes to list, and where to continue."""
 

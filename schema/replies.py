@@ -54,6 +54,24 @@ class Written(TypedDict):
     offset: Annotated[int, Field(description="The position in the graph's log.")]
 
 
+class Alert(TypedDict):
+    """An unlabelled node whose probability of the watched class has passed the threshold."""
+
+    id: str
+    probability: float
+    decision: Decision | None
+    cause: Annotated[str | None, Field(description="The node whose label raised it, if any is stored.")]
+    offset: Annotated[int, Field(description="Of the write that raised it.")]
+    cursor: Annotated[str, Field(description="For the alerts after this one.")]
+
+
+class Alerts(Written):
+    """One page of a graph's alerts, oldest first."""
+
+    alerts: list[Alert]
+    cursor: Annotated[str, Field(description="For the alerts after these.")]
+
+
 class Predicted(Written):
     """The predictions for the nodes of a write or a query."""
 

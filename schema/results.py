@@ -16,6 +16,7 @@ from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.graph_schema import GraphSchema
 from ocgl.schema.labels import Label
 from ocgl.schema.replies import (
+    Alert,
     ChallengerStatus,
     Decision,
     Drift,
@@ -175,6 +176,14 @@ class NodePage:
     nodes: list[NodeDetails]
     predictions: PredictionBatch | None
     next_node: int | None  # the cursor at which the next page starts; None on the last page
+
+
+@dataclass(frozen=True)
+class AlertPage:
+    """A page of alerts, and the cursor after them."""
+
+    alerts: list[Alert]
+    cursor: str
 
 
 @dataclass(frozen=True)

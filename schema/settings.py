@@ -72,6 +72,13 @@ class DefaultLabel(_Strict):
     after: Duration
 
 
+class Watch(_Strict):
+    """The class for which an unlabelled node raises an alert, once its probability is `above` a threshold."""
+
+    label: Label
+    above: float = Field(ge=0, lt=1)
+
+
 def _distinct_names(names: list[str]) -> list[str]:
     return sorted({normalized(name) or name for name in names})
 
@@ -121,6 +128,7 @@ class Settings(ModelSettings):
         description="The label of a node with features that is still unlabelled at the given age.",
     )
     retention: Duration | None = Field(default=None, description="The age at which a node is deleted.")
+    watch: Watch | None = Field(default=None, description="What raises an alert. Null raises none.")
     replicas: int = Field(
         default=0, ge=0, le=15, description="Further workers that follow the log and share queries."
     )
@@ -176,6 +184,9 @@ class Settings(ModelSettings):
         for model in filter(None, (settings, settings.challenger)):
             model.check()
         _check_unit("retention", settings.retention, self.retention)
+        if settings.watch and settings.watch != self.watch:
+            check_labels([watched := settings.watch.label])
+            settings = settings._watching(normalized(watched) if isinstance(watched, str) else watched)
         default, stored = settings.default_label, self.default_label
         if not default or default == stored:
             return settings
@@ -189,12 +200,18 @@ class Settings(ModelSettings):
         default = DefaultLabel(label=label, after=self.default_label.after)
         return self.model_copy(update={"default_label": default})
 
+    def _watching(self, label: Label) -> "Settings":
+        assert self.watch
+        return self.model_copy(update={"watch": Watch(label=label, above=self.watch.above)})
+
     def renamed(self, rename: dict[str, Label]) -> "Settings":
-        """Return these settings with the default label renamed, if its class is among those in `rename`."""
-        default = self.default_label
-        if not default or class_name(default.label) not in rename:
-            return self
-        return self._defaulting_to(rename[class_name(default.label)])
+        """Return these settings with the default and the watched label renamed, if they are among those in `rename`."""
+        settings, default, watch = self, self.default_label, self.watch
+        if default and class_name(default.label) in rename:
+            settings = settings._defaulting_to(rename[class_name(default.label)])
+        if watch and class_name(watch.label) in rename:
+            settings = settings._watching(rename[class_name(watch.label)])
+        return settings
 
 
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:

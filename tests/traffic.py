@@ -22,6 +22,7 @@ from ocgl.store.log import GraphLog
 
 _HOUR, _BEGINNING, _IDS = 3_600, 1_600_000_000, 3_000
 _AGING = {"retention": "30d", "default_label": {"label": "c0", "after": "2d"}}
+_WATCH = {"watch": {"label": "c1", "above": 0.4}}
 # Each kind of graph: its settings, and two changes that are sent in turn, each of which needs a new model.
 KINDS = {
     "aging": (_AGING, [{"fanout": 5}, {"fanout": 10}]),
@@ -54,6 +55,18 @@ def _models(status):
     return members, challenger and (challenger["error"], challenger["quality"]["overall"]["scored"])
 
 
+def _alert_key(alert):
+    return alert["cursor"], alert["id"], alert["offset"]
+
+
+def _alerts_after(engine, cursor):
+    """Return the keys of all of an engine's alerts after a cursor."""
+    page = engine.read(Event("alerts", args={"after": cursor}))
+    return (
+        [*map(_alert_key, page["alerts"]), *_alerts_after(engine, page["cursor"])] if page["alerts"] else []
+    )
+
+
 @dataclass
 class Comparison:
     lost: list = field(default_factory=list)  # the offsets of acknowledged writes that the log lacks
@@ -61,6 +74,10 @@ class Comparison:
     other_label: int = 0
     confidence_gap: float = 0.0
     other_counts: dict = field(default_factory=dict)
+    alerts: int = 0  # that the consumer read
+    wrong_alerts: list = field(
+        default_factory=list
+    )  # that it missed or read twice, or that were never raised
 
     def add(self, served, unbroken):
         for one, other in zip(served, unbroken, strict=True):
@@ -72,7 +89,9 @@ class Comparison:
     @property
     def same(self):
         close = self.other_label <= self.compared / 1_000 and self.confidence_gap <= 0.001
-        return self.compared > 0 and close and not self.lost and not self.other_counts
+        return (
+            self.compared > 0 and close and not self.lost and not self.other_counts and not self.wrong_alerts
+        )
 
 
 class Traffic:
@@ -84,7 +103,10 @@ class Traffic:
         self.acknowledged, self.entries, self.statuses = [], [], Counter()
         self.answered_at, self.steps, self.changes, self.error = 0.0, 0, 0, None
         self._stop, self._thread = threading.Event(), None
-        self.request("PUT", "", KINDS[kind][0] | settings)
+        self.alerts, self.cursor = [], ""
+        # Only live nodes raise alerts on arrival. In the other graphs, labels without a time raise them.
+        self.beginning = int(time.time()) if kind == "gradient" else _BEGINNING
+        self.request("PUT", "", KINDS[kind][0] | _WATCH | settings)
         self.copy_log()
 
     def request(self, method, route, body=None):
@@ -108,7 +130,7 @@ class Traffic:
     def _node(self, number):
         rng, label = self.rng, number % 3
         values = (rng.normal(size=6) + 1.5 * np.eye(6)[label]).round(3).tolist()
-        node = {"id": number, "features": values, "time": _BEGINNING + self.steps * 2 * _HOUR}
+        node = {"id": number, "features": values, "time": self.beginning + self.steps * 2 * _HOUR}
         if self.kind == "named":
             names = 6 + min(self.steps // 3, 14)  # new names keep coming, so the model is widened
             node["features"] = {f"x{i}": values[i % 6] for i in range(names)} | {"shop": f"s{number % 30}"}
@@ -139,7 +161,7 @@ class Traffic:
                 labels = rng.choice(["c0", "c1", "c2", "rare", None], 10)
                 sent = [{"id": i, "label": c} for i, c in zip(ids, labels, strict=False)]
                 for one in sent[::2]:
-                    one["time"] = _BEGINNING + int(rng.integers(self.steps * 2)) * _HOUR
+                    one["time"] = self.beginning + int(rng.integers(self.steps * 2)) * _HOUR
                 return "labels", {"labels": sent, "source": f"batch-{rng.integers(2)}"}
             case "labels/revert":
                 return "labels/revert", {"source": f"batch-{rng.integers(2)}"}
@@ -165,6 +187,17 @@ class Traffic:
             self.acknowledged.append((op, body, reply.json()))
             if reply.status_code == 200:
                 self.answered_at = began
+            if self.steps % 3 == 0:
+                self.read_alerts()
+
+    def read_alerts(self):
+        """Read on from the cursor, as a consumer that keeps it does."""
+        while True:
+            page = self.request("GET", f"/alerts?after={self.cursor}").json()
+            self.alerts += map(_alert_key, page["alerts"])
+            self.cursor = page["cursor"]
+            if not page["alerts"]:
+                return
 
     def change_settings(self):
         self.changes += 1
@@ -223,13 +256,16 @@ class Traffic:
             pass
         ids = [str(number) for number in range(_IDS)]
         last, status = self.request("POST", "/predict", {"ids": ids}).json(), self.request("GET", "").json()
+        self.read_alerts()
         self.copy_log()
         torch.set_num_threads(1)
         engine, result, replies = Engine(), Comparison(), {}
+        raised, result.alerts = [], len(self.alerts)
         for entry in self.entries:
             replies[entry.offset] = as_reply(
                 run_to_end(engine.apply(entry.offset, entry.at, Event.from_bytes(entry.event)))
             )
+            raised += _alerts_after(engine, raised[-1][0] if raised else None)
             if entry.offset == last["offset"]:
                 result.add(last["predictions"], engine.read(Event("predict", ids))["predictions"])
             if entry.offset == status["applied"]:
@@ -249,6 +285,9 @@ class Traffic:
                 result.other_counts = {name: own[name] for name in counts if own[name] != status[name]}
                 if _models(own) != _models(status):
                     result.other_counts["models"] = _models(own), _models(status)
+        # An alert goes with its node, so the consumer may rightly miss those that the engine no longer has.
+        missed = set(_alerts_after(engine, None)).difference(self.alerts)
+        result.wrong_alerts = [*missed, *(Counter(self.alerts) - Counter(raised))]
         for op, body, reply in self.acknowledged:
             offset = reply["offset"]
             stored = Event.from_bytes(self.entries[offset - 1].event) if offset in replies else Event("")

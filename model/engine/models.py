@@ -13,6 +13,7 @@ from ocgl.model.engine.role import Role, scorable
 from ocgl.model.engine.slices import run_to_end
 from ocgl.model.features.records import FeatureRecords
 from ocgl.model.learner import Changes, Learner
+from ocgl.model.quality.alerts import AlertLog
 from ocgl.model.quality.comparison import Comparison
 from ocgl.model.quality.decisions import Decisions
 from ocgl.model.quality.paired import PairedPredictions
@@ -46,7 +47,7 @@ class Models:
         self.champion = Role(self._graph, settings.champion(), self.build)
         self.challenger: Role | None = None
         self.comparison: Comparison | None = None
-        self.decisions = Decisions()
+        self.decisions, self.alerts = Decisions(), AlertLog()
         self.configure(settings)
 
     @property
@@ -80,10 +81,10 @@ class Models:
         return paired | {"comparison/": self.comparison.predictions} if self.comparison else paired
 
     @property
-    def columns(self) -> dict[str, ServedPredictions | PairedPredictions | Decisions]:
+    def columns(self) -> dict[str, ServedPredictions | PairedPredictions | Decisions | AlertLog]:
         """All that is kept for each node."""
         served = {prefix: record.served for prefix, record in self.track_records.items()}
-        return {**served, **self.paired, "decisions/": self.decisions}
+        return {**served, **self.paired, "decisions/": self.decisions, "alerts/": self.alerts}
 
     @property
     def current(self) -> Model | None:
@@ -155,6 +156,7 @@ class Models:
         for paired in self.paired.values():
             paired.merge_class(old)
         self.decisions.merge_class(old, new)
+        self.alerts.merge_class(old, new)
         run_to_end(self._for_each(lambda model: model.merge_class(old, new)))
 
     def stale(self) -> bool:

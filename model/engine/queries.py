@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from ocgl.model.engine import inspection, reviewing
+from ocgl.model.engine import inspection, reviewing, watching
 from ocgl.model.engine.entry import last_values
 from ocgl.model.engine.expiry import count_due
 from ocgl.model.engine.input_report import input_report
@@ -136,6 +136,7 @@ HANDLERS: Mapping[str, Callable[[GraphState, Event], object]] = {
     Op.PREVIEW: preview,
     Op.SCHEMA: schema,
     Op.HISTORY: history,
+    Op.ALERTS: watching.alerts,
     Op.NODE: inspection.node,
     Op.PAGE: inspection.page,
     Op.REVIEW: reviewing.review,

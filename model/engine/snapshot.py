@@ -10,6 +10,7 @@
 | `quality`, `trend` | The live quality, and the arrivals from which the label shift is estimated |
 | `blend` | The members' weights, and the latest nodes that they are fitted to |
 | `inputs` | The windows in which the arrivals' inputs are compared |
+| `alerts` | The latest alerts, once there has been one |
 | `comparison` | The test of the challenger against the champion |
 
 A challenger's parts and columns have the prefix `challenger/`, and the champion's record over the same arrivals has
@@ -71,6 +72,8 @@ def save(engine: Engine, since: int = -1) -> Generator[None, None, dict[str, byt
         parts[f"{prefix}quality"] = safetensors.numpy.save(record.quality.state_dict())
         parts[f"{prefix}trend"] = safetensors.numpy.save(record.label_shift.state_dict())
     parts["inputs"] = safetensors.numpy.save(engine.state.inputs.state_dict())
+    if models.alerts.count:
+        parts["alerts"] = safetensors.numpy.save(models.alerts.state_dict())
     if models.comparison:
         parts["comparison"] = safetensors.numpy.save(models.comparison.state_dict())
     for prefix, role in models.roles.items():
@@ -102,6 +105,8 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     for prefix, role in models.roles.items():
         role.blend = Blend() if parts.get(f"{prefix}blend") else None
     yield from _load_nodes(state, stored, parts)
+    if "alerts" in parts:
+        models.alerts.load_state_dict(safetensors.numpy.load(parts["alerts"]), stored["size"])
     state.drift = NoticedChanges.restored(stored.get("drift", {}), graph)
     state.drift.tell(graph)
     if part := parts.get("inputs"):

@@ -8,6 +8,7 @@ from ocgl.model.engine.expiry import GraphClock
 from ocgl.model.engine.models import Models
 from ocgl.model.features.records import FeatureRecords
 from ocgl.model.graph.graph import Graph
+from ocgl.model.graph.nearby import Nearby
 from ocgl.schema.graph_schema import GraphSchema
 from ocgl.schema.labels import class_name
 from ocgl.schema.layout import FeatureLayout
@@ -27,6 +28,7 @@ class GraphState:
     clock: GraphClock = field(default_factory=GraphClock)
     drift: NoticedChanges = field(default_factory=NoticedChanges)
     inputs: InputWindows = field(default_factory=InputWindows)
+    nearby: Nearby | None = None  # an index for the setting `watch`, which changes no answer
     offset: int = 0  # of the last entry that was applied
     at: float = 0.0  # the Unix time at which that entry was stored
 

@@ -9,7 +9,7 @@ from ocgl.model.quality.blend import FEW_LABELS
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features, named_features
 from ocgl.schema.operations import Op
-from ocgl.schema.settings import ModelSettings, Settings
+from ocgl.schema.settings import ModelSettings, Settings, Watch
 
 _NODES, _EDGES = 120, 600  # a graph that is small, but large enough for closed-form to fit a model
 _WIDTHS = 4, 600  # closed-form runs different kernels for narrow and for wide features
@@ -43,7 +43,12 @@ def warm_up(device: torch.device) -> None:
 
 def _warm_up_table(device: torch.device, rng: np.random.Generator) -> None:
     """Run both members of `auto` and their blend, with two classes and then three, beside a challenger."""
-    engine = Engine(Settings(challenger=ModelSettings(learner="closed-form", ignore=["link"])), device)
+    engine = Engine(
+        Settings(
+            challenger=ModelSettings(learner="closed-form", ignore=["link"]), watch=Watch(label=1, above=0.5)
+        ),
+        device,
+    )
     start = 0
     for count, classes in ((FEW_LABELS + 1, 2), (_NODES, 3), (1, 3)):
         numbers = range(start, start + count)

@@ -19,8 +19,10 @@ from ocgl.model.engine.labelling import apply_labels
 from ocgl.model.engine.linking import SLICE, deleted_batches
 from ocgl.model.engine.revising import note_arrivals
 from ocgl.model.engine.state import GraphState
+from ocgl.model.engine.watching import Watching
 from ocgl.model.graph.label_history import DEFAULT_SOURCE, DEFAULTED
 from ocgl.schema.errors import quoted
+from ocgl.schema.labels import class_name
 from ocgl.schema.layout import FeatureLayout
 from ocgl.schema.operations import Op
 from ocgl.schema.results import NewSettings, NoPredictions, Outcome, RevertedLabels, UnknownNames, WriteResult
@@ -41,6 +43,7 @@ class Write:
         self.state, self.entry = state, entry
         self.graph, self.models, self.event = state.graph, state.models, entry.event
         self.editor = Editor(state.records, state.models, state.clock, entry)
+        self.watching = Watching(state, entry)
         self.sent = NO_NODES  # the nodes that the entry sends
         self.arrival_times = _NO_TIMES  # the times of those that are new and are not entities
         self.solutions = self.models.solutions()
@@ -61,12 +64,13 @@ class Write:
         requested = "settings" in event.args or event.op == Op.RELEARN
         yield from self._adopt_layout(layout.extended(event), requested)
 
-        # 2. Change the graph, and let the learners learn from that.
+        # 2. Change the graph, let the learners learn from that, and raise the alerts that follow.
         handler = _HANDLERS.get(event.op)
         outcome = (yield from handler(self)) if handler else None
         changed = editor.has_changes
         self._note_default_age()
         yield from editor.notify_learners(renew=event.op != Op.DELETE)
+        yield from self.watching.raise_alerts()
 
         # 3. Let time pass. What a shorter retention deletes is the user's wish, so the longer one finds jumps.
         expired: Sequence[str | None] = ()
@@ -135,13 +139,16 @@ class Write:
         if probabilities is not None:
             repeats = repeated(self.state, nodes, arriving)
             outcome = yield from decide(self.state, self.entry, nodes, arriving, repeats, probabilities)
+            self.watching.note_predictions(nodes, ~repeats, probabilities)
         if event.labels:
+            self.watching.note_labels(nodes)
             apply_labels(self.state, self.editor, self.entry, nodes)
         return outcome
 
     def set_labels(self) -> Handling:
         """Set or withdraw labels. An unknown id gets a node, since a label may overtake the node itself."""
         nodes, created = yield from self.editor.add_nodes_and_edges()
+        self.watching.note_labels(nodes)
         apply_labels(self.state, self.editor, self.entry, nodes)
         return UnknownNames([self.graph.ids[node] for node in created.tolist()])
 
@@ -177,7 +184,7 @@ class Write:
         return None
 
     def rename_classes(self) -> Handling:
-        """Rename or merge classes, in the graph and in the setting `default_label`."""
+        """Rename or merge classes, in the graph and in the settings `default_label` and `watch`."""
         yield from ()
         rename = self.event.args["rename"]
         unknown = sorted(rename.keys() - self.state.class_names())
@@ -225,6 +232,14 @@ class Write:
             self.editor.warn(
                 f"The options of {old.learner} were dropped: {json.dumps(dropped)}; send them again to go back."
             )
+        watch, classes = settings.watch, self.graph.classes
+        if (
+            watch
+            and watch != old.watch
+            and classes.numbers
+            and class_name(classes.resolve(watch.label)[0]) not in classes.numbers
+        ):
+            self.editor.warn(f"The graph has no class {quoted(watch.label)} to watch yet; check the name.")
         keys = (*self.state.layout.names, *self.graph.links.types.numbers)
         known = {name_key(text_name(key)) for key in keys}
         for name in sorted(settings.all_ignored - old.all_ignored):

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import AsyncIterable, Coroutine, Iterable
 from contextlib import suppress
 from dataclasses import asdict
@@ -21,6 +22,7 @@ from ocgl.store.log import GraphLog
 
 WRITE_SECONDS = 30  # by default, a write that no worker has applied by then is answered with 202
 _CHECK_SECONDS = 30  # for a worker to check settings, for which it may have to import a learner
+_ALERT_POLL_SECONDS = 0.1  # between two questions to a worker, while a request waits for an alert
 _KNOWN_LEARNERS = AUTO, "closed-form"  # without options, these need no worker to check them
 _LOAD_SECONDS = 3_600  # for a worker to load an import, which takes minutes for the largest graphs
 
@@ -68,6 +70,15 @@ class Graphs:
         if not log:  # the graph has just been deleted
             return status | {"offset": status["applied"], "workers": 0}
         return status | {"offset": log.head, "workers": len(log.holders)}
+
+    async def alerts(self, graph: str, query: Event) -> Answer:
+        """Ask for a page of alerts until it has any, or the query's `wait` is over."""
+        deadline = time.monotonic() + query.args["wait"]
+        while True:
+            answer = await self.calls.ask(graph, query)
+            if time.monotonic() >= deadline or decoded_reply(answer)["alerts"]:
+                return answer
+            await asyncio.sleep(_ALERT_POLL_SECONDS)
 
     async def create(self, graph: str, given: dict[str, Any]) -> tuple[int, Settings]:
         """Create a graph. Returns the status, 201 or 200 if it exists with these settings, and the settings."""

@@ -25,6 +25,10 @@ _ERROR_MEANINGS = {
 ERRORS: dict[int | str, dict[str, Any]] = {
     status: {"model": replies.Error, "description": text} for status, text in _ERROR_MEANINGS.items()
 }
+_CONFLICT = {
+    "model": replies.Error,
+    "description": "An import replaced the graph, or there is no challenger.",
+}
 _OVERVIEW = """Classifies the nodes of a graph while it is still arriving.
 
 The WebSocket `/v1/graphs/{graph}/stream` takes the bodies of the POST routes as frames, each with its
@@ -65,7 +69,7 @@ def describe(app: FastAPI) -> dict[str, Any]:
             summary=operation.route.summary,
             operation_id=operation.route.name.replace("/", "_"),
             response_model=operation.reply,
-            responses={202: not_applied} if operation.is_write else {},
+            responses={202: not_applied, 409: _CONFLICT} if operation.is_write else {},
         )
     description = get_openapi(
         title=app.title, version=app.version, description=_OVERVIEW, routes=[*events.routes, *app.routes]

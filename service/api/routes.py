@@ -6,7 +6,7 @@ code here, since `_query_endpoint` makes its handler. The other operations have 
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -24,7 +24,7 @@ from ocgl.schema.validation import validated
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.http_input import read_body, refuse_unknown_parameters
 from ocgl.service.api.openapi import ERRORS, GraphName
-from ocgl.service.api.worker_calls import NO_WORKER, WorkerCalls
+from ocgl.service.api.worker_calls import NO_WORKER, Answer, WorkerCalls
 from ocgl.store.purge import Purger
 
 _json_object = TypeAdapter(dict[str, JsonValue])
@@ -69,6 +69,12 @@ def operation_routes(graphs: Graphs, purger: Purger) -> APIRouter:
     @_route(router, Op.STATUS)
     async def status(graph: GraphName) -> Response:
         return JSONResponse(await graphs.status(graph))
+
+    _route(
+        router,
+        Op.ALERTS,
+        responses={410: {"model": replies.Error, "description": "The cursor is no longer valid."}},
+    )(_query_endpoint(graphs.alerts, OPERATIONS[Op.ALERTS]))
 
     @_route(
         router,
@@ -135,7 +141,7 @@ def operation_routes(graphs: Graphs, purger: Purger) -> APIRouter:
     for operation in OPERATIONS.values():
         route = operation.route
         if operation.is_query and route and route.method == "GET" and route.name not in handled:
-            _route(router, operation.op)(_query_endpoint(graphs.calls, operation))
+            _route(router, operation.op)(_query_endpoint(graphs.calls.ask, operation))
     return router
 
 
@@ -155,13 +161,15 @@ def _route(router: APIRouter, op: Op, **options: Any) -> Callable[[Any], Any]:
     )
 
 
-def _query_endpoint(calls: WorkerCalls, operation: Operation) -> Callable[..., Any]:
+def _query_endpoint(
+    ask: Callable[[str, Event], Awaitable[Answer]], operation: Operation
+) -> Callable[..., Any]:
     """Return a handler that sends a GET query to a worker, and passes the reply on without decoding it."""
 
     async def endpoint(graph: str, **given: Any) -> Response:
         parameters = validated(operation.parameters.model_validate, given)
         ids = [given["id"]] if "id" in given else []
-        status, body = await calls.ask(graph, Event(operation.op, ids, args=parameters.event_args()))
+        status, body = await ask(graph, Event(operation.op, ids, args=parameters.event_args()))
         if status >= 400:
             raise Refused.from_answer(status, body)
         return Response(body, media_type="application/json")

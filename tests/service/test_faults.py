@@ -27,6 +27,7 @@ def test_kills_under_load_lose_nothing_and_change_no_prediction(tmp_path):
     comparisons, _ = faults.run(tmp_path, kills, seed=1)
     for traffic, comparison in comparisons.items():
         assert comparison.same, (traffic.name, comparison)
+    assert sum(comparison.alerts for comparison in comparisons.values()) > 0
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,10 @@ from tests.api import Graph, orders
 
 def test_no_request_gets_a_500(service, graph, tmp_path):
     Graph(service, graph).post("/nodes", nodes=orders())
-    (tmp_path / "schemathesis.toml").write_text(f'[parameters]\n"path.graph" = "{graph}"\n')
+    in_graph = f'"path.graph" = "{graph}"\n'
+    # Each request for alerts would otherwise wait for up to a minute.
+    alerts = '[[operations]]\ninclude-path-regex = "/alerts$"\n[operations.parameters]\n"query.wait" = 0\n'
+    (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{in_graph}{alerts}{in_graph}")
     before = set(service.http.get("/v1/graphs").json()["graphs"])
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{service.url}/openapi.json"]
     command += ["--checks", "not_a_server_error,status_code_conformance", "--exclude-method", "DELETE"]

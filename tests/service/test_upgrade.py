@@ -25,7 +25,7 @@ def assert_whole(service, expected):
     for name, stored in expected.items():
         graph = Graph(service, name)
         status, nodes = graph.status(), graph.expect(200, "GET", "/nodes?limit=1000")["nodes"]
-        settings = stored["status"]["settings"] | {"ignore": [], "challenger": None}
+        settings = stored["status"]["settings"] | {"ignore": [], "challenger": None, "watch": None}
         assert {field: status[field] for field in stored["status"]} == stored["status"] | {
             "settings": settings
         }

@@ -1,0 +1,48 @@
+"""Alerts from a running service, through the command and the clients."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import time
+
+from ocgl.client import AsyncClient
+
+RISKY = {"amount": 900}
+
+
+def test_a_load_raises_none_and_live_nodes_reach_every_consumer(ocgl, client, service, graph, tmp_path):
+    rows = [f"{i},{[10, 900][i % 2] + i % 7},{['ok', 'fraud'][i % 2]}" for i in range(60)]
+    (tmp_path / "old.csv").write_text("\n".join(["id,amount,label", *rows]))
+    (tmp_path / "open.csv").write_text("id,amount\nloaded,900\n")
+    ocgl("load", "old.csv")
+    assert "'fraud' above 0.2" in ocgl("graphs", "set", "--watch", "fraud", "--above", 0.2)
+    ocgl("load", "open.csv")
+    assert client.node("loaded")["decision"]["label"] == "fraud" and ocgl("alerts") == ""
+    began = time.monotonic()
+    assert client.alert_page(wait=0.3)["alerts"] == [] and time.monotonic() - began >= 0.3
+
+    async def first_alert():
+        async with AsyncClient(service.url, graph) as other:
+            waiting = asyncio.ensure_future(anext(other.alerts(follow=True)))
+            await other.add({"id": "a", "features": RISKY})
+            return await asyncio.wait_for(waiting, 20)
+
+    alert = asyncio.run(first_alert())
+    assert alert["id"] == "a" and json.loads(ocgl("alerts")) == alert
+    command = [sys.executable, "-m", "ocgl.cli.main", "alerts", "--follow", "--after", alert["cursor"]]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as following:
+        try:
+            for name in "bc":
+                client.add({"id": name, "features": RISKY})
+                assert json.loads(following.stdout.readline())["id"] == name
+        finally:
+            following.kill()
+    path = f"/v1/graphs/{graph}/alerts"
+    statuses = [
+        service.http.get(f"{path}?{query}").status_code for query in ("after=1-5", "after=x", "wait=99")
+    ]
+    assert statuses == [410, 422, 422]
+    assert "go together" in ocgl("graphs", "set", "--watch", "fraud", status=1)
+    ocgl("graphs", "set", "--watch", "off")
+    assert client.status()["settings"]["watch"] is None
