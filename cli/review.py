@@ -17,7 +17,8 @@ def review(
         ),
     ] = "margin",
     label: Annotated[
-        str | None, Option(help="The class that the list is about.  [default: all, or for risk the rarest]")
+        str | None,
+        Option(help="The class that the list is about.  [default: all, or for risk the watched or rarest]"),
     ] = None,
     weight: Annotated[str | None, Option(help="A numeric feature by which the risk is multiplied.")] = None,
     limit: Annotated[int, Option(help="How many nodes to list.")] = 20,

@@ -442,8 +442,8 @@ class Verbs:
         Args:
             order: "margin" lists the unlabelled nodes whose two likeliest classes are closest, "risk" those that
                 are likeliest to have `label`, and "suspect" the labelled nodes whose label looks wrong.
-            label: For "risk", the class, which is the rarest by default. For "margin", one of the two likeliest
-                classes. For "suspect", the nodes' own label.
+            label: For "risk", the class, by default the watched or rarest. For "margin", one of the two
+                likeliest classes. For "suspect", the nodes' own label.
             weight: For "risk", a numeric feature by which the probability is multiplied, such as an amount.
             limit: The most nodes to list, up to 1,000.
 

@@ -75,7 +75,7 @@ class ReviewParameters(Parameters):
         default="margin",
         description="The closest calls, the likeliest to have `label`, or the labels that look wrong.",
     )
-    label: str | None = Field(default=None, description="The class. For risk, the rarest by default.")
+    label: str | None = Field(default=None, description="For risk, the watched or rarest by default.")
     weight: str | None = Field(default=None, description="A numeric feature by which the risk is multiplied.")
     limit: int = Field(default=20, ge=1, le=limits.PAGE_NODES)
 

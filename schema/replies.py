@@ -220,7 +220,7 @@ class QualityReport(TypedDict):
 
     recent: Figures
     overall: Figures
-    positive: Annotated[Label | None, Field(description="The rarest class, mistyped labels aside.")]
+    positive: Annotated[Label | None, Field(description="The watched class, or else the rarest.")]
     label_delay: Annotated[dict[str, float] | None, Field(description="Its median and p90, in seconds.")]
     classes: list[ClassQuality]
     thresholds: Thresholds

@@ -195,6 +195,7 @@ class Models:
         """Adopt settings, for which `arrange` then finds the members. A change of a model ends the comparison."""
         old, changed = self.challenger, settings.champion() != self.champion.settings
         self.champion.settings = settings.champion()
+        self._graph.watched = settings.watch.label if settings.watch else None
         if not settings.challenger:
             self.challenger = self.comparison = None
         elif changed or not old or old.settings != settings.challenger:

@@ -188,7 +188,8 @@ class Write:
         yield from ()
         rename = self.event.args["rename"]
         unknown = sorted(rename.keys() - self.state.class_names())
-        self.state.settings = self.state.settings.renamed(rename)
+        settings = self.state.settings = self.state.settings.renamed(rename)
+        self.graph.watched = settings.watch.label if settings.watch else None
         self.editor.rename_classes(rename)
         return UnknownNames(unknown)
 

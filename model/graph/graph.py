@@ -101,6 +101,7 @@ class Graph(NodeColumns):
         # For each change of a unit: its number, and the first and the end of the versions that have the old unit.
         self.outdated_versions: list[tuple[int, int, int]] = []
         self.default_age, self.defaulted_until = 0.0, np.inf  # as in `GraphView`; each write sets them
+        self.watched: Label | None = None  # the label in the setting `watch`, for which quality is reported
         self.featured = 0  # how many nodes have features
         self.changed = ChangeListeners()  # told of every change to a node or its edges, even a temporary one
         self.key = NO_NODES  # a hash of each id

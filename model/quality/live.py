@@ -25,6 +25,7 @@ from ocgl.model.quality.figures import (
 )
 from ocgl.model.quality.metrics import rare_class
 from ocgl.model.quality.served import ServedArrays, ServedPredictions
+from ocgl.schema.labels import class_name
 from ocgl.schema.replies import HistoryPoint, QualityReport
 from ocgl.schema.results import AccuracyHistory
 
@@ -97,8 +98,11 @@ class LiveQuality:
     def ranked_class(self, graph: Graph, labelled_classes: int) -> int:
         """Return the class whose probability is to be kept for ROC AUC and average precision, or -1.
 
-        It is chosen again when the classes change, and otherwise once in many labels.
+        Unless a class is watched, it is chosen again when the classes change, and otherwise once in many labels.
         """
+        if (watched := _watched_class(graph)) >= 0:
+            self.choice[:] = -1, 0, 0  # so that it is chosen again when the watch ends
+            return watched
         ranked, classes, labels = self.choice.tolist()
         if (
             classes != labelled_classes
@@ -259,12 +263,23 @@ class LiveQuality:
 
 
 def positive_class(graph: Graph) -> int:
-    """Return the class whose ranking is reported, or -1 while there are fewer than two."""
+    """Return the class whose ranking is reported: the watched or the rare one, or -1 while there are under two."""
     classes = graph.classes
     in_use = np.flatnonzero(classes.stored_sizes)
     if len(in_use) < 2:
         return -1
+    if (watched := _watched_class(graph)) >= 0:
+        return watched
     return int(in_use[rare_class([classes.labels[c] for c in in_use], classes.stored_sizes[in_use])])
+
+
+def _watched_class(graph: Graph) -> int:
+    """Return the class of the setting `watch`, or -1 if there is none or no node has its label."""
+    if graph.watched is None:
+        return -1
+    classes = graph.classes
+    watched = classes.numbers.get(class_name(classes.resolve(graph.watched)[0]), -1)
+    return watched if watched >= 0 and classes.stored_sizes[watched] else -1
 
 
 def _delay_quantiles(delays: np.ndarray) -> dict[str, float] | None:

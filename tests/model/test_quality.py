@@ -246,3 +246,17 @@ def test_thresholds_and_confusions_are_those_of_the_served_predictions(shares):
     mistakes = Counter(pair for pair in zip(truth, predicted, strict=True) if pair[0] != pair[1])
     assert {(one["label"], one["predicted"]): one["count"] for one in quality["confusions"]} == mistakes
     assert [one["count"] for one in quality["confusions"]] == sorted(mistakes.values(), reverse=True)
+
+
+def test_the_watched_class_takes_the_place_of_the_rarest():
+    stream = Stream([0.6, 0.3, 0.1], signal=3)
+    stream.engine = Engine(Settings(watch={"label": "b", "above": 0.5}))
+    stream.run(4)
+    stream.engine = snapshot.imported(Engine(), snapshot.exported(stream.engine))
+    quality = stream.quality()
+    (half,) = (entry for entry in quality["thresholds"]["probability"] if entry["above"] == 0.5)
+    assert (quality["positive"], half["share"]) == ("b", pytest.approx(0.3, abs=0.06))
+    stream.write("classes", args={"rename": {"b": "z"}})
+    assert stream.quality()["positive"] == "z"
+    stream.write("settings", args={"settings": Settings().model_dump()})
+    assert stream.quality()["positive"] == "c"
