@@ -98,6 +98,11 @@ def _status_rows(status: Mapping[str, Any], graph: str) -> Iterator[tuple[str, s
         yield "drift", _drift_text(status["drift"])
     if drifting := status["inputs"]["drifting"]:
         yield "drifting", short_list(map(quoted, drifting), _LISTED)
+    if written_back := status["inputs"]["written_back"]:
+        yield (
+            "written back",
+            f"{short_list(map(quoted, written_back), _LISTED)}: set after the outcome; use --ignore",
+        )
     if status["error"]:
         yield "error", status["error"]
     if status["challenger"]:

@@ -343,6 +343,9 @@ class Inputs(TypedDict):
     links: dict[str, InputDrift]
     classes: list[PredictedShare]
     drifting: Annotated[list[str], Field(description="The sorted names that have clearly changed.")]
+    written_back: Annotated[
+        list[str], Field(description="The features that seem to be set after the outcome.")
+    ]
 
 
 class Status(Written):

@@ -26,7 +26,12 @@ def input_report(state: GraphState) -> Inputs:
         report[group][name] = figures._asdict()
         if (figures.drift or 0) >= 1:
             drifting.add(name)
-    return cast(Inputs, report | {"classes": _predicted_shares(state), "drifting": sorted(drifting)})
+    graph = state.graph
+    written_back = graph.revisions.written_back(
+        state.layout.names, graph.learned_label, graph.classes.learned_sizes
+    )
+    names = {"drifting": sorted(drifting), "written_back": list(map(text_name, written_back))}
+    return cast(Inputs, report | {"classes": _predicted_shares(state)} | names)
 
 
 def _predicted_shares(state: GraphState) -> list[PredictedShare]:

@@ -189,7 +189,7 @@ class Role:
         if self.serving:
             self.record.quality.review(self._graph, self.serving[0].learner.recall, quiet)
         if self.blend:
-            self.blend.update(self._graph, self.serving[0].view.timed, quiet)
+            self.blend.update(self._graph, self.serving[0].view.timed, quiet, self._reads_outcomes)
             self.tell_dormant()
 
     def start_afresh(self, offset: int) -> None:
@@ -198,6 +198,12 @@ class Role:
         self.record.calibration.counts_from = offset + 1
         self.blend = None
         self.serve_with(self.serving)
+
+    def _reads_outcomes(self) -> bool:
+        """Return whether the first member reads a feature into which the outcome is written back."""
+        graph, view = self._graph, self.serving[0].view
+        names = view.layout.names.keys() - view.ignored
+        return bool(graph.revisions.written_back(names, graph.learned_label, view.class_sizes))
 
     def tell_dormant(self) -> None:
         """Tell each serving member whether the blend takes it for dormant."""

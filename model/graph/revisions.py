@@ -27,6 +27,9 @@ _LEAST_GAP, _MEAN_GAPS, _LONGEST_GAPS = 32, 20, 4
 _LOAD_SIZE = 100  # arrivals in a request from which it is taken for part of a load, and not for live traffic
 _SIZE_STEP = 0.1  # so the mean size of live requests follows about the last ten
 _KEPT_NODES = 128  # of those whose input was changed, which is enough to see their classes
+_WRITTEN_BACK_ODDS = (
+    10  # times those of the class among all labels; a backfill or a routine update has about 1
+)
 _LEAST_REVISED = 8  # nodes of a class among those
 _REVISED_SHARE = (
     0.1  # of a class's nodes; corrections stay below it, and an outcome that is written back doesn't
@@ -53,7 +56,7 @@ class _InputRecord:
     arrivals: int = 0  # that had it
     longest_gap: int = 0
     since: float | None = None  # the time of the earliest node that had it on arrival
-    revisions: int = 0  # of nodes from that time on
+    revisions: int = 0  # of nodes from that time on, or of any while there is no such time
     revised: list[int] = field(default_factory=list)  # the latest of those nodes
 
 
@@ -81,14 +84,15 @@ class Revisions:
             if record := self._record(key, before):
                 if record.since is None:
                     record.first, record.last, record.since = before, before, earliest
+                    record.revisions, record.revised = 0, []  # those so far were a backfill
                 record.longest_gap = max(record.longest_gap, before - record.last)
                 record.last, record.arrivals = self.arrivals, record.arrivals + min(having, count)
 
     def add_revision(self, key: int, nodes: Ints, times: np.ndarray) -> None:
         """Note that an input was added to, or changed for, nodes that arrived earlier and have these times."""
         record = self._record(key, self.arrivals)
-        if record and record.since is not None:
-            nodes = nodes[times >= record.since]
+        if record:
+            nodes = nodes if record.since is None else nodes[times >= record.since]
             record.revisions += len(nodes)
             record.revised = (record.revised + nodes[-_KEPT_NODES:].tolist())[-_KEPT_NODES:]
 
@@ -99,6 +103,13 @@ class Revisions:
             key
             for key, each in records
             if self._is_absent(each) or self._is_revised(each, labels, class_sizes)
+        )
+
+    def written_back(self, names: Iterable[str], labels: np.ndarray, class_sizes: Ints) -> list[str]:
+        """Return those of some features that are changed afterwards far more often for one class than for the rest."""
+        records = ((name, self._records.get(feature_input(name))) for name in names)
+        return sorted(
+            name for name, each in records if each and self._is_written_back(each, labels, class_sizes)
         )
 
     def _record(self, key: int, position: int) -> _InputRecord | None:
@@ -113,12 +124,25 @@ class Revisions:
         mean_gap = record.last / record.arrivals
         return gap >= max(_LEAST_GAP, _MEAN_GAPS * mean_gap, _LONGEST_GAPS * record.longest_gap)
 
-    def _is_revised(self, record: _InputRecord, labels: np.ndarray, class_sizes: Ints) -> bool:
-        if len(record.revised) < _LEAST_REVISED:
-            return False
+    def _revised_shares(self, record: _InputRecord, labels: np.ndarray, class_sizes: Ints) -> np.ndarray:
+        """Return for which share of each class's nodes an input has been changed, or 0 where too few are known."""
         found = labels[record.revised]
         counts = np.bincount(found[found >= 0], minlength=len(class_sizes))
-        shares = counts / len(found) * record.revisions / (self.arrivals - record.first)  # of all arrivals
-        return bool(
-            ((counts >= _LEAST_REVISED) & (shares * class_sizes.sum() > _REVISED_SHARE * class_sizes)).any()
+        of_arrivals = (
+            counts / len(found) * record.revisions / max(self.arrivals - record.first, record.revisions)
         )
+        return np.where(counts >= _LEAST_REVISED, of_arrivals * class_sizes.sum() / class_sizes.clip(1), 0)
+
+    def _is_revised(self, record: _InputRecord, labels: np.ndarray, class_sizes: Ints) -> bool:
+        if record.since is None or len(record.revised) < _LEAST_REVISED:
+            return False
+        return bool((self._revised_shares(record, labels, class_sizes) > _REVISED_SHARE).any())
+
+    def _is_written_back(self, record: _InputRecord, labels: np.ndarray, class_sizes: Ints) -> bool:
+        if len(record.revised) < _LEAST_REVISED:
+            return False
+        shares, found = self._revised_shares(record, labels, class_sizes), labels[record.revised]
+        label = int(shares.argmax())
+        own, others = np.count_nonzero(found == label), np.count_nonzero((found >= 0) & (found != label))
+        odds = class_sizes[label] / max(class_sizes.sum() - class_sizes[label], 1)
+        return bool(shares[label] > _REVISED_SHARE and own > _WRITTEN_BACK_ODDS * odds * (others + 1))

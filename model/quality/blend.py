@@ -10,7 +10,7 @@ maximise the likelihood of the recent outcomes (see `paired.py`), under a Gaussi
 The first member is the one that can be relied on from the first labels, and for a class that has only just appeared.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -60,6 +60,8 @@ class Blend:
         self.predictions = PairedPredictions(_KEPT_OUTCOMES)
         self.fitted: np.ndarray | None = None  # the weights, once there have been outcomes
         self.dormant = _NOBODY
+        # Whether the outcome is being written back into a feature. Only the second member keeps that out.
+        self.first_is_misled = False
         self._weighty_at = 0  # the count of outcomes when both members last had weight
         self._classes = 0  # that had labels at the last update
 
@@ -69,11 +71,12 @@ class Blend:
         return bool(class_sizes.sum() > FEW_LABELS)
 
     def weights(self, class_sizes: Ints, timed: bool) -> np.ndarray:
-        """Return the two weights in use. A dormant member's goes to the other."""
+        """Return the two weights in use. That of a dormant or misled member goes to the other."""
         if not self.has_begun(class_sizes):
             return _FIRST_ALONE
         weights = _starting_weights(timed) if self.fitted is None else self.fitted
-        return weights if self.dormant == _NOBODY else weights.sum() * (np.arange(2) != self.dormant)
+        silent = 0 if self.first_is_misled else self.dormant
+        return weights if silent == _NOBODY else weights.sum() * (np.arange(2) != silent)
 
     def record(
         self, nodes: Ints, first: Floats, second: Floats, class_sizes: Ints, weights: np.ndarray
@@ -82,8 +85,8 @@ class Blend:
         if len(nodes) and np.count_nonzero(class_sizes) > 1:
             self.predictions.record(nodes, *_shortlisted(first, second, class_sizes, weights))
 
-    def update(self, graph: Graph, timed: bool, quiet: bool) -> None:
-        """Fit the weights again if enough labels have come, and decide whether a member is dormant."""
+    def update(self, graph: Graph, timed: bool, quiet: bool, is_misled: Callable[[], bool]) -> None:
+        """Fit the weights again if enough labels have come, and decide whether a member is dormant or `is_misled`."""
         sizes = graph.classes.learned_sizes
         scored, classes = self.predictions.scored, int(np.count_nonzero(sizes))
         # The dormant member may be the one that learns a new class at once, or that answers alone.
@@ -92,7 +95,7 @@ class Blend:
         self._classes = classes
         if not self.predictions.has_news(quiet):
             return
-        self.fitted = self._refitted(graph, timed)
+        self.fitted, self.first_is_misled = self._refitted(graph, timed), is_misled()
         shares = self.fitted / self.fitted.sum()
         if shares.min() >= (_NO_WEIGHT if self.dormant == _NOBODY else _SOME_WEIGHT):
             self.dormant, self._weighty_at = _NOBODY, scored
@@ -101,13 +104,14 @@ class Blend:
 
     def state_dict(self) -> dict[str, np.ndarray]:
         fitted = {} if self.fitted is None else {"weights": self.fitted}
-        counts = np.array([self.dormant, self._weighty_at, self._classes])
+        counts = np.array([self.dormant, self._weighty_at, self._classes, self.first_is_misled])
         return self.predictions.state_dict() | fitted | {"dormancy": counts}
 
     def load_state_dict(self, state: Mapping[str, np.ndarray], graph: Graph) -> None:
         """Resume from stored arrays. Raise `ValueError` if they are out of range."""
         self.predictions.load_state_dict(state, graph)
-        self.dormant, self._weighty_at, self._classes = state["dormancy"].tolist()
+        self.dormant, self._weighty_at, self._classes, misled = state["dormancy"].tolist()
+        self.first_is_misled = bool(misled)
         self.fitted = state["weights"].astype(np.float64).reshape(2) if "weights" in state else None
         usable = self.fitted is None or (0 <= self.fitted.min() < self.fitted.sum() <= 2 * _MOST_WEIGHT)
         if not usable or self.dormant not in (_NOBODY, 0, 1):

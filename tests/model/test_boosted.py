@@ -325,3 +325,26 @@ def test_an_entitys_own_features_are_read():
     orders = [order | {"links": {"card": f"card:{n}"}} for n, order in enumerate(ORDERS[:1_200])]
     labels = np.where(ages < 20, "fraud", "ok").tolist()
     assert auc(labels[900:], live(graph, orders, labels, size=50)[900:]) > 0.97
+
+
+def test_deleting_all_nodes_while_a_fit_is_under_way_is_no_failure():
+    graph = loaded(ORDERS, LABELS)
+    graph.delete([order["id"] for order in ORDERS[:2_500]])
+    assert not learner_of(graph).fit.taken
+    graph.delete(list(graph.ids()))
+    assert graph.status()["error"] is None
+    assert auc(LABELS[1_000:1_500], live(graph, ORDERS, LABELS, end=1_500, size=50)[1_000:]) > 0.7
+
+
+@pytest.mark.parametrize("sent", [{}, {"refunded": False}])
+def test_the_blend_does_without_closed_form_while_the_outcome_is_written_back(sent):
+    graph, orders = (
+        LocalGraph(device="cpu"),
+        [order | {"features": order["features"] | sent} for order in ORDERS],
+    )
+    live(graph, orders, LABELS, end=1_000, after_labels=refund, size=50)
+    status = graph.status()
+    assert status["inputs"]["written_back"] == ["refunded"]
+    assert [member["weight"] > 0 for member in status["members"]] == [False, True]
+    graph.add([{"id": order["id"], "features": {"amount": 1.0}} for order in ORDERS[:1_000]], merge=True)
+    assert graph.status()["inputs"]["written_back"] == ["refunded"]  # an update of all classes alike is none

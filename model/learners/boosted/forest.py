@@ -87,7 +87,7 @@ class GrowingForest:
     """
 
     def __init__(self, training: TrainingSet, categories: int, seed: int) -> None:
-        future: Future[Forest] = Future()
+        future: Future[Forest | None] = Future()
         self._future, owner = future, weakref.ref(self)
 
         def run() -> None:
@@ -101,7 +101,7 @@ class GrowingForest:
     def done(self) -> bool:
         return self._future.done()
 
-    def result(self) -> Generator[None, None, Forest]:
+    def result(self) -> Generator[None, None, Forest | None]:
         """Wait for the forest, and yield meanwhile."""
         while wait([self._future], _WAIT_SECONDS).not_done:
             yield
@@ -110,13 +110,18 @@ class GrowingForest:
 
 def grown(
     training: TrainingSet, categories: int, seed: int, wanted: Callable[[], bool] = lambda: True
-) -> Forest:
-    """Fit a forest to rows whose first columns are this many categories, for as long as it is `wanted`."""
+) -> Forest | None:
+    """Fit a forest to rows whose first columns are this many categories, for as long as it is `wanted`.
+
+    Returns None if no column varies, as when the sample's nodes have been deleted meanwhile.
+    """
     shared, by_class, logits, others, right, weights = training
     settings = _SETTINGS | {"seed": seed % 2**31}
     data = lightgbm.Dataset(
         _joined(shared, by_class), categorical_feature=list(range(categories)), params=settings
     )
+    if not any(map(data.construct().feature_num_bin, range(data.num_feature()))):
+        return None
     booster = lightgbm.Booster(settings, data)
     for _ in range(_TREES):
         if wanted():
