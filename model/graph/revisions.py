@@ -1,4 +1,4 @@
-"""Tells which inputs arriving nodes really have, and which ones they get only afterwards.
+"""Tells which inputs arriving nodes really have, which ones they get only afterwards, and how many arrive together.
 
 The store keeps a node's latest features, and edges have no times. So a feature such as `refunded`, or a link to a
 case that investigators opened, looks as if it had been known on arrival. A learner that trained on it would be blind
@@ -27,13 +27,11 @@ _LEAST_GAP, _MEAN_GAPS, _LONGEST_GAPS = 32, 20, 4
 _LOAD_SIZE = 100  # arrivals in a request from which it is taken for part of a load, and not for live traffic
 _SIZE_STEP = 0.1  # so the mean size of live requests follows about the last ten
 _KEPT_NODES = 128  # of those whose input was changed, which is enough to see their classes
-_WRITTEN_BACK_ODDS = (
-    10  # times those of the class among all labels; a backfill or a routine update has about 1
-)
+# A written-back feature's nodes have a class at this many times its usual odds. A backfill has about 1.
+_WRITTEN_BACK_ODDS = 10
 _LEAST_REVISED = 8  # nodes of a class among those
-_REVISED_SHARE = (
-    0.1  # of a class's nodes; corrections stay below it, and an outcome that is written back doesn't
-)
+# Corrections stay below this share of a class's nodes, and an outcome that is written back doesn't.
+_REVISED_SHARE = 0.1
 
 
 @lru_cache(maxsize=_MOST_INPUTS)

@@ -36,10 +36,8 @@ _KEPT_OUTCOMES = 8_192  # four half-lives
 # of the weights' total, which a few outcomes would otherwise move by chance.
 _PRIOR_PRECISION = 10.0 * np.eye(2) + 30.0 * np.ones((2, 2))
 _NEWTON_STEPS, _LONGEST_STEP = 3, 0.25  # for each update; a longer step could overshoot, far from the optimum
-_LEAST_TOTAL, _MOST_WEIGHT = (
-    0.05,
-    2.0,
-)  # some weight keeps the nodes' order, and a separable record has no optimum
+# Some weight keeps the nodes' order, and a separable record has no optimum.
+_LEAST_TOTAL, _MOST_WEIGHT = 0.05, 2.0
 
 _SMALL_CLASS = 16  # labels; the second member has no say about a class with fewer
 _TINY = 1e-12  # a lower probability counts as this, and from the second member means that it lacks the class
@@ -168,10 +166,8 @@ def _blend_row(
     result: np.ndarray,
 ) -> None:
     """Write one node's evidence into `scores`, and its blended probabilities into `result`."""
-    ceded, kept = (
-        0.0,
-        _TINY,
-    )  # the first's probability where the second has no say, and the second's elsewhere
+    # The first's probability where the second has no say, and the second's elsewhere.
+    ceded, kept = 0.0, _TINY
     for c, size in enumerate(class_sizes):
         if size >= _SMALL_CLASS and second[c] > _TINY:
             kept += second[c]

@@ -17,13 +17,10 @@ from ocgl.model.learners.boosted.terms import SOURCES, Terms
 from ocgl.schema import limits
 
 SCORING = -1  # in place of a label: the step only scores its node
-_OVERHANG = (
-    limits.CLASSES * 2
-)  # places past the last at which a term may begin, so that every output has room
-_LEAST_BITS, _MOST_BITS = (
-    10,
-    20,
-)  # of the table's size. More bits gain a tenth of a point on text, for twice the memory
+# The places past the last at which a term may begin. Outputs may outnumber the classes until the next fit.
+_OVERHANG = limits.CLASSES * 2
+# The bits of a table's size. More gain a tenth of a point on text, for twice the memory.
+_LEAST_BITS, _MOST_BITS = 10, 20
 # The learning rate runs from the first figure, where the labels are mostly noise, up to the second, where the model
 # explains them all. Noisy labels need small steps, and clean ones are learned sooner with large ones.
 _NOISY_RATE, _CLEAN_RATE = 0.05, 0.2

@@ -33,9 +33,8 @@ _VALUES = 63  # the commonest values of each of those, which the trees can tell 
 QUANTILES = 32  # of each number, by which the linear model's terms cut it into ranges
 
 _LEAST_DISTINCT = 5  # values of a number, for its difference from a mean to say more than it does itself
-_RATIO_VARIANCE = (
-    0.8  # a ratio is read if its variance is below this share of what unrelated numbers would give
-)
+# A ratio is read if its variance is below this share of what unrelated numbers would give.
+_RATIO_VARIANCE = 0.8
 _FARTHEST = 4.0  # spreads from the mean, so that one wild number doesn't make the whole distance
 _FAMILIAR_NODES = 8  # entities in the sample, or one node in so many, for the trees to judge entities too
 

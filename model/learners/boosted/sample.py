@@ -13,9 +13,8 @@ from ocgl.model.graph.timelines import Timelines
 from ocgl.model.view import GraphView
 
 _LISTED_AT_ONCE = 2**20  # labelled nodes
-_SCRAMBLE = (
-    0x61C8864680B583EB  # an odd factor on the hashes, so that the draw is unrelated to any other use of them
-)
+# An odd factor on the hashes, so that a draw is unrelated to any other use of them.
+_SCRAMBLE = 0x61C8864680B583EB
 
 # A class *comes and goes* if one of this many stretches of the sample has under the second share of its due.
 _STRETCHES, _ABSENT_SHARE = 8, 0.05

@@ -36,24 +36,20 @@ _VALUES, _LINKS, _PAIRS, _TILES, _TEXT, _HINTS = range(SOURCES)
 _TEXT_LENGTH, _NUMBERS_LENGTH, _TILES_LENGTH, _HINTS_LENGTH = 3.0, 2.0, 2.0, 0.7
 
 _RANKS_PER_RANGE = 4  # so a number has eight ranges
-_LEADING_NUMBERS = (
-    24  # only these make tiles, or a term for being missing; the others would add more noise than sense
-)
+# Only the first numbers make tiles, or a term for being missing. The others would add more noise than sense.
+_LEADING_NUMBERS = 24
 _GRIDS = 48  # or fewer, where there are only a few numbers to combine
 _MOST_DIMENSIONS = 5  # of a grid
-_CELL_RANKS = (
-    6,
-    14,
-)  # a cell's width lies between these, plus one for each dimension, so that no cell is too empty
+# A cell's width lies between these, plus one for each dimension, so that no cell is too empty.
+_CELL_RANKS = 6, 14
 _PAIRED = 12  # categories and links whose pairs are terms; their number grows with its square
 _COUNTED_PAIRS = 28  # which `LabelCounts` gets: those of the first eight
 _LATEST = 6  # labels of each history that are hints
 # Each group has a kind of hint for the other end's label, one for its latest labels, and one for each window.
 _HINT_KINDS = 2 + len(WINDOWS)
 _LEAST_WEIGHT = 0.1  # in a window, for a label to make a hint
-_OUTLIER_RATIO = (
-    8  # to a vector's geometric mean, at which a value is cut so that it doesn't take the whole length
-)
+# A wide vector's values are cut at this many times their geometric mean, so that none takes the whole length.
+_OUTLIER_RATIO = 8
 _SIGNED = 2**63  # turns an unsigned hash into an int64
 
 # `hinted` is the class that a hint names, or -1, and `shared` the hash of the weight that it then adds to that class.

@@ -35,8 +35,8 @@ _VISIT_INDICES = (
     "end_member",
     "first_label",  # indices into the timeline of labels
     "end_label",  # as of the visit's time
-    "end_recent",
-    "end_long",
+    "end_recent",  # with hindsight, a few labels later
+    "end_long",  # with hindsight, the timeline's end
 )
 VISIT = np.dtype(
     [("time", np.float64), ("known_until", np.float64), *((name, np.int64) for name in _VISIT_INDICES)]
@@ -48,10 +48,9 @@ class Moment(NamedTuple):
 
     nodes: Ints
     times: np.ndarray
-    known_until: (
-        np.ndarray
-    )  # the time of the last labels that each could know on arrival, which may be earlier
-    hindsight: bool  # whether the labels from after that time count too
+    # The time of the last labels that each could know on arrival, which may be before its own.
+    known_until: np.ndarray
+    hindsight: bool  # whether the later labels count too
 
 
 @kernel
