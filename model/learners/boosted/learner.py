@@ -36,6 +36,8 @@ _DUE_SHARE, _DUE_SHARE_FOR_MANY_CLASSES, _IDLE_SHARE = 0.15, 0.3, 0.05
 # come, but not beyond the second share. That is also the share for a dormant member.
 _REQUESTS_PER_FIT, _LATEST_SHARE = 32, 0.6
 _ALLOWANCE_SHARE = 0.06  # of the sample
+# After a request with this many labels, the allowance is larger, so that the load goes on while the forest grows.
+_LOAD_LABELS, _LOAD_ALLOWANCE_SHARE = 256, 0.4
 # The inputs are checked after this many arrivals, and twice as many after each change until the next ordinary fit.
 _CHECKED_ARRIVALS = 16
 # After a change the classifier is blind to what arrives. So the next fit is *urgent*: its allowance is this share of
@@ -119,7 +121,7 @@ class Boosted(Learner):
         elif self.model and len(self.model.waiting) >= self._taught_together(self.model):
             yield from self._teach(graph, self.model)
         if not self.fit and self._fit_is_due(count):
-            yield from self._begin(graph)
+            yield from self._begin(graph, loading=len(labelled) >= _LOAD_LABELS)
             if self.fit and not progress.allowance:
                 yield from self._take_over(graph)
 
@@ -204,7 +206,7 @@ class Boosted(Learner):
         arrivals = graph.arrivals - progress.urgent_from if progress.urgent_from >= 0 else 0
         return progress.told - progress.began + arrivals
 
-    def _begin(self, graph: GraphView, urgent: bool = False) -> Iterator[None]:
+    def _begin(self, graph: GraphView, urgent: bool = False, loading: bool = False) -> Iterator[None]:
         """Begin a fit in place of any that is under way. With under two classes there is nothing to fit."""
         progress = self.progress
         self.fit, progress.changed = None, 0
@@ -224,7 +226,7 @@ class Boosted(Learner):
         elif urgent:
             progress.allowance = max(int(_URGENT_SHARE * progress.size), _URGENT_ALLOWANCE)
         elif self.model:
-            progress.allowance = int(_ALLOWANCE_SHARE * progress.size)
+            progress.allowance = int((_LOAD_ALLOWANCE_SHARE if loading else _ALLOWANCE_SHARE) * progress.size)
         else:
             progress.allowance = int(_CATCH_UP_SHARE * max(total - progress.told, 0))
 

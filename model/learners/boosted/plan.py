@@ -32,6 +32,9 @@ _CATEGORIES = 32  # the categorical features that the trees read. The linear mod
 _VALUES = 63  # the commonest values of each of those, which the trees can tell apart
 QUANTILES = 32  # of each number, by which the linear model's terms cut it into ranges
 
+# A sort of link counts as an input if the sample has one for this share of its nodes. Where ids begin with many
+# different words, the rarer sorts come and go all the time, and each such change would start a fit.
+_WATCHED_SHARE = 0.03
 _LEAST_DISTINCT = 5  # values of a number, for its difference from a mean to say more than it does itself
 # A ratio is read if its variance is below this share of what unrelated numbers would give.
 _RATIO_VARIANCE = 0.8
@@ -108,7 +111,7 @@ def planned(graph: GraphView, timelines: Timelines, sample: Ints) -> Plan:
     layout, links = graph.layout, timelines.links_of(sample)
     inputs = {
         *map(feature_input, layout.names),
-        *_common(link_inputs(links.relations, graph.sorts(links.others))),
+        *_common(link_inputs(links.relations, graph.sorts(links.others)), _WATCHED_SHARE * len(sample)),
     }
     unread = sorted(inputs.intersection(graph.unreliable_inputs()))
     unread_names = {name for name in layout.names if feature_input(name) in unread}
@@ -177,9 +180,9 @@ def selected(values: Floats, numbers: Ints) -> Floats:
     return np.ascontiguousarray(values[:, numbers[:, 0]] - subtracted)
 
 
-def _common(values: Ints) -> list[int]:
+def _common(values: Ints, least: float) -> list[int]:
     found, counts = np.unique(values, return_counts=True)
-    return found[counts >= LEAST_NODES].tolist()
+    return found[counts >= max(least, LEAST_NODES)].tolist()
 
 
 def _commonest(values: list[object]) -> list[str]:
