@@ -73,6 +73,10 @@ class Verbs:
         finally:
             plan.close()
 
+    def _settings_event(self, op: Op, settings: dict[str, Any]) -> Event:
+        """Return an event whose arguments are the settings as plain JSON values, without NumPy's types."""
+        return Event(op, args=orjson.loads(as_json(settings)))
+
     @cached_property
     def _seen_columns(self) -> SeenColumns:
         return SeenColumns()
@@ -554,7 +558,7 @@ class Verbs:
             >>> graph.status()["settings"]["fanout"]
             5
         """
-        yield Call(_settings_event(Op.CREATE, settings))
+        yield Call(self._settings_event(Op.CREATE, settings))
 
     @verb
     def configure(self, **changes: Any) -> Plan[Configured]:
@@ -573,7 +577,7 @@ class Verbs:
             >>> graph.configure(retention="180d")["settings"]["retention"]
             '180d'
         """
-        return (yield Call(_settings_event(Op.SETTINGS, changes)))
+        return (yield Call(self._settings_event(Op.SETTINGS, changes)))
 
     @verb
     def preview(self, **changes: Any) -> Plan[Preview]:
@@ -597,7 +601,7 @@ class Verbs:
         status = yield Call(Event(Op.STATUS))
         if "held" not in status:  # such an old service would ignore `dry_run`, and make the change
             raise Refused("The service is too old to preview a change of settings; upgrade it.")
-        return (yield Call(_settings_event(Op.PREVIEW, changes)))
+        return (yield Call(self._settings_event(Op.PREVIEW, changes)))
 
     @verb
     def promote(self) -> Plan[Configured]:
@@ -733,8 +737,3 @@ def _page_call(label: Label | None, cursor: str, limit: int, ids_only: bool, **f
     if label is not None:
         args["label"] = class_name(label)
     return Call(Event(Op.PAGE, args=args))
-
-
-def _settings_event(op: Op, settings: dict[str, Any]) -> Event:
-    """Return an event whose arguments are the settings as plain JSON values, without NumPy's types."""
-    return Event(op, args=orjson.loads(as_json(settings)))

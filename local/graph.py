@@ -11,7 +11,7 @@ from ocgl.client.verbs import Call, Verbs
 from ocgl.model.device.choice import choose_device
 from ocgl.model.engine import snapshot
 from ocgl.model.engine.engine import Engine
-from ocgl.model.learners import checked_options
+from ocgl.model.learners import Catalog, checked_options
 from ocgl.schema import archive
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event, checked
@@ -32,7 +32,8 @@ class LocalGraph(Verbs):
     Args:
         device: Where the model runs: "cpu", a GPU such as "cuda", or "auto" for a GPU if one works.
         **settings: The graph's settings, as `create` takes them, such as `learner`, `options`, `fanout`, `seed`,
-            `retention` and `default_label`.
+            `retention` and `default_label`. Here and in `configure`, `learner` may also be a subclass of `Learner`
+            or "file.py:Class". A saved graph holds only that class's name, so give the class again before `restore`.
 
     Raises:
         Refused: A setting, the learner's name or one of its options is not valid.
@@ -48,7 +49,22 @@ class LocalGraph(Verbs):
     def __init__(self, *, device: str = "auto", **settings: Any) -> None:
         self._device = choose_device(device)
         self._lock = threading.Lock()
-        self._engine = Engine(_changed_settings(Settings(), settings), self._device)
+        self._catalog = Catalog()
+        self._engine = self._new_engine(self._changed_settings(Settings(), self._catalog.named(settings)))
+
+    def _new_engine(self, settings: Settings | None = None) -> Engine:
+        return Engine(settings, self._device, learners=self._catalog)
+
+    def _settings_event(self, op: Op, settings: dict[str, Any]) -> Event:
+        with self._lock:
+            return super()._settings_event(op, self._catalog.named(settings))
+
+    def _changed_settings(self, old: Settings, changes: dict[str, Any]) -> Settings:
+        """Return settings with changes applied. Refuse an unknown learner, and options that it doesn't take."""
+        settings = old.changed(changes)
+        for model in filter(None, (settings, settings.challenger)):
+            checked_options(model, self._catalog)
+        return settings
 
     def _call(self, call: Call) -> Any:
         """Carry out one operation. Users' writes and queries go to the engine, unless `_HANDLERS` has them."""
@@ -81,13 +97,13 @@ class LocalGraph(Verbs):
     def _create(self, call: Call) -> None:
         used = self._engine.offset
         defaults = Settings(learner=self._engine.settings.learner) if used else Settings()
-        settings = _changed_settings(defaults, call.event.args)
+        settings = self._changed_settings(defaults, call.event.args)
         if settings != self._engine.settings:
             self._refuse_if_used("This graph has other settings; change them with configure.")
-            self._engine = Engine(settings, self._device)
+            self._engine = self._new_engine(settings)
 
     def _drop(self, call: Call) -> None:
-        self._engine = Engine(Settings(), self._device)
+        self._engine = self._new_engine(Settings())
 
     def _configure(self, call: Call) -> Reply:
         return self._write(self._with_whole_settings(call.event)) | {
@@ -109,12 +125,12 @@ class LocalGraph(Verbs):
         if not call.event.args.get("replace"):
             self._refuse_if_used("This graph is in use; restore with replace=True to replace it.")
         chunks = iter(partial(call.file.read, archive.PIECE), b"")
-        self._engine = snapshot.imported(Engine(device=self._device), chunks)
+        self._engine = snapshot.imported(self._new_engine(), chunks)
         self._write(Event(Op.IMPORTED))
 
     def _with_whole_settings(self, event: Event) -> Event:
         """Turn an event with changes to the settings into one with all the settings, as the engine takes it."""
-        settings = _changed_settings(self._engine.settings, event.args)
+        settings = self._changed_settings(self._engine.settings, event.args)
         return replace(event, args={"settings": settings.model_dump()})
 
     def _refuse_if_used(self, detail: str) -> None:
@@ -158,11 +174,3 @@ _HANDLERS: Mapping[str, Callable[[LocalGraph, Call], Any]] = {
 
 def _unsupported(event: Event) -> Refused:
     return Refused(f"op must be one of {', '.join(POSTED)}, not {quoted(event.op)}.")
-
-
-def _changed_settings(old: Settings, changes: dict[str, Any]) -> Settings:
-    """Return settings with changes applied. Refuse an unknown learner, and options that it doesn't take."""
-    settings = old.changed(changes)
-    for model in filter(None, (settings, settings.challenger)):
-        checked_options(model)
-    return settings

@@ -38,13 +38,13 @@ _SIMILAR = 0.7  # the difflib ratio from which an unknown field is taken for a m
 _NODE_FIELDS, _LABEL_FIELDS = list(Node.__annotations__), list(NodeLabel.__annotations__)
 
 
-def validated(validate: Callable[[Any], T], given: Any) -> T:
-    """Return `validate(given)`, or raise `Refused` with one sentence about the first error.
+def validated(validate: Callable[..., T], given: Any, **keywords: Any) -> T:
+    """Return `validate(given, **keywords)`, or raise `Refused` with one sentence about the first error.
 
     `validate` must be a method of a pydantic model or `TypeAdapter`, whose fields the sentence may list.
     """
     try:
-        return validate(given)
+        return validate(given, **keywords)
     except ValidationError as error:
         errors = error.errors(include_url=False, include_input=False)
     raise _refusal(errors, given, validate.__self__)  # type: ignore[attr-defined]

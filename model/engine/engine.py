@@ -46,7 +46,7 @@ class Engine:
         device: Where the models and their caches live.
         fetch: Returns feature records from the store. Without it, all records stay in memory.
         cache_bytes: The budget for all the models' feature caches. By default it depends on the device.
-        learners: Returns the learner class that has a given name.
+        learners: Returns the learner class that has a given name. For a user's own classes, pass a `Catalog`.
 
     Example:
         >>> from ocgl.schema.features import dense_features

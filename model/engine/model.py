@@ -13,8 +13,8 @@ from ocgl.model.counters import timed
 from ocgl.model.features.cache import FeatureCache
 from ocgl.model.features.records import FeatureRecords
 from ocgl.model.graph.edges import Edges
-from ocgl.model.learner import Changes, Learner, Spec
-from ocgl.model.learners import learner_options
+from ocgl.model.learner import Changes, Spec
+from ocgl.model.learners import Learners, learner_options
 from ocgl.model.view import GraphView
 from ocgl.schema.layout import FeatureLayout
 from ocgl.schema.settings import ModelSettings
@@ -29,7 +29,7 @@ class Model:
 
     def __init__(
         self,
-        learner: type[Learner],
+        learners: Learners,
         settings: ModelSettings,
         layout: FeatureLayout,
         records: FeatureRecords,
@@ -37,10 +37,11 @@ class Model:
         device: torch.device,
         cache_bytes: int,
     ) -> None:
+        learner = learners(settings.learner)
         device = torch.device("cpu") if learner.runs_on_cpu else device
         spec = Spec.of(layout, settings.fanout, settings.seed, device)
         self.settings, self.counters, self._graph = settings, records.graph.counters, records.graph
-        self.learner = learner(spec, learner_options(learner, settings))
+        self.learner = learner(spec, learner_options(learner, settings, learners))
         self.cache = FeatureCache(
             records,
             layout,

@@ -187,9 +187,8 @@ class Models:
 
     def build(self, settings: ModelSettings, layout: FeatureLayout) -> Generator[None, None, Model]:
         """Return a new model that has learned nothing, and has no role yet."""
-        learner = self._learners(settings.learner)
         edges = yield from self._graph.edges_without(settings.ignored_keys)
-        return Model(learner, settings, layout, self._records, edges, self._device, self.cache_bytes)
+        return Model(self._learners, settings, layout, self._records, edges, self._device, self.cache_bytes)
 
     def configure(self, settings: Settings) -> None:
         """Adopt settings, for which `arrange` then finds the members. A change of a model ends the comparison."""
