@@ -35,9 +35,10 @@ class NodesArgs(PredictionArgs, total=False):
 
 @strict
 class LabelsArgs(SourceArgs, total=False):
-    """The options of a write of labels, with `history` as for nodes."""
+    """The options of a write of labels, with `history` as for nodes. If `create` is false, it adds no node."""
 
     history: bool
+    create: bool
 
 
 class RenameArgs(TypedDict):

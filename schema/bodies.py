@@ -88,6 +88,9 @@ class LabelsBody(TypedDict):
 
     labels: Annotated[list[NodeLabel], _ONE_REQUEST]
     source: NotRequired[Source | None]
+    create: NotRequired[
+        Annotated[bool, Field(description="False skips the unknown ids, and creates no node or graph.")]
+    ]
 
 
 @strict
@@ -95,6 +98,7 @@ class RevertBody(TypedDict):
     """The source whose labels are to be replaced by those that the nodes had before."""
 
     source: Source
+    ids: NotRequired[Annotated[list[Id], _ONE_REQUEST, Field(min_length=1, description="Only these nodes.")]]
 
 
 @strict

@@ -17,7 +17,7 @@ from typing_extensions import TypedDict
 
 from ocgl.schema import limits
 from ocgl.schema.archive import FORMAT, check_format
-from ocgl.schema.arguments import NodesArgs, SourceArgs
+from ocgl.schema.arguments import LabelsArgs, NodesArgs
 from ocgl.schema.bodies import strict
 from ocgl.schema.errors import Refused, SchemaConflict, quoted
 from ocgl.schema.features import Features, Spelling, check_features
@@ -134,7 +134,7 @@ _Size = Annotated[int, Field(ge=0, le=limits.BODY_BYTES)]
 
 
 @strict
-class _Args(NodesArgs, SourceArgs):
+class _Args(NodesArgs, LabelsArgs):
     """All the arguments that a binary event from a client may have."""
 
 

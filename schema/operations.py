@@ -223,7 +223,7 @@ _DEFINITIONS = (
             example={"source": "chargebacks-2027-03"},
         ),
         body=bodies.RevertBody,
-        columns=frozenset({"args"}),
+        columns=frozenset({"ids", "args"}),
         args=arguments.SourceArgs,
         reply=replies.Reverted,
         retry=Retry.AFTER_429,  # a repeat could undo the labels that the source has sent in the meantime

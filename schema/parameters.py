@@ -37,6 +37,8 @@ class AlertParameters(Parameters):
     wait: float = Field(
         default=0, ge=0, le=limits.WAIT_SECONDS, description="The seconds to wait if there is no alert yet."
     )
+    last: int = Field(default=0, ge=0, le=limits.PAGE_ALERTS, description="Only the newest so many.")
+    unlabelled: bool = Field(default=False, description="Only those whose nodes still have no label.")
 
 
 class PageParameters(Parameters):

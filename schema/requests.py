@@ -224,7 +224,7 @@ def _labels_event(op: Op, body: bodies.LabelsBody) -> Event:
         [str(item["id"]) for item in items],
         labels=[item["label"] for item in items],
         label_times=_times(items, "time"),
-        args=_source_args(body),
+        args=_source_args(body) | ({} if body.get("create", True) else {"create": False}),
     )
 
 
@@ -262,7 +262,9 @@ def _classes_event(op: Op, body: bodies.ClassesBody) -> Event:
 _BUILDERS: dict[Any, Callable[[Op, Any], Event]] = {
     bodies.NodesBody: _nodes_event,
     bodies.LabelsBody: _labels_event,
-    bodies.RevertBody: lambda op, body: Event(op, args=_source_args(body)),
+    bodies.RevertBody: lambda op, body: Event(
+        op, list(map(str, body.get("ids", ()))), args=_source_args(body)
+    ),
     bodies.EdgesBody: _edges_event,
     bodies.DeleteBody: _edges_event,
     bodies.PredictBody: _predict_event,

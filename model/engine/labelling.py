@@ -6,6 +6,8 @@
 """
 
 import math
+from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -52,6 +54,19 @@ def apply_labels(state: GraphState, editor: Editor, entry: Entry, nodes: Ints) -
     default = state.settings.default_label
     if default and None in labels and entry.rules.withdrawal_blocks_default:
         editor.block_default_label(nodes, seconds(default.after))
+
+
+def skip_unknown_ids(state: GraphState, entry: Entry) -> list[str]:
+    """Take the labels of the ids that the graph doesn't have out of an entry, and return those ids."""
+    event = entry.event
+    known = state.graph.find(event.ids) >= 0
+    entry.event = replace(
+        event,
+        ids=list(compress(event.ids, known)),
+        labels=list(compress(event.labels, known)),
+        label_times=list(compress(event.label_times, known)),
+    )
+    return list(dict.fromkeys(compress(event.ids, ~known)))
 
 
 def _last_of_each_node(event: Event, nodes: Ints, withdraws: bool) -> Ints:

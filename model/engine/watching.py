@@ -125,8 +125,9 @@ class Watching:
 
 def alerts(state: GraphState, query: Event) -> AlertPage:
     """Return the next page of alerts after the query's cursor."""
-    log, ids = state.models.alerts, state.graph.ids
-    numbers, cursor = log.page(query.args.get("after"), state.at)
+    log, ids, args = state.models.alerts, state.graph.ids, query.args
+    labels = state.graph.label if args.get("unlabelled") else None
+    numbers, cursor = log.page(args.get("after"), state.at, args.get("last", 0), labels)
     columns = (column[log.rows(numbers)].tolist() for column in log.ring)
     listed = [
         Alert(

@@ -15,7 +15,7 @@ from ocgl.model.engine.deciding import decide, repeated
 from ocgl.model.engine.drifting import Drifting
 from ocgl.model.engine.editor import Editor
 from ocgl.model.engine.entry import Entry, last_values
-from ocgl.model.engine.labelling import apply_labels
+from ocgl.model.engine.labelling import apply_labels, skip_unknown_ids
 from ocgl.model.engine.linking import SLICE, deleted_batches
 from ocgl.model.engine.revising import note_arrivals
 from ocgl.model.engine.state import GraphState
@@ -147,20 +147,23 @@ class Write:
 
     def set_labels(self) -> Handling:
         """Set or withdraw labels. An unknown id gets a node, since a label may overtake the node itself."""
+        skipped = [] if self.event.args.get("create", True) else skip_unknown_ids(self.state, self.entry)
         nodes, created = yield from self.editor.add_nodes_and_edges()
         self.watching.note_labels(nodes)
         apply_labels(self.state, self.editor, self.entry, nodes)
-        return UnknownNames([self.graph.ids[node] for node in created.tolist()])
+        return UnknownNames(skipped or [self.graph.ids[node] for node in created.tolist()])
 
     def revert_labels(self) -> Handling:
         """Give each node whose label is from the event's source the label that it had before."""
-        source = self.event.args["source"]
+        source, ids = self.event.args["source"], self.event.ids
         nodes = self.graph.labelled_by(source)
+        if ids:
+            nodes = np.intersect1d(nodes, self.graph.find(ids))
         for start in range(0, len(nodes), SLICE):
             self.editor.revert(nodes[start : start + SLICE])
             yield from self.editor.notify_learners()
             yield
-        if len(nodes):  # the corrections may have been estimated from these labels
+        if len(nodes) and not ids:  # the corrections may have been estimated from a whole source's labels
             for record in self.models.track_records.values():
                 record.reset_corrections()
         if source == DEFAULT_SOURCE and self.state.settings.default_label:

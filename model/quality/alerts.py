@@ -77,10 +77,13 @@ class AlertLog(NodeColumns):
         """Return the cursor of a consumer that has passed this many alerts."""
         return f"{count}-{self.ring.stamps[(count - 1) % (limits.KEPT_ALERTS + 1)] if count else 0}"
 
-    def page(self, after: str | None, at: float) -> tuple[Ints, str]:
+    def page(
+        self, after: str | None, at: float, last: int = 0, labels: np.ndarray | None = None
+    ) -> tuple[Ints, str]:
         """Return the numbers of the next page of alerts after a cursor, and the cursor after them.
 
         `at` is when the last applied entry was stored. Raises `Refused` with 410 if the cursor is no longer valid.
+        Given every node's `labels`, it skips the alerts of labelled nodes. Given `last`, it skips all but so many.
         """
         start = oldest = max(self.count - limits.KEPT_ALERTS, 0)
         if after:
@@ -95,6 +98,10 @@ class AlertLog(NodeColumns):
                 )
         numbers = np.arange(start, self.count)
         numbers = numbers[self.ring.nodes[self.rows(numbers)] >= 0]
+        if labels is not None:
+            numbers = numbers[labels[self.ring.nodes[self.rows(numbers)]] < 0]
+        if last:
+            numbers = numbers[-last:]
         end = int(numbers[limits.PAGE_ALERTS]) if len(numbers) > limits.PAGE_ALERTS else self.count
         return numbers[: limits.PAGE_ALERTS], self.cursor(end)
 

@@ -160,7 +160,7 @@ class LogWriter:
         graph, operation = call.graph, event.operation
         log, schema, digest = known or KnownSchema(GraphLog(self.server, graph), GraphSchema(), "")
         if not known:
-            if not operation.creates_graph:
+            if not (operation.creates_graph and event.args.get("create", True)):
                 raise no_graph(graph)
             if "settings" not in event.args:  # a log's first entry brings the graph's settings
                 event = replace(event, args=event.args | {"settings": schema.settings.model_dump()})

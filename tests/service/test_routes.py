@@ -330,3 +330,40 @@ def test_links_text_and_label_sources_are_stored_and_reverted(empty):
         socket.send(json.dumps({"op": "labels/revert", "source": "bank"}))
         assert json.loads(socket.recv())["reverted"] == 1
     assert empty.get("/nodes/a")["label"] == "ok"
+
+
+def test_labels_that_may_not_create_skip_a_deleted_node_and_refuse_a_deleted_graph(empty):
+    labels = [{"id": "gone", "label": "new", "time": 1_700_000_000}, {"id": "kept", "label": "ok"}]
+    empty.post("/nodes", nodes=[{"id": "gone"}, {"id": "kept"}])
+    empty.post("/delete", nodes=["gone"])
+    assert empty.post("/labels", labels=labels, create=False)["unknown"] == ["gone"]
+    assert empty.post("/labels", labels=labels[:1], create=False)["unknown"] == ["gone"]
+    assert (empty.get()["nodes"], empty.get()["classes"]) == (1, ["ok"])
+    empty.request("DELETE", "", 204)
+    empty.post("/labels", 404, labels=labels, create=False)
+    empty.get(status=404)
+    assert empty.post("/labels", labels=labels)["unknown"] == ["gone", "kept"]
+
+
+def test_a_revert_with_ids_takes_back_only_their_labels_from_that_source(empty):
+    empty.post("/labels", labels=[{"id": node, "label": "ok"} for node in "abc"], source="bank")
+    empty.post("/labels", labels=[{"id": node, "label": "fraud"} for node in "ab"], source="desk")
+    empty.post("/labels/revert", 422, source="desk", ids=[])
+    assert empty.post("/labels/revert", source="desk", ids=["a", "a", "c", "absent"])["reverted"] == 1
+    stored = [(node["label"], node["label_source"]) for node in empty.get("/nodes")["nodes"]]
+    assert stored == [("ok", "bank"), ("fraud", "desk"), ("ok", "bank")]
+
+
+def test_alerts_can_be_narrowed_to_the_newest_that_still_have_no_label(empty):
+    empty.request("PUT", "", 201, json={"watch": {"label": "fraud", "above": 0.5}})
+    empty.post(
+        "/nodes", nodes=[{"id": one, "features": [x], "label": one} for one, x in (("ok", 0), ("fraud", 9))]
+    )
+    empty.post("/nodes", nodes=[{"id": node, "features": [9]} for node in "abcd"])
+    empty.post("/labels", labels=[{"id": "c", "label": "fraud"}])
+
+    def listed(**params):
+        return "".join(alert["id"] for alert in empty.get("/alerts", **params)["alerts"])
+
+    assert (listed(), listed(last=2), listed(last=2, unlabelled=True)) == ("abcd", "cd", "bd")
+    assert listed(after=empty.get("/alerts", last=2)["cursor"]) == ""
