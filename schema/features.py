@@ -64,6 +64,16 @@ class Features:
         features._cache_rows(rows)
         return features
 
+    @staticmethod
+    def joined(parts: Sequence["Features"]) -> "Features":
+        """Return the features of several events as those of one. They have the same spelling, width and dates."""
+        first = parts[0]
+        records = [record for part in parts for record in part.records]
+        features = Features(first.spelling, first.width, records, first.dates)
+        if first.spelling == "named":
+            features._cache_rows([row for part in parts for row in part.rows])
+        return features
+
     def release_rows(self) -> None:
         """Free the decoded rows, which take several times the memory of the records."""
         self._cache_rows(None)

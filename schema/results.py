@@ -7,7 +7,7 @@ The answer to a new query is a frozen dataclass here. Its fields become the keys
 needs no further code unless its reply has another form.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Any
@@ -29,6 +29,7 @@ from ocgl.schema.replies import (
 from ocgl.schema.settings import Settings
 
 Reply = dict[str, Any]
+_MAX_WARNINGS = 3  # in one reply, which keeps it readable when a whole request has the same fault
 
 
 class NodeNotFound(Refused):
@@ -94,7 +95,7 @@ class WriteResult:
     offset: int
     outcome: Outcome  # None for the writes that have nothing to report
     expired: Sequence[str | None]  # the ids of the nodes sent that were already past the retention
-    warnings: Sequence[str]
+    warnings: Mapping[str, Label | None]  # each sentence, with the id or the label that it is about, if any
 
 
 @dataclass(slots=True)
@@ -228,7 +229,8 @@ def as_reply(result: Result) -> Reply:
         return reply | _fields(result.answer)
     fields = {} if result.outcome is None else _fields(result.outcome)
     if result.warnings:  # a reply has one `warning`, so the predictions' own goes at the end of it
-        reply["warning"] = " ".join([*result.warnings, fields.pop("warning", "")]).strip()
+        warnings = list(result.warnings)[:_MAX_WARNINGS]
+        reply["warning"] = " ".join([*warnings, fields.pop("warning", "")]).strip()
     if result.expired:
         reply["expired"] = result.expired
     return reply | fields

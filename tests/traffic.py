@@ -4,8 +4,10 @@ import asyncio
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import repeat
 
 import httpx
 import numpy as np
@@ -17,6 +19,7 @@ from ocgl.model.engine.slices import run_to_end
 from ocgl.schema.event import Event
 from ocgl.schema.requests import parse
 from ocgl.schema.results import as_reply
+from ocgl.schema.shared_entries import request_count, results_by_request
 from ocgl.store.client import RedisClient
 from ocgl.store.log import GraphLog
 
@@ -65,6 +68,15 @@ def _alerts_after(engine, cursor):
     return (
         [*map(_alert_key, page["alerts"]), *_alerts_after(engine, page["cursor"])] if page["alerts"] else []
     )
+
+
+def _place_in(stored, sent):
+    """Return which of an entry's requests is the one that was sent, or None. Only single nodes share entries here."""
+    if request_count(stored) == 1:
+        return 0 if not sent or stored.to_bytes() == sent.to_bytes() else None
+    nodes = list(zip(stored.ids, stored.features.records, stored.labels or repeat(None), strict=False))
+    node = *sent.ids, *sent.features.records, *(sent.labels or [None])
+    return nodes.index(node) if node in nodes else None
 
 
 @dataclass
@@ -189,6 +201,15 @@ class Traffic:
                 self.answered_at = began
             if self.steps % 3 == 0:
                 self.read_alerts()
+            if self.steps % 8 == 0:
+                self._post_together()
+
+    def _post_together(self):
+        """Post single nodes from several threads at once, so that some of them share an entry."""
+        bodies = [{"nodes": [self._node(number)]} for number in self.rng.integers(_IDS, size=8).tolist()]
+        with ThreadPoolExecutor(len(bodies)) as pool:
+            replies = pool.map(lambda body: self.request("POST", "/nodes", body).json(), bodies)
+            self.acknowledged += [("nodes", *pair) for pair in zip(bodies, replies, strict=True)]
 
     def read_alerts(self):
         """Read on from the cursor, as a consumer that keeps it does."""
@@ -262,9 +283,9 @@ class Traffic:
         engine, result, replies = Engine(), Comparison(), {}
         raised, result.alerts = [], len(self.alerts)
         for entry in self.entries:
-            replies[entry.offset] = as_reply(
-                run_to_end(engine.apply(entry.offset, entry.at, Event.from_bytes(entry.event)))
-            )
+            event = Event.from_bytes(entry.event)
+            applied = run_to_end(engine.apply(entry.offset, entry.at, event))
+            replies[entry.offset] = list(map(as_reply, results_by_request(event, applied)))
             raised += _alerts_after(engine, raised[-1][0] if raised else None)
             if entry.offset == last["offset"]:
                 result.add(last["predictions"], engine.read(Event("predict", ids))["predictions"])
@@ -291,8 +312,9 @@ class Traffic:
         for op, body, reply in self.acknowledged:
             offset = reply["offset"]
             stored = Event.from_bytes(self.entries[offset - 1].event) if offset in replies else Event("")
-            if stored.op != op or (body and stored.to_bytes() != parse(op, orjson.dumps(body)).to_bytes()):
+            place = _place_in(stored, body and parse(op, orjson.dumps(body))) if stored.op == op else None
+            if place is None:
                 result.lost.append(offset)
             elif reply.get("predictions"):
-                result.add(reply["predictions"], replies[offset]["predictions"])
+                result.add(reply["predictions"], replies[offset][place]["predictions"])
         return result

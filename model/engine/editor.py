@@ -19,8 +19,6 @@ from ocgl.schema.features import Features
 from ocgl.schema.labels import Label, class_name
 from ocgl.schema.operations import Op
 
-_MAX_WARNINGS = 3  # in one reply, which keeps it readable when a whole request has the same fault
-
 
 class Editor:
     """Changes a graph for one entry of the log, and collects the changes until `notify_learners` passes them on."""
@@ -32,7 +30,7 @@ class Editor:
         self._relabelled: list[Ints] = []  # those of them that have another label or other features
         self.created = 0  # how many nodes the entry has created, by sending or by mentioning them
         self.relinked: list[Ints] = []  # the ends of new edges that came with nodes which were sent before
-        self.warnings: list[str] = []
+        self.warnings: dict[str, Label | None] = {}
         self._graph.begin_entry(entry.offset)
         for columns in models.columns.values():
             columns.begin_entry(entry.offset)
@@ -42,10 +40,12 @@ class Editor:
         """Whether anything has changed that the learners haven't been told of."""
         return bool(self._touched)
 
-    def warn(self, warning: str) -> None:
-        """Add a sentence to the write's reply, unless that has enough of them."""
-        if len(self.warnings) < _MAX_WARNINGS:
-            self.warnings.append(warning)
+    def warn(self, warning: str, subject: Label | None = None) -> None:
+        """Add a sentence to the write's reply. In a shared entry, only requests with the `subject` get it.
+
+        The subject is the id or the label that the sentence is about.
+        """
+        self.warnings[warning] = subject
 
     def add_nodes_and_edges(self) -> Generator[None, None, tuple[Ints, Ints]]:
         """Create the event's nodes and edges that are new. Return the nodes of its `ids`, and all those created."""
@@ -90,7 +90,8 @@ class Editor:
             for node in too_large:
                 self.warn(
                     f"Node {quoted(self._graph.ids[node])} keeps its features, since the merged ones would be "
-                    "larger than a request may be; remove some."
+                    "larger than a request may be; remove some.",
+                    self._graph.ids[node],
                 )
         else:
             written = records.write(*last_values(nodes, records.completed(nodes, features.records)))
@@ -261,9 +262,9 @@ class Editor:
         if number is not None:
             return number
         if self._entry.rules.resolves_labels:
-            label, warning = classes.resolve(label)
-            if warning and warning not in self.warnings:
-                self.warn(warning)
+            sent, (label, warning) = label, classes.resolve(label)
+            if warning:
+                self.warn(warning, sent)
         return classes.number(label)
 
     def _merge_class(self, old: int, new: int | None) -> None:

@@ -14,6 +14,7 @@ from ocgl.schema.event import Event
 from ocgl.schema.graph_schema import GraphSchema
 from ocgl.schema.operations import Op
 from ocgl.schema.settings import AUTO, Settings
+from ocgl.service.api.group_commit import GroupCommit, WriteOptions
 from ocgl.service.api.log_writer import LogWriter
 from ocgl.service.api.worker_calls import NO_WORKER, Answer, WorkerCalls, decoded_reply, no_graph
 from ocgl.store import transfer
@@ -40,6 +41,7 @@ class Graphs:
         self.server, self.wait_replicas = server, wait_replicas
         self.calls = WorkerCalls(server)
         self.writer = LogWriter(self.calls, backlog, wait_replicas)
+        self._group_commit = GroupCommit(self.writer)
 
     async def perform(
         self, graph: str, event: Event, wait: bool = True, timeout: float | None = None
@@ -60,8 +62,7 @@ class Graphs:
             return self.calls.ask(graph, event)
         if timeout is None:
             timeout = math.inf if operation.waits_for_checkpoint else WRITE_SECONDS
-        stored = await self.writer.store(graph, event, timeout)
-        return self.writer.answer(stored, wait and timeout > 0)
+        return await self._group_commit.begin(graph, event, WriteOptions(wait and timeout > 0, timeout))
 
     async def status(self, graph: str) -> dict[str, Any]:
         """Return a worker's status of the graph, with the log's last offset and the number of its workers."""

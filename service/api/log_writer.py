@@ -19,6 +19,7 @@ from ocgl.schema.event import Event
 from ocgl.schema.graph_schema import GraphSchema, admit, resolved
 from ocgl.schema.operations import Op
 from ocgl.schema.settings import Settings
+from ocgl.schema.shared_entries import SEPARATOR, request_count
 from ocgl.service.api.worker_calls import Answer, PendingCall, WorkerCalls, decoded_reply, no_graph
 from ocgl.store.log import BacklogFull, GraphLog, StoredSchema
 
@@ -98,6 +99,16 @@ class LogWriter:
             self._schemas.pop(graph, None)
         return self._schemas.get(graph)
 
+    def fits_as_it_is(self, graph: str, event: Event) -> bool:
+        """Return whether the cached schema admits a write, and would stay as it is."""
+        known = self._schemas.get(graph)
+        if not known or not known.schema.link_types.issuperset(event.link_types):
+            return False
+        try:
+            return admit(known.schema, resolved(known.schema, event)) is known.schema
+        except Refused:
+            return False
+
     async def store(self, graph: str, event: Event, timeout: float) -> StoredWrite:
         """Append a write to the log. The caller must pass the result to `answer` within `timeout` seconds."""
         call = self.calls.expect(graph, timeout, is_query=False)
@@ -148,7 +159,7 @@ class LogWriter:
         reply: dict[str, Any] = {"offset": stored.offset}
         if stored.event.op == Op.NODES:
             reply["predictions"] = None
-        return 202, orjson.dumps(reply)
+        return 202, SEPARATOR.join([orjson.dumps(reply)] * request_count(stored.event))
 
     async def _try_append(
         self, known: KnownSchema | None, event: Event, call: PendingCall, is_cached: bool = False

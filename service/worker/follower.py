@@ -20,6 +20,7 @@ from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.operations import OPERATIONS, Op
 from ocgl.schema.results import as_reply, status_of
+from ocgl.schema.shared_entries import SEPARATOR, results_by_request
 from ocgl.service.worker.busy_poller import BusyPoller
 from ocgl.service.worker.time_slicing import run_in_slices
 from ocgl.store.checkpoints import Checkpoints, GarbageCollected, Manifest
@@ -234,7 +235,8 @@ class Follower:
         self._next_tick_check = 0
         self.position = LogPosition(entry.offset, entry.tag, entry.weight)
 
-        status, body = status_of(result), orjson.dumps(as_reply(result))
+        replies = map(as_reply, results_by_request(event, result))
+        status, body = status_of(result), SEPARATOR.join(map(orjson.dumps, replies))
         if OPERATIONS[event.op].waits_for_checkpoint:
             self._held_replies.append(_HeldReply(entry, status, body))
         else:
