@@ -1,7 +1,8 @@
 """Carries requests and replies between the API's processes and the workers, over Redis's sharded pub/sub.
 
-Each process subscribes to one channel, its *inbox*, under a random name. Messages that are waiting for the same
-inbox are published together as one *payload*: the sender's name, and then each message's header, graph and body.
+Each process subscribes to a channel, its *inbox*, under a random name. A worker has a further inbox for each of its
+graphs, which gets the queries about that graph. Messages that are waiting for the same inbox are published together
+as one *payload*: the sender's name, and then each message's header, graph and body.
 Delivery is not guaranteed, so callers have timeouts and are told of the losses that can be detected.
 """
 
@@ -29,9 +30,9 @@ _NAME_LENGTH = 16  # characters in the name of an inbox
 _TRIES = 3  # the first may go to a server that has since failed over; a message that comes twice does no harm
 _CHECK_SECONDS = 1.0  # between checks that the subscription still works; each costs two commands
 _RECONNECT_SECONDS = 0.1
-# Redis disconnects a subscriber that is 32 MiB behind. So a larger payload than this is stored under a key, and
-# only the key is published.
-_MAX_PUBLISHED_BYTES = 4 * 2**20
+# Redis disconnects a subscriber that is 32 MiB behind, and serves no one else while it copies a value. So a larger
+# payload than this is stored under a key, in pieces of this size, and only the key and their number are published.
+_MAX_PUBLISHED_BYTES = 2 * 2**20
 
 
 class Message(NamedTuple):
@@ -48,8 +49,8 @@ def random_name() -> str:
     return secrets.token_hex(_NAME_LENGTH // 2)
 
 
-def _channel_of(name: str) -> str:
-    return f"ocgl:inbox:{{{name}}}"
+def _channel_of(name: str, graph: str = "") -> str:
+    return f"ocgl:inbox:{{{name}}}{graph}"
 
 
 async def _find_primary(server: RedisClient, channel: str) -> None:
@@ -61,80 +62,89 @@ async def _find_primary(server: RedisClient, channel: str) -> None:
     await server.call(channel, "EXISTS", channel)
 
 
-async def is_subscribed(server: RedisClient, name: str) -> bool:
+async def is_subscribed(server: RedisClient, name: str, graph: str = "") -> bool:
     """Return whether a process listens to this inbox. Unlike a lease, this shows a process's death at once."""
-    channel = _channel_of(name)
+    channel = _channel_of(name, graph)
     await _find_primary(server, channel)
     return bool(await server.call(channel, "SPUBLISH", channel, b""))
 
 
 class RpcChannel:
-    """One process's inbox, and its way of sending to other inboxes. `listen` must be running for it to receive."""
+    """One inbox, and its owner's way of sending to other inboxes. `listen` must be running for it to receive."""
 
     def __init__(
         self,
         server: RedisClient,
         receive: Callable[[str, list[Message]], None],
         lost: Callable[[list[Message] | None], None] = lambda messages: None,
+        name: str = "",
+        graph: str = "",
     ) -> None:
-        """Set up an inbox under a random name.
+        """Set up an inbox.
 
         Args:
             server: The Redis to go through.
             receive: Called with the sender's name and the messages of each payload that arrives.
             lost: Called with sent messages that reached no one, or with None when incoming ones may have been
                 missed.
+            name: The name of the process, which is random by default.
+            graph: If given, this is the process's inbox for the messages about that graph.
         """
         self.server = server
         self.receive = receive
         self.lost = lost
-        self.name = random_name()
+        self.name, self._graph = name or random_name(), graph
         self.listening = asyncio.Event()
-        # The queued messages by receiver. A receiver has an entry for as long as a task is delivering to it.
-        self._outbox: dict[str, list[Message]] = {}
+        # The queued messages by receiver and graph. An inbox has an entry for as long as a task is delivering to it.
+        self._outbox: dict[tuple[str, str], list[Message]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def send(self, to: str, message: Message) -> None:
-        """Queue a message for an inbox, and return at once."""
-        if to in self._outbox:
-            self._outbox[to].append(message)
+        """Queue a message for a process, and return at once. One about a graph goes to its inbox for that graph."""
+        inbox = to, message.graph
+        if inbox in self._outbox:
+            self._outbox[inbox].append(message)
         else:
-            self._outbox[to] = [message]
-            self._start(self._deliver(to))
+            self._outbox[inbox] = [message]
+            self._start(self._deliver(inbox))
 
     async def drain(self) -> None:
         """Wait until the queued messages have been published or reported as lost."""
         await asyncio.gather(*self._tasks)
 
-    async def _deliver(self, to: str) -> None:
+    async def _deliver(self, inbox: tuple[str, str]) -> None:
         """Publish what is queued for one inbox until nothing is left."""
-        while messages := self._outbox[to]:
-            self._outbox[to] = []
+        while messages := self._outbox[inbox]:
+            self._outbox[inbox] = []
             payload, received = _pack(self.name, messages), False
             for _ in range(_TRIES):
                 with suppress(Refused):
-                    received = await self._publish(to, payload)
+                    received = await self._publish(*inbox, payload)
                     break
             if not received:
                 self.lost(messages)
-        del self._outbox[to]
+        del self._outbox[inbox]
 
-    async def _publish(self, to: str, payload: bytes) -> bool:
+    async def _publish(self, to: str, graph: str, payload: bytes) -> bool:
         """Publish a payload, and return whether anyone was listening."""
-        channel = _channel_of(to)
+        channel = _channel_of(to, graph)
         if len(payload) > _MAX_PUBLISHED_BYTES:
-            if not await is_subscribed(self.server, to):
+            if not await is_subscribed(self.server, to, graph):
                 return False
             key = f"{channel}:{random_name()}"
-            await self.server.script("store_message", [key], payload)
-            payload = key.encode()
+            starts = range(0, len(payload), _MAX_PUBLISHED_BYTES)
+            for start in starts:
+                await self.server.script(
+                    "store_message", [key], payload[start : start + _MAX_PUBLISHED_BYTES]
+                )
+            payload = f"{key} {len(starts)}".encode()
         subscribers = await self.server.call(channel, "SPUBLISH", channel, payload)
         # A replica passes a payload on to the primary's subscribers, but doesn't count them.
-        return bool(subscribers) or await is_subscribed(self.server, to)
+        return bool(subscribers) or await is_subscribed(self.server, to, graph)
 
     async def listen(self) -> None:
         """Stay subscribed to the inbox until cancelled, and reconnect whenever the subscription is lost."""
-        channel = _channel_of(self.name)
+        channel = _channel_of(self.name, self._graph)
         for attempt in itertools.count():
             with suppress(Refused):
                 await _find_primary(self.server, channel)
@@ -147,15 +157,15 @@ class RpcChannel:
                     await self._wait_until_broken(connection)
                 finally:
                     connection.close()
-            if self.listening.is_set():
+            if self.listening.is_set() and not self._graph:  # once for each process
                 logger.warning("The connection to Redis is lost; reconnecting")
-                self.listening.clear()
+            self.listening.clear()
             self.lost(None)
             await asyncio.sleep(_RECONNECT_SECONDS)
 
     async def _wait_until_broken(self, connection: RedisConnection) -> None:
         # The connection stays open when its server hangs or becomes a replica, so the subscription is tested too.
-        while not connection.closed.is_set() and await is_subscribed(self.server, self.name):
+        while not connection.closed.is_set() and await is_subscribed(self.server, self.name, self._graph):
             with suppress(TimeoutError):
                 await asyncio.wait_for(connection.closed.wait(), _CHECK_SECONDS)
 
@@ -169,15 +179,17 @@ class RpcChannel:
         if pushed[0] != b"smessage":
             connection.close()  # Redis has ended the subscription, because the inbox moved to another shard
         elif pushed[2].startswith(b"ocgl:"):  # the key of a large payload
-            self._start(self._fetch_stored(pushed[2]))
+            self._start(self._fetch_stored(*pushed[2].decode().split()))
         else:
             self._dispatch(pushed[2])
 
-    async def _fetch_stored(self, key: bytes) -> None:
+    async def _fetch_stored(self, key: str, count: str) -> None:
         with suppress(Refused):
-            self._dispatch(await self.server.call(_channel_of(self.name), "GETDEL", key))
+            pieces = [await self.server.call(key, "LPOP", key) for _ in range(int(count))]
+            if all(pieces):  # or they have expired
+                self._dispatch(b"".join(pieces))
 
-    def _dispatch(self, payload: bytes | None) -> None:
+    def _dispatch(self, payload: bytes) -> None:
         if payload:  # `is_subscribed` publishes empty ones
             self.receive(payload[:_NAME_LENGTH].decode(), list(_unpack(payload)))
 

@@ -2,10 +2,8 @@
 
 import asyncio
 import gc
-import resource
 import socket
 import sys
-from contextlib import suppress
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -28,6 +26,7 @@ from ocgl.service.api.openapi import describe
 from ocgl.service.api.request_counters import RequestCounters
 from ocgl.service.api.routes import health_routes, operation_routes
 from ocgl.service.api.websocket import WebSocketSession
+from ocgl.service.process.concurrency import allow_concurrency
 from ocgl.service.process.startup_gate import StartupGate
 from ocgl.store.client import RedisClient
 from ocgl.store.preflight import RedisCheck
@@ -132,9 +131,7 @@ async def run_api(
         gate: If given, nothing is served until the supervisor opens it.
         private: The data folder, if Redis is the private one of `ocgl serve`. A purge then rewrites its files.
     """
-    with suppress(ValueError):  # the usual soft limit of 1,024 files is too few for idle connections
-        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    allow_concurrency()
     if sys.platform == "linux":  # or closing a connection waits for ever for a client that doesn't read
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_SECONDS * 1_000)
     server = RedisClient(url, _REDIS_SECONDS)

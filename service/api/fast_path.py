@@ -107,7 +107,7 @@ class FastPath:
         is_query = operation.is_query
         if not is_query:
             self.graphs.writer.shed_load(graph)
-        reservation = Reservation(self.in_flight, is_query)
+        reservation = Reservation(self.in_flight, graph, is_query)
         try:
             is_binary = headers.get(b"content-type") == _BINARY
             event = _decode(operation, await read_body(receive, headers, reservation), is_binary)

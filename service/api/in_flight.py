@@ -1,8 +1,14 @@
 """Bounds the memory that unanswered requests take in one API process. Past the bound, requests get 429."""
 
+from collections import Counter
+
+from ocgl.schema import limits
 from ocgl.schema.errors import Refused
 
 _LIMIT_BYTES = 256 * 2**20  # for queries, and again for writes: eight bodies of the largest size
+# Past the limit, a graph may still hold its equal share, so that one graph can't shut the others out. Requests may name
+# any number of graphs, so twice the limit ends that too.
+_SHARE_BYTES = _LIMIT_BYTES // limits.GRAPHS
 _OVERHEAD_BYTES = 64 * 2**10  # counted for each request, so that the number of small ones is bounded too
 
 
@@ -10,7 +16,8 @@ class InFlightBytes:
     """The bytes of the unanswered requests. Queries are counted apart, so that writes can't shut them out."""
 
     def __init__(self) -> None:
-        self.bytes = {"queries": 0, "writes": 0}
+        self.totals = [0, 0]  # of the writes and of the queries
+        self.by_graph: Counter[tuple[str, bool]] = Counter()  # also by whether they are queries
 
 
 class Reservation:
@@ -19,18 +26,23 @@ class Reservation:
     Bytes are counted as they arrive and not as they are announced, so a stalled body blocks nobody else.
     """
 
-    def __init__(self, in_flight: InFlightBytes, is_query: bool, size: int = 0) -> None:
-        self._totals = in_flight.bytes
-        self._kind = "queries" if is_query else "writes"
+    def __init__(self, in_flight: InFlightBytes, graph: str, is_query: bool, size: int = 0) -> None:
+        self._totals, self._by_graph = in_flight.totals, in_flight.by_graph
+        self._is_query, self._key = is_query, (graph, is_query)
         self._size = 0
         self.add(_OVERHEAD_BYTES + size)
 
     def add(self, size: int) -> None:
         """Count `size` more bytes, or refuse the request if the process already holds too many."""
-        if self._totals[self._kind] > _LIMIT_BYTES:
+        total = self._totals[self._is_query]
+        if total > _LIMIT_BYTES and (self._by_graph[self._key] > _SHARE_BYTES or total > 2 * _LIMIT_BYTES):
             raise Refused("Too many requests are in flight; slow down and try again.", 429)
-        self._totals[self._kind] += size
+        self._totals[self._is_query] += size
+        self._by_graph[self._key] += size
         self._size += size
 
     def release(self) -> None:
-        self._totals[self._kind] -= self._size
+        self._totals[self._is_query] -= self._size
+        self._by_graph[self._key] -= self._size
+        if not self._by_graph[self._key]:
+            del self._by_graph[self._key]

@@ -153,7 +153,7 @@ class WebSocketSession:
         if operation.is_query != self.pending_are_queries:
             await self.pending.join()
             self.pending_are_queries = operation.is_query
-        reservation = Reservation(self.in_flight, operation.is_query, size)
+        reservation = Reservation(self.in_flight, self.graph, operation.is_query, size)
         try:
             waiting = await self.graphs.begin(self.graph, event, self.wait, self.timeout)
         except BaseException:

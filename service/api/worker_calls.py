@@ -7,6 +7,7 @@ slow. No call waits for ever.
 import asyncio
 import itertools
 import time
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -35,7 +36,7 @@ _IN_TRANSIT_SECONDS = 3  # for the answer to arrive once a write is known to be 
 _WATCH_SECONDS = 0.2  # between two reviews of the slow calls; also how long a graph's workers are cached
 _LOOKUP_PAUSE_SECONDS = 0.02  # between two looks for the worker of a graph that has none
 
-# The queries in flight are bounded by their cost, which is counted in predicted ids. That bounds both their
+# A graph's queries in flight are bounded by their cost, which is counted in predicted ids. That bounds both their
 # wait and the worker's memory.
 _MAX_QUERY_COST = 300_000
 _COST_OF_A_QUERY = 64  # however small it is
@@ -103,7 +104,7 @@ class WorkerCalls:
         self.rpc = RpcChannel(server, self._on_answers, self._on_lost)
         self._numbers = itertools.count(1)
         self._pending: dict[int, PendingCall] = {}
-        self._query_cost = 0  # of the queries in flight
+        self._query_costs: Counter[str] = Counter()  # of the queries in flight, by graph
         self._graph_workers: dict[str, list[str]] = {}  # cached until the next round of `watch`
 
     def expect(self, graph: str, seconds: float, is_query: bool) -> PendingCall:
@@ -122,15 +123,17 @@ class WorkerCalls:
 
     async def ask(self, graph: str, query: Event) -> Answer:
         """Return the answer to a query from one of the graph's workers, which take turns."""
-        if self._query_cost > _MAX_QUERY_COST:
-            raise Refused("Too many queries are waiting; slow down and try again.", 429)
+        if self._query_costs[graph] > _MAX_QUERY_COST:
+            raise Refused("Too many queries of this graph are waiting; slow down and try again.", 429)
         query.release_rows()
         cost = _cost(query)
-        self._query_cost += cost
+        self._query_costs[graph] += cost
         try:
             return await self._ask_until_answered(graph, query.to_bytes())
         finally:
-            self._query_cost -= cost
+            self._query_costs[graph] -= cost
+            if not self._query_costs[graph]:
+                del self._query_costs[graph]
 
     async def _ask_until_answered(self, graph: str, body: bytes) -> Answer:
         """Try the graph's workers in turn, and wait a little for one if it has none."""

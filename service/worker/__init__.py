@@ -1,5 +1,5 @@
 """The worker process, which applies the logs of its graphs to their engines and answers their queries.
 
-`main.py` starts a `Worker`, which runs one `Follower` for each of its graphs. A second thread, the `Heartbeat`,
-renews their leases and works out which graphs belong on this worker.
+`main.py` starts a `Worker`, which runs one `GraphThread` for each of its graphs. There a `Follower` applies the log. On
+the main thread, the `Heartbeat` renews their leases and works out which graphs belong on this worker.
 """

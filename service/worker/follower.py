@@ -79,8 +79,8 @@ class _HeldReply(NamedTuple):
 class Follower:
     """One graph on one worker: its engine, its position in the log and its lease.
 
-    The worker runs `run` as a task, passes each renewed lease to `accept_lease`, and answers queries from `engine`
-    while `serving` is true. All of that happens on the worker's main thread.
+    A `GraphThread` runs `run` as a task, passes each renewed lease to `accept_lease`, and answers queries from
+    `engine` while `serving` is true. All of that happens on the graph's own thread.
     """
 
     def __init__(
@@ -129,7 +129,7 @@ class Follower:
         return self.lease.fencing_token if self.lease and self.serving else ""
 
     def progress(self) -> FollowerProgress:
-        """Return how far this follower has got. The heartbeat calls this from its own thread."""
+        """Return how far this follower has got. The heartbeat calls this from the main thread."""
         # `loaded` is read first, because it is set only after the position that goes with it.
         return FollowerProgress(self.loaded, self.position, self.saved)
 

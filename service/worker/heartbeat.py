@@ -1,17 +1,14 @@
-"""The worker's second thread, which keeps in touch with Redis however long the main thread computes.
+"""Keeps the worker in touch with Redis from its main thread, however long the graphs' threads compute.
 
 It renews the leases, keeps the worker listed in the catalog, and works out the placement of the graphs. It also
-fetches feature records for the main thread, which can't use its own event loop in the middle of a forward pass.
+fetches feature records for a graph's thread, which can't use its own event loop in the middle of a forward pass.
 """
 
 import asyncio
-import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
-
-import uvloop
+from typing import Any
 
 from ocgl.schema.archive import FORMAT
 from ocgl.schema.errors import Refused
@@ -25,7 +22,6 @@ from ocgl.store.client import RedisClient
 from ocgl.store.leases import Lease
 from ocgl.store.log import INCARNATION, GraphLog
 
-T = TypeVar("T")
 # The free memory that counts as room for another graph: what the largest model may need.
 _NEW_GRAPH_BYTES = 2**30
 # The timeout for records, which is longer than a lease because a batch of them may be large.
@@ -33,11 +29,11 @@ _FETCH_SECONDS = 10
 
 
 class Heartbeat:
-    """Runs an event loop on a thread of its own, and reports to the worker through two callbacks.
+    """Runs on the worker's event loop, and reports to the worker through two callbacks.
 
     Each lease, the worker's registration and the placement have a task of their own, so that a shard of Redis that
     hangs holds up only its own graphs. One timer wakes them all, because waking is most of what an idle process
-    costs. The methods without an underscore may be called from the main thread.
+    costs. `beat_now` and `fetch_records` may be called from other threads.
     """
 
     def __init__(
@@ -49,10 +45,10 @@ class Heartbeat:
         on_lease: Callable[[Follower, Lease | None, float, FollowerProgress], None],
         on_placement: Callable[[dict[str, list[str]], dict[str, bytes]], None],
     ) -> None:
-        """Start the thread. The callbacks will run on the caller's event loop.
+        """Set up a heartbeat. This needs a running event loop.
 
         Args:
-            server: The Redis to use. This thread opens its own connections to it.
+            server: The Redis to use. The heartbeat opens its own connections to it.
             worker_name: The name of the worker's inbox, under which it holds its leases.
             memory_limit: The bytes within which the worker takes new graphs.
             followers: The worker's own dict of followers by graph. It is only read here.
@@ -73,14 +69,13 @@ class Heartbeat:
         self._lease_tasks: dict[str, asyncio.Task[None]] = {}
         self._graphs: dict[str, list[Any]] = {}  # each graph's incarnation, format and replicas, as last read
         self._next_beat = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
 
-        self._main_loop = asyncio.get_running_loop()
-        self._loop = uvloop.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, name="heartbeat", daemon=True).start()
-
-    def start(self) -> "asyncio.Future[None]":
-        """Begin to beat. The returned future ends only with an error, or by being cancelled."""
-        return self._submit(self._run())
+    async def run(self) -> None:
+        """Beat until cancelled."""
+        await asyncio.gather(
+            self._run_timer(), self._on_every_beat(self._register), self._on_every_beat(self._place_graphs)
+        )
 
     def beat_now(self) -> None:
         """Beat without waiting for the timer. A new follower gets its lease, and a dropped one's is released."""
@@ -97,19 +92,6 @@ class Heartbeat:
 
     async def sign_off(self) -> None:
         """Wait until the leases are released and the worker is out of the catalog. It must have no followers."""
-        await self._submit(self._sign_off())
-
-    def _submit(self, work: Coroutine[Any, Any, T]) -> "asyncio.Future[T]":
-        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
-
-    # Everything below runs on the heartbeat's thread.
-
-    async def _run(self) -> None:
-        await asyncio.gather(
-            self._run_timer(), self._on_every_beat(self._register), self._on_every_beat(self._place_graphs)
-        )
-
-    async def _sign_off(self) -> None:
         unregistering = self._catalog.unregister_worker(self._name)
         await asyncio.gather(*self._lease_tasks.values(), unregistering, return_exceptions=True)
 
@@ -159,7 +141,7 @@ class Heartbeat:
         lease = await leases.renew(
             log, self._name, follower.incarnation, applied.offset, applied.weight, progress.loaded
         )
-        self._main_loop.call_soon_threadsafe(self._on_lease, follower, lease, valid_until, progress)
+        self._on_lease(follower, lease, valid_until, progress)
 
     async def _register(self) -> None:
         """Renew the worker's entry in the catalog, which tells the API whether it has room for another graph."""
@@ -180,7 +162,7 @@ class Heartbeat:
             if incarnation and int(stored_format) <= FORMAT:  # a later version's graph is left to its workers
                 incarnations[graph] = incarnation
                 copies[graph] = 1 + int(replicas)
-        self._main_loop.call_soon_threadsafe(self._on_placement, place(copies, workers), incarnations)
+        self._on_placement(place(copies, workers), incarnations)
 
     async def _running_workers(self) -> list[str]:
         """Return the listed workers without those that are known to have died, and without this one if it leaves."""

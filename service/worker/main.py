@@ -12,6 +12,7 @@ import torch
 from ocgl.model.engine.warm_up import warm_up
 from ocgl.service.access import Access
 from ocgl.service.process import memory
+from ocgl.service.process.concurrency import allow_concurrency
 from ocgl.service.process.startup_gate import StartupGate
 from ocgl.service.worker.health_port import serve_health_port
 from ocgl.service.worker.worker import Worker
@@ -42,6 +43,7 @@ async def run_worker(options: WorkerOptions, check_redis: RedisCheck) -> None:
     # What the imports and the warm-up have created lives for ever, so later collections need not scan it.
     gc.collect()
     gc.freeze()
+    allow_concurrency()
     if options.device.type == "cpu":  # CUDA maps far more memory than it uses, and would hit the limit
         memory.limit_allocations()
 

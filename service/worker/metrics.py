@@ -18,10 +18,11 @@ from ocgl.schema.operations import OPERATIONS
 from ocgl.schema.results import as_reply
 from ocgl.service.metrics.families import MetricFamilies
 from ocgl.service.worker.follower import Follower
+from ocgl.service.worker.graph_thread import GraphThread
 
 _MAX_CLASSES = 20  # only a graph's largest classes are reported, which bounds the number of time series
 _MAX_INPUTS = 20  # likewise, only those with the highest drift scores
-_PAUSE_SECONDS = 0.001  # between two graphs, so that a scrape doesn't hold up the waiting queries
+_BUSY_SECONDS = 1.0  # a graph whose thread takes longer than this to finish a step reports only its progress
 # The operations that carry a batch of ids or edges, whose sizes are reported.
 _BATCHED_OPS = [str(op) for op, operation in OPERATIONS.items() if operation.columns]
 _FIGURES = ("accuracy", "balanced_accuracy", "roc_auc", "average_precision", "calibration_error")
@@ -29,24 +30,28 @@ _VERDICTS = {"better": 1, "undecided": 0, "worse": -1}
 _WINDOWS = ("recent", "overall")
 
 
-async def worker_metrics(followers: Mapping[str, Follower], device: torch.device) -> bytes:
+async def worker_metrics(threads: Mapping[str, GraphThread], device: torch.device) -> bytes:
     """Return the metrics of this process and of each loaded graph, in Prometheus's text format."""
     families = MetricFamilies()
     families.process("worker", psutil.Process(), {})
     reserved = torch.cuda.memory_reserved(device) if device.type == "cuda" else 0
     families.add("worker_gpu_memory_bytes", reserved)
-    for graph, follower in list(followers.items()):
-        if follower.loaded:
-            measurements, labels = follower.engine.measurements(), {"graph": graph}
-            _add_progress(families, follower, labels)
-            _add_work(families, measurements, labels)
-            if follower.serving:  # while it catches up, its status describes the past
-                status = as_reply(measurements.status)
-                _add_graph_state(families, status, labels)
-                _add_quality(families, status["quality"], labels)
-                _add_classes(families, status, labels)
-                _add_inputs(families, status["inputs"], labels)
-            await asyncio.sleep(_PAUSE_SECONDS)
+    for graph, thread in list(threads.items()):
+        follower, labels = thread.follower, {"graph": graph}
+        if not follower.loaded:
+            continue
+        _add_progress(families, follower, labels)
+        try:
+            measurements = await asyncio.wait_for(thread.call(follower.engine.measurements), _BUSY_SECONDS)
+        except TimeoutError:
+            continue
+        _add_work(families, measurements, labels)
+        if follower.serving:  # while it catches up, its status describes the past
+            status = as_reply(measurements.status)
+            _add_graph_state(families, status, labels)
+            _add_quality(families, status["quality"], labels)
+            _add_classes(families, status, labels)
+            _add_inputs(families, status["inputs"], labels)
     return await asyncio.to_thread(generate_latest, families)
 
 

@@ -12,7 +12,7 @@ _LOOP_TURNS = 4  # a query takes a few turns of the event loop to be read, answe
 
 
 async def run_in_slices(work: Generator[None, None, T]) -> T:
-    """Run a generator to its end and return its result. The queries and other graphs get to run where it yields."""
+    """Run a generator to its end and return its result. The graph's queries get to run where it yields."""
     slice_began = time.monotonic()
     while True:
         try:

@@ -1,34 +1,33 @@
-"""The worker: follows the graphs that are placed on it, and answers the queries and commands in its inbox."""
+"""The worker: starts a thread for each graph that is placed on it, and carries out the commands in its inbox."""
 
 import asyncio
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Awaitable
 from functools import partial
 from typing import Any, NamedTuple
 
 import orjson
 import torch
+import uvloop
 
 from ocgl.model.engine.engine import Engine
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.operations import Op
-from ocgl.schema.results import as_reply, status_of
 from ocgl.schema.settings import Settings
 from ocgl.service.process import memory
 from ocgl.service.process.startup_gate import StartupGate
-from ocgl.service.worker.busy_poller import BusyPoller
 from ocgl.service.worker.checks import check_learner_options, check_upload
 from ocgl.service.worker.follower import Diverged, Follower, FollowerProgress
+from ocgl.service.worker.graph_thread import GraphThread
 from ocgl.service.worker.heartbeat import Heartbeat
 from ocgl.service.worker.metrics import worker_metrics
 from ocgl.store.checkpoints import GarbageCollected, Manifest, Replaced
 from ocgl.store.client import RedisClient, RedisUnavailable
 from ocgl.store.leases import Lease
 from ocgl.store.log import GraphLog
-from ocgl.store.rpc import NOT_MINE, Message, RpcChannel
+from ocgl.store.rpc import Message, RpcChannel
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +36,8 @@ logger = logging.getLogger(__name__)
 _HANDOVER_SECONDS = 20
 _HANDOVER_POLL_SECONDS = 0.1
 _MAX_BACKOFF_SECONDS = 60  # the pause before a failing graph is loaded again doubles from 1 second up to this
-# Queries that arrive together share a forward pass up to this size, which bounds its memory.
-_BATCH_BYTES = 2**16
-_RELEASE_MEMORY_SECONDS = 0.2  # after a graph is dropped, so that its cancelled task has let go of the engine
+_RELEASE_MEMORY_SECONDS = 0.2  # after a graph's thread has ended, so that its task has let go of the engine
 _CAUSE_CHARACTERS = 200  # of an error's text, which users see in a refusal
-
-_NOT_SERVING = NOT_MINE, b""  # the status and body that make the API ask another worker
 
 
 class _Backoff(NamedTuple):
@@ -54,10 +49,10 @@ class _Backoff(NamedTuple):
 
 
 class Worker:
-    """Holds a `Follower` for each graph that is placed on this process, and serves the requests in its inbox.
+    """Holds a `GraphThread` for each graph that is placed on this process, and serves the commands in its inbox.
 
-    The heartbeat's thread calls back with renewed leases and with the placement, and the worker starts and drops
-    followers accordingly. All methods run on the main thread.
+    The heartbeat calls back with renewed leases and with the placement, and the worker starts and drops graphs
+    accordingly. All methods run on the main thread, which never computes for long.
     """
 
     def __init__(
@@ -87,9 +82,8 @@ class Worker:
 
         self.rpc = RpcChannel(server, self._receive)
         self.name = self.rpc.name
-        self._busy_poller = BusyPoller()
         self._followers: dict[str, Follower] = {}
-        self._follower_tasks: dict[str, asyncio.Task[None]] = {}
+        self._threads: dict[str, GraphThread] = {}
         self._heartbeat = Heartbeat(
             server, self.name, memory_limit, self._followers, self._on_lease, self._on_placement
         )
@@ -106,11 +100,11 @@ class Worker:
 
     async def metrics(self) -> bytes:
         """Return the worker's metrics in Prometheus's text format."""
-        return await worker_metrics(self._followers, self._device)
+        return await worker_metrics(self._threads, self._device)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Work until `stop` is set, then hand the graphs over to the other workers and return."""
-        tasks: list[asyncio.Future[Any]] = [asyncio.create_task(self.rpc.listen()), self._heartbeat.start()]
+        tasks = [asyncio.create_task(self.rpc.listen()), asyncio.create_task(self._heartbeat.run())]
         stopping = asyncio.ensure_future(stop.wait())
         ended, _ = await asyncio.wait([*tasks, stopping], return_when=asyncio.FIRST_COMPLETED)
         for task in ended:
@@ -129,6 +123,7 @@ class Worker:
         for graph in list(self._followers):
             self._drop(graph)
         await self._heartbeat.sign_off()
+        await asyncio.gather(*self._background_tasks)  # the graphs' threads among them
         await self.rpc.drain()
 
     # Starting and dropping followers.
@@ -147,8 +142,6 @@ class Worker:
                 if backoff is None or backoff.retry_at < time.monotonic():
                     self._follow(graph, incarnations[graph])
 
-        for follower in self._followers.values():
-            follower.engine.set_cache_budget(self._cache_bytes // len(self._followers))
         if not self._started and self._has_loaded_graphs():
             self._started = True
             if self._gate:
@@ -169,46 +162,50 @@ class Worker:
     def _on_lease(
         self, follower: Follower, lease: Lease | None, valid_until: float, before: FollowerProgress
     ) -> None:
-        """Pass a renewed lease to its follower. Drop the follower if its graph is gone or has diverged."""
+        """Pass a renewed lease to its follower's thread, or drop the follower if its graph is gone."""
         graph = follower.log.name
         if self._followers.get(graph) is not follower:
             return  # it was dropped during the renewal
         if lease is None:
             self._drop(graph)
-            return
-        try:
-            follower.accept_lease(lease, valid_until, before)
-        except Diverged:
-            self._reload(graph)
+        else:
+            cache_bytes = self._cache_bytes // len(self._followers)
+            self._threads[graph].accept_lease(lease, valid_until, before, cache_bytes)
 
     def _follow(self, graph: str, incarnation: bytes) -> None:
         fetch = partial(self._heartbeat.fetch_records, graph, incarnation)
         engine = Engine(device=self._device, fetch=fetch, cache_bytes=self._cache_bytes)
-        follower = Follower(GraphLog(self._server, graph), incarnation, engine, self.rpc, self._busy_poller)
-        self._followers[graph] = follower
-        self._follower_tasks[graph] = asyncio.create_task(self._run_follower(graph, follower))
+        thread = self._threads[graph] = GraphThread(self._server, self.name, graph, incarnation, engine)
+        self._followers[graph] = thread.follower
+        self._run_in_background(self._run_thread(graph, thread))
         self._heartbeat.beat_now()
 
-    async def _run_follower(self, graph: str, follower: Follower) -> None:
-        """Run a follower, and drop it if it fails. The next placement starts a new one, after any backoff."""
+    async def _run_thread(self, graph: str, thread: GraphThread) -> None:
+        """Run a graph's thread until it is stopped or fails. The next placement starts a new one, after any backoff."""
         try:
-            await follower.run(self._heartbeat.beat_now)
-        except (Diverged, RedisUnavailable, Replaced):
-            self._reload(graph)
+            await thread.start(self._heartbeat.beat_now)
         except Exception as error:
-            offset = follower.position.offset
-            previous = self._backoffs.get(follower.incarnation)
-            repeated = previous is not None and previous.offset >= offset  # it got no further than last time
-            seconds = min(2 * previous.seconds, _MAX_BACKOFF_SECONDS) if previous and repeated else 1
-            self._backoffs[follower.incarnation] = _Backoff(offset, seconds, time.monotonic() + seconds)
-            # The first time, this only means that the lease had lapsed or that the graph was deleted.
-            if isinstance(error, GarbageCollected) and not repeated:
-                self._reload(graph)
-                return
-            logger.exception("The graph %r can't be followed; trying again in %d s", graph, seconds)
-            cause = f"{type(error).__name__}: {str(error)[:_CAUSE_CHARACTERS]}"
-            self._run_in_background(follower.log.report_failure(follower.incarnation, cause))
-            self._drop(graph)
+            if self._threads.get(graph) is thread:  # a thread that was dropped may fail in its last step
+                self._on_failure(graph, thread.follower, error)
+        self._release_memory_soon()
+
+    def _on_failure(self, graph: str, follower: Follower, error: Exception) -> None:
+        if isinstance(error, Diverged | RedisUnavailable | Replaced):
+            self._reload(graph)
+            return
+        offset = follower.position.offset
+        previous = self._backoffs.get(follower.incarnation)
+        repeated = previous is not None and previous.offset >= offset  # it got no further than last time
+        seconds = min(2 * previous.seconds, _MAX_BACKOFF_SECONDS) if previous and repeated else 1
+        self._backoffs[follower.incarnation] = _Backoff(offset, seconds, time.monotonic() + seconds)
+        # The first time, this only means that the lease had lapsed or that the graph was deleted.
+        if isinstance(error, GarbageCollected) and not repeated:
+            self._reload(graph)
+            return
+        logger.error("The graph %r can't be followed; trying again in %d s", graph, seconds, exc_info=error)
+        cause = f"{type(error).__name__}: {str(error)[:_CAUSE_CHARACTERS]}"
+        self._run_in_background(GraphLog(self._server, graph).report_failure(follower.incarnation, cause))
+        self._drop(graph)
 
     def _reload(self, graph: str) -> None:
         """Drop a graph whose engine no longer matches the store. The next placement loads it again."""
@@ -220,9 +217,8 @@ class Worker:
         if self._followers.pop(graph, None):
             if not self._started:
                 self._dropped_at_start.add(graph)
-            self._follower_tasks.pop(graph).cancel()
+            self._threads.pop(graph).stop()
             self._heartbeat.beat_now()
-            self._release_memory_soon()
 
     def _release_memory_soon(self) -> None:
         if self._memory_release:
@@ -237,47 +233,11 @@ class Worker:
         self._background_tasks.add(task)
         task.add_done_callback(self._background_tasks.discard)
 
-    # Queries and commands.
+    # Commands.
 
     def _receive(self, sender: str, messages: list[Message]) -> None:
-        """Answer the queries that have arrived together, in batches by graph, and start any commands."""
-        batches: dict[tuple[str, int], list[Message]] = defaultdict(list)
-        total_bytes = 0
         for message in messages:
-            if message.graph:
-                batches[message.graph, total_bytes // _BATCH_BYTES].append(message)
-                total_bytes += len(message.body)
-            else:
-                self._run_in_background(self._handle_command(sender, message))
-        for (graph, _), batch in batches.items():
-            with self._busy_poller:
-                for message, (status, body) in zip(batch, self._answer(graph, batch), strict=True):
-                    self.rpc.send(sender, Message(message.number, status, "", body))
-
-    def _answer(self, graph: str, queries: list[Message]) -> list[tuple[int, bytes]]:
-        """Return the status and the body of the reply to each query about one graph."""
-        follower = self._followers.get(graph)
-        if not (follower and follower.serving):
-            return [_NOT_SERVING] * len(queries)
-        try:
-            results = follower.engine.answer([Event.from_bytes(query.body) for query in queries])
-        except Replaced:
-            return [_NOT_SERVING] * len(queries)
-        except ConnectionError:
-            cause = "The store didn't return the nodes' features; try again shortly."
-        except Exception as error:
-            if len(queries) > 1:  # answer them one by one, so that only the query that causes the error fails
-                return [self._answer(graph, [query])[0] for query in queries]
-            logger.exception("A query of %r failed", graph)
-            cause = f"The learner failed on this query ({type(error).__name__}); see the worker's log."
-        else:
-            return [
-                result.answer
-                if isinstance(result, Refused)
-                else (status_of(result), orjson.dumps(as_reply(result)))
-                for result in results
-            ]
-        return [Refused(cause, 503).answer] * len(queries)
+            self._run_in_background(self._handle_command(sender, message))
 
     async def _handle_command(self, sender: str, message: Message) -> None:
         try:
@@ -309,10 +269,18 @@ class Worker:
         return {}
 
     async def _try_import(self, graph: str, upload: str, manifest: Manifest) -> dict[str, Any]:
-        """Load an uploaded export file into a temporary engine, and refuse it if that fails."""
+        """Load an uploaded export file into a temporary engine, on a thread, and refuse it if that fails."""
         fetch = partial(self._heartbeat.fetch_records, graph, b"", upload=upload)
-        engine = Engine(device=self._device, fetch=fetch, cache_bytes=0)
+
+        async def check() -> dict[str, Any]:
+            server = self._server.clone(self._server.timeout)
+            engine = Engine(device=self._device, fetch=fetch, cache_bytes=0)
+            try:
+                return await check_upload(engine, GraphLog(server, graph, upload), manifest)
+            finally:
+                await server.close()
+
         try:
-            return await check_upload(engine, GraphLog(self._server, graph, upload), manifest)
+            return await asyncio.to_thread(uvloop.run, check())
         finally:
             self._release_memory_soon()

@@ -23,5 +23,7 @@ def test_a_worker_stays_awake_only_after_requests_that_follow_closely(monkeypatc
         assert [await polls_after(0.005, poller) for _ in range(3)] == [0, 0, 0]
         assert [await polls_after(0.0005, poller) for _ in range(2)] == [5, 5]
         assert await polls_after(0.005) == 0
+        assert [await polls_after(0.0005, poller) for _ in range(2)] == [0, 5]
+        assert await polls_after(0, busy_poller.BusyPoller()) == 0
 
     asyncio.run(run())

@@ -66,7 +66,7 @@ async def test_the_rpc_channel_carries_large_messages_reports_lost_ones_and_reco
     inbox = rpc.RpcChannel(server, lambda sender, messages: received.put_nowait(messages), lost.put_nowait)
     listening = asyncio.create_task(inbox.listen())
     await inbox.listening.wait()
-    large = rpc.Message(1, 200, "g", bytes(33 * 2**20))  # Redis would drop a subscriber for this
+    large = rpc.Message(1, 200, "", bytes(33 * 2**20))  # Redis would drop a subscriber for this
     inbox.send(rpc.random_name(), large)
     assert await lost.get() == [large]
     redis.run("CLIENT KILL TYPE pubsub")

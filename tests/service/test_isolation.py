@@ -1,0 +1,124 @@
+"""What one graph waits for, or has in flight, holds up and shuts out no other graph."""
+
+import asyncio
+import threading
+
+import orjson
+import pytest
+import torch
+
+from ocgl.model.engine.engine import Engine
+from ocgl.schema.errors import Refused
+from ocgl.schema.event import Event
+from ocgl.schema.requests import parse
+from ocgl.service.api.graphs import Graphs
+from ocgl.service.api.in_flight import InFlightBytes, Reservation
+from ocgl.service.worker.heartbeat import Heartbeat
+from ocgl.service.worker.worker import Worker
+from ocgl.store.client import RedisClient
+from tests import processes
+from tests.api import orders
+
+MIB = 2**20
+NODES = parse("nodes", orjson.dumps({"nodes": orders()}))
+QUERY = Event("predict", ["1"])
+
+
+class Stall:
+    """Blocks the thread that calls a function with certain arguments, from `armed` until `released`."""
+
+    def __init__(self, monkeypatch, owner, name, applies):
+        self.reached, self.released, original = threading.Event(), threading.Event(), getattr(owner, name)
+        self.armed = False
+
+        def stalled(*args, **named):
+            if self.armed and applies(*args):
+                self.reached.set()
+                assert self.released.wait(60)
+            return original(*args, **named)
+
+        monkeypatch.setattr(owner, name, stalled)
+
+
+@pytest.fixture(scope="module")
+def redis(tmp_path_factory):
+    with processes.Redis(tmp_path_factory.mktemp("redis")) as running:
+        yield running
+
+
+def with_two_graphs(redis, stall, scenario):
+    """Run a scenario with an API's `Graphs` and a worker that caches nothing, both in this process."""
+
+    async def run():
+        server, stop = RedisClient(redis.url), asyncio.Event()
+        graphs, worker = Graphs(server, 2**30, 0), Worker(server, torch.device("cpu"), 2**40, 0)
+        working = asyncio.create_task(worker.run(stop))
+        background = asyncio.gather(graphs.calls.rpc.listen(), graphs.calls.watch())
+        while not worker.is_ready():
+            await asyncio.sleep(0.01)
+        for graph in ("busy", "other"):
+            await graphs.perform(graph, NODES)
+            await graphs.perform(graph, Event("flush"))
+            await graphs.perform(graph, Event("edges"))
+        stall.armed = True
+        await scenario(graphs)
+        for graph in ("busy", "other"):
+            await graphs.delete(graph)
+        stop.set()
+        await working
+        background.cancel()
+
+    asyncio.run(asyncio.wait_for(run(), 120))
+
+
+STALLS = {
+    "a query": (Engine, "answer", lambda _, events: len(events[0].ids) > 1, Event("predict", ["1", "2"])),
+    "a write": (Engine, "apply", lambda *args: args[3].op == "delete", Event("delete", ["3"])),
+    "a cache miss": (Heartbeat, "fetch_records", lambda *args: args[1] == "busy", Event("node", ["1"])),
+}
+
+
+@pytest.mark.parametrize("name", STALLS)
+def test_another_graph_is_read_and_written_in_the_middle_of_a_step(redis, monkeypatch, name):
+    *where, request = STALLS[name]
+    stall = Stall(monkeypatch, *where)
+
+    async def scenario(graphs):
+        slow = asyncio.create_task(graphs.perform("busy", request))
+        assert await asyncio.to_thread(stall.reached.wait, 60)
+        assert (await graphs.perform("other", QUERY))[0] == 200
+        assert (await graphs.perform("other", Event("labels", ["1"], labels=[0])))[0] == 200
+        assert not slow.done()
+        stall.released.set()
+        assert (await slow)[0] == 200
+
+    with_two_graphs(redis, stall, scenario)
+
+
+def test_too_many_queries_of_one_graph_are_refused_for_that_graph_alone(redis, monkeypatch):
+    stall = Stall(monkeypatch, *STALLS["a query"][:3])
+
+    async def scenario(graphs):
+        large = Event("predict", ["1", "2"], args={"top_k": 50_000})
+        waiting = [asyncio.create_task(graphs.perform("busy", large)) for _ in range(3)]
+        assert await asyncio.to_thread(stall.reached.wait, 60)
+        with pytest.raises(Refused, match="Too many queries"):
+            await graphs.perform("busy", QUERY)
+        assert (await graphs.perform("other", QUERY))[0] == 200
+        stall.released.set()
+        assert [status for status, _ in await asyncio.gather(*waiting)] == [200] * 3
+
+    with_two_graphs(redis, stall, scenario)
+
+
+def test_one_graphs_bodies_leave_room_for_the_others_and_the_total_stays_bounded():
+    in_flight = InFlightBytes()
+    held = [Reservation(in_flight, "busy", True, 32 * MIB) for _ in range(8)]
+    with pytest.raises(Refused, match="in flight"):
+        Reservation(in_flight, "busy", True)
+    held += [Reservation(in_flight, f"other-{number}", True, 32 * MIB) for number in range(8)]
+    with pytest.raises(Refused, match="in flight"):
+        Reservation(in_flight, "one more", True)
+    for reservation in held:
+        reservation.release()
+    assert not any(in_flight.totals) and not in_flight.by_graph
