@@ -13,25 +13,32 @@ from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
 
-import httpx
 import numpy as np
 import orjson
 
 from benchmarks import markdown
-from benchmarks.traffic import Connection, concurrent_rate, json_nodes, paced, request
+from benchmarks.traffic import (
+    Connection,
+    concurrent_rate,
+    concurrent_seconds,
+    json_nodes,
+    paced,
+    request,
+    serving,
+)
 from ocgl.client import Client
 from ocgl.schema.event import Event
 from ocgl.streams.datasets.loading import load
 from ocgl.streams.stream import TEST, Stream
 from tests import processes
 
-BATCH, ARRIVALS, SECONDS = 250, 1_000, 3
+BATCH, ARRIVALS, CONCURRENT_ARRIVALS, SECONDS = 250, 1_000, 5_000, 3
 Figures = dict[str, float]
 INGEST, BINARY, ER = "ingest, JSON (nodes/s)", "ingest, Python client (nodes/s)", "ingest with er (nodes/s)"
 
 
 class Workload:
-    """A dataset's nodes in random order, 60% of them labelled: all in batches, or the last thousand singly."""
+    """A dataset's nodes in random order, 60% of them labelled: all in batches, or the last ones singly."""
 
     def __init__(self, name: str) -> None:
         self.stream = Stream(load(name), "random")
@@ -66,14 +73,19 @@ def measure(port: int, work: Workload) -> Figures:
     """Measure the operations that both ocgl and the baseline have."""
     connection = Connection(port)
     connection.timed(work.batches("warm", 1_000))
-    figures = {INGEST: work.ingest(connection, "a"), "accuracy (%)": work.accuracy(connection, "a")}
-    connection.timed(work.batches("b", -ARRIVALS))
-    arrivals = connection.timed([request("b", "nodes", {"nodes": [node]}) for node in work.nodes[-ARRIVALS:]])
-    time.sleep(SECONDS)
+    connection.timed(work.batches("b", -ARRIVALS - CONCURRENT_ARRIVALS))
+    last = [
+        request("b", "nodes", {"nodes": [node]}) for node in work.nodes[-ARRIVALS - CONCURRENT_ARRIVALS :]
+    ]
+    arrivals = connection.timed(last[:ARRIVALS])
+    concurrent = concurrent_seconds(port, last[ARRIVALS:], 32) + connection.timed(last[-1:]).sum()
+    # The queries follow the ingest at once, so they meet whatever the service still has to do.
     singles = work.queries("a", 1)
+    figures = {INGEST: work.ingest(connection, "a"), "accuracy (%)": work.accuracy(connection, "a")}
     queries = connection.timed(cycle(singles), SECONDS)
     return figures | {
         "one arrival, median (ms)": 1e3 * float(np.median(arrivals)),
+        "single arrivals, 32 connections (/s)": CONCURRENT_ARRIVALS / concurrent,
         "one query, median (ms)": 1e3 * float(np.median(queries)),
         "one query, p99 (ms)": 1e3 * float(np.percentile(queries, 99)),
         "single queries, 32 connections (/s)": concurrent_rate(port, singles, 32, SECONDS),
@@ -84,17 +96,9 @@ def measure(port: int, work: Workload) -> Figures:
 @contextmanager
 def usual_build(folder: Path, threads: int, device: str) -> Iterator[int]:
     port = processes.free_port()
-
-    def ready() -> bool:
-        try:
-            return httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False).status_code == 200
-        except httpx.TransportError:
-            return False
-
     with processes.Redis(folder, "--unixsocket", socket := folder / f"{port}.sock"):
         command = [sys.executable, "-m", "benchmarks.baseline", f"unix://{socket}", port, threads, device]
-        with processes.Process(command, folder / "baseline.log"):
-            processes.wait_until(ready)
+        with serving(command, folder / "baseline.log", port, {}):
             yield port
 
 
@@ -155,15 +159,9 @@ def main() -> None:
             for threads in options.threads:
                 with usual_build(Path(folder), threads, options.device) as port:
                     runs.append(measure(port, work))
-        markdown.head(name, "usual build", "ocgl", "ratio")
-        for row, value in ours.items():
-            found = [run[key] for run in runs if (key := INGEST if row in (BINARY, ER) else row) in run]
-            if not found:
-                markdown.row(row, "", f"{value:,.1f}", "")
-                continue
-            usual, digits = (min(found), 2) if "(ms)" in row else (max(found), int("%" in row))
-            ratio = "" if "%" in row else f"{usual / value if '(ms)' in row else value / usual:.1f}×"
-            markdown.row(row, f"{usual:,.{digits}f}", f"{value:,.{digits}f}", ratio)
+        # The usual build has one way to ingest, with which all of ocgl's are compared.
+        runs = [run | dict.fromkeys((BINARY, ER), run[INGEST]) for run in runs]
+        markdown.comparison(name, "usual build", ours, runs)
 
 
 if __name__ == "__main__":

@@ -3,15 +3,19 @@
 import selectors
 import socket
 import time
-from collections.abc import Iterable, Sequence
-from itertools import cycle
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count, cycle, takewhile
+from pathlib import Path
 from typing import Any
 
+import httpx
 import numpy as np
 import orjson
 
 from ocgl.schema.event import MEDIA_TYPE, Event
 from ocgl.schema.features import spelled
+from tests import processes
 
 
 def request(graph: str, route: str, body: Any) -> bytes:
@@ -88,19 +92,42 @@ def paced(port: int, requests: Sequence[bytes], rate: float, connections: int) -
     return np.array(delays)
 
 
-def concurrent_rate(port: int, requests: Sequence[bytes], connections: int, seconds: float) -> float:
-    """Return the replies per second, with one request in flight on each connection."""
-    waiting, selector, done = cycle(requests), selectors.DefaultSelector(), 0
+def concurrent_seconds(port: int, requests: Iterable[bytes], connections: int) -> float:
+    """Send the requests with one in flight on each connection, and return the seconds until the last reply."""
+    waiting, selector = iter(requests), selectors.DefaultSelector()
     opened = [Connection(port) for _ in range(connections)]
     began = time.perf_counter()
-    for connection in opened:
+    for connection, data in zip(opened, waiting, strict=False):
         selector.register(connection.socket, selectors.EVENT_READ, connection)
-        connection.socket.sendall(next(waiting))
-    while (elapsed := time.perf_counter() - began) < seconds:
-        for key, _ in selector.select(seconds):
+        connection.socket.sendall(data)
+    while selector.get_map():
+        for key, _ in selector.select():
             key.data.reply()
-            key.data.socket.sendall(next(waiting))
-            done += 1
-    for connection in opened:
-        connection.reply()
-    return done / elapsed
+            if data := next(waiting, b""):
+                key.data.socket.sendall(data)
+            else:
+                selector.unregister(key.fileobj)
+    return time.perf_counter() - began
+
+
+def concurrent_rate(port: int, requests: Sequence[bytes], connections: int, seconds: float) -> float:
+    """Send the requests over and over for some seconds, as `concurrent_seconds` does. Return the replies a second."""
+    end, sent = time.perf_counter() + seconds, count()
+    repeated = (data for data, _ in zip(cycle(requests), sent, strict=False))
+    elapsed = concurrent_seconds(port, takewhile(lambda _: time.perf_counter() < end, repeated), connections)
+    return (next(sent) - 1) / elapsed
+
+
+@contextmanager
+def serving(command: Sequence[Any], log: Path, port: int, environment: dict[str, str]) -> Iterator[None]:
+    """Run a rival's server for the length of the block, which begins once it is ready."""
+
+    def ready() -> bool:
+        try:
+            return httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False).status_code == 200
+        except httpx.TransportError:
+            return False
+
+    with processes.Process(command, log, environment):
+        processes.wait_until(ready)
+        yield

@@ -6,6 +6,7 @@ Commands:
     first_labels.py  The score with only the first 50 or 500 labels.
     stored_nodes.py  Queries about the stored nodes of the seven public graphs.
     bounded.py       The time and memory of fitting as a generated table grows, and the queries' latency meanwhile.
+    speed.py         The rate of labelled arrivals, beside that of LightGBM on a feature store.
 
 Their parts:
     table.py         Reads a table, and says which rows and labels each request brings.
@@ -14,4 +15,5 @@ Their parts:
     graphs.py        Makes graphs in a service or in this process.
     counters.py      The pipeline's feature store.
     pipeline.py      The pipeline's models.
+    feature_store.py The service that `speed.py` compares with.
 """
