@@ -23,11 +23,11 @@ class DirtyNodes:
 
     def note(self, nodes: Ints) -> None:
         """Add nodes that have changed."""
-        highest = int(nodes.max(initial=-1))
-        if highest >= len(self._is_dirty):
-            padding = 0, 2 * highest + 1 - len(self._is_dirty)
+        self._count, had_room = _add_new(self._is_dirty, self._nodes, self._count, nodes)
+        if not had_room:
+            padding = 0, 2 * int(nodes.max()) + 1 - len(self._is_dirty)
             self._is_dirty, self._nodes = np.pad(self._is_dirty, padding), np.pad(self._nodes, padding)
-        self._count = _add_new(self._is_dirty, self._nodes, self._count, nodes)
+            self.note(nodes)
 
     def last(self, limit: int) -> Ints:
         """Return up to `limit` of the nodes that were added last, and keep them in the set."""
@@ -51,10 +51,12 @@ class ChangeListeners(WeakSet[DirtyNodes]):
 
 
 @kernel
-def _add_new(is_dirty: np.ndarray, listed: Ints, count: int, nodes: Ints) -> int:
-    """Append to `listed` the nodes that aren't in it yet, and return its new length."""
+def _add_new(is_dirty: np.ndarray, listed: Ints, count: int, nodes: Ints) -> tuple[int, bool]:
+    """Append to `listed` the nodes that aren't in it yet. Return its new length, and whether all had a place."""
     for node in nodes:
+        if node >= len(is_dirty):
+            return count, False
         if not is_dirty[node]:
             is_dirty[node], listed[count] = True, node
             count += 1
-    return count
+    return count, True

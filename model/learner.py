@@ -61,6 +61,7 @@ class Changes:
         withdrawn_from: The class that each of the withdrawn nodes had.
         labelled: The labelled nodes to learn from. One that was corrected or updated is in `withdrawn` too.
         touched: How many nodes changed in any way, labelled or not.
+        requests: How many requests share the entry. Several are a sign that the service is busy.
     """
 
     offset: int
@@ -68,6 +69,7 @@ class Changes:
     withdrawn_from: Ints
     labelled: Ints
     touched: int
+    requests: int = 1
 
 
 class LearnerOptions(BaseModel):

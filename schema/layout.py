@@ -19,7 +19,7 @@ from ocgl.schema.errors import SchemaConflict, quoted
 from ocgl.schema.event import Event
 from ocgl.schema.features import Row, Spelling
 from ocgl.schema.times import date_reading
-from ocgl.schema.values import value_type
+from ocgl.schema.values import SCALAR_TYPES, value_type
 
 HASHED_COLUMNS = 1_024  # the values of all categorical features are hashed into these, after the numeric ones
 # A vector of up to this many values, such as a latitude and a longitude, is read as so many numbers.
@@ -195,7 +195,7 @@ class FeatureLayout:
         readings: dict[str, str] = {}
         for node, row in rows:
             for name, value in row.items():
-                if value is None:
+                if value is None or names.get(name, "") == SCALAR_TYPES.get(type(value)):
                     continue
                 kind: str = value_type(name, value)
                 if kind == "number" and (names[name] == "date" if name in names else name in dates):

@@ -34,7 +34,7 @@ ValueType = Literal["number", "boolean", "category", "date", "tags", "vector", "
 
 EXACT_INTEGERS = 2**53  # a float64 holds every integer below this exactly
 _TEXT_MARK = "\x02"  # ASCII's "start of text"; a feature's name may not begin with it
-_SCALAR_TYPES: dict[type, ValueType] = {int: "number", float: "number", bool: "boolean", str: "category"}
+SCALAR_TYPES: dict[type, ValueType] = {int: "number", float: "number", bool: "boolean", str: "category"}
 # No-break and typographic spaces become plain ones. Invisible marks, such as a byte order mark, are dropped.
 _SPACES = dict.fromkeys([0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000], " ")
 _INVISIBLE = dict.fromkeys([0xAD, 0x200B, 0x200E, 0x200F, *range(0x202A, 0x202F), 0x2060, 0xFEFF])
@@ -71,7 +71,7 @@ def value_type(key: str, value: Any) -> ValueType:
     """Return the type of a record's value. A date passes for a number, since only `Features.dates` marks it."""
     if type(value) is list:
         return "tags" if type(value[0]) is str else "vector"
-    return "text" if type(value) is str and is_text_key(key) else _SCALAR_TYPES[type(value)]
+    return "text" if type(value) is str and is_text_key(key) else SCALAR_TYPES[type(value)]
 
 
 def normalized(text: str) -> str:

@@ -18,6 +18,7 @@ from ocgl.schema.errors import quoted
 from ocgl.schema.features import Features
 from ocgl.schema.labels import Label, class_name
 from ocgl.schema.operations import Op
+from ocgl.schema.shared_entries import request_count
 
 
 class Editor:
@@ -204,6 +205,7 @@ class Editor:
             withdrawn_from=old[withdrawn].astype(np.int64),
             labelled=nodes[new >= 0],
             touched=len(touched),
+            requests=request_count(self._entry.event),
         )
         yield from self._models.learn(changes)
         for number in graph.classes.emptied():

@@ -12,6 +12,9 @@ from ocgl.model.engine.engine import Engine
 from ocgl.model.learners.boosted import fit, forest
 from ocgl.model.learners.boosted.rows import RowReader
 from ocgl.schema.event import Event
+from ocgl.schema.requests import build_event
+from ocgl.schema.settings import Settings
+from ocgl.schema.shared_entries import joined
 
 START, MINUTE, DAY = 1_600_000_000, 60, 86_400
 DELAY = 10 * MINUTE  # from an order to its label
@@ -293,6 +296,21 @@ def test_writes_and_queries_go_on_while_the_forest_grows(monkeypatch):
             may_grow.set()
     assert answered >= 5
     assert learner.model is not old
+
+
+@pytest.mark.parametrize(("requests", "size", "fits"), [(1, 10, 3), (10, 10, 1), (1, 300, 1)])
+def test_fits_are_put_off_in_a_rush_and_in_a_load(requests, size, fits):
+    orders, labels = shop(4_200)
+    bodies = [order | {"label": label} for order, label in zip(orders, labels, strict=True)]
+    engine = Engine(Settings(learner="boosted"))
+    engine.write(build_event("nodes", {"nodes": bodies[:2_400]}))
+    learner, begun, each = engine.models.current.learner, set(), size // requests
+    for start in range(2_400, len(bodies), size):
+        parts = [bodies[first : first + each] for first in range(start, start + size, each)]
+        engine.write(joined([build_event("nodes", {"nodes": part}) for part in parts]))
+        begun.add(learner.progress.began)
+    assert len(begun - {2_400}) == fits
+    assert (learner.progress.allowance > 0.3 * learner.progress.size) == (fits == 1)
 
 
 def test_a_bounded_sample_keeps_a_class_that_stopped_arriving(monkeypatch):

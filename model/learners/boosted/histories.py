@@ -12,6 +12,7 @@ from ocgl.model.learners.boosted.visits import BEFORE_ALL, WINDOWS, Moment, late
 
 # The latest labels and members of a timeline that are read. They bound the work at a hub.
 _LONG_LABELS, _RECENT_LABELS, _RECENT_MEMBERS = 1_024, 96, 64
+_COUNTED_TIMELINES = 509  # whose counts are kept within a batch; a prime, so that the hubs seldom collide
 SMOOTHING = 2.0  # labels' worth by which a share is pulled towards the class's share of all labels
 _FADES = (0.7, 0.97)  # with each older label or member: one follows the last few, and one the last thirty
 _GAPS = (1, 4, 16)  # the time back to each of these members tells the pace at any scale
@@ -89,38 +90,62 @@ def shared_columns(
 
 
 @kernel
-def _count_labels(visit: np.record, node: int, labels: Timeline, by_class: Ints) -> int:
-    """Write how many of a visit's latest labels each class has, without the node's own. Return their sum."""
-    total = 0
-    for c in range(len(by_class)):
-        by_class[c] = 0
-    for index in range(max(visit.first_label, visit.end_long - _LONG_LABELS), visit.end_long):
-        counted = member_at(labels, visit.other, index) != node
-        by_class[at(class_at(labels, visit.other, index))] += counted
-        total += counted
-    return total
+def _count_labels(visit: np.record, labels: Timeline, counted: Ints, by_class: Ints) -> None:
+    """Make `by_class` say how many of a visit's latest labels each class has.
+
+    It holds the counts of an earlier visit, for which `counted` has the other end and the range of indices. A batch
+    visits a hub again and again, and each time only the few labels at the ends of the range differ.
+    """
+    other, first, end = visit.other, max(visit.first_label, visit.end_long - _LONG_LABELS), visit.end_long
+    old_first, old_end = counted[1], counted[2]
+    if counted[0] != other or abs(first - old_first) + abs(end - old_end) >= end - first:
+        old_first = old_end = first
+        for c in range(len(by_class)):
+            by_class[c] = 0
+    for index in range(min(end, old_end), max(end, old_end)):
+        by_class[at(class_at(labels, other, index))] += 1 if end > old_end else -1
+    for index in range(min(first, old_first), max(first, old_first)):
+        by_class[at(class_at(labels, other, index))] += 1 if first < old_first else -1
+    counted[0], counted[1], counted[2] = other, first, end
+
+
+@kernel
+def _own_class(node: int, labels: Timeline, counted: Ints) -> int:
+    """Return the class of a node's own label if that is among the `counted` ones, and otherwise -1."""
+    other, first, end = counted[0], counted[1], counted[2]
+    if np.isnan(labels.times[node]):
+        return -1
+    index = first_from(labels, other, first, end, labels.times[node], labels.keys[node])
+    return class_at(labels, other, index) if index < end and member_at(labels, other, index) == node else -1
 
 
 @kernel
 def _weigh_labels(
-    classes: Ints, ages: np.ndarray, slots: Ints, weights: np.ndarray, youngest: np.ndarray
+    classes: Ints,
+    ages: np.ndarray,
+    slots: Ints,
+    by_label: np.ndarray,
+    weights: np.ndarray,
+    youngest: np.ndarray,
 ) -> None:
     """Add up the recent labels of each candidate, and note the age of its youngest (NaN: none).
 
     `slots` has each class's row in the results. `weights` is [candidates + 2, recent shares], where the last two
-    rows are for the other classes and for all classes together.
+    rows are for the other classes and for all classes together. `by_label`, [recent shares, labels], begins with the
+    rows of `_FADED`, and has room for the others.
     """
     for slot in range(len(weights)):
         youngest[slot] = np.nan
         for place in range(_RECENT_SHARES):
             weights[slot, place] = 0
+    for place, window in enumerate(WINDOWS):  # in a loop of its own, the divisions are vectorised
+        for i in range(len(classes)):
+            by_label[len(_FADES) + place, i] = weight_in_window(ages[i], window)
     for i in range(len(classes) - 1, -1, -1):
-        slot = slots[classes[i]]
-        youngest[slot] = ages[i]
-        for place in range(len(_FADES)):
-            weights[slot, place] += _FADED[place, i]
-        for place, window in enumerate(WINDOWS):
-            weights[slot, len(_FADES) + place] += weight_in_window(ages[i], window)
+        slot = at(slots[at(classes[at(i)])])
+        youngest[slot] = ages[at(i)]
+        for place in range(_RECENT_SHARES):
+            weights[slot, place] += by_label[place, at(i)]
     for slot in range(len(weights) - 1):
         for place in range(_RECENT_SHARES):
             weights[-1, place] += weights[slot, place]
@@ -143,23 +168,30 @@ def class_columns(
     width = candidates.shape[1]
     sums = np.zeros((len(candidates), width, groups, _CLASS_COLUMNS), np.float32)
     counts = np.zeros(sums.shape, np.float32)
-    by_class, slots = np.empty(len(priors), np.int64), np.empty(len(priors), np.int64)
+    places = min(len(visits), _COUNTED_TIMELINES)
+    counted, by_class = np.full((places, 3), STREAM - 1), np.empty((places, len(priors)), np.int64)
+    slots = np.empty(len(priors), np.int64)
     recent, ages = np.empty(_RECENT_LABELS, np.int64), np.empty(_RECENT_LABELS)
     weights, youngest = np.empty((width + 2, _RECENT_SHARES)), np.empty(width + 2)
+    by_label = np.empty((_RECENT_SHARES, _RECENT_LABELS))
+    by_label[: len(_FADES)] = _FADED
     for visit in visits:
         node, own = moment.nodes[visit.row], candidates[visit.row]
-        labelled, found = _count_labels(visit, node, labels, by_class), 0
+        kept = (visit.other * groups + visit.group) % places
+        _count_labels(visit, labels, counted[kept], by_class[kept])
+        own_class = _own_class(node, labels, counted[kept])
+        labelled, found = counted[kept, 2] - counted[kept, 1] - (own_class >= 0), 0
         if timed:
             for c in range(len(slots)):
                 slots[c] = width
             for slot, candidate in enumerate(own):
                 slots[candidate] = slot
             found = latest_labels(visit, node, labels, recent, ages)
-            _weigh_labels(recent[:found], ages, slots, weights, youngest)
+            _weigh_labels(recent[:found], ages, slots, by_label, weights, youngest)
         for slot, candidate in enumerate(own):
             total, count = sums[visit.row, slot, visit.group], counts[visit.row, slot, visit.group]
             pull = SMOOTHING * priors[candidate]
-            share = (by_class[candidate] + pull) / (labelled + SMOOTHING)
+            share = (by_class[kept, candidate] - (own_class == candidate) + pull) / (labelled + SMOOTHING)
             _add(total, count, _SHARE, share)
             total[_HIGHEST_SHARE], count[_HIGHEST_SHARE] = max(total[_HIGHEST_SHARE], share), 1
             if visit.other_class >= 0:

@@ -35,6 +35,9 @@ _DUE_SHARE, _DUE_SHARE_FOR_MANY_CLASSES, _IDLE_SHARE = 0.15, 0.3, 0.05
 # Large requests are a load, whose predictions nobody waits for. So a fit is put off until this many of them have
 # come, but not beyond the second share. That is also the share for a dormant member.
 _REQUESTS_PER_FIT, _LATEST_SHARE = 32, 0.6
+# An entry that this many requests share shows a *rush*: they come faster than they could be served one by one. While
+# most labels come in a rush, fits are put off and get time as in a load, since they would hold up the arrivals.
+_RUSH_REQUESTS = 4
 _ALLOWANCE_SHARE = 0.06  # of the sample
 # After a request with this many labels, the allowance is larger, so that the load goes on while the forest grows.
 _LOAD_LABELS, _LOAD_ALLOWANCE_SHARE = 256, 0.4
@@ -67,6 +70,11 @@ class Progress:
     urgent_from: int = -1  # `GraphView.arrivals` when the fit began, if arrivals use up its allowance too
     checked_at: int = 0  # `GraphView.arrivals` when the inputs were last checked
     check_after: int = _CHECKED_ARRIVALS
+    rushed: int = 0  # how many of the `changed` labels came in a rush
+
+    @property
+    def in_rush(self) -> bool:
+        return 2 * self.rushed > self.changed
 
 
 class Boosted(Learner):
@@ -114,6 +122,8 @@ class Boosted(Learner):
         fresh = labelled[graph.label_ages(labelled) < graph.labels_taught - progress.sampled_at]
         progress.told += count
         progress.changed += max(len(fresh), len(changes.withdrawn))
+        if changes.requests >= _RUSH_REQUESTS:
+            progress.rushed += len(fresh)
         for classifier in self._classifiers():
             classifier.waiting = np.append(classifier.waiting, fresh)
         if self.fit and self._spent(graph) >= progress.allowance:
@@ -121,7 +131,7 @@ class Boosted(Learner):
         elif self.model and len(self.model.waiting) >= self._taught_together(self.model):
             yield from self._teach(graph, self.model)
         if not self.fit and self._fit_is_due(count):
-            yield from self._begin(graph, loading=len(labelled) >= _LOAD_LABELS)
+            yield from self._begin(graph, loading=len(labelled) >= _LOAD_LABELS or progress.in_rush)
             if self.fit and not progress.allowance:
                 yield from self._take_over(graph)
 
@@ -189,8 +199,9 @@ class Boosted(Learner):
         size = self.progress.size
         share = _DUE_SHARE_FOR_MANY_CLASSES if self.model.candidates > 1 else _DUE_SHARE
         latest = _LATEST_SHARE * size
-        due = latest if self.dormant else max(share * size, min(_REQUESTS_PER_FIT * count, latest))
-        return self.progress.changed >= due
+        if self.dormant or self.progress.in_rush:
+            return self.progress.changed >= latest
+        return self.progress.changed >= max(share * size, min(_REQUESTS_PER_FIT * count, latest))
 
     def _inputs_have_changed(self, graph: GraphView) -> bool:
         """Return whether an input that the newest classifier reads has become unreliable, or the reverse."""
@@ -209,7 +220,7 @@ class Boosted(Learner):
     def _begin(self, graph: GraphView, urgent: bool = False, loading: bool = False) -> Iterator[None]:
         """Begin a fit in place of any that is under way. With under two classes there is nothing to fit."""
         progress = self.progress
-        self.fit, progress.changed = None, 0
+        self.fit, progress.changed, progress.rushed = None, 0, 0
         if np.count_nonzero(graph.class_sizes) < 2:
             self.model = None
             return

@@ -53,6 +53,9 @@ _DORMANT_STALE_SHARE = 0.5  # the same for a dormant member of a blend, whose la
 # each one that waits.
 _SMALL_CLASS = 16
 _LABELS_PER_WAITING = 4
+_DORMANT_WAITING = (
+    1_024  # in place of `_STEP` / 2 for a dormant member, whose answers only keep its record going
+)
 
 _MODEL_PREFIX, _REFIT_PREFIX = "model/", "sums/"  # of the two ensembles' tensors in a checkpoint
 
@@ -239,7 +242,7 @@ class ClosedForm(Learner):
         Under `refresh=0` they always do, since a node may then be read only when its label comes.
         """
         assert self.model
-        if len(self.recent) >= _STEP // 2 or not self.options.refresh:
+        if len(self.recent) >= (_DORMANT_WAITING if self.dormant else _STEP // 2) or not self.options.refresh:
             return True
         sizes, small = self.model.counts, _LABELS_PER_WAITING * len(self.recent) + _SMALL_CLASS
         return any(label >= len(sizes) or sizes[label] < small for label in graph.labels(labelled))
