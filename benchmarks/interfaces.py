@@ -1,8 +1,9 @@
-"""Times every route and command on a graph, and again with a graph and inputs ten times as large.
+"""Times every route and command on a small and a large graph, first of vectors and then of a table.
 
-python -m benchmarks.interfaces
+python -m benchmarks.interfaces [--vectors 10000 100000] [--table 10000 1000000]
 """
 
+import argparse
 import subprocess
 import tempfile
 import time
@@ -14,13 +15,11 @@ import numpy as np
 import orjson
 from websockets.sync.client import connect
 
-from benchmarks import markdown
+from benchmarks import markdown, table_interfaces
 from benchmarks.traffic import Connection, json_nodes, request
 from ocgl.streams.datasets.synthetic import synthetic
 from ocgl.streams.stream import Stream
 from tests import processes
-
-SIZES = (10_000, 100_000)
 
 
 def timed(work: Callable[[], Any]) -> float:
@@ -98,13 +97,19 @@ def measure(folder: Path, nodes: int) -> dict[str, float]:
 
 
 def main() -> None:
-    columns = []
-    for nodes in SIZES:
-        with tempfile.TemporaryDirectory() as folder:
-            columns.append(measure(Path(folder), nodes))
-    markdown.head("ms", *(f"{nodes:,} nodes" for nodes in SIZES))
-    for name in columns[0]:
-        markdown.row(name, *(f"{1e3 * column[name]:,.1f}" for column in columns))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--vectors", type=int, nargs="*", default=[10_000, 100_000], metavar="NODES")
+    parser.add_argument("--table", type=int, nargs="*", default=[10_000, 1_000_000], metavar="ORDERS")
+    options = parser.parse_args()
+    for part, sizes in ((measure, options.vectors), (table_interfaces.measure, options.table)):
+        columns = []
+        for nodes in sizes:
+            with tempfile.TemporaryDirectory() as folder:
+                columns.append(part(Path(folder), nodes))
+        if columns:
+            markdown.head("ms", *(f"{nodes:,} nodes" for nodes in sizes))
+            for name in columns[0]:
+                markdown.row(name, *(f"{1e3 * column[name]:,.1f}" for column in columns))
 
 
 if __name__ == "__main__":

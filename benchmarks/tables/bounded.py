@@ -4,7 +4,7 @@ python -m benchmarks.tables.bounded [--rows 200000 1000000] [--learner NAME]
 
 For each size, a new service is sent that many orders of the made-up shop, with their labels. Two steps are measured
 while a second client queries single nodes: sending the last quarter of the rows, which makes a refit due, and a flush.
-The trees are fitted beside the worker's main thread, so the time of its other threads is that of the fits. The added
+The trees are fitted beside the graph's thread, so the time of the other threads is that of the fits. The added
 memory is the worker's peak during the step, less what it held before; while rows are sent, it includes their own.
 """
 
@@ -39,9 +39,8 @@ def send(graph: Client, days: Iterable[list[dict[str, Any]]]) -> None:
 
 
 def processor_seconds(worker: psutil.Process) -> np.ndarray:
-    """Returns the time of the main thread, which is the first, and that of all others, even those that have ended."""
-    main = worker.threads()[0]
-    seconds = main.user_time + main.system_time
+    """Returns the time of the graph's thread, which is the busiest, and that of all others, even ended ones."""
+    seconds = max(thread.user_time + thread.system_time for thread in worker.threads())
     return np.array([seconds, sum(worker.cpu_times()[:2]) - seconds])
 
 
@@ -86,7 +85,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[200_000, 1_000_000])
     parser.add_argument("--learner", help="by default, that of a new graph")
     args = parser.parse_args()
-    times = "Seconds", "Main thread, s", "Other threads, s"
+    times = "Seconds", "The graph's thread, s", "Other threads, s"
     markdown.head("Rows", "Step", *times, "Added memory, MiB", "A query, ms: median, p99, longest")
     for rows in args.rows:
         run(rows, args.learner)
