@@ -21,9 +21,9 @@ from ocgl.evaluation.growing_graph import GrowingGraph
 from ocgl.evaluation.scoring import TaskScorer, task_classes
 from ocgl.evaluation.selection import by_degree, by_distance, by_representation
 from ocgl.evaluation.trial import LearnerFailed, Trial, TrialResult
-from ocgl.model.learners.gradient.backbones import Backbone, Network
 from ocgl.model.learners.gradient.bare import NetworkOptions
 from ocgl.model.learners.gradient.kmm import matching_weights
+from ocgl.model.learners.gradient.networks import Backbone, build_network
 from ocgl.streams.datasets.dataset import Nodes
 from ocgl.streams.stream import TRAIN, Stream
 
@@ -90,7 +90,7 @@ class TaskTrainer:
         self._grow_to(last_at_start)
         self._scaler = self.graph.input_scaler(options, np.concatenate(stream.tasks[: last_at_start + 1]))
         classes = len(stream.dataset.classes)
-        self._network = Network(
+        self._network = build_network(
             options.backbone, self._scaler.width, options.hidden, options.layers, classes, trial.seed
         ).to(device)
 
@@ -102,14 +102,15 @@ class TaskTrainer:
         """Minimises the weighted sum of the nodes' cross-entropies, in full-batch epochs with a new optimiser."""
         options = self.options
         excluded = self._excluded_classes(nodes)
-        x, blocks = self.graph.neighborhood(nodes, self._scaler, options)
+        x, blocks = self.graph.neighborhood(nodes, self._scaler, self._network)
         labels = torch.as_tensor(self._labels[nodes], device=self.device)
         weights = torch.as_tensor(loss_weights, device=self.device).float()
-        parameters = self._network.parameters()
+        parameters = self._network.weights().values()
         adam = torch.optim.Adam(parameters, options.lr, weight_decay=options.weight_decay, fused=True)
         for _ in range(options.epochs if len(nodes) else 0):
             adam.zero_grad()
-            outputs = self._network(x, blocks).masked_fill(excluded, -torch.inf)
+            with self._network.mode(training=True):
+                outputs = self._network(x, blocks).masked_fill(excluded, -torch.inf)
             loss = cross_entropy(outputs, labels, reduction="none") @ weights
             if not loss.isfinite():
                 raise LearnerFailed(f"{self.trial.learner}: the loss is not finite; lower the option lr.")
@@ -119,7 +120,7 @@ class TaskTrainer:
     @torch.no_grad()
     def outputs(self, nodes: Nodes) -> Tensor:
         """Returns the network's outputs on the graph as it is now, [nodes, the data set's classes]."""
-        return self._network(*self.graph.neighborhood(nodes, self._scaler, self.options))
+        return self._network(*self.graph.neighborhood(nodes, self._scaler, self._network))
 
     def _run_jointly(self) -> TrialResult:
         self.task = self._scorer.task_count - 1
@@ -202,8 +203,8 @@ class TaskTrainer:
     @torch.no_grad()
     def _embeddings(self, nodes: Nodes) -> np.ndarray:
         """Returns the nodes' rows in the last hidden layer, or their outputs if the network has only one layer."""
-        x, blocks = self.graph.neighborhood(nodes, self._scaler, self.options)
-        rows = self._network.hidden(x, blocks) if self.options.layers > 1 else self._network(x, blocks)
+        x, blocks = self.graph.neighborhood(nodes, self._scaler, self._network)
+        rows = self._network.hidden(x, blocks) if len(self._network.layers) > 1 else self._network(x, blocks)
         return rows[: len(nodes)].cpu().numpy()
 
     def _predict(self, nodes: Nodes) -> np.ndarray:

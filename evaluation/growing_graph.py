@@ -12,7 +12,7 @@ from ocgl.model.arrays import Ints
 from ocgl.model.engine.engine import Engine
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.learner import Changes, Learner
-from ocgl.model.learners.gradient.backbones import LayerInput
+from ocgl.model.learners.gradient.backbones import LayerInput, Network
 from ocgl.model.learners.gradient.bare import NetworkOptions
 from ocgl.model.learners.gradient.blocks import Block
 from ocgl.model.learners.gradient.inputs import InputScaler
@@ -81,9 +81,9 @@ class GrowingGraph:
         return scaler
 
     def neighborhood(
-        self, nodes: Nodes, scaler: InputScaler, options: NetworkOptions
+        self, nodes: Nodes, scaler: InputScaler, network: Network
     ) -> tuple[LayerInput, list[Block]]:
         """Returns the arguments of `Network.forward` for distinct nodes, with every neighbour and no sampling."""
-        subgraph = self.view.subgraph(self.numbers(nodes), options.hops, None)
+        subgraph = self.view.subgraph(self.numbers(nodes), network.hops, None)
         x = scaler.uncached_rows(self.view.features(subgraph.nodes), self.view.featured(subgraph.nodes))
-        return x, Block.of(subgraph, options.layers)
+        return x, Block.of(subgraph, network.depth)

@@ -17,9 +17,10 @@ from ocgl.evaluation.scoring import TaskScorer
 from ocgl.evaluation.trial import Trial, TrialResult
 from ocgl.model.features.vectors import vectors
 from ocgl.model.learner import LearnerOptions, Spec
-from ocgl.model.learners.gradient.backbones import Backbone, LayerInput, Network
+from ocgl.model.learners.gradient.backbones import LayerInput
 from ocgl.model.learners.gradient.blocks import Block
 from ocgl.model.learners.gradient.inputs import InputScaler
+from ocgl.model.learners.gradient.networks import Backbone, build_network
 from ocgl.model.learners.gradient.sparse import SparseMatrix
 from ocgl.schema import limits
 from ocgl.schema.event import Event
@@ -102,8 +103,12 @@ def offline(
     best = None
     for backbone, decay in product(backbones, _WEIGHT_DECAYS):
         torch.manual_seed(seed)
-        network = Network(backbone, width, _HIDDEN, layers, len(dataset.classes), seed, _DROPOUT).to(device)
-        optimiser = torch.optim.Adam(network.parameters(), _LEARNING_RATE, weight_decay=decay, fused=True)
+        network = build_network(backbone, width, _HIDDEN, layers, len(dataset.classes), seed, _DROPOUT).to(
+            device
+        )
+        optimiser = torch.optim.Adam(
+            network.weights().values(), _LEARNING_RATE, weight_decay=decay, fused=True
+        )
         own_best_score, own_best_epoch = -np.inf, 0
         for epoch in range(1, epochs + 1):
             optimiser.zero_grad()

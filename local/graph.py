@@ -33,7 +33,8 @@ class LocalGraph(Verbs):
         device: Where the model runs: "cpu", a GPU such as "cuda", or "auto" for a GPU if one works.
         **settings: The graph's settings, as `create` takes them, such as `learner`, `options`, `fanout`, `seed`,
             `retention` and `default_label`. Here and in `configure`, `learner` may also be a subclass of `Learner`
-            or "file.py:Class". A saved graph holds only that class's name, so give the class again before `restore`.
+            or "file.py:Class", and the option `backbone` a PyTorch Geometric model's class or "file.py:Class". A saved
+            graph holds only their names, so give the classes again before `restore`.
 
     Raises:
         Refused: A setting, the learner's name or one of its options is not valid.

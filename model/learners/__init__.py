@@ -1,14 +1,14 @@
-"""Finds a learner by its name, which is all that a graph's settings hold of it.
+"""Finds a learner or a backbone by its name, which is all that a graph's settings hold of it.
 
-A name is built in, or installed by another package under the entry point group `ocgl.learners`. In a user's own
-process, a `Catalog` also names the classes that the user hands over. A service has none, so no request can make it
-load any code but what its operator has installed.
+A name is built in, or installed by another package under the entry point group `ocgl.learners` or `ocgl.backbones`.
+In a user's own process, a `Catalog` also names the classes that the user hands over. A service has none, so no request
+can make it load any code but what its operator has installed.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import EntryPoint, entry_points
 from itertools import count
-from typing import Any
+from typing import Any, Literal, get_args
 
 from ocgl.model.learner import Learner
 from ocgl.model.learners.user_files import Definition, read_reference
@@ -17,6 +17,7 @@ from ocgl.schema.settings import AUTO, ModelSettings
 from ocgl.schema.validation import validated
 
 _GROUP = "ocgl.learners"
+_BACKBONE_GROUP = "ocgl.backbones"
 # Each is imported only when it is asked for, since the gradient learners' libraries are slow to import.
 BUILT_IN = {
     AUTO: "closed_form.learner:ClosedForm",  # its first member, whose options it takes
@@ -32,6 +33,8 @@ BUILT_IN = {
     "twp": "gradient.twp:TWP",
     "sea-er": "gradient.sea_er:SeaER",
 }
+LayerKind = Literal["gcn", "sage", "gat", "mlp"]  # the built-in backbones
+_RESERVED = {*BUILT_IN, *get_args(LayerKind)}
 _NAME_CHARACTERS = 56  # of a class's name; the setting `learner` takes 64, and a number may follow
 
 Learners = Callable[
@@ -43,10 +46,23 @@ def learner_class(name: str) -> type[Learner]:
     """Import and return the built-in or installed learner of this name. Raise `Refused` if there is none."""
     if name in BUILT_IN:
         return EntryPoint(name, f"{__name__}.{BUILT_IN[name]}", _GROUP).load()
-    installed = entry_points(group=_GROUP)
+    return _installed("learner", name, _GROUP, BUILT_IN)
+
+
+def find_backbone(name: str, learners: Learners | None) -> Callable[..., Any]:
+    """Return what builds a model that is installed, or in `learners` if that is a `Catalog`. Otherwise refuse."""
+    if isinstance(learners, Catalog) and name in learners.given:
+        return learners.find(name)
+    return _installed("backbone", name, _BACKBONE_GROUP, get_args(LayerKind))
+
+
+def _installed(kind: str, name: str, group: str, built_in: Iterable[str]) -> Any:
+    installed = entry_points(group=group)
     if name not in installed.names:
+        known = ", ".join([*built_in, *installed.names])
         raise Refused(
-            f"There is no learner {quoted(name)}; use one of {', '.join([*BUILT_IN, *installed.names])}."
+            f"There is no {kind} {quoted(name)}; use one of {known}. Give a class of your own to LocalGraph or "
+            f"the evaluator, or install it for a service under the entry point group {group}."
         )
     return installed[name].load()
 
@@ -112,7 +128,7 @@ class Catalog:
         found = getattr(found, "func", found)  # of a `functools.partial`
         own = getattr(found, "__name__", type(found).__name__)[:_NAME_CHARACTERS]
         names = (own if number == 1 else f"{own}-{number}" for number in count(1))
-        name = next(name for name in names if name not in BUILT_IN and self.given.get(name, code) == code)
+        name = next(name for name in names if name not in _RESERVED and self.given.get(name, code) == code)
         self.given[name] = code
         return name
 

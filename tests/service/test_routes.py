@@ -166,6 +166,7 @@ def test_a_put_that_names_no_learner_accepts_the_stored_one(empty):
     [
         ({"learner": "magic"}, "closed-form"),
         ({"learner": "/etc/x.py:Class"}, "no learner"),
+        ({"learner": "er", "options": {"backbone": "net.py:Net"}}, "no backbone"),
         ({"options": {"vote": True}}, "no option 'vote'"),
         ({"options": {"refresh": "often"}}, "refresh"),
         ({"challenger": {"learner": "magic"}}, "no learner"),

@@ -7,4 +7,7 @@
 
 The network is in `backbones.py`. It reads features that `inputs.py` has scaled, and passes messages over the sampled
 edges of `blocks.py` with the sparse products of `sparse.py`.
+
+`networks.py` builds the network that the option `backbone` names. For a user's own PyTorch Geometric model, that is
+the one in `pyg_network.py`, around what `pyg_model.py` has built and tried out. `randomness.py` seeds it.
 """

@@ -1,4 +1,4 @@
-"""The networks that the gradient learners train: GCN, GraphSAGE, GAT, or an MLP that reads no edges.
+"""The built-in networks that the gradient learners train: GCN, GraphSAGE, GAT, or an MLP that reads no edges.
 
 The graph layers take their parameters from PyTorch Geometric (PyG), and on a whole graph they give the results of its
 own `forward`. They replace that method in order to compute rows only for a block's targets, to accept sparse or
@@ -8,20 +8,24 @@ A layer's `forward` maps [sources, inputs] to [targets, outputs]. Its `messages`
 TWP derives an attention for the layers that have none.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
 from math import gcd
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, leaky_relu, linear
+from torch.nn.parameter import is_lazy
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
+from ocgl.model.learners import LayerKind
 from ocgl.model.learners.gradient.blocks import Block
+from ocgl.model.learners.gradient.randomness import RANDOM_LOCK
 from ocgl.model.learners.gradient.sparse import CachedRows, SparseMatrix
 
-Backbone = Literal["gcn", "sage", "gat", "mlp"]
 LayerInput = (
     Tensor | SparseMatrix | CachedRows
 )  # [sources, width]; only the first layer's is ever sparse or cached
@@ -126,6 +130,16 @@ class GAT(_NoTorchScript, GATConv):
 LAYERS: dict[str, Any] = {"gcn": GCN, "sage": SAGE, "gat": GAT, "mlp": MLP}
 
 
+def agreement(messages: Tensor, block: Block) -> Tensor:
+    """Returns TWP's attention for a layer that has none, [edges, 1], from each source's message m.
+
+    It is m_v · tanh(m_u), normalised by a softmax over v and its neighbours u.
+    """
+    edges = block.edges
+    products = (edges.of_target @ messages[: block.targets]) * (edges.of_source @ messages.tanh())
+    return edges.softmax(products.sum(1, keepdim=True))
+
+
 class Network(nn.Module):
     """A stack of layers of one kind with ReLU between them, whose last layer can gain and lose units.
 
@@ -137,11 +151,15 @@ class Network(nn.Module):
         outputs: The units of the last layer.
         seed: Sets the initial weights, which are Glorot-uniform. Biases start at zero.
         dropout: The share of the hidden units that are dropped in training mode.
+
+    Attributes:
+        hops: How far from a node the network reads.
+        depth: The number of blocks that `forward` takes.
     """
 
     def __init__(
         self,
-        backbone: Backbone,
+        backbone: LayerKind,
         width: int,
         hidden: int,
         layers: int,
@@ -151,11 +169,13 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.backbone, self.dropout = backbone, dropout
+        self.hops, self.depth = 0 if backbone == "mlp" else layers, layers
         self.input_widths = [width, *[hidden] * (layers - 1)]  # of each layer
         Layer = LAYERS[backbone]
         heads = {"heads": gcd(hidden, _GAT_HEADS)} if backbone == "gat" else {}
-        self.layers = nn.ModuleList(Layer(inputs, hidden, **heads) for inputs in self.input_widths[:-1])
-        self.layers.append(Layer(self.input_widths[-1], outputs))
+        with RANDOM_LOCK:
+            self.layers = nn.ModuleList(Layer(inputs, hidden, **heads) for inputs in self.input_widths[:-1])
+            self.layers.append(Layer(self.input_widths[-1], outputs))
         generator = torch.Generator().manual_seed(seed)
         for parameter in self.parameters():
             if parameter.dim() == 1:
@@ -173,6 +193,33 @@ class Network(nn.Module):
             x = dropout(layer(x, block).relu_(), self.dropout, self.training)
         return x
 
+    def attention(self, x: LayerInput, blocks: Sequence[Block]) -> Tensor:
+        """Returns the first layer's attention on the edges into the last block's targets, [edges, heads], for TWP."""
+        layer, block = self.layers[0], blocks[-1]
+        x = x[: len(block.degrees)]
+        if isinstance(layer, GAT):
+            return layer.forward_with_attention(x, block)[1]
+        return agreement(layer.messages(x), block)  # type: ignore[operator]
+
+    @contextmanager
+    def mode(self, training: bool) -> Iterator[None]:
+        """Puts the network in training or evaluation mode for a block. That affects dropout and batch normalisation."""
+        before = self.training
+        self.train(training)
+        try:
+            yield
+        finally:
+            self.train(before)
+
+    def weights(self) -> dict[str, Tensor]:
+        """Returns the parameters that are trained, by name. Those of the last layer come last."""
+        return {name: w for name, w in self.named_parameters() if w.requires_grad and not is_lazy(w)}
+
+    def untrained(self) -> dict[str, Tensor]:
+        """Returns the rest of the state by name: a user's model may have running statistics and frozen weights."""
+        tensors = chain(self.named_buffers(), self.named_parameters())
+        return {name: tensor for name, tensor in tensors if not (tensor.requires_grad or is_lazy(tensor))}
+
     def resize(self, kept: np.ndarray, added: int, shadows: Iterable[list[Tensor]] = ()) -> None:
         """Rebuilds the last layer with the `kept` units, followed by `added` units that start at zero.
 
@@ -183,7 +230,8 @@ class Network(nn.Module):
         for tensors in (values, *shadows):
             tensors[-count:] = [_resized(tensor, kept, added) for tensor in tensors[-count:]]
         units = max(len(kept) + added, 1)  # only for the constructor; the values set below may have none
-        self.layers[-1] = LAYERS[self.backbone](self.input_widths[-1], units)
+        with RANDOM_LOCK:
+            self.layers[-1] = LAYERS[self.backbone](self.input_widths[-1], units)
         for parameter, value in zip(self.layers[-1].parameters(), values, strict=True):
             parameter.data = value
 

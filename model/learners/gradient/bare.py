@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 from torch.optim.adam import adam
 
 from ocgl.model.arrays import Ints
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.learner import Changes, Learner, LearnerOptions, Spec
-from ocgl.model.learners.gradient.backbones import Backbone, LayerInput, Network
+from ocgl.model.learners.gradient.backbones import LayerInput
 from ocgl.model.learners.gradient.blocks import Block
 from ocgl.model.learners.gradient.inputs import InputScaler
+from ocgl.model.learners.gradient.networks import Backbone, build_network
+from ocgl.model.learners.gradient.pyg_model import MAX_HOPS, PygBackbone, PygModel
 from ocgl.model.view import GraphView
 
 # Adam's usual settings. Its functional form is used, because the moments must be resized along with the output layer.
@@ -29,6 +31,9 @@ _ADAM: dict[str, Any] = {
     "fused": True,
 }
 _FIXED_SAMPLE = -1  # the seed for which `GraphView.subgraph` always gives the same neighbours
+_TRIAL_WIDTH = (
+    13  # features with which a user's model is tried; unusual, so that a fixed input width is noticed
+)
 _NONE: Ints = np.empty(0, np.int64)
 
 # These three are for a graph without features, where nearby labels vote for a node's class.
@@ -41,15 +46,17 @@ class NetworkOptions(LearnerOptions):
     """The options that define a network and its input. `Bare` describes them."""
 
     backbone: Backbone = "gcn"
-    layers: int = Field(2, ge=1, le=4)
+    layers: int = Field(2, ge=1, le=MAX_HOPS)
     hidden: int = Field(256, ge=1, le=2_048)
     scale: bool = True
     columns: int = Field(2_048, ge=256, le=65_536)
 
-    @property
-    def hops(self) -> int:
-        """How far from a node the network reads."""
-        return 0 if self.backbone == "mlp" else self.layers
+    @model_validator(mode="after")
+    def _try_backbone(self) -> Self:
+        """Refuses a user's model that doesn't work, before any graph depends on it."""
+        if isinstance(self.backbone, PygBackbone):
+            PygModel(self.backbone, _TRIAL_WIDTH, self.hidden, self.layers, seed=0)
+        return self
 
 
 class BareOptions(NetworkOptions):
@@ -88,7 +95,8 @@ class Bare(Learner):
     classes and checkpoints are handled here.
 
     Options:
-        backbone: "gcn" (the default), "sage", "gat", or "mlp", which reads no edges.
+        backbone: "gcn" (the default), "sage", "gat", or "mlp", which reads no edges. It may also be a PyTorch
+            Geometric model of your own, as `docs/backbones.md` describes.
         layers: The network's depth, from 1 to 4. Default 2.
         hidden: The units of each layer but the last, which has one for each class. Default 256.
         scale: Whether to scale the features, as `InputScaler` describes. Default true.
@@ -103,8 +111,8 @@ class Bare(Learner):
         shadow_names: The names of any lists that the method wants in `shadows`.
         shadows: Lists of tensors shaped like `weights`, by name, such as EWC's importances. They start at zero, grow
             with the output layer, and are saved in checkpoints. Adam's two moments are among them.
-        network: The `Network`.
-        weights: The network's parameters. The list is replaced whenever the output layer changes size.
+        network: The `Network`. It is in training mode during `update`, and otherwise in evaluation mode.
+        weights: The network's trained parameters. The list is replaced whenever the output layer changes size.
         steps: The number of steps finished so far.
         random: A generator that is seeded anew for each step. Use no other, so that a restart gives the same model.
 
@@ -136,10 +144,16 @@ class Bare(Learner):
     def __init__(self, spec: Spec, options: Any) -> None:
         super().__init__(spec, options)
         self.inputs = InputScaler(spec, options.scale, options.columns)
-        self.network = Network(
-            options.backbone, self.inputs.width, options.hidden, options.layers, outputs=1, seed=spec.seed
+        self.network = build_network(
+            options.backbone,
+            self.inputs.width,
+            options.hidden,
+            options.layers,
+            1,
+            spec.seed,
+            fanout=spec.fanout,
         ).to(spec.device)
-        self.weights: list[Tensor] = list(self.network.parameters())
+        self.weights: list[Tensor] = list(self.network.weights().values())
         self.shadows = {
             name: [torch.zeros_like(weight) for weight in self.weights]
             for name in ("first_moment", "second_moment", *self.shadow_names)
@@ -251,7 +265,8 @@ class Bare(Learner):
             self.random = np.random.default_rng([self.spec.seed, self.steps])
             self.inputs.observe(graph, nodes)
             for _ in range(self.options.passes):
-                self.update(graph, nodes)
+                with self.network.mode(training=True):
+                    self.update(graph, nodes)
                 yield
             self.remember(graph, nodes)
             self.steps += 1
@@ -280,6 +295,7 @@ class Bare(Learner):
         lists = {
             "weight": self.weights,
             "updates": self.update_counts,
+            "untrained": list(self.network.untrained().values()),
             "sums": [self.inputs.sums],
             **self.shadows,
         }
@@ -287,10 +303,10 @@ class Bare(Learner):
 
     def _batch(self, graph: GraphView, nodes: Ints, seed: int) -> tuple[SampledBatch, Ints]:
         """Returns a batch, and the position in it of each of `nodes`, since a node may be given twice."""
-        subgraph = graph.subgraph(nodes, self.options.hops, self.spec.fanout, seed)
+        subgraph = graph.subgraph(nodes, self.network.hops, self.spec.fanout, seed)
         distinct = subgraph.nodes[: subgraph.node_ends[0]]
         x = self.inputs.rows(graph, subgraph.nodes)
-        return SampledBatch(graph, distinct, x, Block.of(subgraph, self.options.layers)), subgraph.queried
+        return SampledBatch(graph, distinct, x, Block.of(subgraph, self.network.depth)), subgraph.queried
 
     def _scores(self, batch: SampledBatch, outputs: Tensor) -> Tensor:
         """Returns the logits of the output units, [nodes, units], which normally are the network's outputs.
@@ -308,4 +324,4 @@ class Bare(Learner):
         """Rebuilds the output layer with only the `kept_units`, followed by a unit for each of the `new_classes`."""
         self.network.resize(kept_units, len(new_classes), self.shadows.values())
         self.unit_classes = np.concatenate([self.unit_classes[kept_units], new_classes])
-        self.weights = list(self.network.parameters())
+        self.weights = list(self.network.weights().values())

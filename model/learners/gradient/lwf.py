@@ -1,10 +1,13 @@
 """The learner `lwf`, which distils an earlier copy of its own network."""
 
+from typing import Any
+
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from ocgl.model.arrays import Ints
+from ocgl.model.learner import Spec
 from ocgl.model.learners.gradient.bare import Bare, BareOptions
 from ocgl.model.view import GraphView
 
@@ -41,11 +44,17 @@ class LwF(Bare):
     }
     shadow_names = ("teacher",)
 
+    def __init__(self, spec: Spec, options: Any) -> None:
+        super().__init__(spec, options)
+        self._renew_teacher()
+
     def loss(self, graph: GraphView, nodes: Ints) -> Tensor:
         batch = self.sample(graph, nodes)
-        names = [name for name, _ in self.network.named_parameters()]
-        teacher_weights = dict(zip(names, self.shadows["teacher"], strict=True))
-        teacher = torch.func.functional_call(self.network, teacher_weights, (batch.x, batch.blocks))
+        state = (
+            dict(zip(self.network.weights(), self.shadows["teacher"], strict=True)) | self._teacher_untrained
+        )
+        with self.network.mode(training=False):
+            teacher = torch.func.functional_call(self.network, state, (batch.x, batch.blocks))
         student = self.network(batch.x, batch.blocks)
 
         known = teacher.any(0)  # an output unit that is newer than the teacher is all zeros in it
@@ -55,4 +64,12 @@ class LwF(Bare):
 
     def remember(self, graph: GraphView, nodes: Ints) -> None:
         if (self.steps + 1) % self.options.update_every == 0:
-            self.shadows["teacher"] = self.copy_of_weights()
+            self._renew_teacher()
+
+    def _renew_teacher(self) -> None:
+        self.shadows["teacher"] = self.copy_of_weights()
+        self._teacher_untrained = {name: tensor.clone() for name, tensor in self.network.untrained().items()}
+
+    def _tensors(self) -> dict[str, Tensor]:
+        untrained = {f"teacher_untrained.{i}": t for i, t in enumerate(self._teacher_untrained.values())}
+        return super()._tensors() | untrained

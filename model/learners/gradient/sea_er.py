@@ -56,8 +56,9 @@ class SeaER(ReplayLearner):
 
     def __init__(self, spec: Spec, options: Any) -> None:
         super().__init__(spec, options)
-        limit = _MAX_TREE_FANOUT if options.hops <= 2 else _MAX_DEEP_TREE_FANOUT
-        self.buffer = CoverageBuffer(options.budget, options.hops, min(spec.fanout or limit, limit))
+        hops = self.network.hops
+        limit = _MAX_TREE_FANOUT if hops <= 2 else _MAX_DEEP_TREE_FANOUT
+        self.buffer = CoverageBuffer(options.budget, hops, min(spec.fanout or limit, limit))
 
     def loss(self, graph: GraphView, nodes: Ints) -> Tensor:
         slots = self.draw_slots(nodes)
@@ -95,11 +96,12 @@ class SeaER(ReplayLearner):
         nodes, degrees = trees.T.ravel(), degrees.T.ravel()
         child_numbers = np.arange(fanout if hops else 0)
         blocks = []
-        for hop in reversed(range(self.options.layers)):
+        for hop in reversed(range(self.network.depth)):
             parents = sum(fanout**level for level in range(min(hop, hops) + 1))  # in each tree
             position, tree = np.divmod(np.arange(parents * count)[:, None], count)
             children = (position * fanout + 1 + child_numbers) * count + tree  # [targets, fanout], as rows
             exists = nodes[children] >= 0
             starts = np.append(0, exists.sum(1).cumsum())
             blocks.append(Block(starts, children[exists], degrees[: (parents * fanout + 1) * count]))
-        return self.network(self.inputs.rows(graph, nodes), blocks).cpu().numpy()
+        with self.network.mode(training=False):
+            return self.network(self.inputs.rows(graph, nodes), blocks).cpu().numpy()

@@ -52,8 +52,14 @@ class SparseMatrix:
 
     @cached_property
     def transposed(self) -> "SparseMatrix":
-        rows = csr_array((self.values, self.columns, self.starts), (len(self), self.width))
-        return SparseMatrix.of(rows.T.tocsr())
+        return SparseMatrix.of(self._as_scipy().T.tocsr())
+
+    def dense(self) -> Tensor:
+        """Returns the matrix as a tensor on the CPU."""
+        return torch.from_numpy(self._as_scipy().toarray())
+
+    def _as_scipy(self) -> csr_array:
+        return csr_array((self.values, self.columns, self.starts), (len(self), self.width))
 
 
 class _SparseProduct(torch.autograd.Function):

@@ -4,7 +4,6 @@ from pydantic import Field
 from torch import Tensor
 
 from ocgl.model.arrays import Ints
-from ocgl.model.learners.gradient.backbones import GAT
 from ocgl.model.learners.gradient.bare import SampledBatch
 from ocgl.model.learners.gradient.regularized import RegularizedLearner, RegularizedOptions
 from ocgl.model.view import GraphView
@@ -28,7 +27,8 @@ class TWP(RegularizedLearner):
 
     L is a batch's mean cross-entropy, and θ* is an earlier copy of the weights θ. e is the first layer's attention on
     the edges of the batch's nodes. For a layer that has no attention, the paper defines e_vu as
-    (W x_v) · tanh(W x_u), normalised by a softmax over v's neighbours u.
+    (W x_v) · tanh(W x_u), normalised by a softmax over v's neighbours u. `PygNetwork.attention` says how both
+    are found in a user's own model.
 
     Options, beside those of `Bare`:
         lambda_l: The weight of the importance to the loss. Default 100.
@@ -52,22 +52,8 @@ class TWP(RegularizedLearner):
 
     def importance(self, batch: SampledBatch) -> list[Tensor]:
         of_loss = self.derivative(self.errors(batch).mean())
-        of_attention = self.derivative(self._attention(batch).norm())
+        of_attention = self.derivative(self.network.attention(batch.x, batch.blocks).norm())
         return [
             self.options.lambda_l * task.square() + self.options.lambda_t * topology.square()
             for task, topology in zip(of_loss, of_attention, strict=True)
         ]
-
-    def _attention(self, batch: SampledBatch) -> Tensor:
-        """Returns the first layer's attention on the edges into the batch's own nodes, [edges, heads]."""
-        layer, block = (
-            self.network.layers[0],
-            batch.blocks[-1],
-        )  # the last block's targets are the batch's nodes
-        x = batch.x[: len(block.degrees)]
-        if isinstance(layer, GAT):
-            return layer.forward_with_attention(x, block)[1]
-        messages = layer.messages(x)  # type: ignore[operator]
-        edges = block.edges
-        agreement = (edges.of_target @ messages[: block.targets]) * (edges.of_source @ messages.tanh())
-        return edges.softmax(agreement.sum(1, keepdim=True))
