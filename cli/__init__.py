@@ -2,13 +2,14 @@
 
 The other modules are shared by several commands:
 
-- `options` declares the common options, and `display` prints tables, notes and progress bars.
+- `options` declares the common options, and `settings_options` those for a graph's settings. `display` prints tables,
+  notes and progress bars.
 - `confirmation` asks before a command destroys data. `stored_nodes`, `label_changes` and `overwrite_check` work
   out what a file would destroy.
-- `table_check` checks a user's table and warns of likely mistakes, and `table_summary` shows how it reads.
+- `table_check` checks a user's table, and `table_summary` shows how it reads.
 - `predicted_nodes` lists the nodes for `predict`, and `expired_rows` counts the rows that `load` finds too old.
-- `dataset_argument` opens the DATASET of `replay`, `evaluate` and `demo`. `replay_run` replays it, and
-  `replay_report` prints the result. `evaluate_table` is `evaluate` for a user's own table.
+- `dataset_argument` opens the DATASET of `replay` and `demo`. `replay_run` replays it, and
+  `replay_report` prints the result. `output_files` checks the files that `evaluate` writes.
 
 `ocgl --help` imports every command's module. To keep that fast, those modules import NumPy, torch and the client
 only inside the functions that need them.

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from ocgl.cli.display import printable
-from ocgl.schema.errors import Refused
+from ocgl.schema.errors import Refused, printable
 
 _ROUTINE_COUNT = 10  # nodes; changing so few is everyday work, even in a small graph
 _ROUTINE_SHARE = 0.1  # the same share at which the service holds nodes that would expire at once

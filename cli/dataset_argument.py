@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from ocgl.cli.table_check import checked_table, print_warnings
+from ocgl.cli.display import progress, warnings_as_notes
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
 
@@ -26,29 +26,15 @@ def open_stream(
     default_label: str | None = None,
 ) -> "Stream":
     """Reads or generates the graph. Without an `order`, a table arrives by time and any other graph by class."""
+    from ocgl.evaluation.sources import open_table
     from ocgl.streams.datasets.loading import is_table, load
     from ocgl.streams.stream import Stream
     from ocgl.streams.tables.to_dataset import table_dataset
 
     if is_table(dataset):
-        _require_time_order(table_options, order)
-        table = checked_table(dataset, table_options)
-        _require_time_order(table.options, order)  # the file's header may have named the column
-        print_warnings(table)
+        with warnings_as_notes():
+            table = open_table(dataset, table_options, order, progress)
         return Stream(table_dataset(table, default_label), order or "time", seed)
-    refuse_table_options(dataset, table_options, default_label)
-    return Stream(load(dataset), order or "class", seed)
-
-
-def _require_time_order(options: TableOptions, order: str | None) -> None:
-    if options.label_time_column and order not in (None, "time"):
-        raise Refused(
-            f"With --order {order}, labels can't wait for their times; "
-            f"use --order time, or give {quoted(options.label_time_column)} to --ignore and to no other option."
-        )
-
-
-def refuse_table_options(dataset: str, table_options: TableOptions, default_label: str | None) -> None:
-    """Refuses the options that only a table has a use for, so that none is silently ignored."""
     if table_options != TableOptions() or default_label:
         raise Refused(f"The options for reading a table don't apply to {quoted(dataset)}.")
+    return Stream(load(dataset), order or "class", seed)

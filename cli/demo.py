@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from ocgl.cli.dataset_argument import DATASET_HELP, DefaultLabel, open_stream
-from ocgl.cli.display import note, printable
-from ocgl.cli.options import connect, reads_tables
+from ocgl.cli.display import note
+from ocgl.cli.options import connect, option_groups
 from ocgl.cli.replay_report import print_scores
 from ocgl.cli.replay_run import BatchSize, replay_and_score
 from ocgl.cli.serve import Device
-from ocgl.schema.errors import Refused
+from ocgl.schema.errors import Refused, printable
 from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _LINES = 10  # in the chart
 _BAR_WIDTH = 25  # characters for an accuracy of 100%
 
 
-@reads_tables
+@option_groups
 def demo(
     reading: TableOptions,
     dataset: Annotated[str, Argument(help=DATASET_HELP)] = "synthetic",

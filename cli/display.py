@@ -2,21 +2,26 @@
 
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from ocgl.schema.errors import printable
+
 _LOG_INTERVAL_SECONDS = 5  # between progress lines in a log; often enough to show that a command is alive
-
-
-def printable(value: object) -> str:
-    """Returns a value as text with its control characters escaped, so that it can't drive the terminal."""
-    text = str(value)
-    return text if text.isprintable() else repr(text)[1:-1]
 
 
 def note(text: str) -> None:
     """Prints a line to standard error."""
     print(printable(text), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def warnings_as_notes() -> Iterator[None]:
+    """Prints each of Python's warnings as one line, without the place in the code that raised it."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *place, **more: note(f"Warning: {message}")
+        yield
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -1,29 +1,33 @@
 """`ocgl evaluate`: scores learners without a service, with the papers' protocols or on a user's own table."""
 
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import orjson
 from typer import Argument, Option
 
-from ocgl.cli.dataset_argument import DATASET_HELP, DefaultLabel, refuse_table_options
-from ocgl.cli.evaluate_table import evaluate_table
-from ocgl.cli.options import parse_learner_option, reads_tables
+from ocgl.cli.dataset_argument import DATASET_HELP, DefaultLabel
+from ocgl.cli.display import progress, warnings_as_notes
+from ocgl.cli.options import option_groups, parse_learner_option
+from ocgl.cli.output_files import check_output
+from ocgl.cli.replay_report import print_comparison, print_scores
+from ocgl.cli.settings_options import SettingsOptions
 from ocgl.schema import limits
-from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.errors import Refused, printable, quoted
 from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
-    from ocgl.evaluation.experiment import Experiment, Row
+    from ocgl.evaluation.result import Result
 
 SAVED_RUNS = Path("~/.cache/ocgl/runs")
 
 
-@reads_tables
+@option_groups
 def evaluate(
     table_options: TableOptions,
+    settings_options: SettingsOptions,
     dataset: Annotated[str | None, Argument(help=DATASET_HELP)] = None,
     learner: Annotated[
         list[str] | None,
@@ -110,151 +114,115 @@ def evaluate(
     report: Annotated[
         Path | None, Option(help="Write a page with the results and their figures to this .html file.")
     ] = None,
+    table: Annotated[Path | None, Option(help="Write the table of scores to this .csv or .tex file.")] = None,
+    predictions: Annotated[
+        Path | None,
+        Option(help="Write the prediction that each row of a table got on arrival to this .csv file."),
+    ] = None,
+    amount: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="Show how much of this column's total in the rare or watched class each review budget catches.",
+        ),
+    ] = None,
     default_label: DefaultLabel = None,
 ) -> None:
     """Score learners on a data set that arrives as a stream.
 
-    This needs no service. A table of your own is replayed as by `ocgl replay`. Any other data set is scored with
-    the protocols of the papers.
+    This needs no service. A table of your own gets a backtest, with the settings that `ocgl graphs create` takes:
+    each row is scored on arrival, from what was known by then. Any other data set is scored with the protocols of
+    the papers.
     """
-    # The options that the user set, under the names of `Experiment`'s fields. They override a preset's.
-    given: dict[str, Any] = {
-        "dataset": dataset,
-        "options": dict(map(parse_learner_option, option or ())),
-        "protocol": protocol,
-        "order": order,
-        "classes_per_task": classes_per_task,
-        "batch_sizes": batch_size and [batch_size],
-        "anytime_every": anytime_every,
-        "seeds": seeds,
-        "seed": seed,
-        "tune": True if tune_limit and tune is None else tune,
-        "tune_limit": tune_limit,
-    }
-    given = {name: value for name, value in given.items() if value is not None}
-    if fanout is not None:
-        given["fanout"] = _parse_fanout(fanout)
-    if not (dataset or preset):
-        raise Refused("Give a data set or a --preset, as in: ocgl evaluate synthetic")
-    if report:
-        _check_report_path(report)
+    from ocgl import evaluation
+    from ocgl.evaluation.backtest_result import BacktestResult
+    from ocgl.evaluation.presets import PRESETS
+    from ocgl.evaluation.sources import is_own_table
 
-    from ocgl.streams.datasets.loading import is_table
-
-    if dataset and is_table(dataset):
-        others = {"preset": preset, "report": report, "runs": runs, "jobs": jobs > 1}
-        given |= {name: value for name, value in others.items() if value}  # so that they are refused
-        evaluate_table(given, table_options, default_label, learner, device, json)
-        return
-    refuse_table_options(dataset or str(preset), table_options, default_label)
-    experiment = _build_experiment(preset, learner, given)
-    _refuse_unused_options(experiment, given)
-    _print_results(_run_experiment(experiment, device, runs, jobs, report), json)
-
-
-def _check_report_path(report: Path) -> None:
-    """Refuses a path that can't be written, or that holds another file, before the runs take their time."""
-    if report.is_dir() or not report.parent.is_dir():
-        raise Refused(f"--report needs a file in a folder that exists, not {quoted(report)}.")
-    if report.suffix.lower() not in ("", ".html", ".htm"):
-        raise Refused(
-            f"--report writes an HTML page, not a {quoted(report.suffix)} file; end its name in .html, "
-            "or use --json for the numbers."
+    if settings_options.after:
+        settings = replace(settings_options, default_label=default_label).changes()
+    else:
+        settings = settings_options.changes() | {"default_label": default_label}
+    if predictions and not is_own_table(dataset):
+        raise Refused("--predictions is for a table of your own, not for the papers' protocols.")
+    _check_outputs(report, table, predictions)
+    is_tuned = tune or (tune is None and (tune_limit or (preset in PRESETS and PRESETS[preset].tune)))
+    with warnings_as_notes():
+        result = evaluation.evaluate(
+            dataset,
+            learner,
+            options=dict(map(parse_learner_option, option or ())),
+            preset=preset,
+            protocol=protocol,
+            order=order,
+            classes_per_task=classes_per_task,
+            batch_size=batch_size,
+            fanout=_parse_fanout(fanout),
+            anytime_every=anytime_every,
+            seeds=seeds,
+            seed=seed,
+            tune=tune,
+            tune_limit=tune_limit,
+            runs=runs or (SAVED_RUNS if is_tuned and not is_own_table(dataset) else None),
+            jobs=jobs,
+            device=device,
+            progress=progress,
+            amount=amount,
+            **asdict(table_options),
+            **settings,
         )
-    if report.exists():
-        from ocgl.evaluation.report import is_replaceable
+    if isinstance(result, BacktestResult):
+        _print_backtest(result.rows, json)
+        if predictions:
+            result.predictions_to_csv(predictions)
+    else:
+        _print_experiment(result, json)
+    if table:
+        (result.to_latex if table.suffix.lower() == ".tex" else result.to_csv)(table)
+    if report:
+        result.to_html(report)
 
-        if not is_replaceable(report):
-            raise Refused(f"{report} exists and is not an earlier report; give --report another name.")
+
+def _check_outputs(report: Path | None, table: Path | None, predictions: Path | None) -> None:
+    from ocgl.evaluation.backtest_result import PREDICTIONS_OPENING
+    from ocgl.evaluation.report import OPENING
+    from ocgl.evaluation.result import CSV_OPENING, LATEX_OPENING
+
+    if report:
+        check_output(report, "--report", "an HTML page", dict.fromkeys((".html", ".htm", ""), OPENING))
+    if table:
+        check_output(table, "--table", "CSV or LaTeX", {".csv": CSV_OPENING, ".tex": LATEX_OPENING})
+    if predictions:
+        check_output(predictions, "--predictions", "CSV", dict.fromkeys((".csv", ""), PREDICTIONS_OPENING))
+    paths = [path.resolve() for path in (report, table, predictions) if path]
+    if len(set(paths)) < len(paths):
+        raise Refused("--report, --table and --predictions each need a file of their own.")
 
 
-def _parse_fanout(text: str) -> int | None:
+def _parse_fanout(text: str | None) -> int | Literal["all"] | None:
+    if text is None:
+        return None
     if text != "all" and not (text.isdecimal() and 1 <= int(text) <= limits.FANOUT):
         raise Refused(f"--fanout takes a number from 1 to {limits.FANOUT}, or all, not {quoted(text)}.")
-    return None if text == "all" else int(text)
+    return "all" if text == "all" else int(text)
 
 
-def _build_experiment(preset: str | None, learners: list[str] | None, given: dict[str, Any]) -> "Experiment":
-    """Returns the preset, or the default experiment, with the user's options and learners applied."""
-    from ocgl.evaluation.experiment import Experiment
-    from ocgl.evaluation.presets import PRESETS
-
-    if preset and preset not in PRESETS:
-        raise Refused(f"There is no preset {quoted(preset)}; use one of {', '.join(PRESETS)}.")
-    experiment = replace(PRESETS[preset] if preset else Experiment(), **given)
-    return experiment.with_learners(learners) if learners else experiment
-
-
-def _refuse_unused_options(experiment: "Experiment", given: dict[str, Any]) -> None:
-    """Refuses an option that would change none of the runs, and a wrong learner, before any download."""
-    from ocgl.evaluation.tuning import candidates
-
-    trials = [trial for _, trial in experiment.trials()]
-    if "classes_per_task" in given and experiment.order != "class":
-        raise Refused(
-            f"--classes-per-task needs --order class; leave it out with --order {experiment.order}."
-        )
-    if "tune_limit" in given and not experiment.tune:
-        raise Refused("Give --tune-limit or --no-tune, not both.")
-    if given.get("tune") and all(candidates(trial, 1) == [trial] for trial in trials):
-        raise Refused("These learners have no options left to tune; leave out --tune and --tune-limit.")
-    if not any(trial.batch_size for trial in trials):
-        # `--fanout all` and `--anytime-every 0` pass, since they say what these methods do.
-        options = {"batch_sizes": "--batch-size", "fanout": "--fanout", "anytime_every": "--anytime-every"}
-        for name, option in options.items():
-            if given.get(name):
-                raise Refused(
-                    f"{quoted(trials[0].learner)} trains on whole tasks with every neighbour, so it has no use "
-                    f"for {option}; leave that out."
-                )
+def _print_backtest(rows: list[dict[str, Any]], json: bool) -> None:
+    """Prints each model's scores as `ocgl replay` does, and then those of several side by side."""
+    side_by_side = len(rows) > 1 and not json
+    for row in rows:
+        if side_by_side:
+            print(f"\n{printable(row['learner'])}")
+        print_scores(row, json)
+    if side_by_side:
+        print_comparison(rows)
 
 
-def _run_experiment(
-    experiment: "Experiment", device: str, runs: Path | None, jobs: int, report: Path | None
-) -> list["Row"]:
-    """Runs the experiment behind a progress bar, writes its `report` if one is wanted, and returns its results."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
-
-    from ocgl.evaluation.runner import TrialRunner
-    from ocgl.model.device.choice import choose_device
-    from ocgl.streams.datasets.loading import load
-
-    device = str(choose_device(device))
-    dataset = load(str(experiment.dataset))
-    folder = runs or (SAVED_RUNS.expanduser() if experiment.tune else None)
-    columns = SpinnerColumn(), "Runs", MofNCompleteColumn(), TimeElapsedColumn()
-    console = Console(stderr=True)
-    bar = Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False
-    )
-    task = bar.add_task("")
-
-    def progress(done: int, total: int) -> None:
-        bar.update(task, completed=done, total=total)
-
-    runner = TrialRunner(dataset, device, folder, jobs, progress)
-    with bar:
-        rows = experiment.rows(runner)
-        if report:
-            from ocgl.evaluation.report import page
-            from ocgl.evaluation.studies import studies
-
-            report.write_text(page(rows, studies(experiment, runner)), "utf-8")
-    return rows
-
-
-def _print_results(rows: list["Row"], json: bool) -> None:
+def _print_experiment(result: "Result", json: bool) -> None:
     """Prints the results as a table, or as JSON without each run's long curve of anytime accuracy."""
-    from ocgl.evaluation.table import caption, table
-
-    if json:
-        for row in rows:
-            runs = [{name: value for name, value in run.items() if name != "anytime"} for run in row["runs"]]
-            sys.stdout.buffer.write(orjson.dumps(row | {"runs": runs}, option=orjson.OPT_APPEND_NEWLINE))
+    if not json:
+        print(result, flush=True)
         return
-    lines = table(rows)
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for name, *cells in lines:
-        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
-    print(caption(rows))
+    for row in result.rows:
+        runs = [{name: value for name, value in run.items() if name != "anytime"} for run in row["runs"]]
+        sys.stdout.buffer.write(orjson.dumps(row | {"runs": runs}, option=orjson.OPT_APPEND_NEWLINE))

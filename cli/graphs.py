@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Context, Option, Typer
+from typer import Argument, Context, Typer
 
 from ocgl.cli.confirmation import Yes, confirm, confirm_on_terminal, destructive_option, is_large_part
 from ocgl.cli.display import counted, describe_held_nodes, note, print_table, short_list
-from ocgl.cli.options import URL, Graph, Json, Url, connect, parse_learner_option
+from ocgl.cli.options import URL, Graph, Json, Url, connect, option_groups
+from ocgl.cli.settings_options import OFF, SettingsOptions
 from ocgl.schema.errors import Refused, quoted
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ app = Typer(help="List, show, create, change and delete graphs.", rich_markup_mo
 Name = Annotated[
     str | None, Argument(help="The graph's name. It can also be given as --graph.", show_default=False)
 ]
-_OFF = "off"
 _LISTED = 12  # features or link types, which fill about two lines; --json has them all
 _UNITS = {"d": 86_400, "h": 3_600, "min": 60}
 _METRIC_TITLES = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "roc_auc": "ROC AUC"}
@@ -152,9 +152,9 @@ def _settings_rows(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "learner", _model_text(settings)
     if settings["challenger"]:
         yield "challenger", _model_text(settings["challenger"])
-    yield "retention", settings["retention"] or _OFF
+    yield "retention", settings["retention"] or OFF
     default = settings["default_label"]
-    yield "default label", f"{quoted(default['label'])} after {default['after']}" if default else _OFF
+    yield "default label", f"{quoted(default['label'])} after {default['after']}" if default else OFF
     if watch := settings["watch"]:
         yield "watch", f"{quoted(watch['label'])} above {watch['above']:g}"
     if settings["replicas"]:
@@ -176,102 +176,17 @@ def _clock_text(seconds: float) -> str:
     "set",
     help="Change a graph's settings.\n\nIf that needs a new model, the old one answers until it is learned.",
 )
+@option_groups
 def configure(
     context: Context,
+    given: SettingsOptions,
     name: Name = None,
     url: Url = URL,
     graph: Graph = "default",
-    learner: Annotated[
-        str | None, Option(help="The learning method, such as auto, closed-form or boosted.")
-    ] = None,
-    option: Annotated[
-        list[str] | None,
-        Option(
-            metavar="KEY=VALUE",
-            help="Set one of the learner's options, or reset it with null. May be repeated.",
-        ),
-    ] = None,
-    fanout: Annotated[int | None, Option(help="The most neighbours that are read at each hop.")] = None,
-    seed: Annotated[int | None, Option(help="The seed for the model's random choices.")] = None,
-    ignore: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME",
-            help="A feature, text or link type that the model doesn't read. Repeat it for all of them, since it "
-            "replaces the list. Use off to read everything.",
-        ),
-    ] = None,
-    challenger: Annotated[
-        str | None,
-        Option(
-            metavar="LEARNER",
-            help="Compare a second model with the one that answers, or use off to remove it. This and the next "
-            "four options replace the challenger, and what they leave out is the graph's own.",
-        ),
-    ] = None,
-    challenger_option: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="As --option, for the challenger.")
-    ] = None,
-    challenger_fanout: Annotated[int | None, Option(help="As --fanout, for the challenger.")] = None,
-    challenger_seed: Annotated[int | None, Option(help="As --seed, for the challenger.")] = None,
-    challenger_ignore: Annotated[
-        list[str] | None, Option(metavar="NAME", help="As --ignore, for the challenger.")
-    ] = None,
-    retention: Annotated[
-        str | None,
-        destructive_option(help="Delete nodes when they reach this age, such as 180d. Use off to keep them."),
-    ] = None,
-    default_label: Annotated[
-        str | None,
-        destructive_option(
-            help="Give this label to nodes that still have none at the age --after. Use off to stop that."
-        ),
-    ] = None,
-    after: Annotated[
-        str | None, destructive_option(help="The age at which a node gets the default label, such as 60d.")
-    ] = None,
-    watch: Annotated[
-        str | None,
-        Option(
-            metavar="LABEL",
-            help="Raise an alert when an unlabelled node's probability of this label is --above a threshold. "
-            "Use off to stop that.",
-        ),
-    ] = None,
-    above: Annotated[float | None, Option(help="The probability for --watch, such as 0.2.")] = None,
-    replicas: Annotated[
-        int | None, Option(help="The number of further workers that share the graph's queries.")
-    ] = None,
     yes: Yes = False,
 ) -> None:
     """Runs both `graphs create` and `graphs set`, which take the same options."""
-    from ocgl.streams.tables.cells import parse_label
-
-    settings = _model_settings(learner, option, fanout, seed, ignore)
-    settings |= {
-        key: value
-        for key, value in {"replicas": replicas, "retention": retention}.items()
-        if value is not None
-    }
-    rival = _model_settings(
-        challenger, challenger_option, challenger_fanout, challenger_seed, challenger_ignore
-    )
-    if rival:
-        settings["challenger"] = None if challenger == _OFF else rival
-    if retention == _OFF:
-        settings["retention"] = None
-    if default_label and after:
-        settings["default_label"] = {"label": parse_label(default_label), "after": after}
-    elif default_label == _OFF:
-        settings["default_label"] = None
-    elif default_label or after:
-        raise Refused("--default-label and --after go together, as in --default-label ok --after 60d.")
-    if watch and above is not None:
-        settings["watch"] = {"label": parse_label(watch), "above": above}
-    elif watch == _OFF:
-        settings["watch"] = None
-    elif watch or above is not None:
-        raise Refused("--watch and --above go together, as in --watch fraud --above 0.2.")
+    settings = given.changes()
     with connect(url, name or graph) as client:
         effects = None
         if context.info_name == "create":
@@ -285,24 +200,6 @@ def configure(
         print_table(_settings_rows(client.status()["settings"]))  # type: ignore[arg-type]
     if effects:
         print(effects)
-
-
-def _model_settings(
-    learner: str | None,
-    options: list[str] | None,
-    fanout: int | None,
-    seed: int | None,
-    ignore: list[str] | None,
-) -> dict[str, Any]:
-    """Returns those of a model's settings that were given."""
-    given = {
-        "learner": learner,
-        "options": dict(map(parse_learner_option, options)) if options else None,
-        "fanout": fanout,
-        "seed": seed,
-        "ignore": [] if ignore == [_OFF] else ignore or None,
-    }
-    return {key: value for key, value in given.items() if value is not None}
 
 
 def _preview_and_confirm(client: "Client", settings: dict[str, Any], yes: bool) -> str | None:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from ocgl.cli.confirmation import Yes, confirm, confirm_on_terminal, destructive_option
-from ocgl.cli.display import counted, note, printable, progress, short_list
+from ocgl.cli.display import counted, note, progress, short_list
 from ocgl.cli.options import URL, Graph, NotPredictions, Sheet, TablePath, Url, connect
-from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.errors import Refused, printable, quoted
 from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:

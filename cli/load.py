@@ -17,10 +17,10 @@ from ocgl.cli.options import (
     TablePath,
     Url,
     connect,
-    reads_tables,
+    option_groups,
     status_if_exists,
 )
-from ocgl.cli.table_check import checked_table, print_warnings
+from ocgl.cli.table_check import checked_table
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
 
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 _IN_FLIGHT = 8
 
 
-@reads_tables
+@option_groups
 def load(
     nodes: TablePath,
     table_options: TableOptions,
@@ -63,6 +63,7 @@ def load(
     from ocgl.cli.overwrite_check import check_overwrites
     from ocgl.cli.stored_nodes import stored_types
     from ocgl.cli.table_summary import summary_rows, time_hint
+    from ocgl.streams.tables.likely_mistakes import likely_mistakes
 
     with connect(url, graph) as client:
         status = None if dry_run else status_if_exists(client)
@@ -71,7 +72,8 @@ def load(
         may_overwrite = (dry_run or bool(status and status["nodes"])) and not not_predictions
         table = checked_table(nodes, table_options, types, classes, refuse_predictions=may_overwrite)
         print_table(summary_rows(table))
-        print_warnings(table, classes, graph)
+        for mistake in likely_mistakes(table, classes, graph):
+            note(f"Warning: {mistake}")
         if hint := time_hint(table):
             note(hint)
         if dry_run:

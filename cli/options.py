@@ -11,7 +11,6 @@ from typer import Argument, Option
 
 from ocgl.cli.confirmation import destructive_option
 from ocgl.schema.errors import Refused, quoted
-from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
     from ocgl.client import Client, Status
@@ -51,37 +50,45 @@ def status_if_exists(client: "Client") -> "Status | None":
     return client.status() if client.graph in client.graphs() else None
 
 
-def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
-    """Decorates a command that has a parameter of the type `TableOptions`.
+def option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Decorates a command that has dataclasses, such as `TableOptions`, among its parameters.
 
     Typer builds a command's options from its signature. So the signature is rewritten to have one option for each
-    field of `TableOptions` in that parameter's place, and the wrapper gathers their values again.
+    of their fields, and the wrapper gathers the values again. A field keeps its default if the command itself, or an
+    earlier group, has an option of that name.
     """
-    fields, signature = dataclasses.fields(TableOptions), inspect.signature(command)
-    (gathered,) = (name for name, each in signature.parameters.items() if each.annotation is TableOptions)
+    signature = inspect.signature(command)
+    types = {name: each.annotation for name, each in signature.parameters.items()}
+    groups: dict[str, list[str]] = {name: [] for name in types if dataclasses.is_dataclass(types[name])}
+    parameters = {name: each for name, each in signature.parameters.items() if name not in groups}
+    for group, names in groups.items():
+        for field in dataclasses.fields(types[group]):
+            if field.name not in parameters:
+                names.append(field.name)
+                parameters[field.name] = _as_parameter(field)
 
     @functools.wraps(command)
     def wrapper(**given: Any) -> None:
-        options = TableOptions(**{field.name: given.pop(field.name) for field in fields})
-        command(**given, **{gathered: options})
+        for group, names in groups.items():
+            given[group] = types[group](**{name: given.pop(name) for name in names})
+        command(**given)
 
-    parameters = [parameter for name, parameter in signature.parameters.items() if name != gathered]
-    for field in fields:
-        help_text = field.metadata["help"]
-        option = Option(
-            f"--{field.name.replace('_', '-')}", help=help_text, show_default="[default" not in help_text
-        )
-        parameters.append(
-            inspect.Parameter(
-                field.name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=field.default,
-                annotation=Annotated[field.type, option],
-            )
-        )
-    wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    wrapper.__signature__ = signature.replace(parameters=list(parameters.values()))  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {name: parameter.annotation for name, parameter in parameters.items()}
     return wrapper
+
+
+def _as_parameter(field: dataclasses.Field) -> inspect.Parameter:
+    """Returns a field as a command's parameter. Its option is in its type, or is made from its metadata's `help`."""
+    annotation: Any = field.type
+    if help_text := field.metadata.get("help"):
+        name = f"--{field.name.replace('_', '-')}"
+        annotation = Annotated[
+            annotation, Option(name, help=help_text, show_default="[default" not in help_text)
+        ]
+    return inspect.Parameter(
+        field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation
+    )
 
 
 def parse_learner_option(text: str) -> tuple[str, Any]:

@@ -7,14 +7,14 @@ from typer import Argument, Option
 from ocgl.cli.confirmation import Yes, confirm
 from ocgl.cli.dataset_argument import DATASET_HELP, DefaultLabel, open_stream
 from ocgl.cli.display import counted
-from ocgl.cli.options import URL, Graph, Json, Url, connect, reads_tables, status_if_exists
+from ocgl.cli.options import URL, Graph, Json, Url, connect, option_groups, status_if_exists
 from ocgl.cli.replay_report import print_scores
 from ocgl.cli.replay_run import DEFAULT_BATCH_SIZE, BatchSize, replay_and_score
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
 
 
-@reads_tables
+@option_groups
 def replay(
     dataset: Annotated[str, Argument(help=DATASET_HELP)],
     table_options: TableOptions,

@@ -1,6 +1,6 @@
 """Runs a replay with a progress bar, and collects its scores in a report."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -17,7 +17,6 @@ BatchSize = Annotated[
     int, Option(min=1, max=limits.NODES, help="The number of nodes in a request, labelled or not.")
 ]
 DEFAULT_BATCH_SIZE = 50
-_MIN_SCORED_TO_SHOW = 100  # nodes; with fewer, the accuracy beside the progress bar would be mostly noise
 
 
 def replay_and_score(
@@ -36,7 +35,7 @@ def replay_and_score(
 
     Args:
         stream: The nodes to send.
-        graph: A client of a service, or a `LocalGraph`.
+        graph: A client of a service.
         batch_size: The number of nodes in a request.
         label_delay: Sends each label this many nodes after its own node.
         rate: The most nodes to send in a second.
@@ -46,34 +45,17 @@ def replay_and_score(
     from ocgl.evaluation.replay import Replay
 
     replay = Replay(stream, graph.send)
-    batches = replay.run(batch_size, label_delay, rate)
     if watch:
-        for _ in batches:
+        for _ in replay.run(batch_size, label_delay, rate):
             watch(replay)
     else:
-        _run_with_progress("Replaying", replay, batches)
-    report = {"dataset": stream.dataset.name, **_scores(replay), **replay.speed()}
+        replay.finish("Replaying", progress, batch_size, label_delay, rate)
+    report = replay.report()
     if stream.dataset.from_table:
         from ocgl.local import LocalGraph
 
         edgeless = LocalGraph(device=device, **graph.status()["settings"])  # type: ignore[arg-type]
         replay = Replay(stream, edgeless.send, edges=False)
-        _run_with_progress("Features only", replay, replay.run(batch_size, label_delay))
-        report["features_only"] = _scores(replay)
+        replay.finish("Features only", progress, batch_size, label_delay)
+        report["features_only"] = replay.scores()
     return report
-
-
-def _run_with_progress(title: str, replay: "Replay", batches: Iterable[None]) -> None:
-    with progress(title, len(replay.dataset)) as advance:
-        shown = 0
-        for _ in batches:
-            remark = ""
-            if replay.tries >= _MIN_SCORED_TO_SHOW:
-                remark = f"accuracy on arrival {replay.hits / replay.tries:.1%}"
-            advance(replay.sent - shown, remark)
-            shown = replay.sent
-
-
-def _scores(replay: "Replay") -> dict[str, Any]:
-    """A history has no scores at the end, because by then the model has seen all of its labels."""
-    return replay.on_arrival() | ({} if replay.stream.history else replay.at_the_end())

@@ -1,7 +1,7 @@
 """Expands what a user asks of `ocgl evaluate` into trials, and gathers their results into the rows of a table."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from ocgl.evaluation.methods import checked, method_of
 from ocgl.evaluation.metrics import SCORES
 from ocgl.evaluation.runner import TrialRunner
-from ocgl.evaluation.trial import Protocol, Trial, TrialResult
+from ocgl.evaluation.trial import Protocol, Trial, TrialResult, learner_names
 from ocgl.evaluation.tuning import tuned
 from ocgl.model.learners import learner_options
 from ocgl.model.learners.gradient.bare import NetworkOptions
@@ -27,7 +27,7 @@ class Variant:
     """A learner with some fixed options, and the name of its row in the table, such as "sea-er (unweighted)"."""
 
     name: str
-    learner: str
+    learner: Any
     options: dict[str, Any] = field(default_factory=dict)
 
 
@@ -71,12 +71,12 @@ class Experiment:
     tune: bool = False
     tune_limit: int | None = None
 
-    def with_learners(self, learners: Sequence[str]) -> "Experiment":
+    def with_learners(self, learners: Sequence[Any]) -> "Experiment":
         """Returns the experiment with only these learners. Each keeps the variants that it has here, if any."""
         variants = []
-        for learner in dict.fromkeys(learners):
+        for name, learner in learner_names(learners).items():
             existing = [variant for variant in self.variants if variant.learner == learner]
-            variants += existing or [Variant(learner, learner)]
+            variants += existing or [Variant(name, learner)]
         return replace(self, variants=variants)
 
     def trials(self) -> list[tuple[str, Trial]]:
@@ -132,11 +132,11 @@ class Experiment:
 
     def _settings(self, dataset: str, untuned: Trial, trial: Trial) -> dict[str, Any]:
         """Returns a row's `settings`, with every option's value and the names of those that tuning chose."""
-        settings = asdict(trial)
+        settings = trial.described()
         del settings["tuning_tasks"]
         return settings | {
             "dataset": dataset,
-            "options": learner_options(method_of(trial), trial.settings).model_dump(),
+            "options": learner_options(method_of(trial), trial.settings, trial.catalog).model_dump(),
             "fanout": trial.fanout or "all",
             "seeds": self.seeds,
             "tuned": [option for option in trial.options if option not in untuned.options],

@@ -11,7 +11,7 @@ import torch
 from ocgl.evaluation.by_task import BufferOptions, EpochOptions, JointOptions, TaskSeaEROptions, TaskTrainer
 from ocgl.evaluation.offline import OfflineOptions, run_offline
 from ocgl.evaluation.online import run_online
-from ocgl.evaluation.trial import Protocol, Trial, TrialResult, find_learner
+from ocgl.evaluation.trial import Protocol, Trial, TrialResult
 from ocgl.model.learner import LearnerOptions
 from ocgl.model.learners import learner_options
 from ocgl.model.learners.gradient.bare import Bare
@@ -57,7 +57,7 @@ def method_of(trial: Trial) -> Method:
         return Method(OfflineOptions, run_offline)
     if Options := _TRAINED_BY_TASK[trial.protocol].get(trial.learner):
         return Method(Options, partial(_run_by_task, Options), {"lr": Bare.grid["lr"]})
-    learner = find_learner(trial.learner)
+    learner = trial.catalog(trial.settings.learner)
     return Method(learner.Options, run_online, getattr(learner, "grid", {}), learner)
 
 
@@ -71,7 +71,7 @@ def checked(trial: Trial) -> Trial:
     if trial.protocol == "task" and trial.classes_per_task < 2:
         raise Refused("--protocol task picks among a task's classes; give --classes-per-task 2 or more.")
     method = method_of(trial)
-    learner_options(method, trial.settings)
+    learner_options(method, trial.settings, trial.catalog)
     if method.Learner:
         return trial
     return replace(trial, batch_size=None, fanout=None, anytime_every=0)

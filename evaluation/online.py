@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from ocgl.evaluation.scoring import TaskScorer
-from ocgl.evaluation.trial import LearnerFailed, Trial, TrialResult, find_learner
+from ocgl.evaluation.trial import LearnerFailed, Trial, TrialResult
 from ocgl.model.engine.engine import Engine
 from ocgl.streams.datasets.dataset import Dataset, Nodes
 from ocgl.streams.stream import Stream
@@ -21,12 +21,7 @@ def run_online(stream: Stream, trial: Trial, device: torch.device) -> TrialResul
         LearnerFailed: If the engine had to stop the learner.
     """
     assert trial.batch_size
-    settings = trial.settings  # its learner's name may be a shortened path
-    engine = Engine(
-        settings,
-        device,
-        learners=lambda name: find_learner(trial.learner if name == settings.learner else name),
-    )
+    engine = Engine(trial.settings, device, learners=trial.catalog)
     engine.chunk = _PREDICTION_CHUNK
     scorer = TaskScorer(stream, trial, lambda nodes: _probabilities(engine, stream.dataset, nodes))
     batches = arrived = 0
@@ -36,7 +31,7 @@ def run_online(stream: Stream, trial: Trial, device: torch.device) -> TrialResul
             if batch.late:
                 engine.write(batch.late)
             if engine.models.failure:
-                raise LearnerFailed(f"{trial.learner}: {engine.models.failure}")
+                raise LearnerFailed(f"{trial.settings.learner}: {engine.models.failure}")
             batches += 1
             arrived += len(batch.nodes)
             if trial.anytime_every and batches % trial.anytime_every == 0:

@@ -1,23 +1,16 @@
-"""Draws the report's figures, from an experiment's rows or from the results of `studies.py`."""
+"""Draws an experiment's figures, from its rows or from the results of `studies.py`."""
 
 from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.figure import Figure
 
 from ocgl.evaluation.experiment import Row
+from ocgl.evaluation.figures import COLOURS, Figure, new_figure
 
-_COLOURS = [*colormaps["tab10"](range(10)), "black", "navy"]  # one for each of the 12 rows of an OCGL preset
 _MAX_ANNOTATED_TASKS = 10  # with more tasks than this, the legend and the numbers in the matrix would not fit
 _DARK_CELL = 55  # the accuracy above which a cell of the matrix is dark enough to need white text
-
-
-def _figure(columns: int = 1, width: float = 9.0, height: float = 3.4) -> tuple[Figure, Any]:
-    figure = Figure((width, height), layout="constrained")
-    return figure, figure.subplots(1, columns)
 
 
 def _mean_over_seeds(values: Any) -> np.ma.MaskedArray:
@@ -37,8 +30,8 @@ def _curves(row: Row) -> tuple[list[int], np.ma.MaskedArray]:
 
 def anytime(rows: Sequence[Row]) -> Figure:
     """Plots each learner's average accuracy (AA) on the validation nodes as the stream goes on."""
-    figure, axes = _figure(height=4)
-    for row, colour in zip(rows, cycle(_COLOURS)):
+    figure, axes = new_figure(height=4)
+    for row, colour in zip(rows, cycle(COLOURS)):
         nodes, tasks = _curves(row)
         axes.plot(nodes, tasks.mean(1), label=row["learner"], color=colour, linewidth=1.1)
     axes.set(xlabel="Nodes arrived", ylabel="AA on validation nodes, %", ylim=(0, 101))
@@ -48,7 +41,7 @@ def anytime(rows: Sequence[Row]) -> Figure:
 
 def by_task(row: Row) -> Figure:
     """Plots one learner's accuracy on each task over the stream, beside its performance matrix."""
-    figure, (left, right) = _figure(2)
+    figure, (left, right) = new_figure(2)
     matrix = _mean_over_seeds([run["matrix"] for run in row["runs"]])
     stages, tasks = matrix.shape  # a method that learns all tasks at once has one stage, the last
     if row["aaa"] is None:
@@ -73,13 +66,13 @@ def by_task(row: Row) -> Figure:
 
 def expansion(study: dict[str, Any]) -> Figure:
     """Plots the nodes and the edges that a batch reads at each hop, against the size of the graph."""
-    figure, panels = _figure(2)
+    figure, panels = new_figure(2)
     labels = {"nodes": "Nodes within the hop", "edges": "Edges into the hop"}
     for axes, (kind, label) in zip(panels, labels.items(), strict=True):
         for fanout, counts in study["fanouts"].items():
             for hop, values in enumerate(np.maximum(counts[kind], 1).T):
                 name = f"Hop {hop + 1}, fan-out {fanout}" if kind == "nodes" else None
-                style = {"color": _COLOURS[hop], "alpha": 1 if fanout == "all" else 0.4, "linewidth": 1}
+                style = {"color": COLOURS[hop], "alpha": 1 if fanout == "all" else 0.4, "linewidth": 1}
                 axes.plot(study["graph"], values, label=name, **style)
         axes.set(xlabel="Nodes in the graph", ylabel=label, yscale="log")
         axes.yaxis.set_major_formatter("{x:,.0f}")
@@ -91,7 +84,7 @@ def expansion(study: dict[str, Any]) -> Figure:
 
 def distortion(study: dict[str, Any]) -> Figure:
     """Plots the distance between embeddings against the distance in the graph."""
-    figure, axes = _figure(width=5.5)
+    figure, axes = new_figure(width=5.5)
     axes.plot(study["hops"], study["distance"], marker="o")
     axes.set(xlabel="Hops to the nearest training node", ylabel="Distance of the embeddings")
     axes.set_xticks(study["hops"])
@@ -100,7 +93,7 @@ def distortion(study: dict[str, Any]) -> Figure:
 
 def dependency(study: dict[str, list[float]]) -> Figure:
     """Plots the accuracy on the first task as the second task arrives and is then learned."""
-    figure, axes = _figure(width=5.5)
+    figure, axes = new_figure(width=5.5)
     moments = ["Task 1 learned", "Task 2 arrived", "Task 2 learned"]
     for graph, accuracies in study.items():
         axes.plot(moments, accuracies, marker="o", label=f"{graph} graph")
@@ -111,7 +104,7 @@ def dependency(study: dict[str, list[float]]) -> Figure:
 
 def buffer_sizes(study: dict[str, Any]) -> Figure:
     """Plots the average forgetting, which SEA-ER calls ATF, against the size of the buffer."""
-    figure, axes = _figure(width=5.5)
+    figure, axes = new_figure(width=5.5)
     axes.plot([f"{share:.0%}" for share in study["shares"]], study["af"], marker="o")
     axes.set(xlabel="Share of each task's training nodes in the buffer", ylabel="ATF, points")
     return figure

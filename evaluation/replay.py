@@ -1,7 +1,7 @@
 """Sends a data set to a graph as a client would, and measures the quality and the speed of the answers.
 
-`ocgl replay` and `ocgl demo` use it. The graph may be a service's or one in this process, so this module must not
-import torch.
+`ocgl replay`, `ocgl demo` and the backtest use it. The graph may be a service's or one in this process, so this module
+must not import torch.
 """
 
 import time
@@ -11,20 +11,22 @@ from typing import Any
 
 import numpy as np
 
+from ocgl.evaluation import cut_offs
 from ocgl.evaluation.metrics import counts_by_group, percent
+from ocgl.evaluation.progress import Progress
 from ocgl.model.quality import metrics
+from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import NO_EDGE_TYPES, NO_EDGES, Event
-from ocgl.streams.datasets.dataset import Nodes
+from ocgl.schema.settings import Watch
+from ocgl.streams.datasets.dataset import UNLABELLED, Nodes
 from ocgl.streams.stream import TEST, TRAIN, Stream
 
 Send = Callable[[Event], dict[str, Any]]  # sends one request to the graph, and returns its JSON reply
 
-# The probabilities of the rare class at which precision and recall are reported. Most are low, since a rare class is
-# often worth flagging well before it is the likelier one.
-_THRESHOLDS = (0.02, 0.05, 0.1, 0.2, 0.5, 0.8)
 _TOP_K = (
-    10  # with more classes, the rare one counts as impossible wherever it is not among this many likeliest
+    100  # the rare class counts as impossible unless it is among this many likeliest; this bounds a reply
 )
+_MIN_SCORED_TO_SHOW = 100  # nodes; with fewer, the accuracy beside the progress bar would be mostly noise
 
 
 class Replay:
@@ -37,27 +39,50 @@ class Replay:
         stream: The nodes, in their order of arrival.
         send: Delivers a request to the graph.
         edges: If false, no edges are sent, which shows what the features achieve alone.
+        truth: The class that each node is scored against, or UNLABELLED, in place of the data set's labels.
+        watch: The class whose ranking is reported in place of the rare one's, and a further threshold for it.
 
     Attributes:
+        truth: Each node's true class. Like the next four, it has an entry for each of the data set's nodes.
+        scored: Whether the node counts in the scores.
+        predicted: Its predicted class, or a negative number if it got none.
+        confidence: That class's probability, or NaN.
+        risk: The probability of `rare_class`.
+        rare_class: The class whose ranking is reported.
         sent: The nodes sent so far.
         tries: How many of those are scored.
         hits: How many of the scored nodes were predicted correctly.
         seconds: The time from the start to the end of the latest batch.
     """
 
-    def __init__(self, stream: Stream, send: Send, edges: bool = True) -> None:
+    def __init__(
+        self,
+        stream: Stream,
+        send: Send,
+        edges: bool = True,
+        truth: Nodes | None = None,
+        watch: Watch | None = None,
+    ) -> None:
         self.stream, self.dataset = stream, stream.dataset
         self._send, self._edges = send, edges
-        labels = self.dataset.labels
+        self.truth = labels = self.dataset.labels if truth is None else truth
         classes = self.dataset.classes
         self._binary = len(classes) == 2
         self._ranked = self._binary or self.dataset.from_table  # whether the rare class's ranking is reported
         sizes = np.bincount(labels[labels >= 0], minlength=len(classes))
-        self._rare_class = metrics.rare_class(classes, sizes) if self._ranked else 0
-        # These three have an entry for each of the data set's nodes.
-        self._scored = stream.split == (TRAIN if stream.history else TEST)
-        self._correct = np.zeros(len(labels), bool)
-        self._risk = np.zeros(len(labels))  # the probability of the rare class
+        self.rare_class = metrics.rare_class(classes, sizes) if self._ranked else 0
+        self._thresholds = sorted({*cut_offs.THRESHOLDS, *([watch.above] if watch else ())})
+        if watch:
+            (self.rare_class,) = self.dataset.indices_of([watch.label]).tolist()
+            if self.rare_class < 0:
+                raise Refused(
+                    f"{self.dataset.name} has no class {quoted(watch.label)} to watch; check the name."
+                )
+        self.scored = labels != UNLABELLED if stream.history else stream.split == TEST
+        self.predicted = np.full(len(labels), UNLABELLED)
+        self.confidence = np.full(len(labels), np.nan)
+        self.risk = np.zeros(len(labels))
+        self._final_scores: dict[str, float | None] = {}
         self._latencies: list[float] = []  # of each batch, in seconds
         self.sent = self.hits = self.tries = 0
         self.seconds = 0.0
@@ -96,29 +121,56 @@ class Replay:
             nodes = self.stream.nodes(TRAIN)
             nodes = nodes[[node in outstanding for node in self.dataset.ids(nodes)]]
             self._send(Event("labels", self.dataset.ids(nodes), labels=self.dataset.labels_of(nodes)))
+        if not self.stream.history:  # at the end of a history, the model has seen the labels of all its nodes
+            self._final_scores = self._at_the_end()
 
-    def on_arrival(self) -> dict[str, Any]:
-        """Returns the scores of the predictions that nodes got on arrival, in percent.
+    def finish(
+        self, title: str, progress: Progress, batch_size: int, label_delay: int = 0, rate: float | None = None
+    ) -> None:
+        """Does all of `run`, and tells `progress` of the nodes sent and the accuracy so far."""
+        with progress(title, len(self.dataset)) as advance:
+            shown = 0
+            for _ in self.run(batch_size, label_delay, rate):
+                is_telling = self.tries >= _MIN_SCORED_TO_SHOW
+                advance(
+                    self.sent - shown,
+                    f"accuracy on arrival {self.hits / self.tries:.1%}" if is_telling else "",
+                )
+                shown = self.sent
 
-        With two classes, and for a user's own table, it also reports how well the rare class is found.
+    def report(self) -> dict[str, Any]:
+        """Returns the scores and the speed of a finished replay, as `ocgl replay --json` prints them."""
+        return {"dataset": self.dataset.name, **self.scores(), **self._speed()}
+
+    def scores(self) -> dict[str, Any]:
+        """Returns the scores of a finished replay, in percent.
+
+        With two classes, and for a user's own table, they say how well the rare class is found. For a table with more,
+        they also say how many answers are sure enough to be accepted.
         """
-        labels = self.dataset.labels[self._scored]
-        by_class = counts_by_group(self._correct[self._scored], labels)
+        scored, amounts = self.scored, self.dataset.amounts
+        labels = self.truth[scored]
+        correct = self.predicted[scored] == labels
+        by_class = counts_by_group(correct, labels)
         scores: dict[str, Any] = {
             "scored": len(labels),
             "on_arrival": percent(metrics.accuracy(*by_class)),
             "balanced_on_arrival": percent(metrics.balanced_accuracy(*by_class)),
         }
-        is_rare, risk = labels == self._rare_class, self._risk[self._scored]
+        is_rare, risk = labels == self.rare_class, self.risk[scored]
         if self._ranked and is_rare.any() and not is_rare.all():
             ranked = metrics.counts_by_score(is_rare, risk)
             scores["auc_on_arrival"] = percent(metrics.roc_auc(*ranked))
             scores["average_precision_on_arrival"] = percent(metrics.average_precision(*ranked))
-            scores["rare_class"] = self.dataset.classes[self._rare_class]
-            scores["thresholds"] = [_at_threshold(threshold, is_rare, risk) for threshold in _THRESHOLDS]
-        return scores
+            scores["rare_class"] = self.dataset.classes[self.rare_class]
+            scores["thresholds"] = [cut_offs.at_threshold(each, is_rare, risk) for each in self._thresholds]
+            if amounts is not None:
+                scores["budgets"] = cut_offs.review_budgets(is_rare, risk, amounts[scored])
+        if self._ranked and not self._binary and len(labels):
+            scores["acceptance"] = cut_offs.acceptance(correct, np.nan_to_num(self.confidence[scored]))
+        return scores | self._final_scores
 
-    def at_the_end(self) -> dict[str, float | None]:
+    def _at_the_end(self) -> dict[str, float | None]:
         """Flushes the graph and predicts the test nodes again.
 
         Returns:
@@ -127,14 +179,14 @@ class Replay:
         self._send(Event("flush"))
         nodes = self.stream.nodes(TEST)
         predictions = self._send(Event("predict", self.dataset.ids(nodes)))["predictions"]
-        correct = self._classes(predictions) == self.dataset.labels[nodes]
+        correct = self._classes(predictions) == self.truth[nodes]
         by_task = counts_by_group(correct, self.stream.task[nodes])
         return {
             "aa": percent(metrics.balanced_accuracy(*by_task)),
             "accuracy": percent(metrics.accuracy(*by_task)),
         }
 
-    def speed(self) -> dict[str, Any]:
+    def _speed(self) -> dict[str, Any]:
         """Returns the throughput, and the percentiles of the latency of the requests that carried nodes."""
         milliseconds = 1_000 * np.percentile(self._latencies, [50, 95, 99, 100])
         return {
@@ -148,23 +200,22 @@ class Replay:
     def _record(self, nodes: Nodes, predictions: list[dict[str, Any]] | None) -> None:
         """Keeps one batch's predictions. If the reply had none, its scored nodes count as wrong."""
         if self.stream.history and predictions and predictions[0]["confidence"] is None:
-            self._scored[nodes] = False  # the graph does not know two classes yet
-        scored = self._scored[nodes]
+            self.scored[nodes] = False  # the graph does not know two classes yet
+        scored = self.scored[nodes]
         self.tries += int(scored.sum())
         if not predictions:
             return
-        predicted = self._classes(predictions)
-        self._correct[nodes] = predicted == self.dataset.labels[nodes]
-        self.hits += int(self._correct[nodes[scored]].sum())
+        predicted = self.predicted[nodes] = self._classes(predictions)
+        confidence = self.confidence[nodes] = np.array([each["confidence"] for each in predictions], float)
+        self.hits += int((predicted == self.truth[nodes])[scored].sum())
         if self._binary:
-            confidence = np.array([prediction["confidence"] for prediction in predictions], float)
-            self._risk[nodes] = np.nan_to_num(
-                np.where(predicted == self._rare_class, confidence, 1 - confidence)
+            self.risk[nodes] = np.nan_to_num(
+                np.where(predicted == self.rare_class, confidence, 1 - confidence)
             )
         elif self._ranked:
             for node, prediction in zip(nodes, predictions, strict=True):
                 shares = np.array([each["probability"] for each in prediction["top"]])
-                self._risk[node] = shares[self._classes(prediction["top"]) == self._rare_class].sum()
+                self.risk[node] = shares[self._classes(prediction["top"]) == self.rare_class].sum()
 
     def _classes(self, predictions: list[dict[str, Any]]) -> np.ndarray:
         """Returns the predicted classes, numbered as in the data set."""
@@ -173,15 +224,3 @@ class Replay:
 
 def _without_edges(event: Event) -> Event:
     return replace(event, others=(), edges=NO_EDGES, link_types=(), edge_types=NO_EDGE_TYPES)
-
-
-def _at_threshold(threshold: float, is_rare: np.ndarray, risk: np.ndarray) -> dict[str, float | None]:
-    """Returns the share of nodes whose risk reaches the threshold, and the precision and recall of flagging them."""
-    flagged = risk >= threshold
-    caught = (flagged & is_rare).sum()
-    return {
-        "threshold": threshold,
-        "flagged": percent(metrics.ratio(flagged.sum(), len(flagged))),
-        "precision": percent(metrics.ratio(caught, flagged.sum())),
-        "recall": percent(metrics.ratio(caught, is_rare.sum())),
-    }

@@ -2,14 +2,15 @@
 
 import multiprocessing
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import orjson
 import torch
@@ -17,6 +18,7 @@ from xxhash import xxh3_128
 
 from ocgl import evaluation, model, schema, streams
 from ocgl.evaluation.methods import method_of, run
+from ocgl.evaluation.progress import Progress, no_progress
 from ocgl.evaluation.trial import LearnerFailed, Trial, TrialResult
 from ocgl.streams.datasets.dataset import Dataset
 
@@ -35,26 +37,26 @@ class TrialRunner:
         device: The torch device to train on.
         folder: Where each result is saved as a JSON file, or None to save nothing.
         jobs: How many trials run at once. With more than one, each runs in a separate process on one thread.
-        progress: Is called with the number of trials finished and their total, at the start and after each.
+        progress: Is told of each trial that has finished.
     """
 
     dataset: Dataset
     device: str = "cpu"
     folder: Path | None = None
     jobs: int = 1
-    progress: Callable[[int, int], None] = lambda done, total: None
+    progress: Progress = no_progress
 
     def results(self, trials: Sequence[Trial]) -> list[TrialResult]:
         """Returns each trial's result, in order. Equal trials run once."""
         keys = [self._key(trial) for trial in trials]
         distinct = dict(zip(keys, trials, strict=True))
         results = self._load(list(distinct))
-        self.progress(len(results), len(distinct))
         missing = {key: trial for key, trial in distinct.items() if key not in results}
-        for key, result in self._run_all(missing):
-            results[key] = result
-            self._save(key, result)
-            self.progress(len(results), len(distinct))
+        with self.progress("Runs", len(missing)) as advance:
+            for key, result in self._run_all(missing):
+                results[key] = result
+                self._save(key, result)
+                advance(1)
         return [results[key] for key in keys]
 
     def _load(self, keys: list[str]) -> dict[str, TrialResult]:
@@ -80,16 +82,23 @@ class TrialRunner:
         context = multiprocessing.get_context("spawn")  # a forked process can't use CUDA
         pool = ProcessPoolExecutor(self.jobs, context, _start_process, (self.dataset, self.device))
         try:
-            futures = {pool.submit(_run_in_process, trial): key for key, trial in trials.items()}
+            # Unlike pickle, cloudpickle can send a class that a notebook has defined.
+            futures = {
+                pool.submit(_run_in_process, cloudpickle.dumps(trial)): key for key, trial in trials.items()
+            }
             yield from ((futures[future], future.result()) for future in as_completed(futures))
         finally:
             pool.shutdown(cancel_futures=True)
 
     def _key(self, trial: Trial) -> str:
         """Returns a hash of the trial and the device. If results are saved, it also covers the data and the code."""
-        digest = xxh3_128(orjson.dumps([asdict(trial), self.device], option=orjson.OPT_SORT_KEYS))
-        if self.folder:
-            digest.update(self._dataset_digest + _source_digest(method_of(trial).Learner))
+        digest = xxh3_128(orjson.dumps([trial.described(), self.device], option=orjson.OPT_SORT_KEYS))
+        given = trial.catalog.given  # the user's own classes, of which two may have one name
+        if not self.folder:
+            digest.update(orjson.dumps(list(map(id, given.values()))))
+        else:
+            classes = method_of(trial).Learner, *map(trial.catalog.find, given)
+            digest.update(self._dataset_digest + cloudpickle.dumps(given) + _source_digest(classes))
         return digest.hexdigest()
 
     @cached_property
@@ -103,14 +112,15 @@ class TrialRunner:
 
 
 @cache
-def _source_digest(Learner: type | None) -> bytes:
+def _source_digest(classes: tuple[Any, ...]) -> bytes:
     """Returns a digest of the code that a result depends on.
 
-    That is four of ocgl's packages, and the files that define the learner's methods, which may be a user's own.
+    That is four of ocgl's packages, and the files that define the methods of these classes, which may be a user's own.
     """
     packages = evaluation, model, schema, streams
     files = {file for package in packages for file in Path(package.__path__[0]).rglob("*.py")}
-    members = [member for owner in getattr(Learner, "__mro__", ()) for member in vars(owner).values()]
+    owners = [owner for each in classes for owner in getattr(each, "__mro__", ())]
+    members = [*classes, *(member for owner in owners for member in vars(owner).values())]
     files |= {Path(member.__code__.co_filename) for member in members if isinstance(member, FunctionType)}
     return b"".join(sorted({xxh3_128(file.read_bytes()).digest() for file in files if file.is_file()}))
 
@@ -130,5 +140,5 @@ def _start_process(dataset: Dataset, device: str) -> None:
     _process_arguments.update(dataset=dataset, device=device)
 
 
-def _run_in_process(trial: Trial) -> TrialResult:
-    return _run_one(trial=trial, **_process_arguments)
+def _run_in_process(pickled: bytes) -> TrialResult:
+    return _run_one(trial=cloudpickle.loads(pickled), **_process_arguments)

@@ -24,11 +24,16 @@ def cell(row: Row, score: str) -> str:
     return f"{row[score]:.1f}" + ("" if deviation is None else f" ± {deviation:.1f}")
 
 
+def headings(rows: Sequence[Row]) -> dict[str, str]:
+    """Returns the heading of each score that any row has."""
+    names = _HEADINGS | (_SEA_ER_HEADINGS if rows[0]["settings"]["protocol"] == "task" else {})
+    return {score: name for score, name in names.items() if any(row[score] is not None for row in rows)}
+
+
 def table(rows: Sequence[Row]) -> list[list[str]]:
     """Returns the cells line by line, starting with the headings. A score that no row has is left out."""
-    names = _HEADINGS | (_SEA_ER_HEADINGS if rows[0]["settings"]["protocol"] == "task" else {})
-    scores = [score for score in names if any(row[score] is not None for row in rows)]
-    lines = [["Learner", "Batch", *(names[score] for score in scores)]]
+    scores = headings(rows)
+    lines = [["Learner", "Batch", *scores.values()]]
     for row in rows:
         batch = str(row["settings"]["batch_size"] or "–")
         lines.append([row["learner"], batch, *(cell(row, score) for score in scores)])

@@ -1,15 +1,14 @@
 """Describes one run of the evaluator, and finds the learner that it names."""
 
-import runpy
-from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, Literal
 
-from ocgl.model.learner import Learner
-from ocgl.model.learners import learner_class
-from ocgl.schema.errors import Refused, quoted
+from ocgl.model.learners import Catalog
+from ocgl.schema.errors import Refused
 from ocgl.schema.settings import Settings
+from ocgl.schema.validation import validated
 from ocgl.streams.datasets.dataset import Dataset
 from ocgl.streams.stream import Order, Stream
 
@@ -17,8 +16,6 @@ Protocol = Literal["class", "task"]  # the OCGL paper's and the SEA-ER paper's
 TrialResult = dict[
     str, Any
 ]  # JSON: the scores in `metrics.SCORES`, `matrix`, `anytime`, `seed` and `seconds`
-
-_MAX_LEARNER_NAME = 64  # the characters that `Settings` accepts
 
 
 class LearnerFailed(Refused):
@@ -30,7 +27,7 @@ class Trial:
     """Everything but the data set and the device that decides the result of one run.
 
     Attributes:
-        learner: A learner's name, `file.py:Class`, or a method that only the evaluator has, such as "joint".
+        learner: A learner's name or class, `file.py:Class`, or a method that only the evaluator has, such as "joint".
         options: The learner's options.
         protocol: With "class", a node is classified among all classes so far. With "task", among its own task's.
         order: The order in which the nodes arrive.
@@ -42,7 +39,7 @@ class Trial:
         tuning_tasks: If not 0, only this many tasks are run, and validation nodes are scored in place of test nodes.
     """
 
-    learner: str = "closed-form"
+    learner: Any = "closed-form"
     options: dict[str, Any] = field(default_factory=dict)
     protocol: Protocol = "class"
     order: Order = "class"
@@ -53,11 +50,24 @@ class Trial:
     seed: int = 0
     tuning_tasks: int = 0
 
-    @property
+    @cached_property
+    def catalog(self) -> Catalog:
+        """Finds the learner and the backbone by the names that `settings` has for them."""
+        catalog = Catalog()
+        catalog.named({"learner": self.learner, "options": self.options})
+        return catalog
+
+    @cached_property
     def settings(self) -> Settings:
         """The settings of a graph that runs this trial."""
-        learner = self.learner[-_MAX_LEARNER_NAME:]  # a file's path may be longer than a name
-        return Settings(learner=learner, options=self.options, fanout=self.fanout, seed=self.seed)
+        named = self.catalog.named({"learner": self.learner, "options": self.options})
+        return validated(Settings.model_validate, named | {"fanout": self.fanout, "seed": self.seed})
+
+    def described(self) -> dict[str, Any]:
+        """Returns the fields as JSON, with a name in place of each class."""
+        learner = self.learner if isinstance(self.learner, str) else self.settings.learner
+        own = {each.name: getattr(self, each.name) for each in fields(self)}
+        return own | {"learner": learner, "options": self.settings.options}
 
     def stream(self, dataset: Dataset) -> Stream:
         """Returns the data set, split and ordered for this trial.
@@ -67,20 +77,10 @@ class Trial:
         return Stream(dataset, self.order, self.seed, self.classes_per_task, whole=self.protocol == "task")
 
 
-@cache
-def find_learner(name: str) -> type[Learner]:
-    """Returns a registered learner, or runs the file of `file.py:Class` and returns that class.
-
-    Only the evaluator does the latter. The service never runs a file that a request names.
-    """
-    file, _, attribute = name.rpartition(":")
-    if not file.endswith(".py"):
-        return learner_class(name)
-    if not Path(file).is_file():
-        raise Refused(f"There is no file {quoted(file)}.")
-    found = runpy.run_path(file).get(attribute)
-    if not (isinstance(found, type) and issubclass(found, Learner)):
-        raise Refused(f"{file} has no subclass of ocgl.model.learner.Learner named {quoted(attribute)}.")
-    if missing := sorted(found.__abstractmethods__):
-        raise Refused(f"{attribute} in {file} must define {', '.join(missing)}.")
-    return found
+def learner_names(learners: Iterable[Any]) -> dict[str, Any]:
+    """Returns each distinct learner by the name of its row: a text as it was given, and a class by its own name."""
+    catalog = Catalog()
+    return {
+        learner if isinstance(learner, str) else catalog.named({"learner": learner})["learner"]: learner
+        for learner in learners
+    }

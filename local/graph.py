@@ -138,15 +138,19 @@ class LocalGraph(Verbs):
         if self._engine.offset:
             raise Refused(detail, 409)
 
+    def _now(self) -> float:
+        """Return the Unix time at which a write is stored."""
+        return time.time()
+
     def _write(self, event: Event) -> Reply:
         """Admit a write as the API would, apply it, and do the work that a worker would do after it."""
         engine = self._engine
         schema = engine.state.schema()
         event = resolved(schema, event)
         admit(schema, event)
-        reply = engine.write(event)
+        reply = engine.write(event, self._now())
         if event.op in (Op.SETTINGS, Op.RESUME):  # these can make many nodes due at once
-            now = time.time()
+            now = self._now()
             while engine.has_due_nodes(now):
                 engine.write(Event(Op.TICK), now)
         self._finish_relearning()
@@ -156,9 +160,9 @@ class LocalGraph(Verbs):
         """Learn a new model to the end, since no worker will do that in the background."""
         engine = self._engine
         if not (engine.models.current or engine.models.relearning or engine.models.failure):
-            engine.write(Event(Op.RELEARN))
+            engine.write(Event(Op.RELEARN), self._now())
         while engine.models.relearning:
-            engine.write(Event(Op.TICK))
+            engine.write(Event(Op.TICK), self._now())
 
 
 # The operations for which the service's API does more than pass an event to the engine.

@@ -54,6 +54,12 @@ class SchemaConflict(Refused):
     """
 
 
+def printable(value: object) -> str:
+    """Return a value as text with its control characters escaped, so that it can't drive a terminal."""
+    text = str(value)
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
 def quoted(text: object) -> str:
     """Return a user's id or name as it appears in a message: in quotes, on one line, and shortened."""
     text = str(text)

@@ -18,6 +18,9 @@ Order = Literal["class", "time", "random"]
 TRAIN, VALIDATION, TEST = 0, 1, 2
 SHARES = (0.6, 0.2, 0.2)  # of each class in those three parts, as in the papers
 PERIODS = 5  # the tasks of a stream that isn't ordered by class, so that forgetting can still be measured
+# In a history, a label waits for the end of a batch for at most this share of its own delay, counted in nodes. With no
+# wait at all, most batches would have one node, and a replay would take several times as long.
+_LABEL_SLACK = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,9 +131,14 @@ class Stream:
         """
         delayed = bool(label_delay) or self._label_times is not None
         training, due = self._label_schedule(label_delay)
+        # The last position that a batch may have if it includes a given one.
+        deadlines = np.full(len(self.order) + label_delay, len(self.order))
+        if self._label_times is not None:
+            slack = _LABEL_SLACK * (due - self._positions[training])
+            np.minimum.at(deadlines, due, due + slack.astype(int))
         for number in range(len(self.tasks)) if task is None else [task]:
             first, last = self._bounds[number : number + 2]
-            for start, end in pairwise([*self._batch_starts(first, last, size), last]):
+            for start, end in pairwise([*self._batch_starts(first, last, size, deadlines), last]):
                 late = None
                 if delayed:
                     low, high = np.searchsorted(due, [start, end])
@@ -172,24 +180,26 @@ class Stream:
         soonest = np.argsort(due, kind="stable")
         return training[soonest], due[soonest]
 
-    def _batch_starts(self, first: int, last: int, size: int) -> Iterator[int]:
+    def _batch_starts(self, first: int, last: int, size: int, deadlines: Nodes) -> Iterator[int]:
         """Yields the position at which each batch starts.
 
         In a history, two nodes that are neighbours or share a neighbour are sent in separate batches, so the
-        earlier one is never scored with knowledge of the later.
+        earlier one is never scored with knowledge of the later. A batch also ends by the `deadlines` of its
+        positions, so that the labels which became due in it are not much later than they really were.
         """
         if not self.history:
             yield from range(first, last, size)
             return
-        start = first - size  # so that the first position starts a batch
+        end = first  # the position at which the next batch starts at the latest
         near: set[int] = set()  # the batch's nodes and their neighbours
         matrix = self._earlier_neighbors(self.dataset.neighbor_pairs)
         bounds, earlier = matrix.indptr.tolist(), matrix.indices
         for position in range(first, last):
             neighbors = earlier[bounds[position] : bounds[position + 1]].tolist()
-            if position - start == size or not near.isdisjoint(neighbors):
-                start, near = position, set()
-                yield start
+            if position == end or not near.isdisjoint(neighbors):
+                end, near = position + size, set()
+                yield position
+            end = min(end, int(deadlines[position]) + 1)
             near.update(neighbors, [int(self.order[position])])
 
     def _event(self, start: int, end: int, with_labels: bool) -> Event:

@@ -38,6 +38,8 @@ class Dataset:
             split: every node is scored on arrival, and every label is sent once it was known.
         links: Each typed edge as its source, its target and its index into `link_types`, [links, 3].
         link_types: The name of each type of link.
+        defaulted: Whether each node's label is a default that its table's row didn't have, [nodes].
+        amounts: How much is at stake in each node, such as an order's value, [nodes].
     """
 
     name: str
@@ -53,6 +55,8 @@ class Dataset:
     history: bool = False
     links: NDArray[np.int32] = field(default_factory=lambda: np.empty((0, 3), np.int32))
     link_types: Sequence[str] = ()
+    defaulted: NDArray[np.bool_] | None = None
+    amounts: NDArray[np.float64] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -19,9 +19,9 @@ A file is read at least twice, and only one chunk is in memory at a time. The fi
 stages 4 to 6 over every row, so a bad row is reported before anything is sent. The second pass parses the file
 again and builds the events.
 
-Four more modules stand beside the pipeline. `edge_file` reads a separate file of edges, and `label_file` reads
+Five more modules stand beside the pipeline. `edge_file` reads a separate file of edges, and `label_file` reads
 only a table's labels. `prediction_sheet` recognises the output of `ocgl predict`. `to_dataset` collects a whole
-table in memory, for a replay.
+table in memory, for a replay. `likely_mistakes` words the warnings about a checked table.
 
 DuckDB reads Parquet, but not the text formats. Its readers can't give each row its line in the file, and they
 need a downloaded extension for encodings such as cp1252. Its CSV sniffer also guesses silently where this package

@@ -99,7 +99,7 @@ class EdgeFile:
                     f"{self.file.name} has the id {quoted(end)} where the table has {quoted(node)}. "
                     "Those are two nodes; write the ids alike to join them."
                 )
-        if touches_table or not first_ends:
+        if touches_table or not (first_ends and table_ids):
             return None
         return (
             f"No edge of {self.file.name} touches the table's first {len(self._first_table_ids):,} rows: it has "

@@ -12,17 +12,20 @@ from ocgl.schema.labels import Label, class_name
 from ocgl.streams.datasets.dataset import UNLABELLED, Dataset, Nodes, simple_edges
 from ocgl.streams.tables.cells import parse_label
 from ocgl.streams.tables.chunks import Chunk
+from ocgl.streams.tables.column_names import find_column
 from ocgl.streams.tables.table import Table
 
 
-def table_dataset(table: Table, default_label: str | None = None) -> Dataset:
+def table_dataset(table: Table, default_label: str | None = None, amount: str | None = None) -> Dataset:
     """Returns a checked table as a data set. Its rows arrive by their times, or else in the file's order.
 
-    `default_label` is given to the rows that have no label. As in a service, entities don't get it.
+    `default_label` is given to the rows that have no label. As in a service, entities don't get it. `amount`
+    names a feature that says how much is at stake in each row.
     """
     has_times, has_label_times = bool(table.options.time_column), bool(table.options.label_time_column)
     if has_label_times and not has_times:
         raise Refused("--label-time-column needs --time-column.")
+    amounts = _amounts(table, amount) if amount else None
     numbers: dict[str, int] = {}  # each id's node number
     records: list[bytes | None] = []
     labels: list[Label | None] = []
@@ -45,11 +48,12 @@ def table_dataset(table: Table, default_label: str | None = None) -> Dataset:
         edge_rows += map(_edge_rows, table.edge_file.events())
     edges, links, link_types = _number_edges(np.concatenate(edge_rows), numbers)
 
+    defaulted = None
     if default_label:
         default = parse_label(default_label)
+        defaulted = np.array([label is None and not kind for label, kind in zip(labels, kinds, strict=True)])
         labels = [
-            default if label is None and not kind else label
-            for label, kind in zip(labels, kinds, strict=True)
+            default if is_default else label for label, is_default in zip(labels, defaulted, strict=True)
         ]
     class_indices, classes = _index_classes(labels)
     return Dataset(
@@ -66,7 +70,22 @@ def table_dataset(table: Table, default_label: str | None = None) -> Dataset:
         history=has_times,
         links=links,
         link_types=link_types,
+        defaulted=defaulted,
+        amounts=amounts,
     )
+
+
+def _amounts(table: Table, wanted: str) -> NDArray[np.float64]:
+    """Returns a column of numbers, with 0 for an empty cell and for a negative number, such as a refund."""
+    numeric = [name for name, kind in table.features.types.items() if kind == "number"]
+    name = find_column(wanted, table.roles, table.file.name, "--amount")
+    if name not in numeric:
+        raise Refused(f"--amount takes a column of numbers, and {quoted(name)} is not read as one.")
+    parts = [
+        table.types[name].values(chunk.columns.get(name) or [""] * len(chunk.lines))
+        for chunk in table.chunks()
+    ]
+    return np.fmax(np.concatenate([np.array(part, float) for part in parts]), 0)
 
 
 def _number_rows(table: Table, chunk: Chunk, event: Event, numbers: dict[str, int]) -> None:

@@ -95,9 +95,9 @@ def test_both_passes_over_a_table_run_on_the_device_that_was_given(ocgl, monkeyp
     monkeypatch.setattr(
         "ocgl.local.graph.choose_device", lambda name: asked.append(name) or torch.device("cpu")
     )
-    rows = "".join(f"{number},{number % 2},{'fraud' * (number % 2)}\n" for number in range(100))
-    words = "evaluate - --device cpu --default-label ok --json"
-    report = json.loads(ocgl(*words.split(), stdin=f"id,x,label\n{rows}".encode()))
+    rows = "".join(f"{number},{number % 2},{number % 7},{'fraud' * (number % 2)}\n" for number in range(100))
+    words = "evaluate - --link card --device cpu --default-label ok --json"
+    report = json.loads(ocgl(*words.split(), stdin=f"id,x,card,label\n{rows}".encode()))
     assert report["accuracy"] == report["features_only"]["accuracy"] == 100
     assert asked == ["cpu", "cpu"]
 

@@ -8,7 +8,6 @@ import pytest
 import typer
 
 from ocgl.cli.main import app
-from ocgl.evaluation.trial import find_learner
 from ocgl.model.learners import learner_class
 from ocgl.schema.errors import Refused
 from ocgl.streams.orders import write_orders
@@ -74,6 +73,14 @@ def test_two_classes_get_an_auc_and_an_override_beats_the_preset(evaluate):
         ("synthetic --learner offline --batch-size 5", "no use for --batch-size"),
         ("synthetic --protocol task --learner er --anytime-every 2", "no use for --anytime-every"),
         ("orders.csv --order random --label-time-column known", "labels can't wait for their times"),
+        ("synthetic --retention 9d", "--retention is for a table of your own"),
+        ("synthetic --amount value", "--amount is for a table of your own"),
+        ("synthetic --link card", "--link is for a table of your own"),
+        ("synthetic --predictions scores.csv", "--predictions is for a table of your own"),
+        ("synthetic --table scores.xlsx", "end its name in .csv or .tex"),
+        ("orders.csv --table a.csv --predictions a.csv", "a file of their own"),
+        ("orders.csv --after 60d", "--default-label and --after go together"),
+        ("orders.csv --retention 6m", "ambiguous"),
         ("synthetic:nodes=2", "too few labelled nodes"),
     ],
 )
@@ -92,8 +99,8 @@ def test_the_docs_learners_run_from_a_file_in_the_evaluator_only(evaluate, tmp_p
     )
     with pytest.raises(Refused, match="no learner"):
         learner_class(learner)
-    with pytest.raises(Refused, match="no subclass"):
-        find_learner(f"{tmp_path}/mine.py:Other")
+    with pytest.raises(Refused, match="defines nothing named 'Other'"):
+        evaluate(f"{DATASET} --learner {tmp_path}/mine.py:Other")
 
 
 def test_an_installed_package_adds_a_learner(tmp_path, monkeypatch):
@@ -116,6 +123,9 @@ def test_the_report_shows_every_figure_and_loads_nothing_else(evaluate, tmp_path
     assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
     assert page.locator("td:first-child").all_inner_texts() == ["sea-er", f"{file}:NearestMean"]
     assert page.locator("th").all_inner_texts()[2:4] == ["ATP", "ATF"]
+    assert page.locator("dt").all_inner_texts() == page.locator("th").all_inner_texts()[2:]
+    meanings = [text.partition(":")[0] for text in page.locator("dd").all_inner_texts()]
+    assert meanings[:3] == ["Average accuracy", "Average forgetting", "Average anytime accuracy"]
     assert (
         page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth > 300)")
         == [True] * 7

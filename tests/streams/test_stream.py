@@ -70,6 +70,16 @@ def test_a_history_shows_nothing_before_it_was_known(tmp_path):
     assert [batch.late.label_times for batch in batches if batch.late] == [[35, 30], [None, 41]]
 
 
+@pytest.mark.parametrize("delay", [0, 7, 48, 300])
+def test_a_label_is_never_early_and_waits_for_its_batch_at_most_a_tenth_of_its_delay(delay):
+    times = np.arange(len(DATA), dtype=float)
+    data = replace(DATA, edges=DATA.edges[:0], times=times, label_times=times + delay, history=True)
+    *batches, _ = Stream(data, "time").batches(50)  # all the remaining labels follow the last one
+    waits = [batch.nodes[-1] - int(node) for batch in batches if batch.late for node in batch.late.ids]
+    assert len(waits) == batches[-1].nodes[-1] + 1 - delay
+    assert (min(waits), max(waits)) == (delay, delay + delay // 10)
+
+
 @pytest.mark.parametrize("order", ["class", "time", "random"])
 def test_each_link_comes_once_with_its_type_and_direction_and_never_before_its_ends(order):
     rng = np.random.default_rng(0)
