@@ -1,4 +1,4 @@
-"""Counters of the work that an engine does. Only the metrics read them, so no answer depends on them."""
+"""Counters of the work that an engine does. The metrics and the worker's pacing read them, but no answer does."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 from ocgl.schema.event import Event
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 # The upper bounds of the histogram of batch sizes, in powers of four from a single node to a bulk load.
 BATCH_BOUNDS = (1, 4, 16, 64, 256, 1_024, 4_096, 16_384)
 
@@ -31,12 +32,16 @@ class WorkCounters:
         batches[bisect_left(BATCH_BOUNDS, size)] += 1
         batches[-1] += size
 
-    def learning(self, slices: Iterator[None]) -> Iterator[None]:
+    def events(self, op: str) -> int:
+        """Return how many events with this op have been counted."""
+        return sum(self.batches[op][:-1])
+
+    def learning(self, slices: Iterator[T]) -> Iterator[T]:
         """Pass sliced work through and count its time as learning, without the pauses between its slices."""
         began = perf_counter()
-        for _ in slices:
+        for each in slices:
             self.seconds["learning"] += perf_counter() - began
-            yield
+            yield each
             began = perf_counter()
         self.seconds["learning"] += perf_counter() - began
 

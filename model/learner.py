@@ -6,6 +6,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, ClassVar
 
 import numpy as np
@@ -72,6 +73,16 @@ class Changes:
     requests: int = 1
 
 
+class Pause(Enum):
+    """What `Learner.refresh` may yield on a flush, to let later writes be applied before it goes on.
+
+    `learn`, `work_ahead` and `merge` may then be called, and the graph may change in any way.
+    """
+
+    FOR_WRITES = auto()
+    FOR_THREAD = auto()  # the same, and it is resumed only once the learner is no longer `busy`
+
+
 class LearnerOptions(BaseModel):
     """The base class of a learner's options. It refuses unknown names, infinities and NaN."""
 
@@ -102,6 +113,8 @@ class Learner(ABC):
             feature vectors then stay empty.
         dormant: Set by the engine while the learner is a member of a blend in which it has long had no weight.
             It may then refit more rarely. Like all else, it is a function of the log.
+        flushing: Set by the engine until a `refresh` of the whole has ended, and from when one is certain to come.
+            The learner need not refit for any other reason meanwhile.
 
     Example:
         A learner without any state, which predicts the commonest label among a node's neighbours:
@@ -133,6 +146,7 @@ class Learner(ABC):
     runs_on_cpu: ClassVar[bool] = False
     hashes_terms: ClassVar[bool] = False
     dormant: bool = False
+    flushing: bool = False
 
     def __init__(self, spec: Spec, options: Any) -> None:
         self.spec = spec
@@ -228,7 +242,7 @@ class Learner(ABC):
         """
         return False
 
-    def refresh(self, graph: GraphView, whole: bool) -> Iterator[None]:
+    def refresh(self, graph: GraphView, whole: bool) -> Iterator[Pause | None]:
         """Catch up with the changes that the graph has had since its labels were learned.
 
         Args:
@@ -237,7 +251,7 @@ class Learner(ABC):
                 bounded part.
 
         Yields:
-            Wherever the engine may answer queries.
+            None wherever the engine may answer queries. On a flush, writes wait until it yields a `Pause`.
         """
         yield from ()
 

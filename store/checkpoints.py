@@ -11,9 +11,10 @@ last, so a crash at any point leaves the previous checkpoint whole. The log entr
 latest checkpoint doesn't need are deleted once every reader has passed it.
 """
 
+import asyncio
 import logging
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -136,6 +137,8 @@ class Checkpoints:
         parts: Mapping[str, bytes],
         records: Mapping[bytes, bytes],
         obsolete: bytes,
+        unfinished: int = 0,
+        give_way: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0),
     ) -> None:
         """Store a checkpoint as a set of changes to the previous one, or raise `Fenced`.
 
@@ -145,6 +148,8 @@ class Checkpoints:
             parts: The parts that are new or have changed.
             records: The feature records that were written since the previous checkpoint, by name.
             obsolete: The names of the records that were replaced or deleted since then, concatenated.
+            unfinished: The offset of the earliest flush whose work has yet to be done, or 0.
+            give_way: Awaited after each write. Queries pass through the same Redis, and wait while it writes.
         """
         log, steps = self.log, CheckpointSteps(self.log, fencing_token)
         await steps.begin()
@@ -152,6 +157,7 @@ class Checkpoints:
             raise Fenced  # the checkpoint that this one adds to is no longer the graph's
         for batch in archive.batches(records):
             await steps.write("HSET", log.records, *chain.from_iterable(batch.items()))
+            await give_way()
         checksums = dict(manifest.parts)
         for part, data in parts.items():
             checksums[part] = []
@@ -159,6 +165,7 @@ class Checkpoints:
                 checksum = xxh3_128_hexdigest(piece)
                 checksums[part].append(checksum)
                 await steps.write("HSET", log.pieces, checksum, piece)
+                await give_way()
         new_manifest = replace(manifest, parts=checksums).to_bytes()
         await steps.run(
             "commit_checkpoint",
@@ -168,6 +175,7 @@ class Checkpoints:
             new_manifest,
             obsolete,
             archive.FORMAT,
+            unfinished,
         )
 
     async def obsolete_records(self, offset: int) -> dict[bytes, list[bytes]]:

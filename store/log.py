@@ -19,6 +19,7 @@ The fields of `meta`:
     head, tag, weight  The last entry's offset and tag, and the log's total weight (see `entry_weight`).
     applied_weight     The total weight that the slowest serving worker has applied.
     manifest, saved    The latest checkpoint's manifest and offset.
+    unfinished         The offset of the earliest flush whose work that checkpoint lacks, or 0.
     swept              The offset up to which garbage has been collected.
     owner, step        The owner's fencing token, and the mark of its latest write (see `CheckpointSteps`).
     imported, failure  As in `LogStatus`.
@@ -85,6 +86,7 @@ class LogStatus(NamedTuple):
     low_watermark: int  # the log up to here is in a checkpoint, and every reader has applied it
     failure: str  # why the last worker that tried couldn't follow the graph, or empty
     imported: int  # the first offset after the latest import, or 0; earlier entries went with the old graph
+    finished: int  # as `low_watermark`, but before any flush whose work the checkpoint lacks
 
 
 @dataclass(frozen=True)
@@ -222,8 +224,10 @@ class GraphLog:
         reply = await self.server.script("log_status", self.keys)
         if not reply:
             return None
-        head, serving, applied, low_watermark, failure, imported = reply
-        return LogStatus(head, parse_holders(serving), applied, low_watermark, failure.decode(), imported)
+        head, serving, applied, low_watermark, failure, imported, finished = reply
+        return LogStatus(
+            head, parse_holders(serving), applied, low_watermark, failure.decode(), imported, finished
+        )
 
     async def report_failure(self, incarnation: bytes, cause: str) -> None:
         """Store why a worker can't follow the graph. The API shows it until some worker serves the graph."""

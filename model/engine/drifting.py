@@ -41,6 +41,7 @@ class Drifting:
     def review(self) -> Iterator[None]:
         """Undo the changes whose labels have been retracted, and look for a new one if it is time to."""
         if self._drift.changes and (refuted := self._refuted()):
+            self._state.flushes.abandon()
             yield from self._undo(refuted)
             yield from self._refit(None)
         if self._entry.event.op == Op.REVERT:
@@ -54,7 +55,7 @@ class Drifting:
         graph, model = self._graph, self._models.current
         if not (model and model.learner.follows_drift() and self._entry.rules.notices_drift):
             return
-        if np.count_nonzero(graph.classes.learned_sizes) < 2:
+        if np.count_nonzero(graph.classes.learned_sizes) < 2 or self._state.flushes.replaces_outdated:
             return
         outcomes = Outcomes.latest(graph, self._models.track_record.served).counting_from(
             self._drift.counts_from(graph)
@@ -129,6 +130,7 @@ class Drifting:
     def _adopt(self, change: Change) -> Iterator[None]:
         """Set aside the labels from before a change or, if it cancels the last one, only those between the two."""
         drift = self._drift
+        self._state.flushes.abandon()
         if drift.changes and _cancels(change, last := drift.changes[-1]):
             yield from self._undo(last)
             change.start, change.first_version = last.position, max(last.end_version, 1)
@@ -203,13 +205,16 @@ class Drifting:
             yield
 
     def _refit(self, classes: list[Label] | None) -> Iterator[None]:
-        """Do what a flush does. The predictions so far of these classes, or of all, then count for nothing."""
-        offset = self._entry.offset
-        self._drift.note_refit(offset, classes)
-        self._drift.tell(self._graph)
-        for role in self._models.roles.values():
-            role.start_afresh(offset)
-        yield from self._models.refresh(offset, whole=True)
+        """Do what a flush does. The predictions until its end of these classes, or of all, count for nothing."""
+        drift, models = self._drift, self._models
+
+        def start_afresh(offset: int) -> None:
+            drift.note_refit(offset, classes)
+            for role in models.roles.values():
+                role.start_afresh(offset)
+
+        drift.tell(self._graph)
+        yield from self._state.flushes.restart(self._entry, start_afresh)
 
     def _names(self, classes: list[int]) -> list[Label]:
         return [label for number in classes if (label := self._graph.classes.label(number)) is not None]

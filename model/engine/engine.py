@@ -11,6 +11,7 @@ from ocgl.model.device.choice import cache_budget
 from ocgl.model.engine import queries
 from ocgl.model.engine.entry import Entry
 from ocgl.model.engine.expiry import any_due
+from ocgl.model.engine.flushes import Flushes
 from ocgl.model.engine.format_1 import rules_for
 from ocgl.model.engine.holding import NOTICE_SECONDS
 from ocgl.model.engine.inspection import sample_sizes
@@ -85,6 +86,10 @@ class Engine:
         return self.state.settings
 
     @property
+    def flushes(self) -> Flushes:
+        return self.state.flushes
+
+    @property
     def chunk(self) -> int:
         """The most nodes in one forward pass."""
         return self.models.chunk
@@ -95,10 +100,15 @@ class Engine:
 
     # Writes
 
-    def apply(self, offset: int, at: float, event: Event) -> Generator[None, None, WriteResult]:
-        """Apply an admitted entry that was stored at the Unix time `at`. Queries may be answered at each yield."""
+    def apply(
+        self, offset: int, at: float, event: Event, ticks_follow: bool = True
+    ) -> Generator[None, None, WriteResult]:
+        """Apply an admitted entry that was stored at the Unix time `at`. Queries may be answered at each yield.
+
+        If `ticks_follow`, as `wanted` asks for them, a flush leaves its work to those.
+        """
         yield from self.work_ahead()
-        result = yield from Write(self.state, Entry(offset, at, event, rules_for(event))).run()
+        result = yield from Write(self.state, Entry(offset, at, event, rules_for(event, ticks_follow))).run()
         self.state.offset, self.state.at = offset, at
         self.graph.counters.count(event)
         return result
@@ -113,18 +123,25 @@ class Engine:
 
     def write(self, event: Event, at: float | None = None) -> Reply:
         """Apply an event at once as the next entry, and return its reply. `at` is the present by default."""
-        return as_reply(run_to_end(self.apply(self.offset + 1, time.time() if at is None else at, event)))
+        at = time.time() if at is None else at
+        return as_reply(run_to_end(self.apply(self.offset + 1, at, event, ticks_follow=False)))
 
     def wanted(self, at: float) -> Event | None:
         """Return the entry that should be added to the log in a quiet moment at the Unix time `at`, if any.
 
-        Even background work goes through the log, so that every replica does it at the same offset.
+        Even background work goes through the log, so that every replica does it at the same offset. While
+        `flushes` are pending, every moment counts as quiet.
         """
         state, models = self.state, self.models
         if not all(role.failure or role.fits(state.layout) for role in models.roles.values()):
             return Event(Op.RELEARN)
-        busy = models.busy()
-        if not ((models.stale() and not busy) or self.has_due_nodes(at)):
+        if self.flushes.pending:
+            busy = self.flushes.busy()
+            needed = not busy
+        else:
+            busy = models.busy()
+            needed = (models.stale() and not busy) or self.has_due_nodes(at)
+        if not needed:
             return None
         # After a long silence the graph may have been stopped, so the time since then may be a jump.
         flags = {"late": at - state.at > NOTICE_SECONDS, "aging_only": busy}

@@ -5,7 +5,7 @@ checkpoint is upgraded as it is loaded. The per-node columns that it lacks simpl
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,14 +38,20 @@ class EntryRules:
     skips_hindsight: bool
     # Drift is noticed, and the labels from before it are set aside.
     notices_drift: bool
+    # A flush leaves its work to the ticks that follow, and so does drift. In format 1, the entry did all of it.
+    flushes_gradually: bool
 
 
 _PRESENT = EntryRules(**dict.fromkeys(EntryRules.__annotations__, True))
 _FORMAT_1 = EntryRules(**dict.fromkeys(EntryRules.__annotations__, False))
+_WITHOUT_TICKS = replace(_PRESENT, flushes_gradually=False)
 
 
-def rules_for(event: Event) -> EntryRules:
-    return _FORMAT_1 if event.format == 1 else _PRESENT
+def rules_for(event: Event, ticks_follow: bool = True) -> EntryRules:
+    """Return an entry's rules. Where no worker adds ticks to a log, no work can be left to them."""
+    if event.format == 1:
+        return _FORMAT_1
+    return _PRESENT if ticks_follow else _WITHOUT_TICKS
 
 
 def upgraded_state(stored: dict[str, Any]) -> dict[str, Any]:

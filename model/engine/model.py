@@ -13,7 +13,7 @@ from ocgl.model.counters import timed
 from ocgl.model.features.cache import FeatureCache
 from ocgl.model.features.records import FeatureRecords
 from ocgl.model.graph.edges import Edges
-from ocgl.model.learner import Changes, Spec
+from ocgl.model.learner import Changes, Pause, Spec
 from ocgl.model.learners import Learners, learner_options
 from ocgl.model.view import GraphView
 from ocgl.schema.layout import FeatureLayout
@@ -135,8 +135,14 @@ class Model:
     def work_ahead(self) -> Iterator[None]:
         return self.counters.learning(self.learner.work_ahead(self.view))
 
-    def refresh(self, whole: bool) -> Iterator[None]:
-        return self.counters.learning(self.learner.refresh(self.view, whole))
+    def refresh(self) -> Iterator[None]:
+        for _ in self.counters.learning(self.learner.refresh(self.view, False)):
+            yield
+
+    def flush(self) -> Iterator[Pause | None]:
+        self.learner.flushing = True
+        yield from self.counters.learning(self.learner.refresh(self.view, True))
+        self.learner.flushing = False
 
     def merge_class(self, old: int, new: int | None) -> Iterator[None]:
         self.learner.merge(old, new)

@@ -1,6 +1,7 @@
 """The models of one graph: the champion, which answers, and a challenger, which is only compared with it."""
 
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from itertools import chain
 from operator import is_
 
@@ -10,9 +11,9 @@ import torch
 from ocgl.model.arrays import Floats, Ints
 from ocgl.model.engine.model import Model
 from ocgl.model.engine.role import Role, scorable
-from ocgl.model.engine.slices import run_to_end
+from ocgl.model.engine.slices import for_as_long_as, run_to_end
 from ocgl.model.features.records import FeatureRecords
-from ocgl.model.learner import Changes, Learner
+from ocgl.model.learner import Changes, Learner, Pause
 from ocgl.model.quality.alerts import AlertLog
 from ocgl.model.quality.comparison import Comparison
 from ocgl.model.quality.decisions import Decisions
@@ -167,9 +168,19 @@ class Models:
         """Return whether `refresh` would have to wait for a learner's thread."""
         return any(model.learner.busy() for model in self._all())
 
-    def refresh(self, offset: int, whole: bool) -> Iterator[None]:
+    def refresh(self, offset: int) -> Iterator[None]:
         for role in self.roles.values():
-            yield from role.refresh(offset, whole)
+            yield from role.refresh(offset)
+
+    def flush(self) -> Generator[Pause | None, None, None]:
+        """Do `Role.flush` for each role, unless it is removed meanwhile."""
+        for role in self.roles.values():
+            yield from for_as_long_as(partial(self._has, role), role.flush())
+
+    def set_flushing(self, flushing: bool) -> None:
+        """Tell every learner that has caught up that a flush is coming, or all that none is under way any more."""
+        for model in self._all():
+            model.learner.flushing = flushing and model.cursor is None
 
     def catch_up(self, offset: int, count: int) -> Iterator[None]:
         for role in self.roles.values():
@@ -262,6 +273,9 @@ class Models:
         members = sum(len(role.newest) for role in self.roles.values())
         for model in self._all():
             model.cache.budget = cache_bytes // members
+
+    def _has(self, role: Role) -> bool:
+        return role is self.champion or role is self.challenger
 
     def _all(self) -> Iterator[Model]:
         return chain.from_iterable(role.models for role in self.roles.values())

@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
 from ocgl.model.arrays import Floats, Ints
 from ocgl.model.engine.model import Model
-from ocgl.model.engine.slices import run_to_end
+from ocgl.model.engine.slices import for_as_long_as, run_to_end
 from ocgl.model.graph.graph import Graph
+from ocgl.model.learner import Pause
 from ocgl.model.learners import member_settings
 from ocgl.model.quality.blend import DORMANT_SAMPLE, Blend, blended
 from ocgl.model.quality.track_record import TrackRecord
@@ -171,18 +173,24 @@ class Role:
         """Return whether `refresh` has work to do."""
         return bool(self.successors) or any(model.learner.stale(model.view) for model in self.serving)
 
-    def refresh(self, offset: int, whole: bool) -> Iterator[None]:
-        """Advance the successors or, without any, refit the serving members: a bounded part, or the `whole`."""
-        while whole and self.successors:
-            yield from self.catch_up(offset, CATCH_UP_LABELS)
-            yield
+    def refresh(self, offset: int) -> Iterator[None]:
+        """Advance the successors or, without any, do a bounded part of the serving members' refits."""
         if self.successors:
             yield from self.catch_up(offset, CATCH_UP_LABELS)
             return
         for model in self.serving:
-            if whole or model.learner.stale(model.view):
+            if model.learner.stale(model.view):
                 with self._guard(model):
-                    yield from model.refresh(whole)
+                    yield from model.refresh()
+
+    def flush(self) -> Iterator[Pause | None]:
+        """Let the successors take over, and then fit each member from scratch, unless it is replaced meanwhile."""
+        while self.successors:
+            yield from self.catch_up(self._graph.entry_offset, CATCH_UP_LABELS)
+            yield Pause.FOR_WRITES
+        for model in self.serving:
+            with self._guard(model):
+                yield from for_as_long_as(partial(self._serves, model), model.flush())
 
     def review(self, quiet: bool) -> None:
         """Do what is due after many labels or in a `quiet` moment: note the recall, and fit the weights."""
@@ -281,6 +289,9 @@ class Role:
             self.successors = []
             if not self.failed:
                 self.failure = None
+
+    def _serves(self, model: Model) -> bool:
+        return model in self.serving
 
     def _remove(self, model: Model) -> None:
         self.successors = [other for other in self.successors if other is not model]

@@ -62,8 +62,9 @@ DISPENSABLE = {  # `load` can do without these
 def save(engine: Engine, since: int = -1) -> Generator[None, None, dict[str, bytes]]:
     """Return the engine's parts, without the blocks of nodes that haven't changed after the offset `since`.
 
-    Queries may be answered at each yield, but no entry may be applied before the end.
+    Queries may be answered at each yield, but no entry may be applied before the end. A flush must not be running.
     """
+    assert not engine.flushes.running
     graph, models = engine.graph, engine.models
     stored = _small_values(engine.state)
     parts = dict.fromkeys(sorted(DISPENSABLE), b"") | {"shape": engine.state.schema().to_bytes()}
@@ -100,6 +101,7 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     state.offset, state.at = stored["offset"], stored["at"]
     state.settings, state.clock = Settings(**stored["settings"]), GraphClock(**stored["aging"])
     state.set_layout(FeatureLayout(**stored["layout"]))
+    state.flushes.waiting_from = min(int(stored.get("flush_waiting_from", 0)), state.offset)
     models.configure(state.settings)
     models.decisions.version = int(stored.get("model_version", 0))
     for prefix, role in models.roles.items():
@@ -175,6 +177,7 @@ def _small_values(state: GraphState) -> dict[str, Any]:
         "aging": asdict(state.clock),
         "model_version": state.models.decisions.version,
         "drift": asdict(state.drift),
+        "flush_waiting_from": state.flushes.waiting_from,
         "revisions": graph.revisions.stored(),
     }
 

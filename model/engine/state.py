@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ocgl.model.drift.changes import NoticedChanges
 from ocgl.model.drift.inputs import InputWindows
 from ocgl.model.engine.expiry import GraphClock
+from ocgl.model.engine.flushes import Flushes
 from ocgl.model.engine.models import Models
 from ocgl.model.features.records import FeatureRecords
 from ocgl.model.graph.graph import Graph
@@ -31,6 +32,10 @@ class GraphState:
     nearby: Nearby | None = None  # an index for the setting `watch`, which changes no answer
     offset: int = 0  # of the last entry that was applied
     at: float = 0.0  # the Unix time at which that entry was stored
+    flushes: Flushes = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.flushes = Flushes(self.graph, self.models)
 
     def set_layout(self, layout: FeatureLayout) -> None:
         """Adopt a layout, which also tells the records whether they hold named features."""

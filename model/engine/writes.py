@@ -86,12 +86,14 @@ class Write:
 
         # 4. Act on any drift, and do the models' background work.
         yield from drifting.review()
-        quiet = event.op in (Op.TICK, Op.FLUSH)
+        quiet = event.op == Op.TICK and not state.flushes.pending
         if quiet and not event.args.get("aging_only"):
-            yield from self.models.refresh(self.entry.offset, whole=event.op == Op.FLUSH)
+            yield from self.models.refresh(self.entry.offset)
         elif changed:
             count = _BASE_CATCH_UP + _CATCH_UP_PER_ID * len(event.ids)
             yield from self.models.catch_up(self.entry.offset, count)
+        if state.flushes.pending:
+            quiet = yield from state.flushes.advance(self.entry)
         self.models.review(quiet)
         self.models.count_version(self.solutions)
         return WriteResult(self.entry.offset, outcome, expired, editor.warnings)
@@ -197,8 +199,9 @@ class Write:
         return UnknownNames(unknown)
 
     def flush(self) -> Handling:
-        """Forget what depends on the order of arrival. Step 4 of `run` then refits the model."""
+        """Forget what depends on the order of arrival, and ask for the models to be fitted from scratch."""
         yield from ()
+        self.state.flushes.request(self.entry.offset)
         for record in self.models.track_records.values():
             record.reset_corrections()
         return None

@@ -251,7 +251,7 @@ def _review_call(call: PendingCall, status: LogStatus, may_be_served: bool) -> N
         call.needed &= status.holders.keys()
         call.finish_if_answered()
         # Once an entry is done, or gone from the log, its answers are on their way or lost.
-        done_up_to = status.low_watermark if call.waits_for_checkpoint else status.applied
+        done_up_to = status.finished if call.waits_for_checkpoint else status.applied
         if not call.is_query and not done_up_to < call.offset <= status.head:
             call.deadline = min(call.deadline, time.monotonic() + _IN_TRANSIT_SECONDS)
 

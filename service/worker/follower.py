@@ -2,7 +2,7 @@
 
 A follower loads the latest checkpoint, then applies each log entry in order and sends its reply. While its worker
 owns the graph (see `store/leases.py`), it also writes the checkpoints, collects the garbage, and appends a `tick`
-entry when the engine has work that only the passing of time makes due.
+entry when the engine has work that no write pays for: a flush's, or what the passing of time makes due.
 """
 
 import asyncio
@@ -22,6 +22,7 @@ from ocgl.schema.operations import OPERATIONS, Op
 from ocgl.schema.results import as_reply, status_of
 from ocgl.schema.shared_entries import SEPARATOR, results_by_request
 from ocgl.service.worker.busy_poller import BusyPoller
+from ocgl.service.worker.pacing import Pacer
 from ocgl.service.worker.time_slicing import run_in_slices
 from ocgl.store.checkpoints import Checkpoints, GarbageCollected, Manifest
 from ocgl.store.leases import Lease
@@ -30,8 +31,11 @@ from ocgl.store.rpc import Message, RpcChannel, random_name
 
 logger = logging.getLogger(__name__)
 
-# Ticks begin only after this long without a write, so that they don't compete with a stream.
+# Ticks begin only after this long without a write, so that they don't compete with a stream. A flush's don't wait.
 IDLE_SECONDS = 1.0
+_THREAD_POLL_SECONDS = 0.02  # between two looks at a learner's thread that a flush is waiting for
+# The entries whose work is that of fitting a model, and gives way to queries.
+_BACKGROUND_OPS = frozenset({Op.TICK, Op.SETTINGS, Op.RELEARN, Op.PROMOTE})
 
 # A checkpoint is due when the entries since the last one pass any of these limits. The first two bound the time
 # that a recovery takes, since it applies those entries again. The third lets a slow graph's log be trimmed too.
@@ -68,12 +72,14 @@ class FollowerProgress(NamedTuple):
     saved: LogPosition
 
 
-class _HeldReply(NamedTuple):
-    """The reply to a write such as `flush`, which is sent only once a checkpoint includes the write."""
+@dataclass
+class _HeldReply:
+    """The reply to a write such as `flush`, which is sent only once a checkpoint includes the write and its work."""
 
     entry: LogEntry
     status: int
     body: bytes
+    due: int  # the offset that the checkpoint must have. It stays ahead of the log until the work is done
 
 
 class Follower:
@@ -92,9 +98,11 @@ class Follower:
         self._rpc = rpc
         self._busy_poller = busy_poller
         self._checkpoints = Checkpoints(log)
+        self._pacer = Pacer(engine.graph.counters, self._writes_wait)
 
         self.loaded = False  # whether the engine holds the checkpoint
         self.position = LogPosition()  # of the last entry that was applied
+        self._begun = 0  # the offset of the last entry whose work has begun
         # The Unix time of the entry being applied; None when idle.
         self.applying_stored_at: float | None = None
 
@@ -114,8 +122,10 @@ class Follower:
         self._checkpoint_spacing = 1.0  # multiplies the limits on weight and work
         # A checkpoint's upload, or a garbage collection.
         self._background_write: asyncio.Task[None] | None = None
+        self._uploading = 0  # the offset of the latest checkpoint whose upload has begun
         self._collected = 0  # the offset up to which this worker has collected garbage
         self._next_tick_check = 0.0
+        self._last_tick = 0  # the offset of the latest tick that this worker has appended
 
     @property
     def serving(self) -> bool:
@@ -199,10 +209,9 @@ class Follower:
         last_write_at = 0.0
         while True:
             checkpoint_offset = self.lease.checkpoint_offset if self.lease else 0
+            wait = _THREAD_POLL_SECONDS if self.engine.flushes.pending else IDLE_SECONDS / 2
             try:
-                entries = await self.log.read(
-                    self.position.offset, 0 if entries_expected else IDLE_SECONDS / 2
-                )
+                entries = await self.log.read(self.position.offset, 0 if entries_expected else wait)
             except Refused:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
@@ -220,32 +229,46 @@ class Follower:
             if not entries:
                 await self._maintain_store()
 
-            idle = time.monotonic() - last_write_at > IDLE_SECONDS
-            entries_expected = not caught_up or (idle and await self._append_tick())
+            may_tick = self.engine.flushes.pending or time.monotonic() - last_write_at > IDLE_SECONDS
+            entries_expected = (may_tick and await self._append_tick()) or not caught_up
 
     async def _apply(self, entry: LogEntry) -> str:
         """Apply one entry to the engine, send or hold its reply, and return its op."""
         if entry.offset != self.position.offset + 1 or entry.previous_tag != self.position.tag:
             raise Diverged
         event = Event.from_bytes(entry.event)
-        self.applying_stored_at = entry.at
+        self._begun, self.applying_stored_at = entry.offset, entry.at
+        give_way = self._pacer.give_way if event.op in _BACKGROUND_OPS else None
         began = time.monotonic()
         with self._busy_poller:
-            result = await run_in_slices(self.engine.apply(entry.offset, entry.at, event))
+            result = await run_in_slices(self.engine.apply(entry.offset, entry.at, event), give_way)
         self._next_tick_check = 0
         self.position = LogPosition(entry.offset, entry.tag, entry.weight)
 
         replies = map(as_reply, results_by_request(event, result))
         status, body = status_of(result), SEPARATOR.join(map(orjson.dumps, replies))
         if OPERATIONS[event.op].waits_for_checkpoint:
-            self._held_replies.append(_HeldReply(entry, status, body))
+            self._held_replies.append(_HeldReply(entry, status, body, entry.offset))
         else:
             self._send_reply(entry, status, body)
+        for reply in self._held_replies:
+            if 0 < self.engine.flushes.unfinished_from <= reply.entry.offset:
+                reply.due = entry.offset + 1
         # Let the reply go out, and do the rest of the learning while the client prepares its next write.
         await asyncio.sleep(0)
-        await run_in_slices(self.engine.work_ahead())
+        await run_in_slices(self.engine.work_ahead(), give_way)
         self._work_seconds += time.monotonic() - began
+        if give_way:
+            await give_way()
         return event.op
+
+    async def _writes_wait(self) -> bool:
+        """Return whether the log has an entry whose work has not begun, as far as Redis says."""
+        try:
+            (head,) = await self.log.fields("head")
+        except Refused:
+            return True
+        return int(head or 0) > self._begun
 
     def _send_reply(self, entry: LogEntry, status: int, body: bytes) -> None:
         """Send a reply to the address in the entry's tag. The service's own entries have none."""
@@ -260,30 +283,33 @@ class Follower:
         self.engine.records_saved(position.offset)
         held, self._held_replies = self._held_replies, []
         for reply in held:
-            if reply.entry.offset > position.offset:
+            if reply.due > position.offset:
                 self._held_replies.append(reply)
             else:
-                self._send_reply(*reply)
+                self._send_reply(reply.entry, reply.status, reply.body)
 
     async def _append_tick(self) -> bool:
         """As the owner, append the entry that the engine wants in an idle moment. Return whether there was one.
 
         With a retention, the check reads every node's time. So after a check that found nothing, the next one
-        waits in proportion to its cost, or until another entry has been applied.
+        waits in proportion to its cost, or until another entry has been applied. Only one tick is in the log
+        at a time, since the one before decides whether another is needed.
         """
         if not self._fencing_token or time.monotonic() < self._next_tick_check:
             return False
+        if self._last_tick > self.position.offset:
+            return True
         began = time.thread_time()
         event = self.engine.wanted(time.time())
         if not event:
             self._next_tick_check = time.monotonic() + (time.thread_time() - began) / _TICK_CHECK_SHARE
             return False
         try:
-            return bool(
-                await self.log.append(event, random_name().encode(), fencing_token=self._fencing_token)
-            )
+            stored = await self.log.append(event, random_name().encode(), fencing_token=self._fencing_token)
         except (Fenced, Refused):
             return False
+        self._last_tick = stored[0] if stored else 0
+        return bool(stored)
 
     async def _maintain_store(self) -> None:
         """As the owner, start a garbage collection or a checkpoint if one is due.
@@ -294,8 +320,8 @@ class Follower:
         if not lease or not self._fencing_token:
             return
         if self._background_write:
-            # It is waited for only if a reply is being held, which needs the next checkpoint as soon as possible.
-            if not self._held_replies and not self._background_write.done():
+            # It is waited for only if a reply needs the next checkpoint, and so needs it as soon as possible.
+            if not self._reply_is_due(after=self._uploading) and not self._background_write.done():
                 return
             await self._background_write
             self._background_write = None
@@ -310,12 +336,18 @@ class Follower:
 
     def _checkpoint_due(self, lease: Lease) -> bool:
         max_age = _CHECKPOINT_AGE_WHEN_FULL if lease.store_full else _CHECKPOINT_AGE_SECONDS
+        if self.engine.flushes.running:  # its work so far can't be stored
+            return False
         return self.position.offset > self.saved.offset and (
-            bool(self._held_replies)
+            self._reply_is_due(after=self.saved.offset)
             or self.position.weight - self.saved.weight > _CHECKPOINT_WEIGHT * self._checkpoint_spacing
             or self._work_seconds > _CHECKPOINT_WORK_SECONDS * self._checkpoint_spacing
             or time.monotonic() - self.saved_at > max_age
         )
+
+    def _reply_is_due(self, after: int) -> bool:
+        """Return whether a checkpoint now would release a held reply that one at this offset wouldn't."""
+        return any(after < reply.due <= self.position.offset for reply in self._held_replies)
 
     async def _start_checkpoint(self, fencing_token: str) -> None:
         """Serialize what has changed since the stored checkpoint, and start to upload it in the background."""
@@ -325,16 +357,19 @@ class Follower:
             raise Diverged  # a failover has lost a checkpoint, whose records the engine has already freed
         if previous.offset >= position.offset:
             return
-        self._work_seconds = 0
-        parts = await run_in_slices(snapshot.save(self.engine, since=previous.offset))
+        self._work_seconds, self._uploading, give_way = 0, position.offset, self._pacer.give_way
+        parts = await run_in_slices(snapshot.save(self.engine, since=previous.offset), give_way)
         # A large graph with changes all over it has large checkpoints. They are spaced out so that the log between
         # two of them weighs at least twice as much as one, which keeps their cost in proportion.
         self._checkpoint_spacing = max(1, 2 * sum(map(len, parts.values())) / _CHECKPOINT_WEIGHT)
         manifest = Manifest(position.offset, position.tag.decode(), position.weight, previous.parts)
         records, obsolete = self.engine.unsaved_records()
+        unfinished = self.engine.flushes.unfinished_from
 
         async def upload() -> None:
-            await self._checkpoints.save(fencing_token, manifest, parts, records, obsolete)
+            await self._checkpoints.save(
+                fencing_token, manifest, parts, records, obsolete, unfinished, give_way
+            )
             self._on_checkpoint(position)
 
         self._background_write = asyncio.create_task(self._try_writing(upload()))

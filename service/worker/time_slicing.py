@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Generator
+from collections.abc import Awaitable, Callable, Generator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -11,8 +11,13 @@ _SLICE_SECONDS = 0.002  # a longer slice delays the queries, and a shorter one s
 _LOOP_TURNS = 4  # a query takes a few turns of the event loop to be read, answered and sent
 
 
-async def run_in_slices(work: Generator[None, None, T]) -> T:
-    """Run a generator to its end and return its result. The graph's queries get to run where it yields."""
+async def run_in_slices(
+    work: Generator[None, None, T], give_way: Callable[[], Awaitable[None]] | None = None
+) -> T:
+    """Run a generator to its end and return its result. The graph's queries get to run where it yields.
+
+    `give_way` is awaited after each slice, and may give them more time.
+    """
     slice_began = time.monotonic()
     while True:
         try:
@@ -22,4 +27,6 @@ async def run_in_slices(work: Generator[None, None, T]) -> T:
         if time.monotonic() - slice_began > _SLICE_SECONDS:
             for _ in range(_LOOP_TURNS):
                 await asyncio.sleep(0)
+            if give_way:
+                await give_way()
             slice_began = time.monotonic()

@@ -1,6 +1,5 @@
 """Hypothesis drives a real store and worker. A few dictionaries and sets say what the graph must hold."""
 
-import asyncio
 import itertools
 import math
 from collections import Counter
@@ -8,7 +7,6 @@ from typing import NamedTuple
 
 import orjson
 import pytest
-import torch
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -20,14 +18,10 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.requests import parse
-from ocgl.service.api.graphs import Graphs
-from ocgl.service.api.worker_calls import decoded_reply
-from ocgl.service.worker.worker import Worker
-from ocgl.store.client import RedisClient
 from tests import processes
+from tests.embedded import Service
 
 OLD = 1_000_000_000
 ids = st.sampled_from("abcdefg")
@@ -62,42 +56,6 @@ class Dated(NamedTuple):
     source: str | None = None
     earlier: "Dated | None" = None
     overruled: float = -math.inf  # the latest time of a label that this one replaced in spite of its date
-
-
-class Service:
-    """The API's operations and a worker, both in this process so that a restart is quick."""
-
-    def __init__(self, url):
-        self.runner, self.url, self.names = asyncio.Runner(), url, itertools.count()
-        self.run = self.runner.run
-        self.run(self._start())
-
-    async def _start(self):
-        self.graphs = Graphs(RedisClient(self.url), 2**30, 0)
-        calls = self.graphs.calls
-        self.tasks = [asyncio.create_task(calls.rpc.listen()), asyncio.create_task(calls.watch())]
-        self.worker, self.stop = Worker(RedisClient(self.url), torch.device("cpu"), 2**40, 1), asyncio.Event()
-        self.working = asyncio.create_task(self.worker.run(self.stop))
-        await calls.rpc.listening.wait()
-        await self.worker.rpc.listening.wait()
-        while not await calls.catalog.workers():
-            await asyncio.sleep(0.01)
-
-    async def restart(self, graph):
-        """Make the worker forget the graph without saving it, so that it loads it again from the store."""
-        await self.graphs.calls.call_all_workers(Event("drop", args={"graph": graph}), 60)
-
-    async def ask(self, graph, query):
-        for _ in range(1_000):
-            try:
-                return decoded_reply(await self.graphs.calls.ask(graph, query))
-            except Refused as refusal:
-                assert refusal.status == 503, refusal.detail
-        raise TimeoutError
-
-    async def close(self):
-        self.stop.set()
-        await self.working
 
 
 class Machine(RuleBasedStateMachine):

@@ -16,7 +16,7 @@ from torch import Tensor
 from ocgl.model.arrays import NO_NODES, Ints
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.graph.timelines import Timelines
-from ocgl.model.learner import Changes, Learner, Spec
+from ocgl.model.learner import Changes, Learner, Pause, Spec
 from ocgl.model.learners.boosted import checkpoint
 from ocgl.model.learners.boosted.classifier import Classifier
 from ocgl.model.learners.boosted.fit import MOST_NODES, STEPS_PER_SLICE, Fit
@@ -55,6 +55,7 @@ _TAUGHT_TOGETHER = 16
 # Without times they learn this many together, which is enough to tell whether they come in the order of their classes.
 _UNTIMED_BATCH = 48
 _QUIET_STEPS = 2_048  # of a replay for one entry in idle time, which bounds how long a write may wait
+_FLUSH_STEPS = 512  # the same during a flush, when writes are to be expected
 
 
 @dataclass
@@ -115,7 +116,7 @@ class Boosted(Learner):
         """Teach the online models the new labels, and then begin or finish a fit if that is due."""
         progress, labelled = self.progress, changes.labelled
         count = max(len(labelled), len(changes.withdrawn))
-        if self._inputs_have_changed(graph):
+        if not self.flushing and self._inputs_have_changed(graph):
             yield from self._begin(graph, urgent=True)
         if not (count or self.fit):
             return
@@ -126,11 +127,11 @@ class Boosted(Learner):
             progress.rushed += len(fresh)
         for classifier in self._classifiers():
             classifier.waiting = np.append(classifier.waiting, fresh)
-        if self.fit and self._spent(graph) >= progress.allowance:
+        if self.fit and not self.flushing and self._spent(graph) >= progress.allowance:
             yield from self._take_over(graph)
         elif self.model and len(self.model.waiting) >= self._taught_together(self.model):
             yield from self._teach(graph, self.model)
-        if not self.fit and self._fit_is_due(count):
+        if not (self.fit or self.flushing) and self._fit_is_due(count):
             yield from self._begin(graph, loading=len(labelled) >= _LOAD_LABELS or progress.in_rush)
             if self.fit and not progress.allowance:
                 yield from self._take_over(graph)
@@ -139,10 +140,10 @@ class Boosted(Learner):
         """Bring the timelines up to date, and take as much of the replay as the labels have paid for."""
         if self.model:
             yield from self._timelines_for(graph, self.model.plan.timed).update()
-        if fit := self.fit:
+        if (fit := self.fit) and not self.flushing:
             progress, timelines = self.progress, self._timelines_for(graph, fit.classifier.plan.timed)
             yield from timelines.update()
-            paid = len(fit.steps) * 2 * self._spent(graph) // progress.allowance
+            paid = len(fit.steps) * 2 * self._spent(graph) // max(progress.allowance, 1)
             yield from fit.replay(graph, timelines, paid)
 
     def stale(self, graph: GraphView) -> bool:
@@ -152,16 +153,22 @@ class Boosted(Learner):
     def busy(self) -> bool:
         return bool(self.fit and self.fit.growing and not self.fit.growing.done())
 
-    def refresh(self, graph: GraphView, whole: bool) -> Iterator[None]:
+    def refresh(self, graph: GraphView, whole: bool) -> Iterator[Pause | None]:
         """Go on with a fit without waiting for labels. A flush fits from scratch, so nothing deleted leaves a trace."""
         if whole or not self.fit:
             yield from self._begin(graph)
-        if fit := self.fit:
-            if whole or fit.replayed or not self.progress.allowance:
-                yield from self._take_over(graph)
-            else:
-                timelines = self._timelines_for(graph, fit.classifier.plan.timed)
-                yield from fit.replay(graph, timelines, fit.taken + _QUIET_STEPS)
+        if not (fit := self.fit):
+            return
+        timelines = self._timelines_for(graph, fit.classifier.plan.timed)
+        if whole:
+            while not fit.replayed:
+                yield Pause.FOR_WRITES
+                yield from fit.replay(graph, timelines, fit.taken + _FLUSH_STEPS)
+            yield Pause.FOR_THREAD
+        if fit.replayed or not self.progress.allowance:
+            yield from self._take_over(graph)
+        else:
+            yield from fit.replay(graph, timelines, fit.taken + _QUIET_STEPS)
 
     def merge(self, old: int, new: int | None) -> None:
         for classifier in self._classifiers():

@@ -1,6 +1,6 @@
 """One whole classifier: a transform, an expert on each view, and the stacker that combines them with the votes."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -135,44 +135,63 @@ class Ensemble:
         return replace(self, experts=[expert.copy() for expert in self.experts])
 
     def solve(
-        self, graph: GraphView, sample: Ints, weights: np.ndarray, previous: Stacker | None
+        self,
+        graph: GraphView,
+        sample: Ints,
+        weights: np.ndarray,
+        previous: Stacker | None,
+        disturbed: Callable[[], Ints] = lambda: NO_NODES,
     ) -> Iterator[None]:
         """Add a last sample of labelled nodes, solve the experts, and fit the stacker to that sample. Yields meanwhile.
 
         `weights` says for how many labels each node of the sample stands in the stacker's fit. That fit starts from
         the `previous` stacker, if one is given.
+
+        The graph may change at any yield, provided that its classes stay the same, and that `disturbed` returns the
+        nodes whose labels or features have changed. Those are left out.
         """
         if self.reader.voting:
             self.unfamiliar = unfamiliar_roles(graph, sample)
             self.entity_kinds = entity_kinds(graph, sample, self.kinds)
         added = []
-        for chunk in self.reader.chunks(graph, sample):
-            added.append((chunk, self.add(graph, chunk)))
+        for places in self.reader.chunks(graph, np.arange(len(sample))):
+            if len(places := places[~np.isin(sample[places], disturbed())]):
+                added.append((sample[places], weights[places], self.add(graph, sample[places])))
             yield
         for expert in self.experts:
             expert.grow(graph.classes)
             expert.solve(torch.tensor(SHRINKAGES, device=self.reader.device))
             yield
         self._rebuild_scorer()
-        if added and np.count_nonzero(self.counts > TINY) > 1:
-            weights = weights * (graph.class_sizes[graph.labels(sample)] >= _LEAST_LABELS)
-            self.stacker = yield from self._fit_stacker(graph, added, weights, previous)
-        else:
+        stacker = None
+        if np.count_nonzero(self.counts > TINY) > 1:
+            stacker = yield from self._fit_stacker(graph, added, previous, disturbed)
+        if not stacker:
             expert_columns = sum(len(expert.biases) for expert in self.experts)
             spreads = torch.ones(expert_columns, device=self.reader.device)
-            self.stacker = Stacker.default(spreads, len(self.counts))
+            stacker = Stacker.default(spreads, len(self.counts))
+        self.stacker = stacker
         self._rebuild_scorer()
 
     def _fit_stacker(
         self,
         graph: GraphView,
-        added: list[tuple[Ints, NodeInputs]],
-        weights: np.ndarray,
+        added: list[tuple[Ints, np.ndarray, NodeInputs]],
         previous: Stacker | None,
-    ) -> Generator[None, None, Stacker]:
-        """Fit a stacker to the leave-one-out scores of chunks of nodes, each with the inputs that it was added with."""
-        class_sizes, parts = self.experts[0].counts, []
-        for nodes, inputs in added:
+        disturbed: Callable[[], Ints],
+    ) -> Generator[None, None, Stacker | None]:
+        """Fit a stacker to the leave-one-out scores of chunks of nodes, or return None if no node is left.
+
+        Each chunk comes with its nodes' weights, and the inputs that they were added with.
+        """
+        class_sizes, parts, all_weights = self.experts[0].counts, [], []
+        for nodes, weights, inputs in added:
+            kept = ~np.isin(nodes, disturbed())
+            if not kept.any():
+                continue
+            if not kept.all():
+                nodes, weights, inputs = nodes[kept], weights[kept], inputs.of(kept)
+            all_weights.append(weights * (graph.class_sizes[graph.labels(nodes)] >= _LEAST_LABELS))
             # The sparse features may be large, so they were not kept and are read again.
             on_cpu = self.reader.training_tensors(graph, nodes)
             on_device = upload(self.reader.device, *on_cpu)
@@ -180,6 +199,9 @@ class Ensemble:
             classes, gaps, log_counts = rivals(columns.permute(2, 0, 1), on_device[0], class_sizes > TINY)
             parts.append((classes, gaps, gates.T))
             yield
+        if not parts:
+            return None
+        weights = np.concatenate(all_weights)
         classes, gaps, gates = map(torch.cat, zip(*parts, strict=True))
         default = Stacker.default(spreads_of(gaps), len(self.counts))
         yield

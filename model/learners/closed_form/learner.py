@@ -7,7 +7,7 @@ the next refit begins.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -16,9 +16,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ocgl.model.arrays import Ints
+from ocgl.model.arrays import Ints, distinct
 from ocgl.model.features.vectors import FeatureVectors
-from ocgl.model.learner import Changes, Learner, LearnerOptions, Spec
+from ocgl.model.learner import Changes, Learner, LearnerOptions, Pause, Spec
 from ocgl.model.learners.closed_form.checkpoint import ensemble_state, restored_ensemble, stored_name
 from ocgl.model.learners.closed_form.ensemble import Ensemble
 from ocgl.model.learners.closed_form.explanation import explanation
@@ -26,7 +26,7 @@ from ocgl.model.learners.closed_form.format_1 import upgraded
 from ocgl.model.learners.closed_form.neighbor_kinds import ALL_KINDS
 from ocgl.model.learners.closed_form.neighborhood import NeighborhoodReader
 from ocgl.model.learners.closed_form.on_device import DeviceNeighborhoodReader
-from ocgl.model.learners.closed_form.refit import IncrementalRefit, NodeQueue
+from ocgl.model.learners.closed_form.refit import IncrementalRefit, NodeQueue, Unsolved
 from ocgl.model.view import GraphView
 
 # About how many labelled nodes the stacker is fitted to. More give steadier weights, and a longer pause for the solve.
@@ -44,6 +44,9 @@ _CREDIT_SHARE_WITH_BLOCKS = 0.25
 _STEP = 128  # the fewest nodes that the refit adds between two entries, since a batch has a fixed cost
 # The nodes that it adds for one entry in idle time, which bounds how long a write may wait.
 _QUIET_STEP = 2_048
+# A flush lets writes in after reading this many nodes, and after this many slices of its solve. Either takes about ten
+# milliseconds. With shorter steps, the ticks' own cost would slow it.
+_FLUSH_STEP, _FLUSH_SLICES = 512, 3
 _LISTED_AT_ONCE = 65_536  # labelled nodes that are offered to a new refit between two yields
 _STALE_SHARE = 0.05  # once this share of the graph has changed, idle time is spent on the refit
 _DORMANT_STALE_SHARE = 0.5  # the same for a dormant member of a blend, whose labels earn no credit
@@ -115,6 +118,9 @@ class ClosedForm(Learner):
         self.refit = self._new_refit()
         self.recent = NodeQueue()
         self.progress = Progress()
+        # What has happened while a flush solves: the nodes whose labels or features changed, and any merge of classes.
+        self._disturbed: NodeQueue | None = None
+        self._merged = False
 
     def encode(self, features: FeatureVectors) -> Tensor:
         return self.reader.encoder.rows(features)
@@ -139,6 +145,8 @@ class ClosedForm(Learner):
         if not count:
             return
         self.recent.put(changes.labelled)
+        if self._disturbed is not None:
+            self._disturbed.put(np.append(changes.labelled, changes.withdrawn))
         if not self.dormant:
             self.progress.credit += self._credit_for(graph, count)
         if self.model is None and self.options.refresh:
@@ -151,7 +159,7 @@ class ClosedForm(Learner):
     def work_ahead(self, graph: GraphView) -> Iterator[None]:
         """Spend the credit on the refit, if that makes a batch."""
         count = min(self.progress.credit, len(self.refit.waiting))
-        if self.options.refresh and count >= _STEP:
+        if self.options.refresh and count >= _STEP and not self.flushing:
             self.progress.credit -= count
             yield from self._advance_refit(graph, count)
 
@@ -160,16 +168,17 @@ class ClosedForm(Learner):
         share = _DORMANT_STALE_SHARE if self.dormant else _STALE_SHARE
         return bool(self.options.refresh and self.model and changed > share * graph.size)
 
-    def refresh(self, graph: GraphView, whole: bool) -> Iterator[None]:
+    def refresh(self, graph: GraphView, whole: bool) -> Iterator[Pause | None]:
         """Go on with the refit without credit. On a flush, fit from scratch, so that the history leaves no trace."""
         if whole and self.options.refresh:
-            yield from self._restart_refit(graph, flushing=True)
-        if whole or len(self.refit.waiting) < _QUIET_STEP:
+            yield from self._fit_from_scratch(graph)
+        elif whole or len(self.refit.waiting) < _QUIET_STEP:
             yield from self._replace_model(graph, warm_start=not whole)
         else:
             yield from self._advance_refit(graph, _QUIET_STEP)
 
     def merge(self, old: int, new: int | None) -> None:
+        self._merged = True
         for ensemble in (self.model, self.refit.sums):
             if ensemble:
                 ensemble.merge(old, new)
@@ -232,6 +241,8 @@ class ClosedForm(Learner):
         """Return whether the credit pays for finishing the refit."""
         if self.model is None:
             return True
+        if self.flushing:
+            return False
         if self.options.refresh:
             return self.progress.credit >= len(self.refit) + len(self.recent)
         return self.progress.credit >= float(self.model.counts.sum())
@@ -273,14 +284,51 @@ class ClosedForm(Learner):
 
     def _replace_model(self, graph: GraphView, warm_start: bool = True) -> Iterator[None]:
         """Finish the refit, serve its classifier, and begin the next. A warm start begins at the old stacker."""
-        progress = self.progress
+        model, sample, weights = yield from self._unsolved(graph)
+        if model:
+            previous = self.model.stacker if self.model and warm_start else None
+            yield from model.solve(graph, sample, weights, previous)
+        yield from self._serve(graph, model)
+
+    def _unsolved(self, graph: GraphView) -> Generator[None, None, Unsolved]:
+        """Finish the refit's reading, with the `recent` labels."""
         self._pass_on_recent(graph)
-        progress.model_began = progress.refit_began if self.refit.sums else progress.changed
-        previous = self.model.stacker if self.model and warm_start else None
-        self.model = yield from self.refit.finish(graph, previous)
-        progress.credit = 0
+        if self.refit.sums is None:
+            self.progress.refit_began = self.progress.changed
+        return (yield from self.refit.finish(graph))
+
+    def _serve(self, graph: GraphView, model: Ensemble | None) -> Iterator[None]:
+        """Serve the refit's classifier, and begin the next refit."""
+        self.model, self.progress.model_began, self.progress.credit = model, self.progress.refit_began, 0
         if self.options.refresh:
             yield from self._restart_refit(graph)
+
+    def _fit_from_scratch(self, graph: GraphView) -> Iterator[Pause | None]:
+        """Replace the classifier with that of a new refit, and let writes in meanwhile."""
+        yield from self._restart_refit(graph, flushing=True)
+        while len(self.refit.waiting) > _FLUSH_STEP:
+            yield from self._advance_refit(graph, _FLUSH_STEP)
+            yield Pause.FOR_WRITES
+        model, sample, weights = yield from self._unsolved(graph)
+        if not model:
+            yield from self._serve(graph, None)
+            return
+        disturbed = self._disturbed = NodeQueue()
+        classes, self._merged = graph.classes, False
+        try:
+            for count, _ in enumerate(model.solve(graph, sample, weights, None, disturbed.peek), 1):
+                yield None if count % _FLUSH_SLICES else Pause.FOR_WRITES
+                if (
+                    self._merged or graph.classes != classes
+                ):  # what the solve has read no longer fits together
+                    yield from self._replace_model(graph, warm_start=False)
+                    return
+        finally:
+            self._disturbed = None
+        late = distinct(disturbed.peek())
+        if len(late := late[graph.labels(late) >= 0]):
+            yield from model.update_means(graph, late)
+        yield from self._serve(graph, model)
 
     def _new_refit(self, flushing: bool = False) -> IncrementalRefit:
         # This one pass never ends, so a kind of neighbour that it skipped would stay out.

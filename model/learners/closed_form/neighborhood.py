@@ -42,6 +42,11 @@ class NodeInputs:
     featured: Array  # [nodes, 3]: the number of nodes with features at each hop
     label_counts: Array  # [nodes, 3, classes]; it has no classes if labels don't vote
 
+    def of(self, kept: np.ndarray) -> "NodeInputs":
+        """Return the inputs of the nodes that a mask selects."""
+        views = [view[kept] for view in self.views]
+        return NodeInputs(views, self.degrees[kept], self.featured[kept], self.label_counts[kept])
+
 
 class NeighborhoodReader:
     """Reads nodes on the CPU, for all of one learner's ensembles. It holds settings, and nothing learned.

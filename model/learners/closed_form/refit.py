@@ -8,6 +8,7 @@ scores take out exactly what was put in, and no node's views have to be stored.
 """
 
 from collections.abc import Generator, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from ocgl.model.arrays import Ints
 from ocgl.model.learners.closed_form.ensemble import Ensemble
 from ocgl.model.learners.closed_form.neighbor_kinds import ALL_KINDS, learned_kinds
 from ocgl.model.learners.closed_form.neighborhood import NeighborhoodReader
-from ocgl.model.learners.closed_form.stacker import Stacker
 from ocgl.model.view import GraphView
 
 _HORIZON = 6  # half-lives after which a label, which then weighs 1/64, is no longer read
@@ -47,6 +47,14 @@ class NodeQueue:
         nodes = self.peek(count)
         del self._bytes[: _NODE_BYTES * len(nodes)]
         return nodes
+
+
+class Unsolved(NamedTuple):
+    """The sums of a finished pass, or None if it had no nodes, and the arguments for their `Ensemble.solve`."""
+
+    ensemble: Ensemble | None
+    sample: Ints
+    weights: np.ndarray
 
 
 class IncrementalRefit:
@@ -86,21 +94,20 @@ class IncrementalRefit:
             self.sums.add(graph, nodes)
             yield
 
-    def finish(self, graph: GraphView, previous: Stacker | None) -> Generator[None, None, Ensemble | None]:
-        """Return the solved classifier of all the offered nodes, or None if there are none. Yields meanwhile.
-
-        It solves a copy of the sums, so the pass can go on afterwards. The stacker's fit starts from `previous`.
-        """
+    def finish(
+        self,
+        graph: GraphView,
+    ) -> Generator[None, None, Unsolved]:
+        """Add all the waiting nodes, and return a copy of the sums, so the pass can go on. Yields meanwhile."""
         self.offer(graph, np.unique(self.held.take()))  # a class that has grown needs fewer of its nodes held
         if len(self.waiting):
             yield from self.advance(graph, len(self.waiting))
         sample = self._sample(graph)
-        if not (self.sums or len(sample)):
-            return None
-        ensemble = self.sums.copy() if self.sums else self._empty_ensemble(graph, sample)
+        ensemble = None
+        if self.sums or len(sample):
+            ensemble = self.sums.copy() if self.sums else self._empty_ensemble(graph, sample)
         yield
-        yield from ensemble.solve(graph, sample, self._sample_weights(graph, sample), previous)
-        return ensemble
+        return Unsolved(ensemble, sample, self._sample_weights(graph, sample))
 
     def _empty_ensemble(self, graph: GraphView, fallback: Ints) -> Ensemble:
         """Start the sums, with a transform that is estimated on the held nodes, or on `fallback` if there are none."""
