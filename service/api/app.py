@@ -51,9 +51,11 @@ _PARAMETER_MESSAGES = {
 
 def build(graphs: Graphs, purger: Purger, access: Access, sharing: SharedMetrics) -> FastPath:
     """Return the whole ASGI application: the fast path, with FastAPI behind it."""
-    app = FastAPI(title="ocgl", version=version("ocgl"), redoc_url=None, redirect_slashes=False)
+    app = FastAPI(
+        title="ocgl", version=version("ocgl"), docs_url=None, redoc_url=None, redirect_slashes=False
+    )
     in_flight = InFlightBytes()
-    routers = [health_routes(graphs.calls), operation_routes(graphs, purger), console_routes()]
+    routers = [health_routes(graphs.calls), operation_routes(graphs, purger), console_routes(access)]
     names = [getattr(route, "name", "") for router in routers for route in router.routes]
     event_routes = [str(op) for op in POSTED]
     counters = RequestCounters([*event_routes, "metrics", *names], event_routes, sharing.file, sharing.row)

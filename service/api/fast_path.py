@@ -22,7 +22,7 @@ from ocgl.service.api.request_counters import OTHER, RequestCounters
 from ocgl.service.api.worker_calls import Answer
 
 EVENT_ROUTE = re.compile(GRAPH_PATH.format(graph="(?P<graph>[^/]+)") + f"/(?P<op>{'|'.join(POSTED)})")
-_NEEDS_NO_KEY = re.compile(r"/(healthz|readyz|console/[\w.-]+)?")
+_NEEDS_NO_KEY = re.compile(r"/(healthz|readyz|docs|console/[\w./-]+)?")
 # The GET routes that the read key may not use. FastAPI also matches a path that ends in a newline.
 _RESTRICTED_GETS = [
     re.compile(operation.route.path.format(graph="[^/]*", id="(?s:.+)") + "\n?")

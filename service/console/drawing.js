@@ -1,11 +1,15 @@
 // Draws a node's sampled neighbourhood as SVG: the node in the centre, its neighbours on an inner ring, and
 // their neighbours on an outer ring, each beside the node through which it was reached.
 
-import { colour, svg } from "./elements.js";
+import { h } from "./dom.js";
+import { chip, colour } from "./parts.js";
+import { href, state } from "./state.js";
 
 // Both are indexed by the number of hops from the centre, in the units of the view box.
-const RING_RADII = [0, 88, 146];
-const NODE_RADII = [15, 8.5, 5.5];
+const RING_RADII = [0, 100, 160];
+const NODE_RADII = [16, 9.5, 7.5];
+const STAGGER = 20; // every other outer node lies this much further out, so that 120 of them don't overlap
+const UNMARKED_CLASSES = 3; // so few in a graph can be told apart by colour; more get numbers too
 const MIN_SLOTS = 1.6; // of the circle for a neighbour, so that those without outer nodes don't touch
 
 // Returns each node's [x, y]. The circle is divided into slots, and a neighbour gets one for each of its outer nodes.
@@ -18,9 +22,11 @@ function positions({ nodes, edges }) {
   }
   const slots = (node) => Math.max(children[node].length, MIN_SLOTS);
   const total = children[0].reduce((sum, node) => sum + slots(node), 0);
+  let outer = 0;
   function at(ring, slot) {
+    const radius = RING_RADII[ring] + (ring === 2 ? STAGGER * (outer++ % 2) : 0);
     const angle = (2 * Math.PI * slot) / total; // clockwise from the top
-    return [RING_RADII[ring] * Math.sin(angle), RING_RADII[ring] * -Math.cos(angle)];
+    return [radius * Math.sin(angle), radius * -Math.cos(angle)];
   }
   const points = [[0, 0]];
   let start = 0;
@@ -34,20 +40,22 @@ function positions({ nodes, edges }) {
   return points;
 }
 
-// A labelled node is filled with its class's colour. If the centre has no label, it is outlined in the colour of
-// its predicted class. A click on a node calls `open` with its id.
-export function drawing(neighborhood, predicted, open) {
+// Each node is a link to its page, and a labelled one is filled with its class's colour.
+export function drawing(neighborhood) {
   const points = positions(neighborhood);
   const { nodes, edges } = neighborhood;
-  return svg("svg", { class: "drawing", viewBox: "-156 -156 312 312", "aria-label": "The sampled neighbourhood" },
-    edges.map(([from, to]) => svg("line", {
-      class: from ? "far" : "near", x1: points[from][0], y1: points[from][1], x2: points[to][0], y2: points[to][1],
-    })),
-    nodes.map(({ id, label, hops, degree }, index) => svg("circle", {
-      class: label == null ? "unlabelled" : "labelled",
-      cx: points[index][0], cy: points[index][1], r: NODE_RADII[hops],
-      style: label != null ? { fill: colour(label) }
-        : !hops && predicted != null ? { stroke: colour(predicted), strokeWidth: 4 } : {},
-      onclick: () => open(id),
-    }, svg("title", {}, `${id}: ${label ?? "no label"}, degree ${degree}`))));
+  const labels = [...new Set(nodes.map(({ label }) => label).filter((label) => label != null))];
+  const marked = state.graph.status.classes.length > UNMARKED_CLASSES;
+  const mark = (label) => marked && label != null && labels.indexOf(label) + 1;
+  return h("figure", {},
+    h("svg", { class: "drawing", viewBox: "-190 -190 380 380" },
+      edges.map(([from, to]) => h("line", {
+        class: from ? "far" : "near", x1: points[from][0], y1: points[from][1], x2: points[to][0], y2: points[to][1],
+      })),
+      nodes.map(({ id, label, hops, degree }, place) =>
+        h("a", { href: href({ view: "node", id }), transform: `translate(${points[place]})` },
+          h("title", {}, `${id}: ${label ?? "no label"}, degree ${degree}`),
+          h("circle", { r: NODE_RADII[hops], style: { fill: label == null ? "var(--card)" : colour(label) } }),
+          h("text", {}, mark(label))))),
+    h("figcaption", {}, [...labels, null].map((label) => chip(label, mark(label)))));
 }

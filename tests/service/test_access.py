@@ -52,9 +52,10 @@ def operations(graph):
 
 @pytest.mark.parametrize("headers", [{}, bearer("wrong"), bearer(API_KEY[:-1]), {"Authorization": API_KEY}])
 def test_without_a_valid_key_only_health_and_the_console_answer(locked, headers):
-    for method, path in [*operations(locked), ("GET", "/docs"), ("GET", "/openapi.json"), ("GET", "/")]:
+    pages = "/", "/docs", "/openapi.json", "/console/access"
+    for method, path in [*operations(locked), *(("GET", page) for page in pages)]:
         reply = locked.api.http.request(method, path, headers=headers, params={"key": API_KEY})
-        assert reply.status_code == (200 if path in ("/", "/healthz", "/readyz") else 401), path
+        assert reply.status_code == (200 if path in ("/", "/docs", "/healthz", "/readyz") else 401), path
         assert reply.status_code == 200 or reply.headers["www-authenticate"] == "Bearer"
 
 
