@@ -5,7 +5,7 @@ only if the header lists `link_types`) and the feature records, all little-endia
 workers are sent and what the Python client sends.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, NotRequired
 
@@ -21,10 +21,12 @@ from ocgl.schema.arguments import LabelsArgs, NodesArgs
 from ocgl.schema.bodies import strict
 from ocgl.schema.errors import Refused, SchemaConflict, quoted
 from ocgl.schema.features import Features, Spelling, check_features
+from ocgl.schema.json_pieces import LARGE_BYTES, bounded, outline
 from ocgl.schema.labels import DEFAULT_SOURCE, Label, check_labels, check_texts, trimmed
 from ocgl.schema.operations import OPERATIONS, Op, Operation
+from ocgl.schema.packed_ids import PackedIds
 from ocgl.schema.times import check_range
-from ocgl.schema.validation import validated
+from ocgl.schema.validation import Excerpt, validated
 from ocgl.schema.values import normalized
 
 MEDIA_TYPE = "application/vnd.ocgl.event"
@@ -32,6 +34,7 @@ NO_EDGES: NDArray[np.int32] = np.empty((0, 2), np.int32)
 NO_EDGE_TYPES: NDArray[np.int8] = np.empty(0, np.int8)
 UNTYPED = -1  # in `Event.edge_types`
 _EDGE_BYTES = 8
+_ID_BYTES = 16  # of a typical id, in an estimate of an event's size
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +54,7 @@ class Event:
     features: Features | None = None
     labels: Sequence[Label | None] = ()  # empty, or one for each id; in `Op.LABELS`, None withdraws a label
     times: Sequence[float | None] = ()  # empty, or one for each id, in Unix seconds
-    others: Sequence[str] = ()  # further ids that the edges mention; they may repeat
+    others: Collection[str] = ()  # further ids that the edges mention; they may repeat
     edges: NDArray[np.int32] = field(
         default_factory=lambda: NO_EDGES
     )  # [edges, 2], indices into ids + others
@@ -68,6 +71,12 @@ class Event:
     def operation(self) -> Operation:
         """The definition of this event's operation."""
         return OPERATIONS[self.op]
+
+    @property
+    def is_large(self) -> bool:
+        """Whether checking or encoding the event may take more than a few milliseconds."""
+        size = _ID_BYTES * (len(self.ids) + len(self.others)) + (self.features.size if self.features else 0)
+        return size > LARGE_BYTES
 
     def to_bytes(self) -> bytes:
         """Return the binary form. Empty columns are left out."""
@@ -88,15 +97,21 @@ class Event:
             if features.dates:
                 header["dates"] = features.dates
             parts.extend(filter(None, features.records))
-        text = orjson.dumps(header)
-        text += b" " * (-len(text) % 4)  # aligns the edges
-        return b"".join([len(text).to_bytes(4, "little"), text, *parts])
+        if isinstance(self.others, PackedIds):
+            header.pop("others", None)
+            text = [orjson.dumps(header)[:-1], b',"others":[', b",".join(self.others.runs), b"]}"]
+        else:
+            text = [orjson.dumps(header)]
+        size = sum(map(len, text))
+        padding = -size % 4  # aligns the edges
+        return b"".join([(size + padding).to_bytes(4, "little"), *text, b" " * padding, *parts])
 
     @staticmethod
     def from_bytes(data: bytes) -> "Event":
         """Read, without any checks, bytes that the service wrote itself. A client's go to `read_event`."""
         start = _header_end(data)
-        return _assemble({"format": 1} | orjson.loads(data[4:start]), data, start)
+        header = _large_header(data, orjson.loads) if start > LARGE_BYTES else orjson.loads(data[4:start])
+        return _assemble({"format": 1} | header, data, start)
 
     def release_rows(self) -> None:
         """Free the decoded named features, before a wait during which they are not needed."""
@@ -106,6 +121,16 @@ class Event:
 
 def _header_end(data: bytes) -> int:
     return 4 + int.from_bytes(data[:4], "little")
+
+
+def _large_header(data: bytes, decode: Callable[[bytes], Any]) -> Any:
+    """Decode a header in pieces (see `json_pieces.py`), and keep its `others` packed."""
+    pieces = outline(data, slice(4, min(_header_end(data), len(data))), lambda path: path == ("others",))
+    header = decode(pieces.text)
+    if pieces.lists and not header["others"]:  # or else the key is repeated
+        texts = (b'{"op":"","others":[%b]}' % data[run] for run in pieces.lists["others",])
+        header["others"] = PackedIds.joined(PackedIds.of(decode(text)["others"]) for text in texts)
+    return header
 
 
 def _assemble(header: Any, data: bytes, position: int) -> Event:
@@ -163,10 +188,18 @@ _header_adapter = TypeAdapter(_Header)
 def read_event(data: bytes) -> Event:
     """Read and check a binary event that a client sent."""
     start = _header_end(data)
-    header = validated(_header_adapter.validate_json, data[4:start])
+    if len(data) > LARGE_BYTES and start > LARGE_BYTES:
+        header = _large_header(
+            data, lambda text: validated(_header_adapter.validate_json, bounded(text), Excerpt())
+        )
+    else:
+        header = validated(_header_adapter.validate_json, data[4:start])
     check_format(header.pop("format", FORMAT))  # whatever the client's version, the write is logged in ours
     if _is_consistent(header, len(data) - start):
         event = _assemble(header, data, start)
+        if len(data) > LARGE_BYTES and event.features and event.features.spelling == "named":
+            for record in filter(None, event.features.records):
+                bounded(record)
         edges, mentioned = event.edges, len(event.ids) + len(event.others)
         if not len(edges) or 0 <= edges.min() <= edges.max() < mentioned:
             return checked(event)

@@ -7,10 +7,11 @@ The record of named features is a JSON object with sorted keys. It has no nulls,
 null removes a feature. It holds the node's texts too. `values.py` lists what its values may be.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import pairwise
+from operator import is_
 from typing import Any, Literal
 
 import numpy as np
@@ -25,6 +26,8 @@ from ocgl.schema.values import feature, plain, text_key, text_keys, text_name
 ENTRY = np.dtype([("column", "<u2"), ("value", "<f4")])  # one non-zero value of a sparse record
 LARGEST = float(np.finfo(np.float32).max)
 _TOO_LARGE = "features holds a number too large for float32; scale it to below 3.4e38"
+# Records of more bytes than this are checked one at a time, and their rows, which take ten times as much, aren't kept.
+_BULK_BYTES = 2**20
 
 Spelling = Literal["dense", "sparse", "named"]  # how a user wrote the features, and gets them back
 Row = dict[str, Any]  # one node's named features
@@ -43,6 +46,11 @@ class Features:
     _rows: list[Row | None] | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
+    def size(self) -> int:
+        """The bytes of all the records."""
+        return sum(map(len, filter(None, self.records)))
+
+    @property
     def rows(self) -> list[Row | None]:
         """Named features as dicts, one for each record, with None where the record is None.
 
@@ -55,13 +63,27 @@ class Features:
             self._cache_rows(rows)
         return rows
 
-    def with_rows(self, rows: list[Row | None], dates: Sequence[str]) -> "Features":
-        """Return named features with other canonical rows. Only those that are not in `rows` now are encoded."""
-        triples = zip(rows, self.rows, self.records, strict=True)
-        features = Features(
-            "named", 0, [kept if new is old else _named_record(new) for new, old, kept in triples], dates
-        )
-        features._cache_rows(rows)
+    def each_row(self) -> Iterable[Row | None]:
+        """Return `rows` for one pass. If they are many and not decoded yet, each is decoded in turn and not kept."""
+        if self._rows is None and self.size > _BULK_BYTES:
+            return (None if record is None else orjson.loads(record) for record in self.records)
+        return self.rows
+
+    def with_rows(self, change: Callable[[int, Row], Row], dates: Collection[str]) -> "Features":
+        """Return named features with each row changed, or this very object if nothing changes.
+
+        `change` gets a row's place and the row, and returns it or another canonical row. It may add to `dates`.
+        """
+        records, rows = [], []
+        for place, (old, record) in enumerate(zip(self.each_row(), self.records, strict=True)):
+            new = old and change(place, old)
+            records.append(record if new is old else _named_record(new))
+            if self._rows is not None:
+                rows.append(new)
+        if not self.dates and all(map(is_, records, self.records)):
+            return self
+        features = Features("named", 0, records, sorted(dates))
+        features._cache_rows(rows or None)
         return features
 
     @staticmethod
@@ -222,8 +244,8 @@ def check_features(features: Features, ids: Sequence[str], nulls: bool = False) 
     """
     if features.spelling != "named":
         check_width(features.width)
-    # All records are checked together, which is fast. Only after a fault are they checked one by one.
-    if _fault(features, nulls):
+    # Checking all the records together is faster, but it takes memory, and doesn't tell whose the fault is.
+    if (features._rows is None and features.size > _BULK_BYTES) or _fault(features, nulls):
         for node, record in zip(ids, features.records, strict=True):
             if cause := _fault(Features(features.spelling, features.width, [record]), nulls):
                 raise Refused(f"Node {quoted(node)}: {cause}.")

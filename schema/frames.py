@@ -14,9 +14,11 @@ from typing_extensions import TypedDict
 from ocgl.schema import bodies, limits
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event, checked
+from ocgl.schema.json_pieces import LARGE_BYTES, Outline, bounded
+from ocgl.schema.large_bodies import body_outline, event_from_pieces
 from ocgl.schema.operations import FRAMED, POSTED
 from ocgl.schema.requests import build_event
-from ocgl.schema.validation import validated
+from ocgl.schema.validation import Excerpt, validated
 
 _fields_adapter = TypeAdapter(dict[str, JsonValue])
 
@@ -25,9 +27,10 @@ _fields_adapter = TypeAdapter(dict[str, JsonValue])
 class TextFrame:
     """A decoded frame. Its `ref` is known even if its body is bad, so that a refusal can carry it."""
 
-    data: bytes
+    data: bytes  # of a large frame, only the text of its outline
     fields: dict[str, Any]  # all of them if the frame is valid, and otherwise only those of `FrameHead`
     is_valid: bool
+    pieces: Outline | None  # of a large frame
 
     @property
     def ref(self) -> Any:
@@ -50,17 +53,23 @@ class TextFrame:
                 name: value for name, value in fields.items() if name not in bodies.FrameHead.__annotations__
             }
             return Event(op, args=validated(FRAMED[op].parameters.model_validate, given).event_args())
-        if not self.is_valid:
-            body = validated(_adapter(op).validate_json, self.data)  # raises, with the precise reason
+        if not self.is_valid:  # this raises, with the precise reason
+            body = validated(_adapter(op).validate_json, self.data, Excerpt() if self.pieces else None)
+        if self.pieces:
+            return event_from_pieces(op, body, self.pieces)
         return checked(build_event(op, body))
 
 
 def decode_frame(data: bytes) -> TextFrame:
     """Decode a text frame. A valid one is decoded once; only a bad one is read again, to say what is wrong."""
+    pieces = body_outline(data) if len(data) > LARGE_BYTES else None
+    if pieces:
+        data = bounded(pieces.text)
     try:
-        frame = TextFrame(data, _any_frame_adapter().validate_json(data), is_valid=True)
+        frame = TextFrame(data, _any_frame_adapter().validate_json(data), is_valid=True, pieces=pieces)
     except ValidationError:
-        frame = TextFrame(data, validated(_adapter(None).validate_json, data), is_valid=False)
+        head = validated(_adapter(None).validate_json, data, Excerpt() if pieces else None)
+        frame = TextFrame(data, head, is_valid=False, pieces=pieces)
     with suppress(TypeError):  # an integer of more than 64 bits
         if len(orjson.dumps(frame.ref)) <= limits.REF_BYTES:
             return frame

@@ -1,6 +1,6 @@
 """Which ids and labels are allowed, and which spellings of a label mean the same class."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Annotated
 
 from pydantic import Field
@@ -24,7 +24,7 @@ def trimmed(label: Label) -> Label:
     return label.strip() if isinstance(label, str) else label
 
 
-def check_texts(texts: Sequence[str], what: str) -> None:
+def check_texts(texts: Collection[str], what: str) -> None:
     """Refuse a text that is empty or too long. `what` begins the message, as in "An id"."""
     if not all(texts):
         raise Refused(f"{what} can't be an empty string; give it a value.")

@@ -8,7 +8,7 @@ The columns of named features come in this order:
    wide vector doesn't drown the other features.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count, islice
@@ -161,12 +161,12 @@ class FeatureLayout:
         if not features:
             return self
         if features.spelling == "named":
-            rows = [
-                (node, row) for node, row in zip(event.ids, features.rows, strict=True) if row is not None
-            ]
+            rows = zip(event.ids, features.each_row(), strict=True)
             # A row without values doesn't decide that a graph has named features, except in format 1.
             featured = (
-                node for node, row in rows if event.format == 1 or any(v is not None for v in row.values())
+                node
+                for node, row in rows
+                if row is not None and (event.format == 1 or any(v is not None for v in row.values()))
             )
         else:
             pairs = zip(event.ids, features.records, strict=True)
@@ -181,7 +181,7 @@ class FeatureLayout:
             )
         if features.spelling == "named":
             layout = self if self.spelling else replace(self, normalizes=event.format > 1)
-            return layout._with_names(rows, features.dates)
+            return layout._with_names(zip(event.ids, features.each_row(), strict=True), features.dates)
         if self.spelling and features.width != self.size:
             raise SchemaConflict(
                 f"Node {quoted(first)}: features has {features.width:,} values, but this graph's "
@@ -189,12 +189,12 @@ class FeatureLayout:
             )
         return self if self.spelling else replace(self, spelling=features.spelling, size=features.width)
 
-    def _with_names(self, rows: list[tuple[str, Row]], dates: Collection[str]) -> "FeatureLayout":
+    def _with_names(self, rows: Iterable[tuple[str, Row | None]], dates: Collection[str]) -> "FeatureLayout":
         """Return this layout with the new names in these (id, row) pairs. A name's first value fixes its type."""
         names, widths = dict(self.names), dict(self.vector_widths)
         readings: dict[str, str] = {}
         for node, row in rows:
-            for name, value in row.items():
+            for name, value in (row or {}).items():
                 if value is None or names.get(name, "") == SCALAR_TYPES.get(type(value)):
                     continue
                 kind: str = value_type(name, value)

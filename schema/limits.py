@@ -16,6 +16,7 @@ WAIT_SECONDS = 60  # for an alert; many proxies close a connection that is silen
 TEXT_BYTES = 256  # of an id, a label, a tag, or the name of a kind, feature, text, link type or source
 FREE_TEXT_BYTES = 16 * 2**10  # of one value in a node's `text`
 TAGS = 1_000  # in one feature of one node
+VALUES = 250_000  # JSON values in one node besides its edges; a valid node can reach this only with tags
 REF_BYTES = 4_096  # of a WebSocket frame's `ref`, which is kept until the reply is sent
 
 # One graph. These bound the size of its model.

@@ -1,6 +1,6 @@
 """Turns the JSON body of a request into its event."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from itertools import chain
@@ -18,7 +18,7 @@ from ocgl.schema.event import NO_EDGE_TYPES, UNTYPED, Event, check_link_type_cou
 from ocgl.schema.features import Features, dense_features, named_features, sparse_features
 from ocgl.schema.labels import check_labels, check_texts, class_name, trimmed
 from ocgl.schema.operations import POSTED, Op
-from ocgl.schema.validation import validated
+from ocgl.schema.validation import Excerpt, validated
 
 
 def parse(op: str, body: bytes) -> Event:
@@ -26,9 +26,9 @@ def parse(op: str, body: bytes) -> Event:
     return checked(build_event(op, validate_body(op, body)))
 
 
-def validate_body(op: str, body: bytes) -> Any:
+def validate_body(op: str, body: bytes, excerpt: Excerpt | None = None) -> Any:
     """Decode a JSON body and check it against its operation's type. An empty body is an empty object."""
-    return validated(_adapter(op).validate_json, body or b"{}")
+    return validated(_adapter(op).validate_json, body or b"{}", excerpt)
 
 
 def build_event(op: str, body: Any) -> Event:
@@ -51,23 +51,25 @@ def _nodes_event(op: Op, body: Mapping[str, Any]) -> Event:
     nodes = body["nodes"]
     ids = [str(node["id"]) for node in nodes]
     fields = set().union(*nodes)  # most requests use few of them, and the others then cost nothing
-    given = [node.get("features") or None for node in nodes]
-    texts = _column([node.get("text") or None for node in nodes]) if "text" in fields else ()
     return Event(
         op,
         ids,
-        _features(ids, given, texts, body.get("merge", False)),
+        node_features(ids, nodes, body.get("merge", False), has_texts="text" in fields),
         labels=_column([node.get("label") for node in nodes]) if "label" in fields else (),
         times=_times(nodes, "time") if "time" in fields else (),
         args=_prediction_args(body),
         kinds=_column([node.get("kind") for node in nodes]) if "kind" in fields else (),
         label_times=_times(nodes, "label_time") if "label_time" in fields else (),
-        **_edge_columns(nodes, has_links="links" in fields),
+        **edge_columns(nodes, has_links="links" in fields),
     )
 
 
-def _edge_columns(nodes: Sequence[Mapping[str, Any]], has_links: bool) -> dict[str, Any]:
-    """Return the fields of an event that hold the nodes' `neighbors` and `links`."""
+def edge_columns(
+    nodes: Sequence[Mapping[str, Any]],
+    has_links: bool,
+    join: Callable[[list[Any]], Collection[str]] = lambda groups: list(map(str, chain.from_iterable(groups))),
+) -> dict[str, Any]:
+    """Return the fields of an event that hold the nodes' `neighbors` and `links`. `join` makes its `others`."""
     # The ids that each node points at, in groups of one type: first all the untyped groups, then the typed ones.
     starts, types = list(range(len(nodes))), []
     groups = [node.get("neighbors") or () for node in nodes]
@@ -76,8 +78,8 @@ def _edge_columns(nodes: Sequence[Mapping[str, Any]], has_links: bool) -> dict[s
             if ends is not None and ends != []:
                 starts.append(index)
                 types.append(name)
-                groups.append(ends if isinstance(ends, list) else (ends,))
-    others = list(map(str, chain.from_iterable(groups)))
+                groups.append((ends,) if isinstance(ends, (str, int)) else ends)
+    others = join(groups)
     if not others:
         return {}
     sizes = list(map(len, groups))
@@ -112,9 +114,13 @@ def _column(values: list[Any]) -> Sequence[Any]:
     return () if values.count(None) == len(values) else values
 
 
-def _features(ids: list[str], given: list[Any], texts: Sequence[Any], merge: bool) -> Features | None:
+def node_features(
+    ids: list[str], nodes: Sequence[Mapping[str, Any]], merge: bool, has_texts: bool
+) -> Features | None:
     """Encode each node's features and texts. Dense and sparse vectors may be mixed, but not names and vectors."""
-    dense, sparse, width = _classify_features(ids, given)
+    given: list[Any] = [node.get("features") or None for node in nodes]
+    texts = _column([node.get("text") or None for node in nodes]) if has_texts else ()
+    dense, sparse, width = classify_features(ids, given)
     if width is None and not texts:
         return None
     if not (dense or sparse):
@@ -141,7 +147,7 @@ def _features(ids: list[str], given: list[Any], texts: Sequence[Any], merge: boo
     return Features("dense" if dense else "sparse", width, records)
 
 
-def _classify_features(ids: list[str], given: list[Any]) -> tuple[list[int], list[int], int | None]:
+def classify_features(ids: list[str], given: list[Any]) -> tuple[list[int], list[int], int | None]:
     """Return the indices of the dense and of the sparse vectors, and the width that all features share.
 
     The width is 0 for named features, and None if no node has features.

@@ -28,9 +28,7 @@ def sharing_key(event: Event) -> Hashable | None:
     if event.op not in (Op.NODES, Op.LABELS) or not 0 < len(event.ids) <= _MOST_IDS:
         return None
     features = event.features
-    if len(event.edges) > _MOST_EDGES or (
-        features and sum(map(len, filter(None, features.records))) > _MOST_RECORD_BYTES
-    ):
+    if len(event.edges) > _MOST_EDGES or (features and features.size > _MOST_RECORD_BYTES):
         return None
     form = features and (features.spelling, features.width, tuple(features.dates))
     # A write without times means the present, so beside one with times it would date what it mentions otherwise.
@@ -80,13 +78,13 @@ def _joined_edges(events: Sequence[Event]) -> dict[str, Any]:
         "others": [node for event in events for node in event.others],
         "edges": (ends + np.where(ends < own, to_id, to_other)).astype(np.int32),
         "link_types": link_types,
-        "edge_types": np.concatenate([_types(event, link_types) for event in events])
+        "edge_types": np.concatenate([edge_types_among(event, link_types) for event in events])
         if link_types
         else NO_EDGE_TYPES,
     }
 
 
-def _types(event: Event, link_types: list[str]) -> np.ndarray:
+def edge_types_among(event: Event, link_types: list[str]) -> np.ndarray:
     """Return the types of an event's edges as indices into a longer list of link types."""
     if not len(event.edge_types):
         return np.full(len(event.edges), UNTYPED, np.int8)

@@ -79,14 +79,11 @@ def with_known_features(event: Event, layout: FeatureLayout) -> Event:
     features = event.features
     if not features or features.spelling != "named":
         return event
-    if not features.dates and all(map(_is_stored_form, features.rows, repeat(layout.names))):
+    if not features.dates and all(map(_is_stored_form, features.each_row(), repeat(layout.names))):
         return event
     resolver = _FeatureResolver(layout, features.dates, merge=bool(event.args.get("merge")))
-    sent = features.rows
-    rows = [row and resolver.row(node, row) for node, row in zip(event.ids, sent, strict=True)]
-    if not features.dates and all(new is old for new, old in zip(rows, sent, strict=True)):
-        return event
-    return replace(event, features=features.with_rows(rows, sorted(resolver.dates)))
+    changed = features.with_rows(lambda place, row: resolver.row(event.ids[place], row), resolver.dates)
+    return event if changed is features else replace(event, features=changed)
 
 
 def _is_stored_form(row: Row | None, types: Mapping[str, str]) -> bool:

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, from_json
@@ -38,7 +38,14 @@ _SIMILAR = 0.7  # the difflib ratio from which an unknown field is taken for a m
 _NODE_FIELDS, _LABEL_FIELDS = list(Node.__annotations__), list(NodeLabel.__annotations__)
 
 
-def validated(validate: Callable[..., T], given: Any, **keywords: Any) -> T:
+class Excerpt(NamedTuple):
+    """Where a piece of a large body comes from, so that a refusal can point at the right place."""
+
+    span: slice | None = None  # of its bytes in the body; None for what remains around the long lists
+    first: int = 0  # the place of its first item in the whole list
+
+
+def validated(validate: Callable[..., T], given: Any, excerpt: Excerpt | None = None, **keywords: Any) -> T:
     """Return `validate(given, **keywords)`, or raise `Refused` with one sentence about the first error.
 
     `validate` must be a method of a pydantic model or `TypeAdapter`, whose fields the sentence may list.
@@ -47,7 +54,7 @@ def validated(validate: Callable[..., T], given: Any, **keywords: Any) -> T:
         return validate(given, **keywords)
     except ValidationError as error:
         errors = error.errors(include_url=False, include_input=False)
-    raise _refusal(errors, given, validate.__self__)  # type: ignore[attr-defined]
+    raise _refusal(errors, given, validate.__self__, excerpt)  # type: ignore[attr-defined]
 
 
 def _fields(owner: Any) -> list[str]:
@@ -62,7 +69,7 @@ def _unknown(name: object, known: Sequence[str], otherwise: str) -> str:
     return f"field {quoted(name)}; " + (f"did you mean {quoted(close[0])}?" if close else otherwise)
 
 
-def _item_prefix(path: list[int | str], given: Any) -> str:
+def _item_prefix(path: list[int | str], given: Any, first: int) -> str:
     """Return a prefix such as "Node 'a': " if the error is in a field of one listed node or label, else ""."""
     if not (len(path) > 2 and path[0] in ("nodes", "labels") and isinstance(path[1], int)):
         return ""
@@ -72,7 +79,7 @@ def _item_prefix(path: list[int | str], given: Any) -> str:
         return ""
     if isinstance(item.get("id"), str | int):
         return f"Node {quoted(item['id'])}: "
-    return f"{path[0]}[{path[1]}]: "
+    return f"{path[0]}[{first + path[1]}]: "
 
 
 def _unknown_field(field: str, prefix: str, in_nodes: bool, owner: Any) -> Refused:
@@ -85,18 +92,27 @@ def _unknown_field(field: str, prefix: str, in_nodes: bool, owner: Any) -> Refus
     return Refused(f"{prefix}{'unknown' if prefix else 'Unknown'} {_unknown(field, known, advice)}")
 
 
-def _refusal(errors: list[ErrorDetails], given: Any, owner: Any) -> Refused:
+def _refusal(errors: list[ErrorDetails], given: Any, owner: Any, excerpt: Excerpt | None) -> Refused:
     """Describe one of the errors. An unknown field comes first, since a misspelling also explains others."""
     error = next((error for error in errors if error["type"] == "extra_forbidden"), errors[0])
     kind, path, context = error["type"], list(error["loc"]), error.get("ctx", {})
     if kind == "json_invalid":
-        return Refused(f"The body is not valid JSON: {context['error']}.")
+        cause = context["error"]
+        if excerpt:  # a piece's lines and columns are not the body's
+            span = excerpt.span
+            cause = cause.partition(" at line ")[0] + (
+                f" between bytes {span.start:,} and {span.stop:,}" if span else ""
+            )
+        return Refused(f"The body is not valid JSON: {cause}.")
     if not path:
         fields = ", ".join(_fields(owner))
         return Refused("The body must be a JSON object" + (f" with the fields {fields}." if fields else "."))
-    in_nodes, prefix = path[0] == "nodes", _item_prefix(path, given)
+    first = excerpt.first if excerpt else 0
+    in_nodes, prefix = path[0] == "nodes", _item_prefix(path, given, first)
     if prefix:
         path = path[2:]
+    elif len(path) > 1 and isinstance(path[1], int):
+        path[1] += first
     field = str(path[0])
     if kind == "extra_forbidden" and len(path) == 1:
         return _unknown_field(field, prefix, in_nodes, owner)

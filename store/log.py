@@ -25,6 +25,7 @@ The fields of `meta`:
     imported, failure  As in `LogStatus`.
 """
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -194,7 +195,7 @@ class GraphLog:
             Fenced: The fencing token is no longer valid.
             Refused: The event adds data and the store is full, or Redis is not available.
         """
-        data = event.to_bytes()
+        data = await asyncio.to_thread(event.to_bytes) if event.is_large else event.to_bytes()
         entry = data, tag, entry_weight(event, data)
         new_schema = (schema.digest, schema.data, schema.schema.settings.replicas) if schema else ("", "", "")
         conditions = archive.FORMAT, backlog, "" if head is None else head, fencing_token

@@ -155,7 +155,7 @@ class Upload:
                 for item in reader.feed(chunk):
                     if isinstance(item, dict):
                         schema = schema or GraphSchema.from_bytes(parsed["shape"])
-                        _check_records(schema, list(item.values()))
+                        await asyncio.to_thread(_check_records, schema, list(item.values()))
                         for batch in archive.batches(item):
                             await self._stage(records, *chain.from_iterable(batch.items()))
                     else:

@@ -12,12 +12,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ocgl.schema import limits
 from ocgl.schema.errors import ERROR_HEADERS, Refused, quoted
 from ocgl.schema.event import MEDIA_TYPE, Event, read_event
+from ocgl.schema.json_pieces import LARGE_BYTES
+from ocgl.schema.large_bodies import parse_large
 from ocgl.schema.operations import GRAPH_PATH, OPERATIONS, POSTED, Operation, Sender
 from ocgl.schema.requests import parse
 from ocgl.service.access import READ_ONLY, Access, bearer
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.http_input import read_body, write_options
 from ocgl.service.api.in_flight import InFlightBytes, Reservation
+from ocgl.service.api.offloading import offloaded
 from ocgl.service.api.request_counters import OTHER, RequestCounters
 from ocgl.service.api.worker_calls import Answer
 
@@ -110,7 +113,9 @@ class FastPath:
         reservation = Reservation(self.in_flight, graph, is_query)
         try:
             is_binary = headers.get(b"content-type") == _BINARY
-            event = _decode(operation, await read_body(receive, headers, reservation), is_binary)
+            body = await read_body(receive, headers, reservation)
+            event = await offloaded(graph, len(body) > LARGE_BYTES, _decode, operation, body, is_binary)
+            del body
             return await self.graphs.perform(graph, event, wait, timeout)
         finally:
             reservation.release()
@@ -119,7 +124,7 @@ class FastPath:
 def _decode(operation: Operation, body: bytes, is_binary: bool) -> Event:
     """Return the checked event for a JSON or binary body that was posted to the operation's route."""
     if not is_binary:
-        return parse(operation.op, body)
+        return (parse_large if len(body) > LARGE_BYTES else parse)(operation.op, body)
     event = read_event(body)
     if event.operation.route is not operation.route:  # access was granted for the route, not for the body
         raise Refused(f"The binary body is for {quoted(event.op)}; send it to that route.")

@@ -1,6 +1,7 @@
 """Reads and checks the parts of an HTTP request: its URL parameters and its body."""
 
 import asyncio
+import io
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -61,19 +62,17 @@ async def read_body(
     """Read a body within the limits of size and time. Each chunk is added to `reservation` as it arrives."""
     if int(headers.get(b"content-length", 0)) > limits.BODY_BYTES:
         raise Refused(TOO_LARGE, 413)
-    chunks, size = [], 0
+    body = io.BytesIO()  # which grows as the chunks arrive, and whose value is no copy
     try:
         async with asyncio.timeout(_BODY_SECONDS):
             while (message := await receive())["type"] == "http.request":
-                chunk = message["body"]
-                chunks.append(chunk)
-                size += len(chunk)
-                if size > limits.BODY_BYTES:
+                size = body.write(message["body"])
+                if body.tell() > limits.BODY_BYTES:
                     raise Refused(TOO_LARGE, 413)
                 if reservation:
-                    reservation.add(len(chunk))
+                    reservation.add(size)
                 if not message["more_body"]:
-                    return b"".join(chunks)
+                    return body.getvalue()
     except TimeoutError:
         pass
     raise Refused(f"The body didn't arrive whole within {_BODY_SECONDS} seconds; send it again.", 408)

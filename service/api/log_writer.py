@@ -20,6 +20,7 @@ from ocgl.schema.graph_schema import GraphSchema, admit, resolved
 from ocgl.schema.operations import Op
 from ocgl.schema.settings import Settings
 from ocgl.schema.shared_entries import SEPARATOR, request_count
+from ocgl.service.api.offloading import offloaded
 from ocgl.service.api.worker_calls import Answer, PendingCall, WorkerCalls, decoded_reply, no_graph
 from ocgl.store.log import BacklogFull, GraphLog, StoredSchema
 
@@ -62,6 +63,12 @@ class StoredWrite:
 def _model_size(schema: GraphSchema) -> int:
     """Return the size of a graph's model in coarse steps. The first step is that it has features at all."""
     return bool(schema.layout.width) + schema.layout.width * len(schema.classes) // _MODEL_SIZE_STEP
+
+
+def _admitted(schema: GraphSchema, sent: Event) -> tuple[Event, GraphSchema]:
+    """Return a write as the graph spells it, and the schema after it."""
+    event = resolved(schema, sent)
+    return event, admit(schema, event)
 
 
 class LogWriter:
@@ -178,7 +185,7 @@ class LogWriter:
         sent, head = event, None
         in_use: _SchemaInUse | None
         try:
-            extended = admit(schema, event := resolved(schema, sent))
+            event, extended = await offloaded(graph, sent.is_large, _admitted, schema, sent)
         except SchemaConflict as conflict:
             if is_cached or not known:
                 raise
@@ -190,8 +197,8 @@ class LogWriter:
             is_respelled = event.features is not sent.features or event.link_types is not sent.link_types
             in_use = await self._schema_if_outdated(log, schema) if known and is_respelled else None
         if in_use:
-            event, head = resolved(in_use.schema, sent), in_use.offset
-            extended = admit(replace(in_use.schema, settings=schema.settings), event)
+            used, head = replace(in_use.schema, settings=schema.settings), in_use.offset
+            event, extended = await offloaded(graph, sent.is_large, _admitted, used, sent)
         sent.release_rows()
         event.release_rows()
 

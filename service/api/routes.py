@@ -18,6 +18,7 @@ from starlette.requests import ClientDisconnect
 from ocgl.schema import replies
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
+from ocgl.schema.json_pieces import bounded
 from ocgl.schema.operations import OPERATIONS, Op, Operation
 from ocgl.schema.replies import Purged
 from ocgl.schema.validation import validated
@@ -203,7 +204,7 @@ def _describe_settings_body(op: Op) -> dict[str, Any]:
 async def _read_settings(request: Request) -> dict[str, Any]:
     """Return the JSON object in a request's body. `Settings.changed` checks its fields."""
     body = await read_body(request.receive, dict(request.scope["headers"]))
-    return validated(_json_object.validate_json, body or b"{}")
+    return validated(_json_object.validate_json, await asyncio.to_thread(bounded, body or b"{}"))
 
 
 async def _read_chunks(request: Request) -> AsyncIterator[bytes]:

@@ -15,11 +15,13 @@ from ocgl.schema import limits
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event, read_event
 from ocgl.schema.frames import decode_frame
+from ocgl.schema.json_pieces import LARGE_BYTES
 from ocgl.schema.operations import Sender
 from ocgl.service.access import READ_ONLY, Access, bearer
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.http_input import TOO_LARGE, write_options
 from ocgl.service.api.in_flight import InFlightBytes, Reservation
+from ocgl.service.api.offloading import offloaded
 from ocgl.service.api.request_counters import OTHER, RequestCounters
 from ocgl.service.api.worker_calls import Answer
 
@@ -124,15 +126,18 @@ class WebSocketSession:
     async def _handle_frame(self, frame: str | bytes) -> None:
         """Start a frame's operation, and queue its reply. A refused frame is answered in its turn too."""
         ref, route, began, entries = None, OTHER, perf_counter(), 0
+        is_large = len(frame) > LARGE_BYTES
         try:
             if isinstance(frame, bytes):
-                event = read_event(_within_limit(frame))
+                event = await offloaded(self.graph, is_large, read_event, _within_limit(frame))
             else:
-                text_frame = decode_frame(_within_limit(frame.encode()))
+                text_frame = await offloaded(
+                    self.graph, is_large, decode_frame, _within_limit(frame.encode())
+                )
                 if text_frame.is_key_only:
                     return  # a browser sent its key, and this service needs none
                 ref = text_frame.ref
-                event = text_frame.event()
+                event = await offloaded(self.graph, is_large, text_frame.event)
                 del text_frame  # its decoded fields take much more memory than the event
             assert event.operation.route
             route = event.operation.route.name

@@ -18,6 +18,7 @@ import orjson
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import Event
 from ocgl.schema.operations import Op
+from ocgl.service.api.offloading import offloaded
 from ocgl.store.catalog import Catalog
 from ocgl.store.client import RedisClient
 from ocgl.store.leases import LIFETIME
@@ -129,7 +130,8 @@ class WorkerCalls:
         cost = _cost(query)
         self._query_costs[graph] += cost
         try:
-            return await self._ask_until_answered(graph, query.to_bytes())
+            body = await offloaded(graph, query.is_large, query.to_bytes)
+            return await self._ask_until_answered(graph, body)
         finally:
             self._query_costs[graph] -= cost
             if not self._query_costs[graph]:
