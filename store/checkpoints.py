@@ -26,6 +26,7 @@ from ocgl.schema import archive
 from ocgl.store.log import INCARNATION, Fenced, GraphLog
 
 logger = logging.getLogger(__name__)
+_RECORDS_PER_FETCH = 512  # Redis serves no one else while it copies them, and a long text makes one 16 KiB
 _FIELDS_PER_COMMAND = 2_048  # Lua's `unpack` can't take many more
 
 
@@ -117,15 +118,18 @@ class Checkpoints:
         return parts
 
     async def fetch_records(self, names: list[bytes], incarnation: bytes = b"") -> list[bytes]:
-        """Return the named feature records of one incarnation of the graph, in one round trip.
+        """Return the named feature records of one incarnation of the graph, a bounded number with each round trip.
 
         An imported graph may have different records under the same names as the graph that it replaced. So the
         import stores its incarnation among the records, and a reader of the old graph gets `Replaced`.
         """
-        key = self.log.records
-        *records, stored_incarnation = await self.server.call(key, "HMGET", key, *names, INCARNATION)
-        if stored_incarnation not in (None, incarnation):
-            raise Replaced("the graph has been replaced")
+        key, records = self.log.records, []
+        for start in range(0, len(names), _RECORDS_PER_FETCH):
+            part = names[start : start + _RECORDS_PER_FETCH]
+            *found, stored_incarnation = await self.server.call(key, "HMGET", key, *part, INCARNATION)
+            if stored_incarnation not in (None, incarnation):
+                raise Replaced("the graph has been replaced")
+            records += found
         if None in records:
             raise GarbageCollected("a node's features are missing from the store")
         return records
@@ -203,7 +207,7 @@ class Checkpoints:
         low_watermark = status.low_watermark if status else 0
         if not low_watermark:  # a reader at offset 0 may be loading an older checkpoint
             return 0
-        await steps.write("XTRIM", log.stream, "MINID", low_watermark + 1)
+        await steps.run("trim_log", log.large_events, low_watermark)
         for checkpoint, obsolete in (await self.obsolete_records(low_watermark)).items():
             for names in _slices(obsolete):
                 await steps.write("HDEL", log.records, *names)

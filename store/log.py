@@ -4,6 +4,7 @@ The keys share the hash tag `ocgl:{name}`, so a cluster keeps them on one server
 together:
 
     log      A stream of the entries since the last garbage collection. Their offsets are consecutive.
+    large    A sorted set of the keys that hold large entries' events, by offset (see `large_values.py`).
     readers  The leases (see `leases.py`).
     pieces   The pieces of the checkpoint, by checksum (see `checkpoints.py`).
     records  The nodes' feature records.
@@ -26,7 +27,9 @@ The fields of `meta`:
 """
 
 import asyncio
+import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -38,7 +41,8 @@ from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.graph_schema import GraphSchema
 from ocgl.schema.operations import OPERATIONS
-from ocgl.store.client import RedisClient, pairs
+from ocgl.store.client import RedisClient, RedisUnavailable, pairs
+from ocgl.store.large_values import PIECE_BYTES, LargeValue
 
 # The workers that serve a graph, each with the seconds that are left of its lease.
 LeaseHolders = dict[str, float]
@@ -144,6 +148,7 @@ class GraphLog:
         self.pieces = self.key(f"{prefix}pieces")
         self.records = self.key(f"{prefix}records")
         self.garbage = self.key("garbage")
+        self.large_events = self.key("large")
         # The first keys of each script that works on a graph.
         self.keys = [self.meta, self.readers, self.stream]
 
@@ -196,14 +201,25 @@ class GraphLog:
             Refused: The event adds data and the store is full, or Redis is not available.
         """
         data = await asyncio.to_thread(event.to_bytes) if event.is_large else event.to_bytes()
-        entry = data, tag, entry_weight(event, data)
         new_schema = (schema.digest, schema.data, schema.schema.settings.replicas) if schema else ("", "", "")
         conditions = archive.FORMAT, backlog, "" if head is None else head, fencing_token
         # A full store still takes the writes that add no data, since they are the way to free memory.
         run = self.server.script_if_room if OPERATIONS[event.op].adds_data else self.server.script
-        match await run(
-            "append_entry", self.keys, *entry, expected, *new_schema, *conditions, wait_for=wait_for
-        ):
+        args = tag, entry_weight(event, data), expected, *new_schema, *conditions
+        if len(data) <= PIECE_BYTES:
+            outcome = await run("append_entry", self.keys, data, *args, wait_for=wait_for)
+        else:
+            large = LargeValue.at(self.key(f"large:{secrets.token_hex(8)}"), data)
+            keys = [*self.keys, self.large_events, large.key]
+            try:
+                await large.store(run, data)
+                outcome = await run(
+                    "append_entry", keys, large.to_bytes(), *args, large.pieces, wait_for=wait_for
+                )
+            finally:
+                with suppress(Refused):
+                    await large.discard(self.server)
+        match outcome:
             case [b"stored", offset, serving]:
                 return offset, parse_holders(serving)
             case [b"behind"]:
@@ -218,7 +234,13 @@ class GraphLog:
         reply = await self.server.call(
             self.stream, "XREAD", "COUNT", _ENTRIES_PER_READ, *blocking, "STREAMS", self.stream, f"{after}-0"
         )
-        return [_parse_entry(*stored) for stored in reply[0][1]] if reply else []
+        entries = [_parse_entry(*stored) for stored in reply[0][1]] if reply else []
+        for place, entry in enumerate(entries):
+            if large := LargeValue.referred_to(entry.event):
+                if not (event := await large.read(self.server)):
+                    raise RedisUnavailable("an entry was deleted while it was read")
+                entries[place] = entry._replace(event=event)
+        return entries
 
     async def log_status(self) -> LogStatus | None:
         """Return how far the log and its workers have got, or None if the graph doesn't exist."""
@@ -235,6 +257,6 @@ class GraphLog:
         await self.server.script("report_failure", self.keys, incarnation, cause)
 
     async def delete(self, wait_for: int = 0) -> None:
-        """Delete all of the graph's keys in one command."""
-        keys = (*self.keys, self.pieces, self.records, self.garbage)
-        await self.server.call(self.meta, "UNLINK", *keys, wait_for=wait_for)
+        """Delete all of the graph's keys in one step."""
+        keys = [*self.keys, self.pieces, self.records, self.garbage, self.large_events]
+        await self.server.script("delete_graph", keys, wait_for=wait_for)

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from ocgl.schema.errors import Refused
 from ocgl.store.client import RedisClient
 from ocgl.store.connection import RedisConnection
+from ocgl.store.large_values import PIECE_BYTES, LargeValue
 
 logger = logging.getLogger(__name__)
 REQUEST = 0  # the status of a message that is not a reply
@@ -30,9 +31,6 @@ _NAME_LENGTH = 16  # characters in the name of an inbox
 _TRIES = 3  # the first may go to a server that has since failed over; a message that comes twice does no harm
 _CHECK_SECONDS = 1.0  # between checks that the subscription still works; each costs two commands
 _RECONNECT_SECONDS = 0.1
-# Redis disconnects a subscriber that is 32 MiB behind, and serves no one else while it copies a value. So a larger
-# payload than this is stored under a key, in pieces of this size, and only the key and their number are published.
-_MAX_PUBLISHED_BYTES = 2 * 2**20
 
 
 class Message(NamedTuple):
@@ -128,16 +126,12 @@ class RpcChannel:
     async def _publish(self, to: str, graph: str, payload: bytes) -> bool:
         """Publish a payload, and return whether anyone was listening."""
         channel = _channel_of(to, graph)
-        if len(payload) > _MAX_PUBLISHED_BYTES:
+        if len(payload) > PIECE_BYTES:  # besides, Redis disconnects a subscriber that is 32 MiB behind
             if not await is_subscribed(self.server, to, graph):
                 return False
-            key = f"{channel}:{random_name()}"
-            starts = range(0, len(payload), _MAX_PUBLISHED_BYTES)
-            for start in starts:
-                await self.server.script(
-                    "store_message", [key], payload[start : start + _MAX_PUBLISHED_BYTES]
-                )
-            payload = f"{key} {len(starts)}".encode()
+            large = LargeValue.at(f"{channel}:{random_name()}", payload)
+            await large.store(self.server.script, payload)
+            payload = large.to_bytes()
         subscribers = await self.server.call(channel, "SPUBLISH", channel, payload)
         # A replica passes a payload on to the primary's subscribers, but doesn't count them.
         return bool(subscribers) or await is_subscribed(self.server, to, graph)
@@ -178,18 +172,18 @@ class RpcChannel:
         """Handle what Redis pushes to a subscriber: a list of its kind, the channel and the payload."""
         if pushed[0] != b"smessage":
             connection.close()  # Redis has ended the subscription, because the inbox moved to another shard
-        elif pushed[2].startswith(b"ocgl:"):  # the key of a large payload
-            self._start(self._fetch_stored(*pushed[2].decode().split()))
+        elif large := LargeValue.referred_to(pushed[2]):
+            self._start(self._fetch_stored(large))
         else:
             self._dispatch(pushed[2])
 
-    async def _fetch_stored(self, key: str, count: str) -> None:
+    async def _fetch_stored(self, large: LargeValue) -> None:
         with suppress(Refused):
-            pieces = [await self.server.call(key, "LPOP", key) for _ in range(int(count))]
-            if all(pieces):  # or they have expired
-                self._dispatch(b"".join(pieces))
+            payload = await large.read(self.server)
+            await large.discard(self.server)
+            self._dispatch(payload)
 
-    def _dispatch(self, payload: bytes) -> None:
+    def _dispatch(self, payload: bytes | None) -> None:
         if payload:  # `is_subscribed` publishes empty ones
             self.receive(payload[:_NAME_LENGTH].decode(), list(_unpack(payload)))
 

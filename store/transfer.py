@@ -195,7 +195,7 @@ class Upload:
         data = event.to_bytes()
         meta = {"format": archive.FORMAT, "shape": stored.data, "digest": stored.digest}
         meta["replicas"] = self.schema.settings.replicas
-        keys = [*log.keys, log.pieces, log.records, log.garbage, *self._keys]
+        keys = [*log.keys, log.pieces, log.records, log.garbage, log.large_events, *self._keys]
         args = int(replace), self.manifest.to_bytes(), INCARNATION, data, tag, entry_weight(event, data)
         outcome, *details = await self.server.script(
             "adopt_upload", keys, *args, *chain.from_iterable(meta.items()), wait_for=wait_for

@@ -1,6 +1,6 @@
 -- Turns an uploaded export file into the graph, in one step. An existing graph is replaced only on request.
 -- After the named arguments come the fields and values to set in `meta`.
-local pieces, records, garbage, uploaded_pieces, uploaded_records = unpack(KEYS, 4)
+local pieces, records, garbage, large_events, uploaded_pieces, uploaded_records = unpack(KEYS, 4)
 local replace, manifest, incarnation_field, event, tag, weight = unpack(ARGV, 1, 6)
 local old_head = redis.call('HGET', meta, 'head')
 if old_head and replace ~= '1' then return {'exists'} end
@@ -13,6 +13,7 @@ local first_offset = integer(manifest.offset + 1)
 local incarnation = manifest.tag
 local old_workers = serving_workers()
 
+delete_large_events(large_events, '+inf')
 redis.call('UNLINK', meta, readers, log, pieces, records, garbage)
 if old_head then redis.call('HSET', uploaded_records, incarnation_field, incarnation) end
 for uploaded, key in pairs({[uploaded_pieces] = pieces, [uploaded_records] = records}) do

@@ -2,6 +2,7 @@
 local event, tag, weight, expected_digest = unpack(ARGV, 1, 4)
 local new_digest, new_schema, replicas = unpack(ARGV, 5, 7) -- all empty if the schema stays as it is
 local format, max_backlog, expected_head, fencing_token = unpack(ARGV, 8, 11)
+local large_events, pieces, piece_count = KEYS[4], KEYS[5], ARGV[12] -- only if `event` refers to pieces
 local digest, head, head_tag, total_weight, applied_weight, stored_format =
   unpack(redis.call('HMGET', meta, 'digest', 'head', 'tag', 'weight', 'applied_weight', 'format'))
 
@@ -13,10 +14,16 @@ elseif (digest or '') ~= expected_digest or (expected_head ~= '' and expected_he
   return {'changed'}
 elseif (total_weight or 0) - (applied_weight or 0) > tonumber(max_backlog) then
   return {'behind'}
+elseif pieces and redis.call('LLEN', pieces) ~= tonumber(piece_count) then -- some have expired or were lost
+  return {'changed'}
 end
 
 local offset = integer((head or 0) + 1)
 add_entry(offset, event, tag, head_tag or '', integer((total_weight or 0) + weight))
+if pieces then
+  redis.call('PERSIST', pieces)
+  redis.call('ZADD', large_events, offset, pieces)
+end
 -- The tag of a graph's first entry is its incarnation.
 if not digest then redis.call('HSET', meta, 'born', tag) end
 -- An earlier version of ocgl could misread this entry, so from now on it must refuse the graph.

@@ -88,3 +88,9 @@ local function add_entry(offset, event, tag, previous_tag, total_weight)
     'weight', total_weight)
   redis.call('HSET', meta, 'head', offset, 'tag', tag, 'weight', total_weight)
 end
+
+-- Deletes the pieces of the large events up to an offset. `index` is the sorted set that lists their keys.
+local function delete_large_events(index, offset)
+  for _, key in ipairs(redis.call('ZRANGEBYSCORE', index, '-inf', offset)) do redis.call('UNLINK', key) end
+  redis.call('ZREMRANGEBYSCORE', index, '-inf', offset)
+end

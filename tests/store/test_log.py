@@ -1,13 +1,16 @@
 import asyncio
 
+import numpy as np
 import pytest
 
 from ocgl.schema import archive
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
+from ocgl.schema.features import dense_features
 from ocgl.schema.graph_schema import GraphSchema
 from ocgl.store import leases
 from ocgl.store.checkpoints import Checkpoints, Manifest
+from ocgl.store.large_values import PIECE_BYTES, LargeValue
 from ocgl.store.log import Fenced, GraphLog, StoredSchema
 from tests.processes import wait_until
 
@@ -140,3 +143,39 @@ async def test_nothing_brings_a_deleted_graph_back(log, redis):
     with pytest.raises(Fenced):
         await append(log, "tick", fencing_token=fencing_token)
     assert not redis.client.keys()
+
+
+LARGE = Event("nodes", list(map(str, range(20))), dense_features(np.ones((20, 2**16))))  # 5 MiB
+
+
+def large_keys(redis):
+    return redis.client.keys("*:large*")
+
+
+async def test_a_large_entry_reaches_redis_in_pieces_and_leaves_with_the_log(log, redis):
+    redis.client.config_set("proto-max-bulk-len", PIECE_BYTES)
+    for tag in (b"t6", b"t7"):
+        assert await log.append(LARGE, tag, expected=DIGEST, backlog=2**30)
+    assert [entry.event == LARGE.to_bytes() for entry in await log.read(4, 0)] == [False, True, True]
+    assert [redis.client.ttl(key) for key in large_keys(redis)] == [-1] * 3
+
+    fencing_token = (await serve(log, "owner", 7)).fencing_token
+    await Checkpoints(log).save(fencing_token, Manifest(6, "t6"), {}, {}, b"")
+    await Checkpoints(log).collect_garbage(fencing_token)
+    assert len(large_keys(redis)) == 2
+    assert [entry.event == LARGE.to_bytes() for entry in await log.read(0, 0)] == [True]
+    await log.delete()
+    assert not redis.client.keys()
+
+
+async def test_a_large_entry_that_is_refused_or_has_lost_a_piece_leaves_nothing(log, redis, monkeypatch):
+    assert await log.append(LARGE, b"t6", expected="other") is None
+    store = LargeValue.store
+
+    async def losing(large, *args):
+        await store(large, *args)
+        redis.client.lpop(large.key)
+
+    monkeypatch.setattr(LargeValue, "store", losing)
+    assert await log.append(LARGE, b"t6", expected=DIGEST, backlog=2**30) is None
+    assert not large_keys(redis) and not await log.read(5, 0)
