@@ -119,6 +119,14 @@ class FeatureLayout:
         """The number of input columns."""
         return self.numeric + self.hashed
 
+    @property
+    def most_values(self) -> int:
+        """The most values that one node's features can have. Eight bytes of text count as one."""
+        by_type = {"text": limits.FREE_TEXT_BYTES // 8, "tags": limits.TAGS}
+        return self.size + sum(
+            self.vector_widths.get(name) or by_type.get(kind, 1) for name, kind in self.names.items()
+        )
+
     def reads(self, other: "FeatureLayout") -> bool:
         """Whether a model with this layout can decode the records of a graph with the other one."""
         same_records = (self.spelling == "named", self.size) == (other.spelling == "named", other.size)

@@ -8,7 +8,7 @@ import numpy as np
 from ocgl.model.arrays import NO_NODES, Ints, distinct
 from ocgl.model.engine.entry import Entry, last_values
 from ocgl.model.engine.expiry import GraphClock
-from ocgl.model.engine.linking import SLICE, EdgeBatch, added_batches
+from ocgl.model.engine.linking import SLICE, EdgeBatch, added_batches, id_slices
 from ocgl.model.engine.models import Models
 from ocgl.model.engine.revising import note_late_edges
 from ocgl.model.features.records import FeatureRecords
@@ -51,11 +51,11 @@ class Editor:
     def add_nodes_and_edges(self) -> Generator[None, None, tuple[Ints, Ints]]:
         """Create the event's nodes and edges that are new. Return the nodes of its `ids`, and all those created."""
         graph, event = self._graph, self._entry.event
-        ids = [*event.ids, *event.others]
-        nodes, created = graph.add(ids[:SLICE])
-        for start in range(SLICE, len(ids), SLICE):
+        slices = id_slices(event)
+        nodes, created = graph.add(next(slices, ()))
+        for ids in slices:
             yield
-            more_nodes, more_created = graph.add(ids[start : start + SLICE])
+            more_nodes, more_created = graph.add(ids)
             nodes, created = np.append(nodes, more_nodes), np.append(created, more_created)
         for columns in self._models.columns.values():
             columns.reserve(len(graph.ids))

@@ -26,6 +26,6 @@ def last_values(nodes: Ints, column: Sequence[Any], keep_none: bool = False) -> 
 
     None means that no value was given, unless `keep_none` is set.
     """
-    pairs = zip(nodes.tolist(), column, strict=False)
+    pairs = zip(nodes[: len(column)].tolist(), column, strict=False)
     given = {node: value for node, value in pairs if keep_none or value is not None}
     return np.array(list(given), np.int64), list(given.values())

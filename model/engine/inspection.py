@@ -29,7 +29,9 @@ from ocgl.schema.results import (
 
 _LISTED_NEIGHBORS = 100  # of a stored node, and of each type of its links; a hub may have millions
 _PAGE_NODES = 100  # in a page, unless the query sets a limit
-_PAGE_VALUES = 2_000_000  # feature values in a page; wide vectors make pages shorter, which bounds the reply
+_PAGE_VALUES = (
+    2_000_000  # in a page of whole nodes; wide vectors and texts shorten it, which bounds the reply
+)
 _SCANNED_NODES = 4_096  # that a page's filters look at in one step; most pages need only one
 _DRAWN_NODES = 30, 120  # at the first and second hop of a neighbourhood; more would clutter a drawing
 _MEASURED_ARRIVALS = 128  # for the mean sample sizes; few enough to measure at every scrape of the metrics
@@ -48,7 +50,9 @@ def page(state: GraphState, query: Event) -> NodePage | IdPage:
     for life, so writes don't shift the pages.
     """
     graph, args = state.graph, resolved(state.schema(), query).args
-    limit = min(args.get("limit", _PAGE_NODES), _PAGE_VALUES // max(state.layout.size, 1))
+    limit = args.get("limit", _PAGE_NODES)
+    if not args.get("ids_only"):
+        limit = min(limit, max(_PAGE_VALUES // max(state.layout.most_values, 1), 1))
     nodes = cursors = NO_NODES
     for candidates, positions in _candidates(graph, args.get("cursor", 0), args.get("linked_to")):
         passing = _passing(graph, candidates, args)

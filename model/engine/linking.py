@@ -1,6 +1,7 @@
 """Turns an event's edges into the batches in which the graph takes them, with their types as the graph's numbers."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 
 import numpy as np
 
@@ -14,6 +15,13 @@ SLICE = 16_384  # ids or edges between two yields; with more, queries would wait
 
 # The nodes that edges come from, those that they point at, and their types. None means that all are untyped.
 EdgeBatch = tuple[Ints, Ints, Ints | None]
+
+
+def id_slices(event: Event) -> Iterator[list[str]]:
+    """Yield an event's `ids` and then its `others`, a slice at a time."""
+    ids = chain(event.ids, event.others)
+    while part := list(islice(ids, SLICE)):
+        yield part
 
 
 def _batches(graph: Graph, event: Event, nodes: Ints, number: Callable[[str], int]) -> Iterator[EdgeBatch]:

@@ -13,7 +13,7 @@ from ocgl.model.engine import inspection, reviewing, watching
 from ocgl.model.engine.entry import last_values
 from ocgl.model.engine.expiry import count_due
 from ocgl.model.engine.input_report import input_report
-from ocgl.model.engine.linking import supposed_batches
+from ocgl.model.engine.linking import id_slices, supposed_batches
 from ocgl.model.engine.predictions import predict_stored
 from ocgl.model.engine.role import Role
 from ocgl.model.engine.state import GraphState
@@ -40,7 +40,7 @@ def what_if(state: GraphState, query: Event) -> PredictionBatch:
         state.records.decoder.add_query(features)
     graph = state.graph
     with ExitStack() as undo:
-        nodes = undo.enter_context(graph.temporary_nodes([*query.ids, *query.others]))
+        nodes = undo.enter_context(graph.temporary_nodes(id_slices(query)))
         for batch in supposed_batches(graph, query, nodes):
             undo.enter_context(graph.temporary_edges(*batch))
         timed, times = last_values(nodes, query.times or [None] * len(query.ids), keep_none=True)

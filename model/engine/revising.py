@@ -25,7 +25,9 @@ def note_arrivals(
     nodes = nodes[arriving]
     if len(nodes):
         rows = list(compress(rows, arriving.tolist()))
-        names = Counter(chain.from_iterable(filter(None, rows)))
+        names = Counter(
+            chain.from_iterable(row for row in rows if row)
+        )  # other threads get turns between rows
         links = graph.links.of_each_relation(nodes, _SEEN_LINKS, graph.key)
         inputs = Counter(link_inputs(links.relations, graph.sorts(links.others)).tolist())
         counts = chain(zip(map(feature_input, names), names.values(), strict=True), inputs.items())

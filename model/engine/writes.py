@@ -16,7 +16,7 @@ from ocgl.model.engine.drifting import Drifting
 from ocgl.model.engine.editor import Editor
 from ocgl.model.engine.entry import Entry, last_values
 from ocgl.model.engine.labelling import apply_labels, skip_unknown_ids
-from ocgl.model.engine.linking import SLICE, deleted_batches
+from ocgl.model.engine.linking import SLICE, deleted_batches, id_slices
 from ocgl.model.engine.revising import note_arrivals
 from ocgl.model.engine.state import GraphState
 from ocgl.model.engine.watching import Watching
@@ -182,7 +182,11 @@ class Write:
     def delete(self) -> Handling:
         """Delete the event's edges and nodes. Those that the graph doesn't have are ignored."""
         event = self.event
-        nodes = self.graph.find([*event.ids, *event.others])
+        found = [NO_NODES]
+        for ids in id_slices(event):
+            found.append(self.graph.find(ids))
+            yield
+        nodes = np.concatenate(found)
         yield from self.editor.unlink(deleted_batches(self.graph, event, nodes))
         nodes = nodes[: len(event.ids)]
         yield from self.editor.delete(distinct(nodes[nodes >= 0]))

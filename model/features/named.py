@@ -17,6 +17,7 @@ from ocgl.schema.layout import Block, FeatureLayout
 from ocgl.schema.values import is_text_key
 
 Matrix = tuple[Ints, Ints, Floats]  # the starts, columns and values of a CSR matrix
+_VALUES_PER_STEP = 2**16  # which NumPy converts in about 2 ms
 
 
 def named_columns(rows: Sequence[Row | None], layout: FeatureLayout, with_terms: bool = True) -> Matrix:
@@ -51,7 +52,15 @@ def _numbers_and_categories(rows: Sequence[Row | None], layout: FeatureLayout, h
             columns += numeric_columns + sorted(categories)
             values += numbers + [1.0] * len(categories)
         starts.append(len(columns))
-    return np.array(starts), np.array(columns, np.int64), np.array(values, np.float32)
+    return np.array(starts), _array(columns, np.int64), _array(values, np.float32)
+
+
+def _array(values: list[Any], dtype: type) -> np.ndarray:
+    """Convert a list in steps, between which other threads get their turns."""
+    if len(values) <= _VALUES_PER_STEP:
+        return np.array(values, dtype)
+    starts = range(0, len(values), _VALUES_PER_STEP)
+    return np.concatenate([np.array(values[start : start + _VALUES_PER_STEP], dtype) for start in starts])
 
 
 def _texts(rows: Sequence[Row], block: Block) -> Matrix:

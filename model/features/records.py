@@ -38,7 +38,7 @@ class FeatureRecords:
         self._obsolete: list[tuple[int, bytes]] = []  # an offset, and the joined names that it replaced
 
     def read(self, nodes: Ints) -> list[bytes]:
-        """Return the records of nodes that have features, with at most one round trip to the store."""
+        """Return the records of nodes that have features, with at most one fetch from the store."""
         names = self._names(nodes)
         records = list(map(self.unsaved.get, names))
         if missing := [place for place, record in enumerate(records) if record is None]:

@@ -378,14 +378,14 @@ class Graph(NodeColumns):
     # What-if queries
 
     @contextmanager
-    def temporary_nodes(self, ids: Sequence[str]) -> Iterator[Ints]:
+    def temporary_nodes(self, slices: Iterable[Sequence[str]]) -> Iterator[Ints]:
         """Add nodes for the length of a `with` block, and yield each id's node.
 
         The graph depends only on what it holds, and not on how it came to hold it, so taking them out again leaves
         no trace.
         """
         size = len(self.ids)
-        nodes, created = self._add(ids)
+        nodes, created = map(np.concatenate, zip((NO_NODES, NO_NODES), *map(self._add, slices), strict=True))
         try:
             yield nodes
         finally:

@@ -19,7 +19,7 @@ import uvloop
 from ocgl.model.engine.engine import Engine
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
-from ocgl.schema.results import as_reply, status_of
+from ocgl.schema.results import NodePage, QueryResult, as_reply, status_of
 from ocgl.service.worker.busy_poller import BusyPoller
 from ocgl.service.worker.follower import Diverged, Follower, FollowerProgress
 from ocgl.store.checkpoints import Replaced
@@ -164,13 +164,16 @@ class GraphThread:
             logger.exception("A query of %r failed", self.follower.log.name)
             cause = f"The learner failed on this query ({type(error).__name__}); see the worker's log."
         else:
-            return [
-                result.answer
-                if isinstance(result, Refused)
-                else (status_of(result), orjson.dumps(as_reply(result)))
-                for result in results
-            ]
+            return [result.answer if isinstance(result, Refused) else _encoded(result) for result in results]
         return [Refused(cause, 503).answer] * len(queries)
+
+
+def _encoded(result: QueryResult) -> tuple[int, bytes]:
+    """Return a result's status and JSON. A page's nodes are encoded one by one, so that other threads get turns."""
+    reply = as_reply(result)
+    if isinstance(result.answer, NodePage):
+        reply["nodes"] = [orjson.Fragment(orjson.dumps(node)) for node in reply["nodes"]]
+    return status_of(result), orjson.dumps(reply)
 
 
 def _complete(future: "Future[T]", function: Callable[[], T]) -> None:

@@ -11,8 +11,10 @@ from ocgl.model.engine.engine import Engine
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.requests import parse
+from ocgl.schema.settings import Settings
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.in_flight import InFlightBytes, Reservation
+from ocgl.service.api.offloading import offloaded
 from ocgl.service.worker.heartbeat import Heartbeat
 from ocgl.service.worker.worker import Worker
 from ocgl.store.client import RedisClient
@@ -122,3 +124,30 @@ def test_one_graphs_bodies_leave_room_for_the_others_and_the_total_stays_bounded
     for reservation in held:
         reservation.release()
     assert not any(in_flight.totals) and not in_flight.by_graph
+
+
+def test_wide_nodes_and_texts_shorten_a_page_but_not_one_of_ids_alone():
+    wide = {"features": {"size": 65_536, "indices": [0], "values": [1]}}
+    for fields, whole in ((wide, 30), ({"text": dict.fromkeys("abcdefghij", "x")}, 97)):
+        engine = Engine(Settings())
+        engine.write(parse("nodes", orjson.dumps({"nodes": [{"id": i} | fields for i in range(120)]})))
+        pages = [engine.read(Event("page", args={"limit": 999, "ids_only": only})) for only in (False, True)]
+        assert [len(page["nodes"]) for page in pages] == [whole, 120]
+
+
+def test_a_large_body_is_parsed_while_the_loop_goes_on_and_a_graph_takes_one_thread():
+    async def run():
+        release, started = threading.Event(), []
+
+        def parse_slowly(name):
+            started.append(name)
+            return release.wait(60)
+
+        slow = [asyncio.create_task(offloaded("busy", True, parse_slowly, name)) for name in "ab"]
+        while not started:
+            await asyncio.sleep(0)
+        assert await offloaded("other", True, list, started) == ["a"]
+        release.set()
+        assert await asyncio.gather(*slow) == [True, True]
+
+    asyncio.run(run())
