@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 
 from ocgl.cli.display import note, progress, short_list
 from ocgl.cli.options import URL, Graph, Sheet, Url, connect
+from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
 
@@ -48,6 +49,13 @@ def predict(
             help="Add this column of --ids-from, or this stored feature, text or link, or label. May be repeated."
         ),
     ] = None,
+    explain: Annotated[
+        bool,
+        Option(
+            "--explain",
+            help="Add the runner-up, and the five reasons that counted most. A negative one speaks for the runner-up.",
+        ),
+    ] = False,
     for_review: Annotated[
         bool,
         Option(
@@ -82,15 +90,18 @@ def predict(
         )
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(prediction_sheet.header(top_k, wanted, nodes.kept_columns, for_review))
+        writer.writerow(prediction_sheet.header(top_k, wanted, nodes.kept_columns, for_review, explain))
         unknown, warning = 0, None
         with progress("Predicting", shown=not sys.stdout.isatty()) as advance:
             for batch, kept_rows in batches:
-                reply = client.predict(batch, top_k=asked)
+                reply = client.predict(batch, top_k=asked, explain=explain)
                 warning = reply.get("warning")
                 for prediction, kept in zip(reply["predictions"] or (), kept_rows, strict=False):
                     node = prediction_sheet.escaped(prediction["id"], for_review)
-                    cells = map(prediction_sheet.escaped, [*_answers(prediction, top_k, wanted), *kept])
+                    reasons = _reasons(prediction.get("explanation") or {}) if explain else []
+                    cells = map(
+                        prediction_sheet.escaped, [*_answers(prediction, top_k, wanted), *reasons, *kept]
+                    )
                     writer.writerow([node, *cells, ""] if for_review else [node, *cells])
                     unknown += "error" in prediction
                 advance(len(batch))
@@ -131,3 +142,9 @@ def _answers(prediction: Mapping[str, Any], top_k: int, wanted: Sequence[str]) -
         *[None] * (2 * top_k - len(ranked)),
         *(probabilities.get(name, absent) for name in wanted),
     ]
+
+
+def _reasons(explanation: Mapping[str, Any]) -> list[Any]:
+    """Returns the runner-up, and a cell for each possible reason with its sentence and its score."""
+    cells = [f"{each['sentence']} ({each['score']:+.2f})" for each in explanation.get("reasons", ())]
+    return [explanation.get("against"), *cells, *[None] * (limits.REASONS - len(cells))]

@@ -1,7 +1,8 @@
 """`ocgl review`: prints the review queue."""
 
 import json
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -22,6 +23,7 @@ def review(
     ] = None,
     weight: Annotated[str | None, Option(help="A numeric feature by which the risk is multiplied.")] = None,
     limit: Annotated[int, Option(help="How many nodes to list.")] = 20,
+    explain: Annotated[bool, Option("--explain", help="Add each prediction's strongest reason.")] = False,
     url: Url = URL,
     graph: Graph = "default",
     as_json: Json = False,
@@ -29,10 +31,15 @@ def review(
     """List the nodes that a person should look at first."""
     with connect(url, graph) as client:
         queue = client.review(order, label=label, weight=weight, limit=limit)
+        predictions = [node["prediction"] for node in queue["nodes"] if node["prediction"]]
+        if explain and predictions:
+            explained = client.predict([each["id"] for each in predictions], explain=True)["predictions"]
+            for each, present in zip(predictions, explained or (), strict=False):
+                each["explanation"] = present.get("explanation")
     if as_json:
         print(json.dumps(queue))
         return
-    rows: list[list[object]] = [["id", "priority", "label", "predicted", "confidence"]]
+    rows: list[list[object]] = [["id", "priority", "label", "predicted", "confidence", *["reason"] * explain]]
     for node in queue["nodes"]:
         prediction = node["prediction"]
         predicted, confidence = (
@@ -42,4 +49,15 @@ def review(
         rows.append(
             [node["id"], f"{node['priority']:.3f}", *("" if cell is None else cell for cell in cells)]
         )
+        if explain:
+            rows[-1].append(_strongest_reason(prediction or {}))
     print_table(rows)
+
+
+def _strongest_reason(prediction: Mapping[str, Any]) -> str:
+    """Returns the sentence of a prediction's first reason, and which class that speaks for."""
+    explanation = prediction.get("explanation") or {}
+    for reason in explanation.get("reasons", ()):
+        favoured = prediction["label"] if reason["score"] > 0 else explanation["against"]
+        return f"for {favoured}: {reason['sentence']}"
+    return ""

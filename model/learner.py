@@ -4,7 +4,7 @@
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, ClassVar
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ocgl.model.arrays import Ints
 from ocgl.model.features.vectors import FeatureVectors
+from ocgl.model.reasons.subject import Contribution, Subject
 from ocgl.model.view import GraphView
 from ocgl.schema.layout import Block, FeatureLayout
 
@@ -306,3 +307,16 @@ class Learner(ABC):
             The prediction's `explanation` as JSON values (see `docs/learner.md`), or None if there is none.
         """
         return None
+
+    def contributions(self, graph: GraphView, subject: Subject) -> Iterable[Contribution]:
+        """Trace the log odds of a prediction that `explain` has explained back to the node's inputs.
+
+        Args:
+            graph: The graph as it is now.
+            subject: The node and the two classes.
+
+        Returns:
+            What each input adds. The engine makes the explanation's `reasons` of the largest, and its `remainder` of
+            the rest of the score.
+        """
+        return ()

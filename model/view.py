@@ -16,6 +16,7 @@ from ocgl.model.graph import sampling
 from ocgl.model.graph.edges import Edges
 from ocgl.model.graph.graph import Graph
 from ocgl.model.graph.label_history import DEFAULTED
+from ocgl.model.graph.links import NodeLinks
 from ocgl.model.graph.sampling import Subgraph
 from ocgl.model.graph.timelines import Timelines
 from ocgl.schema.features import Row
@@ -27,9 +28,9 @@ _NO_FANOUT = 2**32 - 1  # above any degree
 # `labelled` looks at no more than this many nodes for each one asked for, so that it is quick where labels are rare.
 _SCANNED_PER_LABEL = 4_096
 _PROBED_FOR_TIMES = 1_024  # nodes that `timed` looks at, which is enough to tell a majority
-_PROBE_STEP = 2_654_435_761  # a prime, so that the probes fall into no pattern of arrivals
+PROBE_STEP = 2_654_435_761  # a prime, so that the probes fall into no pattern of arrivals
 # For the node itself, its neighbours and theirs: the hops whose mean it takes, in order of preference.
-_HOP_FALLBACKS = ((0, 1, 2), (1, 0, 2), (2, 1, 0))
+HOP_FALLBACKS = ((0, 1, 2), (1, 0, 2), (2, 1, 0))
 
 
 class NeighborhoodSummary(NamedTuple):
@@ -321,6 +322,10 @@ class GraphView:
         """Return how many links each node has among those that `links` samples with the same arguments."""
         return self._graph.links.counts(nodes, link_type, incoming, self._graph.key)
 
+    def all_links(self, nodes: Ints, fanout: int) -> NodeLinks:
+        """Return the `links` of every type and direction at once, with the untyped edges."""
+        return self._graph.links.of_each_relation(nodes, fanout, self._graph.key)
+
     def timelines(self, fanout: int, timed: bool) -> Timelines:
         """Return a new index of who linked to each node when, which follows the graph for as long as it is kept."""
         return Timelines(self._graph, fanout, timed)
@@ -401,6 +406,19 @@ class GraphView:
     def named(self, nodes: Ints) -> list[Row]:
         """Return the nodes' named features and texts, for a learner that `hashes_terms`. Don't change them."""
         return self._cache.named(nodes)
+
+    def record(self, node: int) -> Row:
+        """Return one node's named features and texts for any learner. Unlike `named`, it may wait for the store."""
+        nodes = np.array([node])
+        has_record = self.layout.spelling == "named" and self.featured(nodes)[0]
+        return self._cache.uncached_named(nodes)[0] if has_record else {}
+
+    def vector(self, node: int) -> Floats:
+        """Return the feature vector of one node, [width], or NaNs if it has none. It may wait for the store."""
+        nodes = np.array([node])
+        if not self.featured(nodes)[0]:
+            return np.full(self.layout.width, np.nan, np.float32)
+        return self._cache.uncached_features(nodes).dense()[0]
 
     def rows(self, nodes: Ints) -> Tensor:
         """Return a copy of the nodes' rows, [nodes, row width]. A node without features has zeros."""
@@ -498,7 +516,7 @@ def _all_ordinary(nodes: Ints, versions: Ints, kinds: np.ndarray) -> bool:
 def _mostly_timed(sent: np.ndarray, kinds: np.ndarray, untimed: np.ndarray, size: int) -> bool:
     lead = 0
     for probe in range(min(size, _PROBED_FOR_TIMES)):
-        node = probe * _PROBE_STEP % size
+        node = probe * PROBE_STEP % size
         if sent[node] and kinds[node] == 0:
             lead += -1 if untimed[node] else 1
     return lead > 0
@@ -527,7 +545,7 @@ def _averaging_matrix(slots: Ints, first: int) -> tuple[Ints, Ints, Floats, Ints
     for row in range(len(slots)):
         for hop in range(3):
             start = n
-            for source in _HOP_FALLBACKS[hop]:
+            for source in HOP_FALLBACKS[hop]:
                 for slot in slots[row, hop_starts[source] : hop_starts[source + 1]]:
                     columns[n] = slot
                     n += slot != 0  # slot 0 is overwritten by the next

@@ -10,6 +10,7 @@ NODES = 10_000  # nodes, labels or ids
 EDGES = 1_000_000
 TOP_ENTRIES = 100_000  # ids × top_k: the class probabilities in one reply
 EXPLAINED = 100  # ids with `explain`, since each is explained by itself
+REASONS = 5  # in an explanation, which a person should take in at a glance
 PAGE_NODES = 1_000  # whole nodes or predictions in one listing
 PAGE_ALERTS = 1_000
 WAIT_SECONDS = 60  # for an alert; many proxies close a connection that is silent for longer

@@ -4,16 +4,17 @@ import logging
 import math
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
 from ocgl.model.arrays import Floats, Ints
 from ocgl.model.engine.entry import Entry
-from ocgl.model.engine.predictions import DIGITS, explanation_of, prediction_batch
+from ocgl.model.engine.explaining import explanation_of
+from ocgl.model.engine.predictions import DIGITS, prediction_batch
 from ocgl.model.engine.state import GraphState
 from ocgl.model.quality.decisions import KEPT_CLASSES
-from ocgl.schema.labels import Label, class_name
+from ocgl.model.reasons.editing import named_ids
+from ocgl.schema.labels import Label
 from ocgl.schema.replies import ClassProbability, Decision
 from ocgl.schema.results import PredictionBatch
 
@@ -95,10 +96,10 @@ def decide(
                 continue
             batch.explanations[place] = None
             with tolerating_failure("explain a decision"):
-                explanation = _explained(state, node, probabilities[place])
+                explanation = explanation_of(graph, models, node, probabilities[place])
                 if explanation and new[place]:
-                    listed = [neighbor["id"] for neighbor in explanation.get("neighbors", ())]
-                    models.decisions.keep_explanation(node, explanation, graph.find(listed).tolist())
+                    named = graph.find(named_ids(explanation)).tolist()
+                    models.decisions.keep_explanation(node, explanation, named)
                 batch.explanations[place] = explanation
             yield
     return batch
@@ -145,15 +146,3 @@ def _extended(kept: Ranking, present: Ranking) -> Ranking:
     others = [(label, share) for label, share in present if label not in shares]
     factor = left / max(left_now, sum(share for _, share in others), 10.0**-DIGITS)
     return kept + [(label, min(round(share * factor, DIGITS), kept[-1][1])) for label, share in others]
-
-
-def _explained(state: GraphState, node: int, probabilities: Floats) -> dict[str, Any] | None:
-    """Return the explanation of an arrival. The correction for label shift, which no query has, counts as `prior`."""
-    explanation = explanation_of(state.models, node, probabilities)
-    if explanation and "against" in explanation and "prior" in explanation.get("parts", ()):
-        against = float(probabilities[state.graph.classes.numbers[class_name(explanation["against"])]])
-        if against:
-            score = math.log(float(probabilities.max()) / against)
-            explanation["parts"]["prior"] += score - explanation["score"]
-            explanation["score"] = score
-    return explanation

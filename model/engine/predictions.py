@@ -1,14 +1,12 @@
-"""Turns a model's probabilities into predictions: labels, confidences, ranked classes and explanations."""
+"""Turns a model's probabilities into predictions: labels, confidences and ranked classes."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ocgl.model.arrays import Floats, Ints, kernel
+from ocgl.model.engine.explaining import explanation_of
 from ocgl.model.engine.models import Models
-from ocgl.model.engine.role import Role
 from ocgl.model.graph.classes import Classes
 from ocgl.model.graph.graph import Graph
 from ocgl.model.quality.served import likeliest
@@ -46,7 +44,9 @@ def predict_stored(graph: Graph, models: Models, queries: Sequence[Event]) -> li
         if query.args.get("explain") and not batch.warning:
             for place, node in enumerate(nodes[part].tolist()):
                 if node >= 0:
-                    batch.explanations[place] = explanation_of(models, node, probabilities[part][place])
+                    batch.explanations[place] = explanation_of(
+                        graph, models, node, probabilities[part][place]
+                    )
         batches.append(batch)
     return batches
 
@@ -77,50 +77,6 @@ def _top_classes(
         [(names[c], share) for c, share in zip(numbers, row, strict=True)]
         for numbers, row in zip(best.tolist(), shares.tolist(), strict=True)
     ]
-
-
-def explanation_of(models: Models, node: int, probabilities: Floats) -> dict[str, Any] | None:
-    """Return the learner's explanation. If the live calibration has lowered the score, its parts shrink too."""
-    role, model = models.champion, models.serving()
-    if role.blend and role.blend.has_begun(model.view.class_sizes):
-        return _blended_explanation(role, node, probabilities)
-    ranked = np.argsort(np.where(model.view.class_sizes > 0, -probabilities, 1), kind="stable").tolist()
-    explanation = model.explain(node, ranked[0], ranked[1] if model.learner.follows_drift() else None)
-    second, first = np.sort(probabilities)[-2:].tolist()
-    if explanation and role.record.calibration.sharpness < 1 and explanation.get("score") and second:
-        _scale(explanation, math.log(first / second) / explanation["score"])
-    return explanation
-
-
-def _blended_explanation(role: Role, node: int, probabilities: Floats) -> dict[str, Any] | None:
-    """Return the first member's explanation at that member's weight, with the rest of the log-odds as `trees`."""
-    model, weights = role.serving[0], role.weights().tolist()
-    sizes = model.view.class_sizes
-    best, runner_up = np.argsort(np.where(sizes > 0, -probabilities, 1), kind="stable")[:2].tolist()
-    explanation = model.explain(node, best, runner_up)
-    if not explanation:
-        return None
-    # The blend weighs each member's evidence beyond the classes' shares, and counts those shares once.
-    shares = math.log(sizes[best] / sizes[runner_up])
-    _scale(explanation, weights[0])
-    explanation["parts"]["prior"] += (1 - weights[0]) * shares
-    uncalibrated = role.probabilities(np.array([node]), 1, calibrated=False)[0]
-    explanation["score"] = _log_odds(uncalibrated, best, runner_up)
-    explanation["parts"]["trees"] = explanation["score"] - sum(explanation["parts"].values())
-    if explanation["score"]:
-        _scale(explanation, _log_odds(probabilities, best, runner_up) / explanation["score"])
-    return explanation
-
-
-def _log_odds(probabilities: Floats, one: int, other: int) -> float:
-    above, below = probabilities[[one, other]].clip(np.finfo(np.float32).tiny).tolist()
-    return math.log(above / below)
-
-
-def _scale(explanation: dict[str, Any], factor: float) -> None:
-    explanation["parts"] = {name: factor * part for name, part in explanation["parts"].items()}
-    for scored in (explanation, *explanation["neighbors"]):
-        scored["score"] *= factor
 
 
 @kernel

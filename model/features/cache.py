@@ -110,6 +110,10 @@ class FeatureCache:
         """Return the nodes' named features. The cache must have been made without terms, so that it packs nothing."""
         return [self._decode(record) if record else {} for record in self._kept(nodes)]
 
+    def uncached_named(self, nodes: Ints) -> list[Row]:
+        """Return the named features of nodes that have some, straight from their records."""
+        return list(map(self._decode, self._source.read(nodes)))
+
     def drop(self, nodes: Ints) -> None:
         """Forget the rows of nodes whose features have changed."""
         _drop(self.slots, nodes, self._table.free)

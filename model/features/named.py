@@ -42,7 +42,7 @@ def _numbers_and_categories(rows: Sequence[Row | None], layout: FeatureLayout, h
             for name, value in row.items():
                 if type(value) is str:
                     if hashed and not is_text_key(name):
-                        categories.add(numeric + _hash(name, value) % hashed)
+                        categories.add(numeric + value_hash(name, value) % hashed)
                 elif type(value) is not list:
                     if name in column_of:
                         numbers[column_of[name]] = value
@@ -72,7 +72,7 @@ def _tags(rows: Sequence[Row], block: Block) -> Matrix:
     starts, columns = [0], []
     for row in rows:
         sets = [(name, row[name]) for name in block.names if type(row.get(name)) is list]
-        columns += sorted({_hash(name, tag) % block.width for name, tags in sets for tag in tags})
+        columns += sorted({value_hash(name, tag) % block.width for name, tags in sets for tag in tags})
         starts.append(len(columns))
     counts = np.diff(starts)
     return np.array(starts), np.array(columns, np.int64), (counts.repeat(counts) ** -0.5).astype(np.float32)
@@ -92,7 +92,8 @@ def _vectors(rows: Sequence[Row], block: Block) -> Matrix:
 _BLOCK_READERS = {"text": _texts, "tags": _tags, "vector": _vectors}
 
 
-def _hash(name: str, value: str) -> int:
+def value_hash(name: str, value: str) -> int:
+    """Return the hash that picks the column of a category or a tag."""
     return xxh3_64_intdigest(f"{name}\0{value}".encode())
 
 

@@ -22,6 +22,7 @@ from ocgl.model.arrays import Floats, Ints, kernel
 from ocgl.schema.values import normalized
 
 _SEPARATOR, _LETTER, _WHOLE_WORD = range(3)  # the classes of characters
+_WORD = re.compile(b"%c+|%c" % (_LETTER, _WHOLE_WORD))  # among the classes of a text's characters
 _CLASSIFIED = 0x20000  # the code points from here on are nearly all ideographs
 _SHORTEST_GRAM, _LONGEST_GRAM = 3, 5
 _END = np.uint64(32)  # stands for either end of a word, or of a text
@@ -52,6 +53,41 @@ def text_terms(texts: Sequence[str]) -> tuple[Ints, Ints, Floats]:
     return _listed(*_code_points(texts), _character_classes())
 
 
+def words_of(text: str) -> tuple[list[str], Ints]:
+    """Return a text's distinct words, and for each of its `text_terms` the two words that it is from, [terms, 2].
+
+    Those two are the same unless the term is a pair. A word is spelled as it first occurs, if folding has left it
+    in its place.
+
+    Example:
+        >>> words, term_words = words_of("Go, GO!")
+        >>> words, len(term_words) == len(text_terms(["Go, GO!"])[1])
+        (['Go'], True)
+    """
+    folded, characters = _folded(text), _code_points([text])[0]
+    kinds = np.where(
+        characters < _CLASSIFIED, _character_classes().take(characters, mode="clip"), _WHOLE_WORD
+    )
+    numbers: dict[str, int] = {}
+    words: list[str] = []
+    in_order, grams = [], []
+    for found in _WORD.finditer(kinds.astype(np.uint8).tobytes()):
+        word, as_sent = folded[found.start() : found.end()], text[found.start() : found.end()]
+        if word not in numbers:
+            numbers[word] = len(words)
+            words.append(as_sent if _folded(as_sent) == word else word)
+        in_order.append(numbers[word])
+        has_grams = (
+            found[0][0] == _LETTER or not found.start()
+        )  # any word has one at the very start of a text
+        sizes = range(_SHORTEST_GRAM, _LONGEST_GRAM + 1) if has_grams else ()
+        grams += [numbers[word]] * sum(max(len(word) + 3 - size, 0) for size in sizes)  # it has two ends
+    pairs = zip(in_order[:1] + in_order, in_order, strict=False)
+    terms = [term for before, word in pairs for term in ((word, word), (before, word))]
+    terms += [(word, word) for word in in_order[-1:] + grams]
+    return words, np.array(terms, np.int64).reshape(-1, 2)
+
+
 def _code_points(texts: Sequence[str]) -> tuple[NDArray[np.uint32], Ints]:
     """Return the joined characters of the folded texts, and each text's length."""
     folded = [text.lower() if text.isascii() else _folded(text) for text in texts]
@@ -78,6 +114,12 @@ def _character_classes() -> NDArray[np.uint8]:
 
 
 @kernel
+def column_of(terms: NDArray[np.uint64], width: int) -> NDArray[np.uint64]:
+    """Return the column of one term's hash, or of each in an array."""
+    return (((terms ^ (terms >> _HALF)) * _GOLDEN) >> _HALF) * np.uint64(width) >> _HALF
+
+
+@kernel
 def _hashed(
     characters: NDArray[np.uint32], lengths: Ints, classes: NDArray[np.uint8], width: int
 ) -> tuple[Ints, Ints, Floats]:
@@ -96,7 +138,7 @@ def _hashed(
         groups = (word_count > 0) + (gram_count > 0)
         for terms in (words[:word_count], grams[:gram_count]):
             for term in terms:
-                column = np.int64((((term ^ (term >> _HALF)) * _GOLDEN) >> _HALF) * np.uint64(width) >> _HALF)
+                column = np.int64(column_of(term, width))
                 if squares[column] == 0:
                     columns[n] = column
                     n += 1

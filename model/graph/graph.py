@@ -36,7 +36,7 @@ from ocgl.model.graph.revisions import Revisions
 from ocgl.schema.labels import Label
 
 # An id's prefix is what comes before its first colon (`card:x7`), or the word before its last part (`card-7`).
-_PREFIX = re.compile(rb"[^:]{1,64}(?=:)|[A-Za-z_]{1,64}(?=[-_][^-_]*$)")
+ID_PREFIX = re.compile(rb"[^:]{1,64}(?=:)|[A-Za-z_]{1,64}(?=[-_][^-_]*$)")
 _LABELS_PER_SLICE = 32_768  # in a restore; with more it is faster, but keeps other graphs waiting longer
 _LATEST_LABELS = (
     4_096  # that drift is looked for in; enough for 40 of a class that has one label in a hundred
@@ -553,7 +553,7 @@ class Graph(NodeColumns):
     def _hash_ids(self, nodes: Ints, ids: Sequence[str]) -> None:
         encoded = [name.encode() for name in ids]
         self.key[nodes] = hashes(encoded)
-        self.prefix[nodes] = [crc32(found[0]) >> 1 if found else 0 for found in map(_PREFIX.match, encoded)]
+        self.prefix[nodes] = [crc32(found[0]) >> 1 if found else 0 for found in map(ID_PREFIX.match, encoded)]
 
     def _remove(self, nodes: Ints) -> None:
         for node in nodes.tolist():

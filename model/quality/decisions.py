@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ocgl.model.arrays import Floats, Ints, kernel
 from ocgl.model.graph.columns import NodeColumn, NodeColumns, check_indices
+from ocgl.model.reasons import editing
 from ocgl.schema.labels import Label
 
 KEPT_CLASSES = 3  # of a decision's likeliest
@@ -22,7 +23,7 @@ class _Explanation(NamedTuple):
     """A kept explanation."""
 
     text: bytes  # JSON, which takes a fraction of the memory of its objects
-    neighbors: list[int]  # the node of each entry of its `neighbors`
+    named: list[int]  # the node of each of its `named_ids`
 
 
 class Decisions(NodeColumns):
@@ -79,14 +80,14 @@ class Decisions(NodeColumns):
         kept = self._explanations.get(node)
         return orjson.loads(kept.text) if kept else None
 
-    def keep_explanation(self, node: int, explanation: dict[str, Any], neighbors: list[int]) -> None:
-        """Keep an explanation, whose `neighbors` are these nodes, in place of any that the node has."""
+    def keep_explanation(self, node: int, explanation: dict[str, Any], named: list[int]) -> None:
+        """Keep an explanation, whose `named_ids` are these nodes, in place of any that the node has."""
         self._drop_explanation(node)
-        self._add_explanation(node, explanation, neighbors)
+        self._add_explanation(node, explanation, named)
         self._mark(np.array([node]))
 
     def forget(self, nodes: Ints) -> None:
-        """Remove the decisions of deleted nodes, and their entries in the explanations of others."""
+        """Remove the decisions of deleted nodes, and their ids in the explanations of others."""
         super().forget(nodes)
         if not self._explanations:
             return
@@ -94,11 +95,13 @@ class Decisions(NodeColumns):
         for node in deleted:
             self._drop_explanation(node)
         for node in set[int]().union(*(self._named_by.get(one, ()) for one in deleted)):
-            text, neighbors = self._explanations[node]
+            text, named = self._explanations[node]
             explanation = orjson.loads(text)
-            entries = zip(explanation["neighbors"], neighbors, strict=True)
-            explanation["neighbors"] = [entry for entry, other in entries if other not in deleted]
-            self.keep_explanation(node, explanation, [other for other in neighbors if other not in deleted])
+            numbers = dict(zip(editing.named_ids(explanation), named, strict=True))
+            editing.remove_ids(explanation, {name for name, number in numbers.items() if number in deleted})
+            self.keep_explanation(
+                node, explanation, [numbers[name] for name in editing.named_ids(explanation)]
+            )
 
     def merge_class(self, old: int, new: int | None) -> None:
         """Put the class `new` or, with None, no class in the place of `old`."""
@@ -111,13 +114,7 @@ class Decisions(NodeColumns):
         """Replace each label in the explanations by what `renamed` makes of it."""
         for node, kept in self._explanations.items():
             explanation = orjson.loads(kept.text)
-            places = [
-                (explanation, "against"),
-                *((entry, "label") for entry in explanation.get("neighbors", ())),
-            ]
-            for holder, name in places:
-                if holder.get(name) is not None:
-                    holder[name] = renamed(holder[name])
+            editing.rename_classes(explanation, renamed)
             if (text := orjson.dumps(explanation)) != kept.text:
                 self._explanations[node] = kept._replace(text=text)
                 self._mark(np.array([node]))
@@ -126,7 +123,7 @@ class Decisions(NodeColumns):
         arrays, kept = super().stored_columns(start, end), self._explanations
         nodes = kept.keys() & range(start, end) if kept else ()
         if rows := [
-            (node - start, orjson.Fragment(kept[node].text), kept[node].neighbors) for node in sorted(nodes)
+            (node - start, orjson.Fragment(kept[node].text), kept[node].named) for node in sorted(nodes)
         ]:
             arrays["explanations"] = np.frombuffer(orjson.dumps(rows), np.uint8)
         return arrays
@@ -137,19 +134,19 @@ class Decisions(NodeColumns):
             check_indices(arrays[name], classes, "a decision's class")
         self._restore_columns(nodes, arrays)
         if "explanations" in arrays:
-            for place, explanation, neighbors in orjson.loads(arrays["explanations"].tobytes()):
-                if len(explanation.get("neighbors", ())) != len(neighbors):
-                    raise ValueError("an explanation's neighbours don't fit together")
-                self._add_explanation(int(nodes[place]), explanation, neighbors)
+            for place, explanation, named in orjson.loads(arrays["explanations"].tobytes()):
+                if len(editing.named_ids(explanation)) != len(named):
+                    raise ValueError("an explanation's ids and nodes don't fit together")
+                self._add_explanation(int(nodes[place]), explanation, named)
 
-    def _add_explanation(self, node: int, explanation: dict[str, Any], neighbors: list[int]) -> None:
-        self._explanations[node] = _Explanation(orjson.dumps(explanation), neighbors)
-        for other in neighbors:
+    def _add_explanation(self, node: int, explanation: dict[str, Any], named: list[int]) -> None:
+        self._explanations[node] = _Explanation(orjson.dumps(explanation), named)
+        for other in named:
             self._named_by[other].add(node)
 
     def _drop_explanation(self, node: int) -> None:
         kept = self._explanations.pop(node, None)
-        for other in kept.neighbors if kept else ():
+        for other in kept.named if kept else ():
             self._named_by[other].discard(node)
             if not self._named_by[other]:
                 del self._named_by[other]

@@ -6,6 +6,7 @@ A sheet's `label` column holds the model's predictions. Read as true labels, the
 import re
 from collections.abc import Collection, Iterable, Sequence
 
+from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.labels import Label, class_name
 from ocgl.streams.tables.column_names import normalized
@@ -14,6 +15,8 @@ from ocgl.streams.tables.column_names import normalized
 PREDICTED = "label"
 CONFIDENCE = "confidence"
 CORRECTION = "correction"
+AGAINST = "against"
+REASON = "reason"  # followed by its rank
 PROBABILITY_OF = "probability_of_"  # followed by a class
 
 # A spreadsheet would run these as formulas, or a reader would strip their spaces. A text that already
@@ -23,12 +26,16 @@ _NEEDS_ESCAPE = re.compile(r"'*(?:\s|[=@]|[-+](?!\d+(\.\d+)?$))")
 _REWRITTEN = re.compile(r"'*(?!(0|-?[1-9]\d{0,10})$)-?\d[-+\d.,:/eE]*$")
 
 
-def header(top_k: int, classes: Sequence[str], kept: Sequence[str], for_review: bool) -> list[str]:
+def header(
+    top_k: int, classes: Sequence[str], kept: Sequence[str], for_review: bool, explained: bool = False
+) -> list[str]:
     """Returns a sheet's column names. A kept column gets a prefix if it could be taken for one of the others."""
     names = ["id", PREDICTED, CONFIDENCE]
     for rank in range(2, top_k + 1):
         names += f"{PREDICTED}_{rank}", f"{CONFIDENCE}_{rank}"
     names += (PROBABILITY_OF + name for name in classes)
+    if explained:
+        names += AGAINST, *(f"{REASON}_{rank}" for rank in range(1, limits.REASONS + 1))
     for name in kept:
         while normalized(name) in map(normalized, [*names, CORRECTION]):
             name = f"kept_{name}"

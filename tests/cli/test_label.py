@@ -206,3 +206,15 @@ def test_predict_keeps_a_stored_label_and_links(ocgl, shop):
     kept = [(rows[node]["kept_label"], rows[node]["card"]) for node in ("n0", "new")]
     assert kept == [("fraud", "card:7"), ("", "")]
     assert ocgl("predict", "n0", "--keep", "card").endswith(",card:7\n")
+
+
+def test_a_sheet_and_the_review_queue_show_the_reasons(ocgl, shop):
+    explanation = shop.predict("new", explain=True)["predictions"][0]["explanation"]
+    (reason,) = explanation["reasons"]
+    row, unknown = csv.DictReader(
+        io.StringIO(ocgl("predict", "new", "nobody", "--explain", "--for-review", status=1))
+    )
+    assert (row["against"], row["reason_2"], unknown["reason_1"]) == (explanation["against"], "", "")
+    assert row["reason_1"] == f"{reason['sentence']} ({reason['score']:+.2f})" and reason["name"] == "x"
+    assert reason["sentence"] in ocgl("review", "--explain")
+    assert "Sent 1 label" in ocgl("label", "-", "--yes", stdin=as_csv([row | {"correction": "ok"}]))

@@ -16,5 +16,6 @@ are trained on what was known when each node arrived, and a loaded history teach
 | `classifier.py` | One plan, its online models and a forest, which together give logits |
 | `fit.py` | One fit in progress: it replays the sample, and then grows the forest on a thread |
 | `learner.py` | The schedule: when a fit begins, and when its classifier takes over |
+| `contributions.py`, `causes.py` | Trace a prediction back to the node's features, words and links |
 | `checkpoint.py` | Turns all of it into arrays, and back |
 """

@@ -69,6 +69,16 @@ class Classifier:
             NO_NODES,
         )
 
+    @property
+    def linear_weight(self) -> float:
+        """The part of the linear model's evidence that the trees start from."""
+        return _LINEAR_WEIGHT_FOR_MANY_CLASSES if self.candidates > 1 else _LINEAR_WEIGHT
+
+    @property
+    def measures_nearness(self) -> bool:
+        """Whether the rows have the columns of `NearestExamples`."""
+        return self.candidates > 1 and bool(self.plan.measured)
+
     def logits(self, reader: RowReader, nodes: Ints) -> Floats:
         """Return [nodes, classes], with all that is known now."""
         inputs = reader.inputs(nodes, hindsight=True)
@@ -116,7 +126,7 @@ class Classifier:
             inputs.terms.counted, steps, candidates, self.sizes / self.sizes.sum()
         )
         by_class = [columns, shares]
-        if self.candidates > 1 and self.plan.measured:
+        if self.measures_nearness:
             by_class.append(
                 self.nearest.run(self.plan.points(inputs.numbers), steps, candidates, len(self.classes))
             )
@@ -124,7 +134,7 @@ class Classifier:
 
     def starting_logits(self, scores: OnlineScores) -> Floats:
         """Return what the trees' corrections are added to, [nodes, outputs]."""
-        weight = _LINEAR_WEIGHT_FOR_MANY_CLASSES if self.candidates > 1 else _LINEAR_WEIGHT
+        weight = self.linear_weight
         return weight * scores.logits + (1 - weight) * np.log(self.sizes / self.sizes.sum(), dtype=np.float32)
 
     def rows(self, reader: RowReader, inputs: NodeInputs, scores: OnlineScores) -> tuple[Floats, Floats]:

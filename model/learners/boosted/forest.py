@@ -79,6 +79,11 @@ class Forest:
         outputs = self._booster.predict(_joined(shared, by_class), raw_score=True, num_threads=1)
         return np.reshape(outputs, by_class.shape[:2])
 
+    def contributions(self, shared: Floats, by_class: Floats) -> np.ndarray:
+        """Return each column's SHAP value in each candidate's row, [nodes × candidates, columns]."""
+        values = self._booster.predict(_joined(shared, by_class), pred_contrib=True, num_threads=1)
+        return np.asarray(values)[:, :-1]  # the last is the mean output
+
 
 class GrowingForest:
     """Fits a forest on a thread of its own, which stops early if this object is dropped.

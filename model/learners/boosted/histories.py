@@ -11,7 +11,7 @@ from ocgl.model.graph.timelines import STREAM, Timeline, class_at, first_from, m
 from ocgl.model.learners.boosted.visits import BEFORE_ALL, WINDOWS, Moment, latest_labels, weight_in_window
 
 # The latest labels and members of a timeline that are read. They bound the work at a hub.
-_LONG_LABELS, _RECENT_LABELS, _RECENT_MEMBERS = 1_024, 96, 64
+LONG_LABELS, _RECENT_LABELS, _RECENT_MEMBERS = 1_024, 96, 64
 _COUNTED_TIMELINES = 509  # whose counts are kept within a batch; a prime, so that the hubs seldom collide
 SMOOTHING = 2.0  # labels' worth by which a share is pulled towards the class's share of all labels
 _FADES = (0.7, 0.97)  # with each older label or member: one follows the last few, and one the last thirty
@@ -21,18 +21,18 @@ _DELAYS = 8  # the latest labels whose delay is averaged
 _LEAST_SPREAD = 1e-3  # relative to the mean difference; below it, the spread is only rounding
 
 # The columns of a group that are the same for all classes. A graph without times has only the first three.
-_LINKS, _MEMBERS, _LABELS = range(UNTIMED_SHARED_COLUMNS := 3)
+LINKS, _MEMBERS, _LABELS = range(UNTIMED_SHARED_COLUMNS := 3)
 # The time since the last label, how long the latest labels took, the members that have no label yet, and whether the
 # last member is one of them. A label that is overdue may be news by itself.
-_SINCE_LABEL, _DELAY, _PENDING, _LAST_PENDING, _FIRST_GAP = range(3, 8)
+_SINCE_LABEL, _DELAY, PENDING, LAST_PENDING, _FIRST_GAP = range(3, 8)
 _FIRST_COUNT = _FIRST_GAP + len(_GAPS)  # of the members in each window
-_SHARED_COLUMNS = _FIRST_COUNT + len(_COUNTED_WINDOWS)
+SHARED_COLUMNS = _FIRST_COUNT + len(_COUNTED_WINDOWS)
 
 # The columns of a group for one candidate class. A graph without times has only the first three.
-_SHARE, _HIGHEST_SHARE, _OWN_LABEL = range(UNTIMED_CLASS_COLUMNS := 3)
+_SHARE, _HIGHEST_SHARE, OWN_LABEL = range(UNTIMED_CLASS_COLUMNS := 3)
 _SINCE_CLASS, _LAST_LABEL, _FIRST_RECENT_SHARE = range(3, 6)
 _RECENT_SHARES = len(_FADES) + len(WINDOWS)
-_CLASS_COLUMNS = _FIRST_RECENT_SHARE + _RECENT_SHARES
+CLASS_COLUMNS = _FIRST_RECENT_SHARE + _RECENT_SHARES
 _FADED = np.array([fade ** np.arange(_RECENT_LABELS) for fade in _FADES])
 
 
@@ -54,13 +54,13 @@ def shared_columns(
     moment: Moment, visits: np.ndarray, groups: int, arrivals: Timeline, labels: Timeline, timed: bool
 ) -> Floats:
     """Return [nodes, groups, columns]: how many members and labels there had been, and how recently."""
-    sums = np.zeros((len(moment.nodes), groups, _SHARED_COLUMNS), np.float32)
+    sums = np.zeros((len(moment.nodes), groups, SHARED_COLUMNS), np.float32)
     counts = np.zeros(sums.shape, np.float32)
     for visit in visits:
         total, count = sums[visit.row, visit.group], counts[visit.row, visit.group]
         node, time, other, end = moment.nodes[visit.row], visit.time, visit.other, visit.end_member
         members, labelled = end - visit.first_member, visit.end_label - visit.first_label
-        total[_LINKS], count[_LINKS] = total[_LINKS] + 1, 1
+        total[LINKS], count[LINKS] = total[LINKS] + 1, 1
         if not timed and moment.hindsight and visit.direct:  # the node itself is among them
             members, labelled = members - (arrivals.times[node] >= 0), labelled - (labels.times[node] >= 0)
         if other != STREAM:
@@ -83,8 +83,8 @@ def shared_columns(
             _add(total, count, _DELAY, np.log1p(delays / min(labelled, _DELAYS)))
         if members:
             last_is_pending = not labels.times[member_at(arrivals, other, end - 1)] <= visit.known_until
-            _add(total, count, _PENDING, np.log1p(max(members - labelled, 0)))
-            _add(total, count, _LAST_PENDING, 1.0 * last_is_pending)
+            _add(total, count, PENDING, np.log1p(max(members - labelled, 0)))
+            _add(total, count, LAST_PENDING, 1.0 * last_is_pending)
     _divide(sums.ravel(), counts.ravel())
     return sums
 
@@ -96,7 +96,7 @@ def _count_labels(visit: np.record, labels: Timeline, counted: Ints, by_class: I
     It holds the counts of an earlier visit, for which `counted` has the other end and the range of indices. A batch
     visits a hub again and again, and each time only the few labels at the ends of the range differ.
     """
-    other, first, end = visit.other, max(visit.first_label, visit.end_long - _LONG_LABELS), visit.end_long
+    other, first, end = visit.other, max(visit.first_label, visit.end_long - LONG_LABELS), visit.end_long
     old_first, old_end = counted[1], counted[2]
     if counted[0] != other or abs(first - old_first) + abs(end - old_end) >= end - first:
         old_first = old_end = first
@@ -166,7 +166,7 @@ def class_columns(
     `priors` has each class's share of all labels.
     """
     width = candidates.shape[1]
-    sums = np.zeros((len(candidates), width, groups, _CLASS_COLUMNS), np.float32)
+    sums = np.zeros((len(candidates), width, groups, CLASS_COLUMNS), np.float32)
     counts = np.zeros(sums.shape, np.float32)
     places = min(len(visits), _COUNTED_TIMELINES)
     counted, by_class = np.full((places, 3), STREAM - 1), np.empty((places, len(priors)), np.int64)
@@ -195,7 +195,7 @@ def class_columns(
             _add(total, count, _SHARE, share)
             total[_HIGHEST_SHARE], count[_HIGHEST_SHARE] = max(total[_HIGHEST_SHARE], share), 1
             if visit.other_class >= 0:
-                _add(total, count, _OWN_LABEL, 1.0 * (visit.other_class == candidate))
+                _add(total, count, OWN_LABEL, 1.0 * (visit.other_class == candidate))
             for place in range(_RECENT_SHARES if timed else 0):
                 share = (weights[slots[candidate], place] + pull) / (weights[-1, place] + SMOOTHING)
                 _add(total, count, _FIRST_RECENT_SHARE + place, share)

@@ -5,7 +5,7 @@ The first half of those pay for its replay, between the writes. Its forest then 
 the allowance is used up, or sooner in an idle moment. A write waits only if the thread hasn't finished by then.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -19,11 +19,14 @@ from ocgl.model.graph.timelines import Timelines
 from ocgl.model.learner import Changes, Learner, Pause, Spec
 from ocgl.model.learners.boosted import checkpoint
 from ocgl.model.learners.boosted.classifier import Classifier
+from ocgl.model.learners.boosted.contributions import contributions
 from ocgl.model.learners.boosted.fit import MOST_NODES, STEPS_PER_SLICE, Fit
 from ocgl.model.learners.boosted.plan import CACHED_NUMBERS
 from ocgl.model.learners.boosted.rows import RowReader
 from ocgl.model.learners.boosted.sample import is_mature
+from ocgl.model.learners.closed_form.contributions import label_contributions
 from ocgl.model.learners.closed_form.roles import smoothed_shares
+from ocgl.model.reasons.subject import Contribution, Subject
 from ocgl.model.view import GraphView
 from ocgl.schema import limits
 
@@ -179,6 +182,29 @@ class Boosted(Learner):
     def fanouts(self) -> tuple[int, int]:
         fanout = self.spec.fanout or limits.FANOUT
         return _LINKS_PER_FANOUT * fanout, fanout
+
+    def explain(
+        self, graph: GraphView, node: int, predicted: int, against: int | None = None
+    ) -> dict[str, Any] | None:
+        """Split the log odds into the classes' sizes and the rest. `contributions` has the detail."""
+        logits, sizes = self.logits(graph, np.array([node]))[0].tolist(), graph.class_sizes
+        others = [
+            each for each in np.flatnonzero(sizes).tolist() if each != predicted and against in (None, each)
+        ]
+        if not (self.model and others):
+            return None
+        against = max(others, key=logits.__getitem__)
+        score, prior = logits[predicted] - logits[against], float(np.log(sizes[predicted] / sizes[against]))
+        parts = {"prior": prior, "trees": score - prior}
+        return {"against": graph.label(against), "score": score, "parts": parts, "neighbors": []}
+
+    def contributions(self, graph: GraphView, subject: Subject) -> Iterable[Contribution]:
+        if not self.model:
+            return ()
+        if self.model.plan.knows_entities or graph.arrived(subject.nodes)[0]:
+            return contributions(self.model, self._reader(graph, self.model), subject)
+        first = self.fanouts()[0]
+        return label_contributions(graph, subject, graph.tallies(subject.nodes, first), first)
 
     def state_dict(self) -> dict[str, Tensor]:
         arrays = {"progress": np.array(astuple(self.progress))}

@@ -74,6 +74,10 @@ class LinearModel:
         self.check(len(sizes))
         return _run(self.weights, self.squares, self.losses, terms, steps, outputs, sizes)
 
+    def leads(self, terms: Terms, outputs: Ints, output: int, rival: int) -> Floats:
+        """Return what each term adds to the lead of one output over a rival. `outputs` is as in `run`."""
+        return _leads(self.weights, terms.entries, outputs, output, rival)
+
 
 def new_table(places: int) -> Floats:
     """Return a hashed table of zeros, with at least this many places if the limit allows it."""
@@ -104,6 +108,16 @@ def _score(table: Floats, terms: np.ndarray, outputs: Ints, log_priors: np.ndarr
             parts[at(source), at(output)] += value * table[at(place + output)]
         if term.hinted >= 0 and outputs[term.hinted] >= 0:
             parts[source, outputs[term.hinted]] += value * table[place_of(table, term.shared)]
+
+
+@kernel
+def _leads(table: Floats, terms: np.ndarray, outputs: Ints, output: int, rival: int) -> Floats:
+    leads = np.empty(len(terms), np.float32)
+    for i, term in enumerate(terms):
+        place, hinted = place_of(table, term.hash), outputs[term.hinted] if term.hinted >= 0 else -1
+        shared = table[place_of(table, term.shared)] * ((hinted == output) * 1.0 - (hinted == rival))
+        leads[i] = term.value * (table[place + output] - table[place + rival] + shared)
+    return leads
 
 
 @kernel

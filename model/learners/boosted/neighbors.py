@@ -15,7 +15,7 @@ from ocgl.model.learners.boosted.linear import SCORING, Steps
 _EXAMPLES = 512  # of each class; the work for a node grows with it
 _NEAREST = 5  # examples whose distances are averaged, which is steadier than the nearest alone
 _LEAST_DISTANCE = np.float32(1e-3)  # added to each, so that an exact copy has a logarithm
-_COLUMNS = 4
+COLUMNS = 4
 
 
 @dataclass
@@ -37,19 +37,29 @@ class NearestExamples:
     def run(self, points: Floats, steps: Steps, candidates: Ints, outputs: int) -> Floats:
         """Take the same steps as `LinearModel.run`, with `points` in place of terms.
 
-        Returns [scoring steps, candidates, `_COLUMNS`]: the log distance to each candidate's nearest example and the
+        Returns [scoring steps, candidates, `COLUMNS`]: the log distance to each candidate's nearest example and the
         mean of that over its few nearest, and by how much each of the two is above the best other candidate's.
         """
         if outputs > len(self.counts):
             self.examples, self.counts = grown(self.examples, outputs, 0), grown(self.counts, outputs, 0)
         return _run(self.examples, self.counts, points, steps.rows, steps.labels, candidates)
 
+    def leads(self, point: Floats, output: int, rival: int) -> np.ndarray:
+        """Return how much nearer a point is to an output's nearest example than to a rival's, along each number."""
+        squares = [
+            (self.examples[each, :, : self.counts[each]] - point[:, None]) ** 2 for each in (output, rival)
+        ]
+        if not all(each.size for each in squares):
+            return np.zeros(len(point))
+        own, other = (each[:, each.sum(0).argmin()] for each in squares)
+        return other - own
+
 
 @kernel
 def _run(
     examples: Floats, counts: Ints, points: Floats, rows: Ints, labels: Ints, candidates: Ints
 ) -> Floats:
-    columns = np.full((*candidates.shape, _COLUMNS), np.nan, np.float32)
+    columns = np.full((*candidates.shape, COLUMNS), np.nan, np.float32)
     distances, nearest, scored = np.empty(_EXAMPLES, np.float32), np.empty(_NEAREST, np.float32), 0
     for row, label in zip(rows, labels):  # noqa: B905 (Numba knows no `strict`)
         if label != SCORING:

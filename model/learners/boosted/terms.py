@@ -29,7 +29,7 @@ from ocgl.schema.features import Row
 from ocgl.schema.values import is_text_key
 
 SOURCES = 6
-_VALUES, _LINKS, _PAIRS, _TILES, _TEXT, _HINTS = range(SOURCES)
+VALUES, LINKS, PAIRS, TILES, TEXT, HINTS = range(SOURCES)
 # The length of all terms of one sort together, which sets how fast they are learned. That of a category, a set of tags
 # or a group of links is 1. These were chosen on the first halves of fourteen tables, and matter little within a
 # factor of two.
@@ -37,16 +37,16 @@ _TEXT_LENGTH, _NUMBERS_LENGTH, _TILES_LENGTH, _HINTS_LENGTH = 3.0, 2.0, 2.0, 0.7
 
 _RANKS_PER_RANGE = 4  # so a number has eight ranges
 # Only the first numbers make tiles, or a term for being missing. The others would add more noise than sense.
-_LEADING_NUMBERS = 24
+LEADING_NUMBERS = 24
 _GRIDS = 48  # or fewer, where there are only a few numbers to combine
 _MOST_DIMENSIONS = 5  # of a grid
 # A cell's width lies between these, plus one for each dimension, so that no cell is too empty.
 _CELL_RANKS = 6, 14
-_PAIRED = 12  # categories and links whose pairs are terms; their number grows with its square
+PAIRED = 12  # categories and links whose pairs are terms; their number grows with its square
 _COUNTED_PAIRS = 28  # which `LabelCounts` gets: those of the first eight
 _LATEST = 6  # labels of each history that are hints
 # Each group has a kind of hint for the other end's label, one for its latest labels, and one for each window.
-_HINT_KINDS = 2 + len(WINDOWS)
+HINT_KINDS = 2 + len(WINDOWS)
 _LEAST_WEIGHT = 0.1  # in a window, for a label to make a hint
 # A wide vector's values are cut at this many times their geometric mean, so that none takes the whole length.
 _OUTLIER_RATIO = 8
@@ -102,14 +102,12 @@ def terms_of(
     for place, name in enumerate(plan.categories):
         categories[:, place] = [_hash(f"{name}\0{value}") if (value := row.get(name)) else 0 for row in rows]
     ready = [
-        (_TEXT, _texts(name, rows)) if is_text_key(name) else (_VALUES, _tags(name, rows))
+        (TEXT, _texts(name, rows)) if is_text_key(name) else (VALUES, _tags(name, rows))
         for name in plan.termed
         if name not in plan.categories
     ]
     if plan.wide:
-        vectors = graph.features(moment.nodes)
-        read = np.where(np.isin(vectors.columns, plan.unread_columns), np.float32(0), vectors.values)
-        ready.append((_TEXT, _wide(vectors.starts, vectors.columns, read)))
+        ready.append((TEXT, wide_terms(graph, plan, moment.nodes)))
     features = _Features(
         starts=np.array([matrix[0] for _, matrix in ready], np.int64).reshape(len(ready), count + 1),
         sources=np.array([source for source, _ in ready], np.int64),
@@ -118,7 +116,7 @@ def terms_of(
         categories=categories,
         numbers=numbers,
         quantiles=plan.quantile_table,
-        grids=_grids(min(len(plan.numbers), _LEADING_NUMBERS)),
+        grids=grids_for(min(len(plan.numbers), LEADING_NUMBERS)),
     )
     keys = graph.keys(visits["other"])
     return Terms(*_all_terms(moment.nodes, features, visits, keys, plan.groups, labels, plan.timed))
@@ -141,20 +139,22 @@ def _tags(name: str, rows: list[Row]) -> Matrix:
     return np.append(0, sizes.cumsum()), hashes, (sizes.repeat(sizes) ** -0.5).astype(np.float32)
 
 
-def _wide(starts: Ints, columns: Ints, values: Floats) -> Matrix:
+def wide_terms(graph: GraphView, plan: Plan, nodes: Ints) -> Matrix:
     """Return the terms of feature vectors, with each value x as sign(x)·log(1 + |x|), scaled as a text is."""
+    vectors = graph.features(nodes)
+    values = np.where(np.isin(vectors.columns, plan.unread_columns), np.float32(0), vectors.values)
     scaled = np.nan_to_num(np.sign(values) * np.log1p(np.abs(values)), posinf=0, neginf=0)
     kept = np.flatnonzero(scaled)
-    starts, scaled = np.searchsorted(kept, starts), scaled[kept].astype(np.float64)
+    starts, scaled = np.searchsorted(kept, vectors.starts), scaled[kept].astype(np.float64)
     owners = np.arange(len(starts) - 1).repeat(np.diff(starts))
     usual = np.exp(np.bincount(owners, np.log(np.abs(scaled)))[owners] / np.diff(starts)[owners])
     scaled = scaled.clip(-_OUTLIER_RATIO * usual, _OUTLIER_RATIO * usual)
     lengths = np.sqrt(np.bincount(owners, scaled**2))
-    return starts, columns[kept], (_TEXT_LENGTH * scaled / lengths[owners]).astype(np.float32)
+    return starts, vectors.columns[kept], (_TEXT_LENGTH * scaled / lengths[owners]).astype(np.float32)
 
 
 @cache
-def _grids(numbers: int) -> Ints:
+def grids_for(numbers: int) -> Ints:
     """Return [grids, dimensions, 3]: the number that each cuts (-1: none), its cells' width, and their offset."""
     rng = np.random.default_rng(0)
     grids = np.full((min(_GRIDS, 2 * numbers * (numbers - 1)), _MOST_DIMENSIONS, 3), -1)
@@ -166,7 +166,7 @@ def _grids(numbers: int) -> Ints:
 
 
 @kernel
-def _mixed(a: int, b: int) -> int:
+def mixed(a: int, b: int) -> int:
     """Return a hash of two numbers."""
     x = (np.uint64(a) ^ (np.uint64(a) >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(b)
     return np.int64((x ^ (x >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9))  # type: ignore[return-value]
@@ -178,14 +178,14 @@ def _mixed(a: int, b: int) -> int:
 @kernel
 def _put(entries: np.ndarray, n: int, source: int, key: int, value: float) -> int:
     term = entries[n]
-    term.hash, term.value, term.source, term.hinted = _mixed(key, source), value, source, -1
+    term.hash, term.value, term.source, term.hinted = mixed(key, source), value, source, -1
     return n + 1
 
 
 @kernel
 def _put_hint(entries: np.ndarray, n: int, kind: int, hinted: int, value: float) -> int:
-    _put(entries, n, _HINTS, _mixed(kind, hinted), value)
-    entries[n].hinted, entries[n].shared = hinted, _mixed(kind, -1)
+    _put(entries, n, HINTS, mixed(kind, hinted), value)
+    entries[n].hinted, entries[n].shared = hinted, mixed(kind, -1)
     return n + 1
 
 
@@ -196,24 +196,24 @@ def _put_numbers(
     """Write the terms of one node's numbers. A rank counts the quantiles below a number, and half of its ties."""
     count = 0
     for column, number in enumerate(numbers):
-        count += column < _LEADING_NUMBERS or not np.isnan(number)
+        count += column < LEADING_NUMBERS or not np.isnan(number)
     for column, number in enumerate(numbers):
-        if column >= _LEADING_NUMBERS and np.isnan(number):
+        if column >= LEADING_NUMBERS and np.isnan(number):
             continue
         twice, value = 0, _NUMBERS_LENGTH / np.sqrt(count)
         for i in range(quantiles.shape[1]):
             twice += int(number > quantiles[column, i]) + int(number >= quantiles[column, i])
         rank = ranks[column] = -QUANTILES if np.isnan(number) else twice // 2
-        n = _put(entries, n, _VALUES, _mixed(column, rank // _RANKS_PER_RANGE), value)
+        n = _put(entries, n, VALUES, mixed(column, rank // _RANKS_PER_RANGE), value)
         if rank >= 0:  # from -2 to 2, which has about unit variance
-            n = _put(entries, n, _VALUES, _mixed(column, QUANTILES), value * (4 * rank / QUANTILES - 2))
+            n = _put(entries, n, VALUES, mixed(column, QUANTILES), value * (4 * rank / QUANTILES - 2))
     for grid in range(len(grids)):
         cell = grid
         for i in range(_MOST_DIMENSIONS):
             if grids[grid, i, 0] >= 0:  # unsigned 32-bit numbers divide fastest
                 shifted = np.uint32(ranks[grids[grid, i, 0]] + grids[grid, i, 2] + QUANTILES)
                 cell = cell * QUANTILES + int(shifted // np.uint32(grids[grid, i, 1]))
-        n = _put(entries, n, _TILES, _mixed(grid, cell), _TILES_LENGTH / np.sqrt(len(grids)))
+        n = _put(entries, n, TILES, mixed(grid, cell), _TILES_LENGTH / np.sqrt(len(grids)))
     return n
 
 
@@ -238,7 +238,7 @@ def _put_pairs(entries: np.ndarray, n: int, keys: Ints, counted: Ints) -> int:
     for a in range(len(keys)):
         for b in range(a):
             if keys[a] and keys[b]:
-                n = _put(entries, n, _PAIRS, _mixed(keys[a], keys[b]), 1 / np.sqrt(len(keys)))
+                n = _put(entries, n, PAIRS, mixed(keys[a], keys[b]), 1 / np.sqrt(len(keys)))
                 if column < len(counted):
                     counted[column] = entries[n - 1].hash
             column += 1
@@ -257,9 +257,9 @@ def _all_terms(
 ) -> tuple[Ints, np.ndarray, Ints]:
     """Return the parts of `Terms`. `keys` has the hash of the id at each visit's other end."""
     categories, numbers = features.categories.shape[1], features.numbers.shape[1]
-    paired = min(groups + categories, _PAIRED)
+    paired = min(groups + categories, PAIRED)
     pairs = paired * (paired - 1) // 2
-    most = len(features.hashes) + len(visits) * (2 + _LATEST * _HINT_KINDS)
+    most = len(features.hashes) + len(visits) * (2 + _LATEST * HINT_KINDS)
     most += len(nodes) * (1 + categories + pairs + 2 * numbers + len(features.grids))
     starts, entries = np.zeros(len(nodes) + 1, np.int64), np.empty(most, TERM)
     counted = np.zeros((len(nodes), categories + min(pairs, _COUNTED_PAIRS)), np.int64)
@@ -267,7 +267,7 @@ def _all_terms(
     ranks, latest, ages = np.empty(numbers, np.int64), np.empty(_LATEST, np.int64), np.empty(_LATEST)
     n = first = 0
     for row, node in enumerate(nodes):
-        n, base = _put(entries, n, _VALUES, 0, 1.0), 0  # the intercept
+        n, base = _put(entries, n, VALUES, 0, 1.0), 0  # the intercept
         for part, source in enumerate(features.sources):
             for entry in range(base + features.starts[part, row], base + features.starts[part, row + 1]):
                 n = _put(entries, n, source, features.hashes[entry], features.values[entry])
@@ -275,7 +275,7 @@ def _all_terms(
         n = _put_numbers(entries, n, features.numbers[row], features.quantiles, features.grids, ranks)
         for column, key in enumerate(features.categories[row]):
             counted[row, column] = single_keys[groups + column] = key
-            n = _put(entries, n, _VALUES, key, 1.0) if key else n
+            n = _put(entries, n, VALUES, key, 1.0) if key else n
 
         end, sizes[:], single_keys[:groups] = first, 0, 0
         while end < len(visits) and visits[end].row == row:
@@ -283,10 +283,10 @@ def _all_terms(
             end += 1
         for place in range(first, end):
             visit = visits[place]
-            size, kind = sizes[visit.group], _HINT_KINDS * visit.group
+            size, kind = sizes[visit.group], HINT_KINDS * visit.group
             if visit.direct and visit.other != STREAM:
-                key = _mixed(keys[place], visit.group)
-                n = _put(entries, n, _LINKS, key, 1 / np.sqrt(size))
+                key = mixed(keys[place], visit.group)
+                n = _put(entries, n, LINKS, key, 1 / np.sqrt(size))
                 single_keys[visit.group] = key if size == 1 else 0
             if visit.other_class >= 0:
                 n = _put_hint(entries, n, kind, visit.other_class, _HINTS_LENGTH / size)

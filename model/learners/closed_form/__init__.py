@@ -11,5 +11,6 @@
 6. `stacker.py` weighs all these scores, the class's *columns*, into one logit. `regression.py` fits its weights.
 
 `ensemble.py` holds one whole classifier, and `scorer.py` runs it, or `on_device.py` on a GPU. `learner.py` decides
-when to learn what, and `refit.py` builds the next classifier while the present one answers.
+when to learn what, and `refit.py` builds the next classifier while the present one answers. `explanation.py` and
+`contributions.py` say why a node got its class.
 """

@@ -127,7 +127,7 @@ def _strongest_voters(
     if not reader.voting:
         return []
     near = graph.sampled(nodes, _SEARCHED_NEIGHBORS)[0]
-    far = graph.two_hops(nodes, reader.first, _SEARCHED_NEIGHBORS)[1][0]
+    between, far = (each[0] for each in graph.two_hops(nodes, reader.first, _SEARCHED_NEIGHBORS))
     distances: dict[int, int] = {}
     scores: dict[int, float] = {}
     for hops, (found, by_class) in enumerate(zip((near, far), votes_by_hop, strict=True), 1):
@@ -139,7 +139,19 @@ def _strongest_voters(
                 scores[voter] = scores.get(voter, 0.0) + total * share
     listed = sorted(scores, key=lambda voter: (-abs(scores[voter]), graph.id(voter)))[:_LISTED_NEIGHBORS]
     labels = graph.labels(np.array(listed, np.int64)).tolist()
+
+    def via(voter: int) -> str | None:
+        """Return the node through which a voter two hops away is reached. Of several, the least shared tells most."""
+        paths = between[np.flatnonzero(far == voter) // _SEARCHED_NEIGHBORS]
+        return graph.id(paths[graph.degrees(paths).argmin()]) if distances[voter] > 1 else None
+
     return [
-        {"id": graph.id(voter), "label": graph.label(label), "hops": distances[voter], "score": scores[voter]}
+        {
+            "id": graph.id(voter),
+            "label": graph.label(label),
+            "hops": distances[voter],
+            "via": via(voter),
+            "score": scores[voter],
+        }
         for voter, label in zip(listed, labels, strict=True)
     ]

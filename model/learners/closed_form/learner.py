@@ -7,7 +7,7 @@ the next refit begins.
 """
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -20,6 +20,7 @@ from ocgl.model.arrays import Ints, distinct
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.learner import Changes, Learner, LearnerOptions, Pause, Spec
 from ocgl.model.learners.closed_form.checkpoint import ensemble_state, restored_ensemble, stored_name
+from ocgl.model.learners.closed_form.contributions import contributions
 from ocgl.model.learners.closed_form.ensemble import Ensemble
 from ocgl.model.learners.closed_form.explanation import explanation
 from ocgl.model.learners.closed_form.format_1 import upgraded
@@ -27,6 +28,7 @@ from ocgl.model.learners.closed_form.neighbor_kinds import ALL_KINDS
 from ocgl.model.learners.closed_form.neighborhood import NeighborhoodReader
 from ocgl.model.learners.closed_form.on_device import DeviceNeighborhoodReader
 from ocgl.model.learners.closed_form.refit import IncrementalRefit, NodeQueue, Unsolved
+from ocgl.model.reasons.subject import Contribution, Subject
 from ocgl.model.view import GraphView
 
 # About how many labelled nodes the stacker is fitted to. More give steadier weights, and a longer pause for the solve.
@@ -205,6 +207,9 @@ class ClosedForm(Learner):
         self, graph: GraphView, node: int, predicted: int, against: int | None = None
     ) -> dict[str, Any] | None:
         return explanation(self.model, graph, node, predicted, against) if self.model else None
+
+    def contributions(self, graph: GraphView, subject: Subject) -> Iterable[Contribution]:
+        return contributions(self.model, graph, subject) if self.model else ()
 
     def state_dict(self) -> dict[str, Tensor]:
         state = {stored_name(name): torch.tensor(count) for name, count in asdict(self.progress).items()}

@@ -62,7 +62,8 @@ class RowEncoder:
 
     Attributes:
         numeric: The number of leading columns that are numeric features.
-        sparse_widths: The number of columns in each part of the sparse features, which follow those.
+        parts: The parts of the sparse features, which follow those.
+        sparse_widths: The number of columns in each part.
         projected_widths: The number of columns that each of those parts has in a row, without the log sum.
         row_width: The number of columns in a row.
         outlier_ratio: It is stored with the model, whose sums only fit rows that were encoded with the same ratio.
@@ -87,7 +88,7 @@ class RowEncoder:
         self.sparse_widths = [width for _, width, _ in runs]
         self.projected_widths = [min(width, widest) for _, width, widest in runs]
         self.row_width = 2 * self.numeric + sum(self.projected_widths) + bool(runs)
-        self._parts = [
+        self.parts = [
             _Part(start, start + width, _random_projection(width, min(width, widest) + 1, spec.seed))
             for start, width, widest in runs
         ]
@@ -99,12 +100,12 @@ class RowEncoder:
             numeric = _values_and_flags(features.starts, features.columns, features.values, self.numeric)
             pieces.append(torch.from_numpy(numeric))
         log_sums = np.zeros(len(features), np.float32)
-        for part, (sparse, sums) in zip(self._parts, self._normalized(features), strict=True):
+        for part, (sparse, sums) in zip(self.parts, self._normalized(features), strict=True):
             projected = sparse.times(part.projection)
-            pieces.append(projected if part is self._parts[-1] else projected[:, :-1])
+            pieces.append(projected if part is self.parts[-1] else projected[:, :-1])
             if part.start < self._first_block:  # a block was sent at unit length, so its sum says little
                 log_sums = sums
-        if self._parts:
+        if self.parts:
             pieces[-1][:, -1] = torch.from_numpy(log_sums)
         return torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
 
@@ -113,10 +114,10 @@ class RowEncoder:
         return [sparse for sparse, _ in self._normalized(features)]
 
     def _normalized(self, features: FeatureVectors) -> Iterator[tuple[SparseRows, Floats]]:
-        if not self._parts:
+        if not self.parts:
             return
         logs = np.log1p(np.abs(features.values))
-        for part in self._parts:
+        for part in self.parts:
             *matrix, log_sums = _sparse_part(
                 features.starts,
                 features.columns,

@@ -1,0 +1,228 @@
+"""An explanation's reasons name the true cause of a generated label, and add up to the prediction's score."""
+
+import json
+import math
+from functools import cache
+
+import numpy as np
+import pytest
+
+from ocgl.local import LocalGraph
+from ocgl.model.engine import snapshot
+from ocgl.model.engine.slices import run_to_end
+from ocgl.model.features.text import text_terms, words_of
+
+START, ORDERS, CARDS = 1.7e9, 1_200, 120
+WORDS = ["please", "leave", "it", "at", "the", "back", "door", "before", "noon", "thanks", "call", "first"]
+learners = pytest.mark.parametrize("learner", ["auto", "closed-form", "boosted"])
+
+
+def order(number, cause=None, card=None):
+    """Return an order. It is fraud if it has a `cause`, and the first six cards are stolen."""
+    rng = np.random.default_rng(number)
+    card = card or f"card:{rng.integers(6) if cause == 'card' else rng.integers(6, CARDS)}"
+    return {
+        "id": f"order-{number}",
+        "time": START + 600 * number,
+        "features": {
+            "amount": 600 if cause == "amount" else round(50 * rng.lognormal(0, 0.2), 2),
+            "weight": rng.normal(),
+            "country": "XX" if cause == "country" else str(rng.choice(["SE", "DE", "FR"])),
+            "tags": ["rush" if cause == "tags" else str(rng.choice(["gift", "bulk", "eco"]))],
+        },
+        "text": {"note": " ".join([*rng.choice(WORDS, 4), *["Bitcoin"] * (cause == "note")])},
+        "links": {"card": card, "shop": f"shop:{rng.integers(10)}"},
+    }
+
+
+def history():
+    causes = ["amount", "country", "tags", "note", "card", *[None] * 15]
+    drawn = np.random.default_rng(0).choice(causes, ORDERS)
+    return [order(i, cause) | {"label": "fraud" if cause else "ok"} for i, cause in enumerate(drawn)]
+
+
+def trained(nodes, **settings):
+    graph = LocalGraph(device="cpu")
+    graph.configure(**settings)
+    graph.add(nodes)
+    graph.flush()
+    return graph
+
+
+@cache
+def shop(learner):
+    return trained(history(), learner=learner)
+
+
+def why(graph, node):
+    """Return a what-if's explanation, once its sums have been checked."""
+    (prediction,) = graph.what_if([node], explain=True, top_k=2)["predictions"]
+    return checked(prediction)
+
+
+def checked(prediction):
+    explanation, (best, second) = prediction["explanation"], prediction["top"]
+    scores = [reason["score"] for reason in explanation["reasons"]]
+    assert explanation["against"] == second["label"]
+    assert len(scores) <= 5 and scores == sorted(scores, key=abs, reverse=True)
+    assert sum(scores) + explanation["remainder"] == pytest.approx(explanation["score"])
+    assert sum(explanation["parts"].values()) == pytest.approx(explanation["score"])
+    if second["probability"] > 1e-4:  # a reply's probabilities have seven decimals
+        odds = best["probability"] / second["probability"]
+        assert explanation["score"] == pytest.approx(math.log(odds), abs=0.01)
+    return explanation
+
+
+def towards(label, explanation):
+    """Return the reason that speaks most for one of an explanation's two classes."""
+    sign = -1 if explanation["against"] == label else 1
+    return max(explanation["reasons"], key=lambda reason: sign * reason["score"])
+
+
+@learners
+@pytest.mark.parametrize(
+    ("cause", "value", "sentence"),
+    [
+        ("amount", 600, "amount (600) is 12 times the usual"),
+        ("country", "XX", 'country is "XX"'),
+        ("tags", "rush", 'tags has "rush"'),
+        ("note", "Bitcoin", 'note has the word "Bitcoin"'),
+    ],
+)
+def test_the_first_reason_is_the_feature_or_word_that_made_the_label(learner, cause, value, sentence):
+    for number in range(ORDERS, ORDERS + 5):
+        first = why(shop(learner), order(number, cause))["reasons"][0]
+        assert (first["name"], first["value"]) == (cause, value)
+        assert first["sentence"].replace("11 times", "12 times").startswith(sentence)
+
+
+@learners
+def test_a_stolen_card_is_the_reason_with_its_true_count_of_labels(learner):
+    count = sum(node["links"]["card"] == "card:2" for node in history())
+    explanation = why(shop(learner), order(ORDERS, card="card:2"))
+    reason = towards("fraud", explanation)
+    assert reason == explanation["reasons"][0]
+    assert (reason["type"], reason["name"], reason["value"]) == ("link", "card", "card:2")
+    assert reason["sentence"] == f"all of this card's {count} labelled nodes are fraud"
+    if learner != "boosted":
+        assert "card:2" in {each["via"] for each in explanation["neighbors"] if each["hops"] == 2}
+
+
+@learners
+def test_the_reasons_account_for_most_of_what_a_cause_adds_to_the_score(learner):
+    """The sums hold whatever the scores are, since there is a remainder. So this checks that it stays put."""
+    for cause in ("amount", "country", "note"):
+        honest, odd = (why(shop(learner), order(ORDERS, each)) for each in (None, cause))
+        signs = [1 if each["against"] == "ok" else -1 for each in (honest, odd)]
+        added, unexplained = (
+            signs[1] * odd[name] - signs[0] * honest[name] for name in ("score", "remainder")
+        )
+        assert added > 1 and abs(unexplained) < added / 2
+
+
+@learners
+def test_an_entity_and_a_node_with_nothing_are_explained_too(learner):
+    graph = shop(learner)
+    (card,) = graph.predict("card:2", explain=True, top_k=2)["predictions"]
+    assert checked(card)["reasons"][0]["sentence"].endswith("labels of its incoming card links are fraud")
+    assert "card" not in json.dumps([each["value"] for each in why(graph, {"id": "blank"})["reasons"]])
+
+
+@learners
+@pytest.mark.parametrize("width", [6, 300])
+def test_a_plain_vector_is_explained_by_its_columns(learner, width):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=600)
+    rows = rng.random((600, width)) * (rng.random((600, width)) < 20 / width)
+    rows[:, :3] = 4 * np.eye(3)[labels]
+    graph = LocalGraph(device="cpu")
+    graph.configure(learner=learner)
+    graph.add(range(600), rows, labels=labels)
+    for node, each in enumerate(graph.predict(range(10), explain=True, top_k=2)["predictions"]):
+        reason = towards(each["label"], checked(each))
+        assert reason["name"] in (f"features[{labels[node]}]", f"features[{each['explanation']['against']}]")
+        assert reason["value"] == 4 * (reason["name"] == f"features[{labels[node]}]")
+    assert all(reason["value"] is None for reason in why(graph, {"id": "blank"})["reasons"])
+
+
+def test_a_price_is_compared_with_its_products():
+    def sale(number, odd):
+        rng = np.random.default_rng(number)
+        product, quantity = int(rng.integers(12)), int(rng.integers(10, 1_000))
+        features = {"value": quantity * 2 * 1.5**product * (8 if odd else 1), "quantity": quantity}
+        return {
+            "id": number,
+            "time": START + number,
+            "features": features,
+            "links": {"product": f"product:{product}"},
+        }
+
+    odd = np.random.default_rng(0).random(1_000) < 0.1
+    graph = trained([sale(i, each) | {"label": "fraud" if each else "ok"} for i, each in enumerate(odd)])
+    reason = towards("fraud", why(graph, sale(1_000, odd=True)))
+    assert reason["name"] == "value"
+    assert reason["sentence"].startswith("value per quantity (")
+    assert reason["sentence"].endswith(") is 8 times the usual for this product")
+
+
+def test_every_type_of_feature_and_link_can_be_traced_with_many_classes():
+    def node(number):
+        rng, kind = np.random.default_rng(number), number % 4
+        features = {
+            "since": f"202{kind}-01-0{rng.integers(1, 9)}",
+            "new": bool(rng.integers(2)),
+            "place": rng.normal(kind, 2, size=2).tolist(),
+            "embedding": rng.normal(size=40).tolist(),
+            "size": None if rng.random() < 0.3 else -rng.random(),
+        }
+        links = {"{buyer}": f"user:{rng.integers(50)}", "seller": f"user:{rng.integers(50)}"}
+        links["cites"] = [f"n{other}" for other in rng.integers(number + 1, size=3) if other != number]
+        more = {
+            "text": {"title": "Straße 東京 ﬁn" * (number % 3)},
+            "neighbors": [f"ip:{kind}{rng.integers(9)}"],
+        }
+        return {"id": f"n{number}", "time": START + number, "features": features, "links": links} | more
+
+    users = [{"id": f"user:{i}", "kind": "user", "features": {"age": i}} for i in range(50)]
+    graph = trained(users + [node(i) | {"label": i % 4} for i in range(600)])
+    predictions = graph.predict([f"n{i}" for i in range(500, 600)], explain=True, top_k=2)["predictions"]
+    names = {reason["name"] for each in predictions for reason in checked(each)["reasons"]}
+    sent = {*node(1)["features"], *node(1)["links"], "title", "ip", "time"}
+    assert {"since", "ip"} <= names <= sent
+    graph.configure(ignore=["since", "cites"])
+    graph.flush()
+    assert not {"since", "cites"} & {reason["name"] for reason in why(graph, node(600))["reasons"]}
+
+
+@pytest.mark.parametrize(
+    "text", ["", "?!", "a", "Go, GO! go", "Straße ﬁn İz", "東京 ok 😀x", "e\u0301 \U00020001b"]
+)
+def test_each_term_of_a_text_is_traced_to_a_word_that_has_it(text):
+    terms, (words, term_words) = text_terms([text])[1].tolist(), words_of(text)
+    for term, (first, second) in zip(terms, term_words.tolist(), strict=True):
+        assert term in text_terms([words[first], f"{words[first]} {words[second]}"])[1]
+
+
+def test_kept_reasons_survive_an_export_follow_a_rename_and_lose_a_deleted_node(tmp_path):
+    shop("auto").save(tmp_path / "shop.ocgl")
+    graph = LocalGraph(device="cpu")
+    graph.restore(tmp_path / "shop.ocgl")
+    (prediction,) = graph.add([order(ORDERS, card="card:2")], explain=True, top_k=2)["predictions"]
+    graph.save(tmp_path / "later.ocgl")
+    graph = LocalGraph(device="cpu")
+    graph.restore(tmp_path / "later.ocgl")
+
+    def kept():
+        return graph.node(f"order-{ORDERS}")["decision"]["explanation"]
+
+    assert kept() == checked(prediction)
+    graph.rename({"fraud": "stolen"})
+    assert "fraud" not in json.dumps(kept()) and kept()["reasons"][0]["sentence"].endswith("nodes are stolen")
+    before = kept()
+    graph.delete(["card:2"])
+    after = kept()
+    assert after["reasons"] == before["reasons"][1:] and len(after["neighbors"]) == len(before["neighbors"])
+    assert sum(each["score"] for each in after["reasons"]) + after["remainder"] == pytest.approx(
+        before["score"]
+    )
+    assert b'"card:2"' not in b"".join(run_to_end(snapshot.save(graph._engine)).values())
