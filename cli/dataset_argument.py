@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from ocgl.streams.stream import Order, Stream
 
 DATASET_HELP = (
-    "The graph to use: a table of your own, an .npz file, the name of a public graph such as cora, or "
-    "synthetic[:nodes=N,features=N] for a generated one."
+    "The graph to use: a table of your own, an .npz file, a PyG graph in a .pt file, the name of a public "
+    "graph such as cora, or synthetic[:nodes=N,features=N] for a generated one."
 )
 DefaultLabel = Annotated[str | None, Option(help="Give this label to the rows of a table that have none.")]
 

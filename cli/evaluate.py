@@ -40,6 +40,12 @@ def evaluate(
         list[str] | None,
         Option(metavar="KEY=VALUE", help="Set an option of every learner that has it. May be repeated."),
     ] = None,
+    backbone: Annotated[
+        str | None,
+        Option(
+            help="The network of every gradient learner: gcn, sage, gat, mlp, or a PyG model as file.py:Net."
+        ),
+    ] = None,
     preset: Annotated[
         str | None,
         Option(
@@ -152,6 +158,7 @@ def evaluate(
             dataset,
             learner,
             options=dict(map(parse_learner_option, option or ())),
+            backbone=backbone,
             preset=preset,
             protocol=protocol,
             order=order,

@@ -76,9 +76,11 @@ class Backtest:
         def replayed(name: str, settings: Settings, edges: bool) -> Replay:
             graph = PastGraph(settings, catalog, device)
             replay = Replay(stream, graph.send, edges, truth, shared.watch)
-            replay.finish(name if edges else f"{name}, features only", progress, self.batch_size)
-            if error := graph.status()["error"]:
-                raise LearnerFailed(f"{name}: {error}")
+            try:
+                replay.finish(name if edges else f"{name}, features only", progress, self.batch_size)
+            finally:  # a graph whose learner has failed takes writes, and refuses queries
+                if error := graph.status()["error"]:
+                    raise LearnerFailed(f"{name}: {error}")
             return replay
 
         runs = []

@@ -25,6 +25,7 @@ from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.settings import AUTO, ModelSettings, Settings
 from ocgl.schema.validation import validated
 from ocgl.streams.datasets.loading import load
+from ocgl.streams.datasets.pyg import from_pyg
 from ocgl.streams.stream import Order
 from ocgl.streams.tables.options import TableOptions
 
@@ -55,6 +56,7 @@ def evaluate(
     learners: Any = None,
     *,
     options: Mapping[str, Any] | None = None,
+    backbone: Any = None,
     preset: str | None = None,
     protocol: Protocol | None = None,
     order: Order | None = None,
@@ -79,11 +81,13 @@ def evaluate(
     protocols of the papers. The arguments are the options of `ocgl evaluate`, and errors call them by those names.
 
     Args:
-        data: A graph: the name of a public one, "synthetic", or an `.npz` file. Or a table: a file, or a pandas,
-            polars or Arrow frame. It can be left out with a `preset`.
+        data: A graph: a PyG `Data`, a `.pt` or `.npz` file, the name of a public graph, or "synthetic". Or a table:
+            a file, or a pandas, polars or Arrow frame. It can be left out with a `preset`.
         learners: One learner or a list, each a name, a subclass of `Learner`, or "file.py:Class". The default is
             "auto" for a table, and "closed-form" for a graph.
         options: The learners' options. Each goes to every learner that has it.
+        backbone: The network of every gradient learner: a PyG model's class, a function that builds one,
+            "file.py:Net", or a built-in one such as "sage".
         preset: The settings of a paper's table, such as "ocgl-8". The other arguments override them.
         protocol: With "class", the default, a node is classified among all classes so far. With "task", among those
             of its own task.
@@ -121,6 +125,12 @@ def evaluate(
     arguments = {name: value for name, value in locals().items() if name in _Design.model_fields}
     design = validated(_Design.model_validate, arguments)
     given = {name: value for name, value in design if value is not None and name != "jobs"}
+    if backbone is not None:
+        if "backbone" in given.get("options", ()):
+            raise Refused("Give the backbone as --backbone or as an --option, not both.")
+        if not (learners or preset):
+            raise Refused("--backbone is for the gradient learners; name one, as in --learner er.")
+        given["options"] = given.get("options", {}) | {"backbone": backbone}
     if fanout == "all":
         given["fanout"] = None
     if unknown := table.keys() - _READING.keys() - _GRAPH_SETTINGS:
@@ -146,7 +156,8 @@ def evaluate(
         raise Refused(f"{_option(name)} is for a table of your own, not for the papers' protocols.")
     experiment = _experiment(preset, learners, given)
     device = str(choose_device(device))
-    dataset = load(str(experiment.dataset) if data is None else data)
+    data = experiment.dataset if data is None else data
+    dataset = load(data) if isinstance(data, str) else from_pyg(data)
     folder = Path(runs).expanduser() if runs else None
     return ExperimentResult(experiment, TrialRunner(dataset, device, folder, jobs, progress))
 

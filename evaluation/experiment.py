@@ -12,7 +12,6 @@ from ocgl.evaluation.metrics import SCORES
 from ocgl.evaluation.runner import TrialRunner
 from ocgl.evaluation.trial import Protocol, Trial, TrialResult, learner_names
 from ocgl.evaluation.tuning import tuned
-from ocgl.model.learners import learner_options
 from ocgl.model.learners.gradient.bare import NetworkOptions
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.stream import Order
@@ -136,7 +135,7 @@ class Experiment:
         del settings["tuning_tasks"]
         return settings | {
             "dataset": dataset,
-            "options": learner_options(method_of(trial), trial.settings, trial.catalog).model_dump(),
+            "options": trial.options_as(method_of(trial).Options).model_dump(),
             "fanout": trial.fanout or "all",
             "seeds": self.seeds,
             "tuned": [option for option in trial.options if option not in untuned.options],

@@ -87,4 +87,4 @@ def run(dataset: Dataset, trial: Trial, device: torch.device | str = "cpu") -> T
 def _run_by_task(
     Options: type[LearnerOptions], stream: Stream, trial: Trial, device: torch.device
 ) -> TrialResult:
-    return TaskTrainer(stream, trial, Options(**trial.options), device).run()
+    return TaskTrainer(stream, trial, trial.options_as(Options), device).run()

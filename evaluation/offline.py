@@ -60,7 +60,7 @@ class OfflinePredictions:
 
 def run_offline(stream: Stream, trial: Trial, device: torch.device) -> TrialResult:
     """Trains offline for a trial, and scores the result as if every task had just been learned."""
-    options = OfflineOptions(**trial.options)
+    options = trial.options_as(OfflineOptions)
     # The scorer comes first, since it refuses a data set that is too small before any time is spent on training.
     scorer = TaskScorer(stream, trial, lambda nodes: best.probabilities[nodes])
     backbones = (options.backbone,) if options.backbone else _BACKBONES

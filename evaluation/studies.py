@@ -70,7 +70,7 @@ def distortion(stream: Stream, trial: Trial, device: str) -> dict[str, Any]:
         For each number of `hops` to the nearest training node, the mean `distance` between a node's embedding and
         that training node's.
     """
-    options = EpochOptions(**trial.options)
+    options = trial.options_as(EpochOptions)
     trainer = TaskTrainer(stream, replace(trial, protocol="class"), options, torch.device(device))
     train = stream.nodes(TRAIN)
     labels = stream.dataset.labels[train]

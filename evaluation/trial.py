@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+from ocgl.model.learner import LearnerOptions
 from ocgl.model.learners import Catalog
 from ocgl.schema.errors import Refused
 from ocgl.schema.settings import Settings
@@ -12,6 +13,7 @@ from ocgl.schema.validation import validated
 from ocgl.streams.datasets.dataset import Dataset
 from ocgl.streams.stream import Order, Stream
 
+Checked = TypeVar("Checked", bound=LearnerOptions)
 Protocol = Literal["class", "task"]  # the OCGL paper's and the SEA-ER paper's
 TrialResult = dict[
     str, Any
@@ -62,6 +64,10 @@ class Trial:
         """The settings of a graph that runs this trial."""
         named = self.catalog.named({"learner": self.learner, "options": self.options})
         return validated(Settings.model_validate, named | {"fanout": self.fanout, "seed": self.seed})
+
+    def options_as(self, Options: type[Checked]) -> Checked:
+        """Returns the options in a method's model of them, with the user's own backbone if they name one."""
+        return Options.model_validate(self.settings.options, context=self.catalog)
 
     def described(self) -> dict[str, Any]:
         """Returns the fields as JSON, with a name in place of each class."""

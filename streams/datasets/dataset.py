@@ -24,7 +24,7 @@ class Dataset:
     Attributes:
         name: What reports call it.
         rows: The features. `rows[nodes]` is a dense or CSR matrix, [nodes, width]. A user's table has its
-            encoded `Features` here instead.
+            encoded `Features` here instead, and a graph without features has None.
         labels: Each node's index into `classes`, or UNLABELLED, [nodes].
         classes: The label of each class.
         edges: Each edge that has no type and no direction, once, [edges, 2].
@@ -79,6 +79,8 @@ class Dataset:
         """Returns these nodes' features, encoded for an event."""
         if isinstance(self.rows, Features):
             return replace(self.rows, records=[self.rows.records[node] for node in nodes.tolist()])
+        if self.rows is None:
+            return Features("named", 0, [None] * len(nodes))
         rows = self.rows[nodes]
         if sparse.issparse(rows):
             return sparse_features(rows.shape[1], rows.indptr, rows.indices, rows.data)
@@ -107,3 +109,11 @@ def simple_edges(pairs: Nodes, count: int) -> NDArray[np.int32]:
     keys = np.sort((high * count + low)[low != high])  # one integer for each edge
     keys = keys[np.diff(keys, prepend=-1) != 0]
     return np.stack(np.divmod(keys, count), axis=1).astype(np.int32)
+
+
+def numbered_classes(labels: np.ndarray) -> tuple[Nodes, int]:
+    """Returns each node's index among the sorted distinct labels, or UNLABELLED, and the number of classes."""
+    labelled = labels >= 0 if labels.dtype.kind in "if" else np.ones(len(labels), bool)
+    indices = np.full(len(labels), UNLABELLED)
+    classes, indices[labelled] = np.unique(labels[labelled], return_inverse=True)
+    return indices, len(classes)

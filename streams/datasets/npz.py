@@ -18,7 +18,7 @@ import numpy as np
 from scipy import sparse
 
 from ocgl.schema.errors import Refused
-from ocgl.streams.datasets.dataset import UNLABELLED, Dataset, Nodes, simple_edges
+from ocgl.streams.datasets.dataset import Dataset, numbered_classes, simple_edges
 
 
 def read_npz(path: Path, name: str, classes_kept: int | None = None) -> Dataset:
@@ -51,7 +51,7 @@ def _dataset(file: Mapping[str, Any], name: str, classes_kept: int | None) -> Da
         times = None if times is None else times[kept]
     if sparse.issparse(rows):
         rows.sum_duplicates()
-    indices, class_count = _number_classes(labels)
+    indices, class_count = numbered_classes(labels)
     times = None if times is None else times.astype(np.float64)
     return Dataset(name, rows, indices, range(class_count), simple_edges(pairs, len(labels)), times)
 
@@ -61,11 +61,3 @@ def _csr_matrix(file: Mapping[str, Any], prefix: str) -> sparse.csr_array:
     matrix = sparse.csr_array(arrays, tuple(file[f"{prefix}_shape"]))
     matrix.check_format()
     return matrix
-
-
-def _number_classes(labels: np.ndarray) -> tuple[Nodes, int]:
-    """Returns each node's index among the sorted distinct labels, or UNLABELLED, and the number of classes."""
-    labelled = labels >= 0 if labels.dtype.kind in "if" else np.ones(len(labels), bool)
-    indices = np.full(len(labels), UNLABELLED)
-    classes, indices[labelled] = np.unique(labels[labelled], return_inverse=True)
-    return indices, len(classes)
