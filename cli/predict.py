@@ -1,6 +1,5 @@
 """`ocgl predict`: prints the predictions for stored nodes as CSV."""
 
-import csv
 import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
@@ -89,7 +88,7 @@ def predict(
             nodes.of_graph(unlabelled, entities) if listed else nodes.of_ids(ids) if ids else nodes.of_table()
         )
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer = prediction_sheet.writer(sys.stdout)
         writer.writerow(prediction_sheet.header(top_k, wanted, nodes.kept_columns, for_review, explain))
         unknown, warning = 0, None
         with progress("Predicting", shown=not sys.stdout.isatty()) as advance:

@@ -1,6 +1,5 @@
 """Defines `Result`, which `evaluate` returns, and writes its table as text, HTML, a frame, CSV and LaTeX."""
 
-import csv
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from ocgl.evaluation.figures import STYLE, Figure
 from ocgl.evaluation.replay_tables import TextTable
 from ocgl.evaluation.report import Plot
 from ocgl.schema.errors import printable
-from ocgl.streams.tables.prediction_sheet import escaped
+from ocgl.streams.tables.prediction_sheet import escaped, writer
 
 File = str | PathLike[str]
 Columns = Mapping[str, Sequence[Any]]
@@ -118,7 +117,7 @@ def as_csv(columns: Columns) -> str:
     """Returns columns as CSV, in which a spreadsheet takes no text for a formula."""
     file = io.StringIO()
     lines = [list(columns), *zip(*columns.values(), strict=True)]
-    csv.writer(file, lineterminator="\n").writerows(map(escaped, line) for line in lines)
+    writer(file).writerows(map(escaped, line) for line in lines)
     return file.getvalue()
 
 

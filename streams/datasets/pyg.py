@@ -81,7 +81,7 @@ def from_pyg(data: Any, name: str = "Data") -> Dataset:
         )
     if not isinstance(data, Data):
         raise Refused(
-            f"The type {type(data).__name__} can't be evaluated; give a PyG Data, a data frame, a file or a data set's name."
+            f"The type {type(data).__name__} can't be evaluated; give a PyG Data, a data frame, a file or a name."
         )
     labels = _labels(data, name)
     count, time = len(labels), data.time

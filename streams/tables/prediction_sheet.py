@@ -3,8 +3,11 @@
 A sheet's `label` column holds the model's predictions. Read as true labels, they would overwrite the real ones.
 """
 
+import csv
 import re
 from collections.abc import Collection, Iterable, Sequence
+from types import SimpleNamespace
+from typing import Any, TextIO
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
@@ -41,6 +44,15 @@ def header(
             name = f"kept_{name}"
         names.append(escaped(name))
     return [*names, CORRECTION] if for_review else names
+
+
+def writer(file: TextIO) -> Any:
+    """Returns a CSV writer whose lines end in a line feed alone.
+
+    Told of that ending, some versions of Python leave a carriage return in a cell unquoted. A spreadsheet would start
+    a new row there, perhaps with a formula.
+    """
+    return csv.writer(SimpleNamespace(write=lambda line: file.write(line.removesuffix("\r\n") + "\n")))
 
 
 def escaped(value: object, must_return: bool = False) -> str:

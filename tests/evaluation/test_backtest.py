@@ -44,7 +44,7 @@ def command(capfd, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def printed(frame, words):
-        frame.to_csv("orders.csv", index=False)
+        frame.to_csv("orders.csv", index=False, lineterminator="\r\n")
         arguments = ["evaluate", "orders.csv", "--learner", "closed-form", *words.split()]
         typer.main.get_command(app)(arguments, standalone_mode=False)
         return capfd.readouterr().out
@@ -104,7 +104,7 @@ def test_a_pause_in_a_history_holds_no_nodes_back():
 
 def test_the_predictions_give_the_printed_scores_and_are_safe_in_a_spreadsheet(command):
     frame = orders(classes=("ok", "ok", "ok", "=1+1"))
-    frame.loc[100, "id"] = "@SUM(A1)"
+    frame.loc[100:101, "id"] = ["@SUM(A1)", "two\r=lines"]
     report = json.loads(command(frame, "--amount amount --predictions scores.csv --json"))
     with open("scores.csv", newline="") as file:
         lines = list(csv.reader(file))
