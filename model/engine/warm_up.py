@@ -6,6 +6,7 @@ import torch
 from ocgl.model.engine import snapshot
 from ocgl.model.engine.engine import Engine
 from ocgl.model.quality.blend import FEW_LABELS
+from ocgl.model.reasons.subject import Subject
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features, named_features
 from ocgl.schema.operations import Op
@@ -63,7 +64,17 @@ def _warm_up_table(device: torch.device, rng: np.random.Generator) -> None:
         engine.write(arrivals)
         engine.write(Event(Op.LABELS, ids, labels=[number % classes for number in numbers]))
         engine.read(Event(Op.PREDICT, ids[:1], args={"explain": True}))
+        _phrase_everything(engine, ids[-1])
         engine.write(Event(Op.FLUSH if count > 1 else Op.TICK))
     engine.read(Event(Op.WHAT_IF, ["supposed"], features))
     engine.write(Event(Op.DELETE, ids))
     snapshot.imported(Engine(device=device), snapshot.exported(engine))
+
+
+def _phrase_everything(engine: Engine, name: str) -> None:
+    """Put all that counts for a node into words, since its explanation may have needed only some of the kernels."""
+    for model in engine.models.champion.serving:
+        subject = Subject(engine.models.serving().view, engine.graph.numbers[name], 0, 1)
+        for each in model.learner.contributions(model.view, subject):
+            if each.phrasing:
+                each.phrasing(subject, each.input, 0)

@@ -14,6 +14,7 @@ from ocgl.schema.times import SMALL
 from ocgl.schema.values import text_name
 
 _UNUSUAL = 2  # from this many times the usual value, or as small a part of it, a multiple is given
+_LARGEST_CODE = 60  # a whole number up to this may be an hour or a weekday, of which a multiple means nothing
 _LEAST_OTHERS = 3  # values, for their median to be called usual
 _QUOTED_CHARACTERS = 60  # of a category, a tag or a word; the reason's value has all of it
 _UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60), ("second", 1))
@@ -60,7 +61,10 @@ def against_usual(
             return None
         name, value = f"{name} per {per.name}", value / divisor
     where = "" if at is None else " at that time" if at == TIME else f" for {_ends(subject, at)}"
-    times = value / usual if value > 0 < usual else 1
+    if at and _number(value) == _number(usual):
+        return None
+    is_code = not per and value % 1 == 0 and max(value, usual) <= _LARGEST_CODE
+    times = value / usual if value > 0 < usual and not is_code else 1
     if times >= _UNUSUAL:
         return Sentence(f"{name} ({_number(value)}) is {_number(times, 2)} times the usual{where}")
     if times <= 1 / _UNUSUAL:
@@ -157,7 +161,11 @@ def activity(
         return Sentence(
             f"{place} has {_counted(members, 'earlier node' if subject.graph.timed else 'other node')}"
         )
-    pace = f"{last_hour:,} in the hour" if last_hour > 1 else f"{'the last ' * (members > 1)}{_duration(gap)}"
+    pace = (
+        f"{last_hour:,} in the hour"
+        if last_hour > 1
+        else f"{'the latest of them ' * (members > 1)}{_duration(gap)}"
+    )
     return Sentence(f"{place} has {_counted(members, 'earlier node')}, {pace} before this one")
 
 
@@ -193,13 +201,13 @@ def together(other: Input, subject: Subject, link: Input, favoured: int) -> Sent
 
 
 def _ends(subject: Subject, link: Input) -> str:
-    """Return the words for the other ends of some links, such as `this card` or `its depends links`."""
+    """Return the words for the other ends of some links, such as `this card`, `this user (buyer)` or `its depends links`."""
     ends = subject.ends(link)
     plural = "s" * (len(ends) != 1)
     if link.name == NEIGHBORS:
         return f"its neighbour{plural}"
-    if not link.part and len(ends) == 1 and subject.noun(ends[0]) == link.name:
-        return f"this {link.name}"
+    if not link.part and len(ends) == 1 and (noun := subject.noun(ends[0])):
+        return f"this {noun}" if noun == link.name else f"this {noun} ({link.name})"
     return f"its {'incoming ' * bool(link.part)}{link.name} link{plural}"
 
 
