@@ -68,24 +68,24 @@ def words_of(text: str) -> tuple[list[str], Ints]:
     kinds = np.where(
         characters < _CLASSIFIED, _character_classes().take(characters, mode="clip"), _WHOLE_WORD
     )
-    numbers: dict[str, int] = {}
-    words: list[str] = []
-    in_order, grams = [], []
-    for found in _WORD.finditer(kinds.astype(np.uint8).tobytes()):
-        word, as_sent = folded[found.start() : found.end()], text[found.start() : found.end()]
-        if word not in numbers:
-            numbers[word] = len(words)
-            words.append(as_sent if _folded(as_sent) == word else word)
-        in_order.append(numbers[word])
-        has_grams = (
-            found[0][0] == _LETTER or not found.start()
-        )  # any word has one at the very start of a text
-        sizes = range(_SHORTEST_GRAM, _LONGEST_GRAM + 1) if has_grams else ()
-        grams += [numbers[word]] * sum(max(len(word) + 3 - size, 0) for size in sizes)  # it has two ends
-    pairs = zip(in_order[:1] + in_order, in_order, strict=False)
-    terms = [term for before, word in pairs for term in ((word, word), (before, word))]
-    terms += [(word, word) for word in in_order[-1:] + grams]
-    return words, np.array(terms, np.int64).reshape(-1, 2)
+    spellings: dict[str, str] = {}
+    spans = np.array(
+        [found.span() for found in _WORD.finditer(kinds.astype(np.uint8).tobytes())], np.int64
+    ).reshape(-1, 2)
+    for start, end in spans.tolist():
+        word, as_sent = folded[start:end], text[start:end]
+        spellings.setdefault(word, as_sent if as_sent.casefold() == word else word)
+    numbers = {word: number for number, word in enumerate(spellings)}
+    own = np.array([numbers[folded[start:end]] for start, end in spans.tolist()], np.int64)
+    starts, ends = spans.T
+    grams = (
+        (ends - starts + 3 - np.arange(_SHORTEST_GRAM, _LONGEST_GRAM + 1)[:, None]).clip(0).sum(0)
+    )  # with both ends
+    grams *= (kinds[starts] == _LETTER) | (starts == 0)  # any word has one at the very start of a text
+    paired = np.column_stack([own, own, np.append(own[:1], own[:-1]), own])  # each word, and then its pair
+    return list(spellings.values()), np.append(
+        paired, np.append(own[-1:], own.repeat(grams)).repeat(2)
+    ).reshape(-1, 2)
 
 
 def _code_points(texts: Sequence[str]) -> tuple[NDArray[np.uint32], Ints]:

@@ -11,6 +11,10 @@ from ocgl.model.features.text import column_of, text_terms, words_of
 from ocgl.model.reasons.subject import Input, Subject
 from ocgl.schema.layout import Block, FeatureLayout
 
+TRACED_TERMS = (
+    48  # a learner follows only this many of a node's words and sparse values further: the strongest
+)
+
 
 class ColumnShares(NamedTuple):
     """Says which share of each column's value comes from which input. Hashed inputs may meet in one column."""

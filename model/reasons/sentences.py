@@ -201,7 +201,7 @@ def together(other: Input, subject: Subject, link: Input, favoured: int) -> Sent
 
 
 def _ends(subject: Subject, link: Input) -> str:
-    """Return the words for the other ends of some links, such as `this card`, `this user (buyer)` or `its depends links`."""
+    """Name the other ends of some links, as in `this card`, `this user (buyer)` or `its depends links`."""
     ends = subject.ends(link)
     plural = "s" * (len(ends) != 1)
     if link.name == NEIGHBORS:

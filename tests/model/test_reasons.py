@@ -9,6 +9,7 @@ import pytest
 
 from ocgl.local import LocalGraph
 from ocgl.model.engine import snapshot
+from ocgl.model.engine.explaining import explanation_of
 from ocgl.model.engine.slices import run_to_end
 from ocgl.model.features.text import text_terms, words_of
 
@@ -226,3 +227,17 @@ def test_kept_reasons_survive_an_export_follow_a_rename_and_lose_a_deleted_node(
         before["score"]
     )
     assert b'"card:2"' not in b"".join(run_to_end(snapshot.save(graph._engine)).values())
+
+
+def test_a_correction_that_turns_an_arrivals_class_counts_as_prior_and_leaves_the_reasons():
+    engine = shop("auto")._engine
+    nodes = engine.graph.find([next(node["id"] for node in history() if node["features"]["amount"] == 600)])
+    probabilities = engine.models.probabilities(nodes)[0]
+    plain, turned = (
+        explanation_of(engine.graph, engine.models, int(nodes[0]), each)
+        for each in (probabilities, probabilities[::-1])
+    )
+    assert (plain["against"], turned["against"]) == ("ok", "fraud")
+    assert turned["reasons"][0]["sentence"] == plain["reasons"][0]["sentence"]
+    assert turned["reasons"][0]["score"] == pytest.approx(-plain["reasons"][0]["score"])
+    assert sum(turned["parts"].values()) == pytest.approx(plain["score"])

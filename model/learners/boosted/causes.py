@@ -4,10 +4,11 @@ The functions here list them in the order in which `rows.py`, `classifier.py` an
 together. Each list is zipped strictly with the real one, and so `tests/model/test_reasons.py` notices a difference.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from enum import IntEnum, auto
 from functools import cache
+from heapq import nlargest
 from itertools import product
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from ocgl.model.graph.timelines import STREAM
 from ocgl.model.learners.boosted import histories, neighbors, terms
 from ocgl.model.learners.boosted.plan import Plan
 from ocgl.model.learners.boosted.rows import NodeInputs, RowReader
-from ocgl.model.reasons.columns import number_inputs
+from ocgl.model.reasons.columns import TRACED_TERMS, number_inputs
 from ocgl.model.reasons.subject import TIME, Input, Subject
 from ocgl.schema.values import is_text_key
 
@@ -93,8 +94,11 @@ def traced_terms(
     for source, causes in listed.items():
         for own, score in zip(causes, scores[entries["source"] == source].tolist(), strict=True):
             yield from ((source, cause, score / len(own)) for cause in own)
+    by_input: dict[Input, float] = defaultdict(float)
     for origin, score in _traced_texts(subject, reader, scores[entries["source"] == terms.TEXT]):
-        yield terms.TEXT, Cause(Aspect.VALUE, origin), score
+        by_input[origin] += score
+    for origin in nlargest(TRACED_TERMS, by_input, key=lambda each: abs(by_input[each])):
+        yield terms.TEXT, Cause(Aspect.VALUE, origin), by_input[origin]
 
 
 def _categories(plan: Plan) -> list[Cause]:

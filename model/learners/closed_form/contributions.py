@@ -21,12 +21,10 @@ from ocgl.model.learners.closed_form.ensemble import Ensemble
 from ocgl.model.learners.closed_form.roles import find_unfamiliar, smoothed_shares
 from ocgl.model.learners.closed_form.votes import label_view, vote_columns
 from ocgl.model.reasons import sentences
-from ocgl.model.reasons.columns import column_shares
+from ocgl.model.reasons.columns import TRACED_TERMS, column_shares
 from ocgl.model.reasons.subject import Contribution, Input, Sentence, Subject
 from ocgl.model.view import HOP_FALLBACKS, GraphView
 
-# The sparse inputs, such as words, that are also traced through their projection: those that count most without it.
-_PROJECTED_INPUTS = 48
 _COMPARED_NODES = 64  # of an entity, whose median a sentence calls usual
 
 
@@ -90,9 +88,7 @@ def _of_features(
     # Each change is [3 hops, row width]: what an input adds to the typical mean rows.
     changed = [*_at_links(model, graph, subject, typical, featured[0])]
     if featured[0, 0]:
-        sparse_only, own = _own_changes(model, graph, subject, slopes, means[0] - typical[0])
-        changed += own
-        yield from sparse_only
+        changed += _own_changes(model, graph, subject, slopes, means[0] - typical[0])
     if not changed:
         return
     shown = [next(hop for hop in order if featured[0, hop]) for order in HOP_FALLBACKS]
@@ -118,10 +114,10 @@ def _typical_rows(model: Ensemble) -> np.ndarray:
 
 def _own_changes(
     model: Ensemble, graph: GraphView, subject: Subject, slopes: _Slopes, unusual: np.ndarray
-) -> tuple[list[Contribution], list[tuple[Contribution, np.ndarray]]]:
-    """Return the own inputs, each with what it adds through the sparse experts. `unusual` is the row less the typical.
+) -> Iterator[tuple[Contribution, np.ndarray]]:
+    """Yield the numbers and the strongest sparse inputs, with what each adds to the sparse experts and the rows.
 
-    The second list has those that are to be traced through the dense views too, each with its change to the rows.
+    `unusual` is the node's own row less the typical one.
     """
     encoder, numeric = model.reader.encoder, model.reader.encoder.numeric
     features = graph.features(subject.nodes) if encoder.parts else FeatureVectors.unpacked([b""], numeric)
@@ -135,7 +131,7 @@ def _own_changes(
     amounts, is_numeric = shares * values[columns], columns < numeric
     scores = np.bincount(owners, amounts * slope[columns], len(inputs))
 
-    traced = np.union1d(owners[is_numeric], np.argsort(-np.abs(scores), kind="stable")[:_PROJECTED_INPUTS])
+    traced = np.union1d(owners[is_numeric], np.argsort(-np.abs(scores), kind="stable")[:TRACED_TERMS])
     rows = np.full(len(inputs), -1)
     rows[traced] = np.arange(len(traced))
     rows, changes = rows[owners], np.zeros((len(traced), 3, len(unusual)))
@@ -149,13 +145,10 @@ def _own_changes(
         np.add.at(entries, (rows[own], places), amounts[own])
         changes[:, 0, start : start + width] = entries @ part.projection[used, :width].float().numpy()
 
-    found = list(map(Contribution, inputs, scores.tolist()))
-    for owner, column in zip(owners[is_numeric].tolist(), columns[is_numeric].tolist(), strict=True):
-        found[owner] = found[owner]._replace(phrasing=partial(_against_usual, model, column, None))
-    others = np.setdiff1d(np.arange(len(inputs)), traced).tolist()
-    return [found[owner] for owner in others], [
-        (found[o], c) for o, c in zip(traced.tolist(), changes, strict=True)
-    ]
+    numbers = dict(zip(owners[is_numeric].tolist(), columns[is_numeric].tolist(), strict=True))
+    for owner, change in zip(traced.tolist(), changes, strict=True):
+        phrasing = partial(_against_usual, model, numbers[owner], None) if owner in numbers else None
+        yield Contribution(inputs[owner], float(scores[owner]), phrasing), change
 
 
 def _against_usual(
