@@ -79,6 +79,8 @@ def _status_rows(status: Mapping[str, Any], graph: str) -> Iterator[tuple[str, s
         yield "features", short_list(described, _LISTED)
     if status["quality"]["overall"]["scored"]:
         yield "on arrival", _quality_text(status["quality"])
+    if hindsight := status["quality"]["hindsight"]:
+        yield "not scored", f"{counted(hindsight, 'prediction')}, made with labels from after the node's time"
     if delay := status["quality"]["label_delay"]:
         yield (
             "label delay",

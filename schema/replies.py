@@ -222,6 +222,9 @@ class QualityReport(TypedDict):
     overall: Figures
     positive: Annotated[Label | None, Field(description="The watched class, or else the rarest.")]
     label_delay: Annotated[dict[str, float] | None, Field(description="Its median and p90, in seconds.")]
+    hindsight: Annotated[
+        int, Field(description="Stored nodes whose predictions don't count, since they knew later labels.")
+    ]
     classes: list[ClassQuality]
     thresholds: Thresholds
     confusions: Annotated[list[Confusion], Field(description="The 20 commonest, the commonest first.")]

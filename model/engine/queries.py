@@ -57,7 +57,7 @@ def what_if(state: GraphState, query: Event) -> PredictionBatch:
 
 def status(state: GraphState, query: Event) -> GraphStatus:
     graph, models, sizes = state.graph, state.models, state.graph.classes.stored_sizes
-    quality = models.track_record.quality.report(graph, models.champion.recall())
+    quality = models.track_record.report(graph, models.champion.recall())
     return GraphStatus(
         settings=state.settings,
         nodes=len(graph.numbers),
@@ -111,8 +111,8 @@ def _challenger(state: GraphState) -> ChallengerStatus | None:
         return None
     return ChallengerStatus(
         verdict=comparison.verdict,
-        quality=role.record.quality.report(state.graph, role.recall()),
-        champion=comparison.champion.quality.report(state.graph, models.champion.recall()),
+        quality=role.record.report(state.graph, role.recall()),
+        champion=comparison.champion.report(state.graph, models.champion.recall()),
         members=_members(role),
         relearning=role.progress,
         error=role.failure,

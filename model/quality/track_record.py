@@ -8,6 +8,7 @@ from ocgl.model.quality.calibration import LiveCalibration
 from ocgl.model.quality.label_shift import LabelShift
 from ocgl.model.quality.live import LiveQuality
 from ocgl.model.quality.served import ServedPredictions
+from ocgl.schema.replies import QualityReport
 
 
 class TrackRecord:
@@ -52,6 +53,11 @@ class TrackRecord:
         """Score the nodes' predictions against new labels (-1: withdrawn), before the graph stores those."""
         self.quality.score(graph, self.served, nodes, labels, clock)
         self.calibration.update(graph, self.served, nodes, labels)
+
+    def report(self, graph: Graph, recall: dict[int, float]) -> QualityReport:
+        """Return the status's `quality`. `recall` is the learner's present held-back recall."""
+        left_out = np.count_nonzero(self.served.hindsight & (self.served.predicted >= 0))
+        return self.quality.report(graph, recall) | {"hindsight": int(left_out)}
 
     def merge_class(self, graph: Graph, old: int, new: int | None) -> None:
         """Make class `old` part of `new` or, with None, remove it, before the graph does the same."""

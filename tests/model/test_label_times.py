@@ -160,6 +160,7 @@ def test_predictions_made_with_labels_from_their_future_are_not_scored():
     write(hindsight, "classes", NOW, rename={"0": 1})
     quality = status(hindsight)["quality"]
     assert (quality["overall"]["scored"], quality["label_delay"]["median"]) == (0, 60 * DAY)
+    assert (quality["hindsight"], status(honest)["quality"]["hindsight"]) == (199, 0)
     assert not any(hindsight.models.track_record.calibration.likelihoods)
     write(hindsight, "nodes", NOW, nodes=[{"id": "live", "features": [1], "label": 1}])
     assert status(hindsight)["accuracy"] == 1
