@@ -142,10 +142,10 @@ def _weigh_labels(
         for i in range(len(classes)):
             by_label[len(_FADES) + place, i] = weight_in_window(ages[i], window)
     for i in range(len(classes) - 1, -1, -1):
-        slot = at(slots[at(classes[at(i)])])
-        youngest[slot] = ages[at(i)]
+        row = at(slots[at(classes[at(i)])])
+        youngest[row] = ages[at(i)]
         for place in range(_RECENT_SHARES):
-            weights[slot, place] += by_label[place, at(i)]
+            weights[row, place] += by_label[place, at(i)]
     for slot in range(len(weights) - 1):
         for place in range(_RECENT_SHARES):
             weights[-1, place] += weights[slot, place]
