@@ -10,7 +10,8 @@ const at = (x, y) => ({ left: `${100 * x}%`, bottom: `${100 * y}%` });
 export function chart(description, lines, ticks, marked) {
   return h("div", { class: "chart", role: "img", "aria-label": description },
     RULES.map((y) => h("span", { class: "rule", style: at(0, y) }, h("span", {}, `${100 * y}%`))),
-    ticks.map(([x, text]) => h("span", { class: "tick", style: { left: `${100 * x}%`, translate: `${-100 * x}%` } }, text)),
+    ticks.map(([x, text]) =>
+      h("span", { class: "tick", style: { left: `${100 * x}%`, translate: `${-100 * x}%` } }, text)),
     marked != null && h("span", { class: "marker", style: at(marked, 0) }),
     h("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none" }, lines.map(({ colour, points }) =>
       h("polyline", { style: { stroke: colour }, points: points.map(({ x, y }) => `${x},${1 - y}`).join(" ") }))),

@@ -12,7 +12,8 @@ export const h = (tag, attributes = {}, ...children) => ({ tag, attributes, chil
 
 // An element is reused for a description with the same tag, class, and `key` or `href`. So states, such as being
 // selected, belong in other attributes than the class.
-const identity = ({ tag, attributes = {} } = {}) => [tag, attributes.class, attributes.key ?? attributes.href].join(" ");
+const identity = ({ tag, attributes = {} } = {}) =>
+  [tag, attributes.class, attributes.key ?? attributes.href].join(" ");
 
 export function show(parent, ...children) {
   const wanted = children.flat(Infinity).filter((child) => child != null && child !== false);

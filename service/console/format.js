@@ -23,5 +23,6 @@ export function featureValue(value, type) {
   if (typeof value === "number") return type === "date" ? moment(value) : number(value);
   if (!Array.isArray(value)) return String(value);
   const shown = type === "tags" ? value : value.slice(0, VECTOR_VALUES);
-  return shown.map((one) => featureValue(one)).join(", ") + (shown.length < value.length ? ` … (${count(value.length)})` : "");
+  const rest = shown.length < value.length ? ` … (${count(value.length)})` : "";
+  return shown.map((one) => featureValue(one)).join(", ") + rest;
 }

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { count } from "./format.js";
 import { undo } from "./labelling.js";
-import { button, link, select } from "./parts.js";
+import { button, flag, link, select } from "./parts.js";
 import { key } from "./service.js";
 import { go, state } from "./state.js";
 
@@ -32,7 +32,7 @@ function graphChoice({ graph, view }) {
 
 const tabBar = (tabs, place, status) =>
   h("nav", { class: "tabs", "aria-label": "Views" }, [...tabs].map(([view, { title, badge }]) =>
-    link({ view }, [title, badge?.(status) ? [" ", h("b", { class: "badge" }, badge(status))] : null], view === place.view)));
+    link({ view }, [title, badge?.(status) ? flag(badge(status)) : null], view === place.view)));
 
 function lookUp() {
   function onsubmit(event) {
@@ -61,7 +61,8 @@ function warnings({ name, status: { error, held, relearning } }) {
     error && h("p", { class: "notice bad", key: "error", role: "alert" },
       `${error} Writes are kept; change the graph's settings to learn again.`),
     held > 0 && h("p", { class: "notice", key: "held", id: "held", role: "status" },
-      `A jump of the clock or an import would have expired much of this graph, so ${count(held)} of its nodes are held. `,
+      "A jump of the clock or an import would have expired much of this graph, ",
+      `so ${count(held)} of its nodes are held. `,
       "Check the times that you send, and the retention. To let them go, send ",
       h("code", {}, `POST /v1/graphs/${name}/resume`)),
     relearning != null && h("p", { class: "notice", key: "relearning" },

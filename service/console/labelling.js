@@ -116,6 +116,7 @@ function search(graph, picker, give) {
     set({ place: Math.min(Math.max(picker.place + step, 0), options.length - 1) });
     document.querySelector("#classes [aria-selected=true]")?.scrollIntoView({ block: "nearest" });
   }
+  const keepFocus = (event) => event.preventDefault(); // or the list would close before a click on it ends
   // Enter picks nothing until the user has typed something or moved to a class.
   const typed = ({ target: { value } }) => set({ text: value, place: folded(value) ? 0 : -1, open: true });
   return h("div", { class: "search", key: picker.id },
@@ -126,8 +127,9 @@ function search(graph, picker, give) {
       oninput: typed, onfocus: typed, onkeydown, onblur: () => queueMicrotask(() => set({ open: false })),
     }),
     h("kbd", {}, "c"),
-    options.length > 0 && h("ul", { id: "classes", role: "listbox", tabindex: -1, onmousedown: (event) => event.preventDefault() },
+    options.length > 0 && h("ul", { id: "classes", role: "listbox", tabindex: -1, onmousedown: keepFocus },
       options.map((option, place) =>
-        h("li", { id: `class-${place}`, role: "option", "aria-selected": place === picker.place, onclick: () => pick(option) },
+        h("li", { id: `class-${place}`, role: "option", "aria-selected": place === picker.place,
+          onclick: () => pick(option) },
           option.isNew ? `New class “${option.label}”…` : chip(option.label)))));
 }

@@ -11,6 +11,7 @@ import { keepFresh, loaded } from "./state.js";
 const TOP_CLASSES = 9; // as many as can have a key
 const SHOWN_CLASSES = 3; // as many as a decision keeps
 const SHOWN_NEIGHBORS = 5; // of an explanation, as many as it has reasons
+const LEAST_SCORE = 0.005; // of a neighbour that is shown; less would read as 0.00
 const SHOWN_LINKS = 12; // of one type; the node's page lists them all
 const FEW_FEATURES = 30; // in a graph with no more, a node's missing ones are listed too
 const PART_NAMES = {
@@ -86,7 +87,8 @@ function links({ node, neighborhood }) {
   if (others.length && !isEntity(node)) groups.push([groups.length ? "other neighbours" : "neighbours", others]);
   function end(id) {
     const { label, degree } = known.get(id) ?? {};
-    return h("li", { key: id }, nodeLink(id), label != null && chip(label), degree > 1 && h("small", {}, counted(degree, "neighbour")));
+    return h("li", { key: id },
+      nodeLink(id), label != null && chip(label), degree > 1 && h("small", {}, counted(degree, "neighbour")));
   }
   return groups.length > 0 && section("Links", table("pairs", null, groups.map(([type, ids]) => [
     h("bdi", {}, type),
@@ -96,8 +98,8 @@ function links({ node, neighborhood }) {
 
 function scores({ node, prediction, warning }) {
   const { decision } = node;
-  const top = (answer) => h("div", { class: "scores" }, answer.top.slice(0, SHOWN_CLASSES).map(({ label, probability }) =>
-    h("div", {}, chip(label), h("span", {}, percent(probability)), bar(probability, colour(label)))));
+  const top = (answer) => answer.top.slice(0, SHOWN_CLASSES).map(({ label, probability }) =>
+    h("div", { class: "score" }, chip(label), h("span", {}, percent(probability)), bar(probability, colour(label))));
   return h("div", { class: "beside" },
     section("Now", warning || !prediction?.top ? h("p", { class: "muted" }, warning) : top(prediction)),
     !isEntity(node) && section("On arrival",
@@ -110,7 +112,7 @@ function scores({ node, prediction, warning }) {
 function explanation(title, answer) {
   if (!answer?.explanation) return null;
   const { against, parts = {}, reasons = [], remainder, neighbors = [] } = answer.explanation;
-  const voters = neighbors.slice(0, SHOWN_NEIGHBORS);
+  const voters = neighbors.filter(({ score }) => Math.abs(score) >= LEAST_SCORE).slice(0, SHOWN_NEIGHBORS);
   const largest = Math.max(...[...reasons, ...voters].map(({ score }) => Math.abs(score)), Number.MIN_VALUE);
   const row = (text, score) =>
     [text, [bar(Math.abs(score) / largest, colour(score < 0 ? against : answer.label)), h("span", {}, signed(score))]];

@@ -23,17 +23,28 @@ export const chip = (label, mark) =>
 export const bar = (share, background = "var(--accent)") =>
   h("span", { class: "bar" }, h("i", { style: { width: `${100 * share}%`, background } }));
 
-export const link = (place, text, current) => h("a", { href: href(place), "aria-current": current ? "page" : null }, text);
+export const link = (place, text, current) =>
+  h("a", { href: href(place), "aria-current": current ? "page" : null }, text);
 export const nodeLink = (id) => link({ view: "node", id }, h("bdi", {}, id));
 
 // A button, with the key that does the same if there is one.
 export const button = (text, onclick, key) =>
-  h("button", { type: "button", key: key ?? text, onclick, "aria-keyshortcuts": key }, key && h("kbd", { "aria-hidden": true }, key), text);
+  h("button", { type: "button", key: key ?? text, onclick, "aria-keyshortcuts": key },
+    key && h("kbd", { "aria-hidden": true }, key), text);
 
 // `options` are pairs of a value and its text.
 export const select = (name, options, value, choose) =>
   h("select", { key: name, "aria-label": name, value: value ?? "", onchange: (event) => choose(event.target.value) },
     options.map(([option, text]) => h("option", { value: option }, text)));
+
+// A choice of one of the graph's classes, or of none, which has the text `any`.
+export function classSelect(name, any, value, choose) {
+  const classes = state.graph.status.classes.map(String).sort();
+  return select(name, [["", any], ...classes.map((label) => [label, label])], value, choose);
+}
+
+// A red mark after a name.
+export const flag = (text) => [" ", h("b", { class: "badge" }, text)];
 
 export const blank = (...text) => h("p", { class: "blank" }, text);
 
@@ -56,7 +67,8 @@ export function table(name, headings, rows, left = 1, keys = []) {
 
 // A line of names and values. Entries that are not pairs are left out.
 export const facts = (pairs) =>
-  h("p", { class: "facts" }, pairs.filter(Array.isArray).map(([name, value]) => h("span", {}, `${name} `, h("b", {}, value))));
+  h("p", { class: "facts" },
+    pairs.filter(Array.isArray).map(([name, value]) => h("span", {}, `${name} `, h("b", {}, value))));
 
 // Large figures, each given as its name, its value and a line of detail.
 export const tiles = (figures) =>

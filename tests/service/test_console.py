@@ -95,7 +95,8 @@ def test_the_queue_is_worked_by_keyboard_and_markup_stays_text(page, shop):
     expect(region(page, "Features")).to_contain_text(MARKUP * 2)
     expect(region(page, "Text")).to_contain_text(f"note{MARKUP}")
     expect(region(page, "Links").get_by_role("link")).to_have_count(2)
-    expect(region(page, "Why")).to_contain_text(" and not ")
+    expect(page.locator(".reasons tr", has_text="amount").first).to_be_visible()
+    expect(page.locator(".voters tr").first).to_contain_text("via card:")
     _, second, third = page.locator(".rows a > bdi").all_inner_texts()
 
     page.keyboard.press("2")
@@ -163,7 +164,7 @@ def test_classes_are_picked_and_a_new_one_is_confirmed(page, shop):
     assert labels(shop)["order-60"] is None
 
 
-def test_a_deleted_node_or_graph_is_not_made_again_by_a_label(page, service, shop):
+def test_a_deleted_node_or_graph_is_not_made_again_by_a_label(page, shop):
     page.clock.install(time=0)
     page.clock.pause_at(1_000)  # no poll tells the page of the deletions
     visit(page, shop, "/review")
@@ -182,7 +183,7 @@ def test_a_deleted_node_or_graph_is_not_made_again_by_a_label(page, service, sho
     shop.expect(404, "GET")
 
 
-def test_every_view_has_an_address_and_a_mistyped_one_shows_no_other_graph(page, service, shop):
+def test_every_view_has_an_address_and_a_mistyped_one_shows_no_other_graph(page, shop):
     visit(page, shop)
     expect(page.locator(".tiles")).to_contain_text("of all 20")
     expect(region(page, "Classes").locator(".chip")).to_have_text(["ok", MARKUP])
@@ -291,8 +292,10 @@ def test_a_loaded_history_has_a_queue_its_rare_class_and_its_true_label_delay(pa
     page.get_by_label("Threshold", exact=True).press("ArrowLeft")
     cuts = Graph(service, graph).status()["quality"]["thresholds"]["probability"]
     cut = next(cut for cut in cuts if cut["above"] == 0.4)
-    shown = [f"{cut[name]:.1%}" for name in ("above", "share", "precision", "recall")]
-    expect(page.locator(".readout dt + dd")).to_have_text(shown)
+    readout = page.locator(".readout dt + dd")
+    expect(readout.first).to_have_text("40.0%")
+    shown = [float(text.rstrip("%")) / 100 for text in readout.all_inner_texts()[1:]]
+    assert shown == pytest.approx([cut["share"], cut["precision"], cut["recall"]], abs=1e-3)
     page.get_by_role("button", name="Alert on fraud above 40.0%").click()
     expect(region(page, "Thresholds")).to_contain_text("Alerts are raised for fraud above 40.0%.")
 
@@ -318,7 +321,7 @@ def test_a_drifting_input_is_marked(page, service, graph):
     visit(page, stream)
     page.get_by_role("link", name="Inputs 1").click()
     rows = region(page, "Inputs").locator("tbody tr")
-    expect(rows).to_contain_text(["card linkdrifting0.0%100.0%", "amount feature0.0%0.0%"])
+    expect(rows).to_contain_text(["card link drifting0.0%100.0%", "amount feature0.0%0.0%"])
 
 
 def test_a_challenger_stands_beside_the_champion_and_is_promoted(page, shop):

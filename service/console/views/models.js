@@ -23,7 +23,8 @@ export const models = {
     if (challenger) columns.push(describe(settings.challenger, challenger.members, challenger.quality));
     const rows = Object.keys(columns[0]).map((name) => {
       const [first, second] = columns.map((column) => column[name]);
-      return challenger ? [name, first, SETTINGS.includes(name) && first !== second ? h("b", {}, second) : second] : [name, first];
+      if (!challenger) return [name, first];
+      return [name, first, SETTINGS.includes(name) && first !== second ? h("b", {}, second) : second];
     });
     return h("div", { class: "grid" },
       card("Models", challenger && "scored on the same arrivals",
@@ -52,7 +53,8 @@ function verdict(graph) {
   const { verdict: word, relearning, error } = graph.status.challenger;
   function promote() {
     if (!confirm(`Let the challenger answer from now on? ${VERDICTS[word]}`)) return;
-    write(graph, "The promotion", [route(graph, "/promote"), {}], () => "The challenger now answers. Promote again to go back.");
+    write(graph, "The promotion", [route(graph, "/promote"), {}],
+      () => "The models are swapped. Promote again to go back.");
   }
   return h("div", { class: "stack" },
     h("p", { class: "verdict", "data-verdict": word }, VERDICTS[word]),
@@ -63,6 +65,7 @@ function verdict(graph) {
 }
 
 const invitation = (graph) => h("div", { class: "stack" },
-  h("p", {}, "A challenger is a second model with other settings. It scores every arrival and never answers, so you can ",
+  h("p", {},
+    "A challenger is a second model with other settings. It scores every arrival and never answers, so you can ",
     "see whether a change helps before you make it. This starts one:"),
   h("pre", {}, curl("PATCH", route(graph, ""), '{"challenger": {"fanout": 20}}')));

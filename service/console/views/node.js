@@ -5,7 +5,7 @@ import { drawing } from "../drawing.js";
 import { count, counted, moment, percent } from "../format.js";
 import { labelKeys } from "../labelling.js";
 import { isEntity, loadNode, loadedNode, nodeCard } from "../node-card.js";
-import { blank, card, chip, link, nodeLink, select, table } from "../parts.js";
+import { blank, card, chip, classSelect, link, nodeLink, table } from "../parts.js";
 import { request, route } from "../service.js";
 import { adjust, keepFresh, loaded } from "../state.js";
 
@@ -27,15 +27,15 @@ export const node = {
     return h("div", { class: "stack" },
       nodeCard(graph, place.id),
       details?.node.degree > 0 && h("div", { class: "grid" },
-        card(isEntity(details.node) ? "Its nodes" : "Neighbours", `${count(details.node.degree)} in all`, neighbors(graph, place, details.node)),
+        card(isEntity(details.node) ? "Its nodes" : "Neighbours", `${count(details.node.degree)} in all`,
+          neighbors(graph, place, details.node)),
         card("Neighbourhood", "as the model samples it", drawing(details.neighborhood))));
   },
 };
 
 function neighbors(graph, place, centre) {
   const { value: page, error } = loaded(graph, pageOfNeighbors(graph, place));
-  const classes = graph.status.classes.map((label) => [String(label), String(label)]);
-  const filter = select("Only the label", [["", "Any label"], ...classes], place.label, (label) => adjust({ label, cursor: null }));
+  const filter = classSelect("Only the label", "Any label", place.label, (label) => adjust({ label, cursor: null }));
   const others = page?.nodes.toSorted((a, b) => b.time - a.time) ?? [];
   const groups = [...Map.groupBy(others, ({ label }) => label)].sort(([, a], [, b]) => b.length - a.length);
   const types = (from, to) => Object.keys(from.links).filter((type) => from.links[type].includes(to.id));
@@ -43,7 +43,8 @@ function neighbors(graph, place, centre) {
     [nodeLink(other.id), other.time != null && h("small", {}, moment(other.time))],
     [...types(centre, other).map((type) => `${type} →`), ...types(other, centre).map((type) => `← ${type}`)].join(", "),
     isEntity(other) && other.label == null ? h("small", {}, "entity") : chip(other.label),
-    !isEntity(other) && other.prediction?.confidence != null && [chip(other.prediction.label), " ", h("small", {}, percent(other.prediction.confidence))],
+    !isEntity(other) && other.prediction?.confidence != null &&
+      [chip(other.prediction.label), " ", h("small", {}, percent(other.prediction.confidence))],
   ]);
   return [
     h("div", { class: "title" },
@@ -51,7 +52,8 @@ function neighbors(graph, place, centre) {
         groups.map(([label, nodes]) => h("span", {}, h("b", {}, count(nodes.length)), " ", chip(label)))),
       filter),
     rows.length
-      ? h("div", { class: "scroll" }, table("neighbors", ["Node", "Link", "Label", "Predicted"], rows, 4, others.map(({ id }) => id)))
+      ? h("div", { class: "scroll" },
+        table("neighbors", ["Node", "Link", "Label", "Predicted"], rows, 4, others.map(({ id }) => id)))
       : blank(error ?? (page ? `None of its ${counted(centre.degree, "neighbour")} has this label.` : "Loading…")),
     page?.cursor && h("p", {}, link({ ...place, cursor: page.cursor }, "Next page")),
   ];

@@ -26,8 +26,10 @@ export const overview = {
     settings(graph.status),
     figures(graph.status, writeRates(graph.counts)),
     h("div", { class: "grid" },
-      card("Accuracy on arrival", "each prediction is scored when its label comes", history(loaded(graph, "history").value)),
-      card("Classes", `${count(graph.status.classes.length)} in all, with ${counted(graph.status.labelled, "label")}`, classes(graph.status))),
+      card("Accuracy on arrival", "each prediction is scored when its label comes",
+        history(loaded(graph, "history").value)),
+      card("Classes", `${count(graph.status.classes.length)} in all, with ${counted(graph.status.labelled, "label")}`,
+        classes(graph.status))),
   ],
 };
 
@@ -64,12 +66,14 @@ function figures(status, rates) {
 
 // Draws the accuracy on arrival against the number of predictions that have been scored.
 function history(reply) {
-  if (!reply?.points.length) return blank(reply ? "No label has come yet for a node that got a prediction." : "Loading…");
+  if (!reply) return blank("Loading…");
+  if (!reply.points.length) return blank("No label has come yet for a node that got a prediction.");
   const last = reply.points.at(-1);
+  const position = ({ scored, time }) => `${count(scored)} labels by ${moment(time)}`;
   const points = reply.points.map(({ scored, accuracy, time }) =>
-    ({ x: scored / last.scored, y: accuracy, title: `${percent(accuracy)} at ${count(scored)} labels, ${moment(time)}` }));
+    ({ x: scored / last.scored, y: accuracy, title: `${percent(accuracy)} at ${position({ scored, time })}` }));
   const line = { colour: "var(--accent)", points: [{ x: 0, y: points[0].y }, ...points] };
-  return chart("Accuracy over the labels so far", [line], [[0, "0"], [1, `${count(last.scored)} labels by ${moment(last.time)}`]]);
+  return chart("Accuracy over the labels so far", [line], [[0, "0"], [1, position(last)]]);
 }
 
 function classes({ quality, class_sizes: sizes }) {
@@ -88,7 +92,10 @@ function classes({ quality, class_sizes: sizes }) {
     count(size),
     [bar(recent.recall ?? 0, colour(label)), h("span", {}, percent(recent.recall))],
     percent(recent.precision),
-    [now != null && best - now >= MARKED_DROP && h("small", { class: "error" }, `▼${count(100 * (best - now))} `), percent(now)],
+    [
+      now != null && best - now >= MARKED_DROP && h("small", { class: "error" }, `▼${count(100 * (best - now))} `),
+      percent(now),
+    ],
   ]);
   return h("div", { class: "scroll", tabindex: 0 }, table("classes", headings, rows));
 }

@@ -19,7 +19,8 @@ export const hasRareClass = ({ quality, classes, settings }) =>
 export const quality = {
   title: "Quality",
   draw: (graph, place) => h("div", { class: "grid" },
-    card("Thresholds", `on the last ${count(graph.status.quality.recent.scored)} predictions that have labels`, thresholds(graph, place)),
+    card("Thresholds", `on the last ${count(graph.status.quality.recent.scored)} predictions that have labels`,
+      thresholds(graph, place)),
     card("Confusions", "the commonest recent mistakes", confusions(graph.status.quality))),
 };
 
@@ -27,20 +28,30 @@ function thresholds(graph, place) {
   const { quality: { positive, thresholds: lists }, settings: { watch } } = graph.status;
   const on = Object.hasOwn(lists, place.on) ? place.on : hasRareClass(graph.status) ? "probability" : "confidence";
   const choice = h("nav", { class: "segments", "aria-label": "The threshold is on" },
-    link({ view: "quality", on: "probability" }, `Probability of ${positive ?? "the rarest class"}`, on === "probability"),
+    link({ view: "quality", on: "probability" }, `Probability of ${positive ?? "a class"}`, on === "probability"),
     link({ view: "quality", on: "confidence" }, "Confidence", on === "confidence"));
   const cuts = lists[on];
   if (!cuts.length) return [choice, blank("No label has come yet for a node that got a score on arrival.")];
 
   const wanted = parseFloat(place.above) || (on === "probability" && watch?.above) || USUAL_CUT_OFFS[on];
-  const chosen = cuts.reduce((best, cut) => (Math.abs(cut.above - wanted) < Math.abs(best.above - wanted) ? cut : best));
+  const [chosen] = cuts.toSorted((a, b) => Math.abs(a.above - wanted) - Math.abs(b.above - wanted));
   const x = (cut) => cuts.indexOf(cut) / (cuts.length - 1);
-  const lines = Object.entries(COLOURS).map(([name, lineColour]) =>
-    ({ colour: lineColour, points: cuts.filter((cut) => cut[name] != null).map((cut) => ({ x: x(cut), y: cut[name] })) }));
-  const ticks = cuts.filter((cut, index) => index % TICK_EVERY === 0).map((cut) => [x(cut), `${+(100 * cut.above).toFixed(1)}%`]);
+  const points = (name) => cuts.filter((cut) => cut[name] != null).map((cut) => ({ x: x(cut), y: cut[name] }));
+  const lines = Object.keys(COLOURS).map((name) => ({ colour: COLOURS[name], points: points(name) }));
+  const ticks = cuts
+    .filter((cut, index) => index % TICK_EVERY === 0)
+    .map((cut) => [x(cut), `${+(100 * cut.above).toFixed(1)}%`]);
   const meanings = on === "probability"
-    ? { share: ["Flagged", "of all nodes"], precision: ["Precision", `of those are ${positive}`], recall: ["Recall", `of all ${positive} is caught`] }
-    : { share: ["Accepted", "of all nodes"], precision: ["Precision", "of those are right"], recall: ["Recall", "of the right ones are accepted"] };
+    ? {
+      share: ["Flagged", "of all nodes"],
+      precision: ["Precision", `of those are ${positive}`],
+      recall: ["Recall", `of all ${positive} is caught`],
+    }
+    : {
+      share: ["Accepted", "of all nodes"],
+      precision: ["Precision", "of those are right"],
+      recall: ["Recall", "of the right ones are accepted"],
+    };
   return [
     choice,
     chart("The share, precision and recall past each threshold", lines, ticks, x(chosen)),
@@ -60,7 +71,8 @@ function thresholds(graph, place) {
 function watching(graph, watch) {
   const describe = ({ label, above }) => `${label} above ${percent(above)}`;
   const present = graph.status.settings.watch;
-  const set = () => write(graph, "The threshold", [route(graph, ""), { watch }, "PATCH"], () => `Alerts are now raised for ${describe(watch)}.`);
+  const set = () => write(graph, "The threshold", [route(graph, ""), { watch }, "PATCH"],
+    () => `Alerts are now raised for ${describe(watch)}.`);
   return h("div", { class: "title" },
     h("span", { class: "muted" }, present ? `Alerts are raised for ${describe(present)}.` : "No alerts are raised."),
     state.access.write && present?.above !== watch.above && button(`Alert on ${describe(watch)}`, set));

@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { count, number, percent } from "../format.js";
 import { labelKeys, undo } from "../labelling.js";
 import { loadNode, loadedNode, nodeCard } from "../node-card.js";
-import { blank, button, chip, link, nodeLink, select } from "../parts.js";
+import { blank, button, chip, classSelect, link, nodeLink, select } from "../parts.js";
 import { request, route } from "../service.js";
 import { adjust, go, here, href, keepFresh, loaded, state } from "../state.js";
 
@@ -13,10 +13,11 @@ const BATCH = 20; // rows that are fetched at once; few, so that the next ones a
 const REFILL_AT = 5; // rows that are left
 const MAX_LIMIT = 1000; // of a review query
 const ALERTS = 200; // the newest that have no label
+const NONE_WAITING = "No node is waiting for a label.";
 const ORDERS = {
-  margin: ["Closest calls", "Labelling these teaches the model most.", "No node is waiting for a label."],
-  risk: ["Riskiest", "Unlabelled nodes by their probability of one class.", "No node is waiting for a label."],
-  suspect: ["Suspect labels", "The labels that the model finds least likely.", "No node has a label yet."],
+  margin: { title: "Closest calls", hint: "Labelling these teaches the model most.", empty: NONE_WAITING },
+  risk: { title: "Riskiest", hint: "Unlabelled nodes by their probability of one class.", empty: NONE_WAITING },
+  suspect: { title: "Suspect labels", hint: "The labels that the model finds least likely.", empty: "No labels yet." },
 };
 
 const listName = (place) => href({ ...place, node: null });
@@ -60,6 +61,8 @@ function queue(title, list) {
     draw(graph, place) {
       const { value: rows, error } = loaded(graph, listName(place));
       const selected = rows?.find(({ id }) => id === place.node);
+      const heading = selected && list.heading?.(selected);
+      const finished = rows && !rowsAhead(graph, place).length;
       const actions = h("div", { class: "actions" },
         graph.undo.length > 0 && state.access.write && button("Undo", () => undo(graph), "u"),
         button("Previous", () => move(graph, -1), "k"),
@@ -67,14 +70,16 @@ function queue(title, list) {
       const row = (one) => h("li", { key: one.id, "data-done": graph.given.has(one.id) },
         link({ ...place, node: one.id }, [
           h("bdi", {}, one.id),
-          graph.given.has(one.id) ? [h("span", {}, "✓"), h("small", {}, chip(graph.given.get(one.id)))] : list.summary(one, place),
+          graph.given.has(one.id)
+            ? [h("span", {}, "✓"), h("small", {}, chip(graph.given.get(one.id)))]
+            : list.summary(one, place),
         ], one === selected));
       return [
         h("div", { class: "controls" }, list.controls(graph, place)),
         h("div", { class: "bench" },
           place.node
-            ? nodeCard(graph, place.node, { heading: selected && list.heading?.(selected), actions, onSaved: moveOn(graph) })
-            : h("div", { class: "card" }, blank(error ?? (rows && !rowsAhead(graph, place).length ? list.empty(graph, place) : "Loading…"))),
+            ? nodeCard(graph, place.node, { heading, actions, onSaved: moveOn(graph) })
+            : h("div", { class: "card" }, blank(error ?? (finished ? list.empty(graph, place) : "Loading…"))),
           rows?.length > 0 && h("ol", { class: "card rows", "aria-label": title }, rows.map(row))),
       ];
     },
@@ -110,30 +115,35 @@ export const review = queue("Review", {
   },
 
   controls(graph, place) {
-    const { classes, features, quality: { positive } } = graph.status;
+    const { features, quality: { positive } } = graph.status;
     const order = orderOf(place);
     const choose = (name) => (value) => go({ ...place, node: null, [name]: value });
     const anyClass = order === "risk" ? `Risk of ${positive ?? "the rarest class"}` : "Any class";
     const numeric = Object.keys(features ?? {}).filter((name) => features[name] === "number");
+    const weights = numeric.map((name) => [name, `Times ${name}`]);
     return [
       h("nav", { class: "segments", "aria-label": "Order" },
-        Object.entries(ORDERS).map(([name, [title]]) => link({ view: "review", order: name }, title, name === order)),
+        Object.entries(ORDERS).map(([name, { title }]) => link({ view: "review", order: name }, title, name === order)),
         h("kbd", {}, "o")),
-      select("Class to review", [["", anyClass], ...classes.map(String).sort().map((name) => [name, name])], place.label, choose("label")),
+      classSelect("Class to review", anyClass, place.label, choose("label")),
       order === "risk" && numeric.length > 0 &&
-        select("Weight", [["", "Not weighted"], ...numeric.map((name) => [name, `Times ${name}`])], place.weight, choose("weight")),
-      h("span", { class: "muted hint" }, ORDERS[order][1]),
+        select("Weight", [["", "Not weighted"], ...weights], place.weight, choose("weight")),
+      h("span", { class: "muted hint" }, ORDERS[order].hint),
       button("Rank again", () => rankAgain(graph, place), "r"),
     ];
   },
 
   summary({ label, prediction, priority }, place) {
-    const figure = place.weight ? number(+priority.toPrecision(4)) : percent(orderOf(place) === "margin" ? prediction?.confidence : priority);
+    const share = orderOf(place) === "margin" ? prediction?.confidence : priority;
     const predicted = prediction?.label != null && chip(prediction.label);
-    return [h("span", {}, figure), h("small", {}, label != null && [chip(label), " "], predicted && ["predicted ", predicted])];
+    return [
+      h("span", {}, place.weight ? number(+priority.toPrecision(4)) : percent(share)),
+      h("small", {}, label != null && [chip(label), predicted && ", "], predicted && ["predicted ", predicted]),
+    ];
   },
 
-  empty: (graph, place) => (rowsOf(graph, place).length ? "You have been through all of these." : ORDERS[orderOf(place)][2]),
+  empty: (graph, place) =>
+    (rowsOf(graph, place).length ? "You have been through all of these." : ORDERS[orderOf(place)].empty),
 });
 
 // New alerts come in at the top. One whose node has been labelled elsewhere leaves, unless it is selected.
@@ -149,13 +159,16 @@ export const alerts = queue("Alerts", {
     const open = rowsOf(graph, place).filter(({ id }) => !graph.given.has(id)).length;
     return [
       h("b", {}, open < ALERTS ? `${count(open)} without a label` : `The newest ${ALERTS} without a label`),
-      h("span", { class: "muted" }, watch ? ["A node raises an alert when it passes ", percent(watch.above), " for ", chip(watch.label)] : "No class is watched."),
+      h("span", { class: "muted" }, watch
+        ? `A node raises an alert when its probability of ${watch.label} passes ${percent(watch.above)}.`
+        : "No class is watched."),
       link({ view: "quality", on: "probability" }, "Choose a threshold"),
     ];
   },
 
   heading: ({ probability, cause }) => h("p", { class: "notice" },
-    `It raised an alert at ${percent(probability)}`, cause == null ? "." : [" after ", nodeLink(cause), " was labelled."]),
+    `It raised an alert at ${percent(probability)}`,
+    cause == null ? "." : [" after ", nodeLink(cause), " was labelled."]),
 
   summary: ({ probability, cause }) =>
     [h("span", {}, percent(probability)), cause != null && h("small", {}, "after the label of ", h("bdi", {}, cause))],
