@@ -58,7 +58,19 @@ class BufferOptions(EpochOptions):
     buffer_share: float = Field(0.05, gt=0, le=1)  # the share of each task's training nodes that is kept
 
 
-class TaskSeaEROptions(BufferOptions):
+class OwnHeadOptions(EpochOptions):
+    """The options of the methods that learn one task after another, each with its own output head."""
+
+    # Adam scales even a tiny decay up to a full step for each weight that the present task doesn't use. That erases
+    # the earlier tasks, which are then learned again from the buffer's few nodes.
+    weight_decay: float = Field(0, ge=0, le=1)
+
+
+class TaskBufferOptions(OwnHeadOptions, BufferOptions):
+    """The options of the methods that replay nodes under the task protocol."""
+
+
+class TaskSeaEROptions(TaskBufferOptions):
     """The options of `sea-er` in the paper's own form."""
 
     selection: Literal["sampled", "greedy"] = "sampled"  # the paper's algorithm 3 or its algorithm 2

@@ -8,7 +8,15 @@ from typing import Any
 
 import torch
 
-from ocgl.evaluation.by_task import BufferOptions, EpochOptions, JointOptions, TaskSeaEROptions, TaskTrainer
+from ocgl.evaluation.by_task import (
+    BufferOptions,
+    EpochOptions,
+    JointOptions,
+    OwnHeadOptions,
+    TaskBufferOptions,
+    TaskSeaEROptions,
+    TaskTrainer,
+)
 from ocgl.evaluation.offline import OfflineOptions, run_offline
 from ocgl.evaluation.online import run_online
 from ocgl.evaluation.trial import Protocol, Trial, TrialResult
@@ -25,10 +33,10 @@ _TRAINED_BY_TASK: dict[Protocol, dict[str, type[LearnerOptions]]] = {
     "class": {"joint": JointOptions, "er-degree": BufferOptions, "er-rep": BufferOptions},
     "task": {
         "joint": EpochOptions,
-        "bare": EpochOptions,
-        "er": BufferOptions,
-        "er-degree": BufferOptions,
-        "er-rep": BufferOptions,
+        "bare": OwnHeadOptions,
+        "er": TaskBufferOptions,
+        "er-degree": TaskBufferOptions,
+        "er-rep": TaskBufferOptions,
         "sea-er": TaskSeaEROptions,
     },
 }

@@ -48,7 +48,7 @@ def _ocgl(dataset: str, fanout: int | None, **network: Any) -> Experiment:
 
 def _sea_er(dataset: str, classes: int, hidden: int) -> Experiment:
     """Returns the experiment of one data set in SEA-ER's table 2, with `classes` classes in each task."""
-    network = _RAW_FEATURES | {"backbone": "sage", "layers": 2, "hidden": hidden}
+    network = _RAW_FEATURES | {"backbone": "sage", "layers": 2, "hidden": hidden, "weight_decay": 5e-4}
     variants = _SEA_ER_METHODS + _OWN_LEARNERS
     return Experiment(
         dataset, variants, network, protocol="task", classes_per_task=classes, anytime_every=0, seeds=3

@@ -90,6 +90,11 @@ def test_sea_er_is_near_the_papers_figure_on_cora(data):
     assert bare["aa"] < 80
 
 
+def test_by_default_sea_er_keeps_the_first_task_of_cora(data):
+    result = run(load(str(data / "cora.npz")), Trial("sea-er", protocol="task", tuning_tasks=3))
+    assert result["matrix"][-1][0] > 85  # with the paper's weight decay, it is 70
+
+
 def test_the_grids_are_those_of_the_paper():
     sizes = {
         name: len(candidates(Trial(name), None))
