@@ -195,15 +195,17 @@ def _save_role(role: Role, prefix: str, stored: dict[str, Any], parts: dict[str,
             stored[prefix + name] = role.serving.index(model)
         else:
             stored[prefix + name] = (model.settings.model_dump(), asdict(model.cache.layout), model.cursor)
-            parts[prefix + name] = _learner_bytes(model)
+            parts[prefix + name] = yield from _learner_bytes(model)
             yield
 
 
-def _learner_bytes(model: Model) -> bytes:
-    tensors = model.learner.state_dict()
-    return safetensors.torch.save(
-        {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    )
+def _learner_bytes(model: Model) -> Generator[None, None, bytes]:
+    copies = {}
+    for name, tensor in model.learner.state_dict().items():
+        yield
+        copies[name] = tensor.detach().to("cpu", copy=True).contiguous()
+    yield
+    return safetensors.torch.save(copies)
 
 
 def _load_nodes(state: GraphState, stored: dict[str, Any], parts: Mapping[str, bytes]) -> Iterator[None]:

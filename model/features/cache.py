@@ -160,7 +160,9 @@ class FeatureCache:
         limit = max(affordable, int(np.count_nonzero(in_use)) + len(nodes) + 1)
         wanted = min(self.size + len(nodes) - int(self._table.free[0]), limit)
         if len(self._table.nodes) < wanted:
-            self._grow(max(wanted, min(2 * self.size + _MIN_GROWTH, limit)))
+            # Growing copies every row, while queries wait. So a cache that starts on a large graph grows only once.
+            expected = max(2 * self.size + _MIN_GROWTH, self._source.graph.featured + 1)
+            self._grow(max(wanted, min(expected, limit)))
         self._loads += 1
         slots, evicted, self.size, self._next_evicted = _assign(
             nodes, in_use, self.slots, self._table, self._loads, (self.size, limit, self._next_evicted)

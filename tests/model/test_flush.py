@@ -9,6 +9,7 @@ import pytest
 from ocgl.model.engine import flushes, snapshot
 from ocgl.model.engine.engine import Engine
 from ocgl.model.engine.slices import run_to_end
+from ocgl.model.learners.closed_form import ensemble, neighborhood
 from ocgl.model.learners.closed_form import learner as closed_form
 from ocgl.schema.event import Event
 from ocgl.schema.features import dense_features
@@ -124,7 +125,7 @@ def other_models(step, named):
 @pytest.mark.parametrize(
     ("writes", "named"), [(churn, True), (new_classes, False), (merged_classes, True), (other_models, False)]
 )
-def test_a_flush_ends_whatever_is_written_between_its_steps(writes, named):
+def test_a_flush_ends_whatever_is_written_between_its_steps(writes, named, monkeypatch):
     engine, step = loaded(named), 0
     replica = copy_of(engine)
     entries = [FLUSH]
@@ -138,7 +139,8 @@ def test_a_flush_ends_whatever_is_written_between_its_steps(writes, named):
     nodes = engine.graph.find(ids(range(NODES // 2, NODES)))
     assert np.mean(run_to_end(engine.models.current.probabilities(nodes, NODES)).argmax(1) == numbers) > 0.95
     assert not any(model.learner.flushing for model in engine.models.champion.models)
-    if writes is churn:
+    if writes is churn:  # how long a replica waits for its threads must not matter
+        monkeypatch.setattr(ensemble, "_SLOW_TO_SOLVE", 0)
         for event in entries:
             log(replica, event)
         assert np.array_equal(answers(replica), answers(engine))
@@ -181,6 +183,18 @@ def test_a_flush_during_another_gets_a_run_of_its_own_which_a_checkpoint_remembe
     for each in (engine, restored):
         ticks_until_flushed(each)
         assert np.array_equal(answers(each), answers(clean))
+
+
+def test_a_new_model_fills_its_cache_in_short_slices_and_without_copying_it_again(monkeypatch):
+    monkeypatch.setattr(neighborhood, "_LOADED_AT_ONCE", 50)
+    engine, misses, capacities = loaded(named=False), [0], set()
+    for _ in engine.apply(engine.offset + 1, 0, Event("relearn")):
+        for model in engine.models.champion.successors:
+            misses.append(model.cache.misses)
+            capacities.add(len(model.cache.rows))
+    assert misses[-1] == NODES
+    assert np.diff(misses).max() <= 50
+    assert len(capacities - {1}) == 1
 
 
 def test_drift_is_refitted_between_the_later_writes():

@@ -77,6 +77,7 @@ class Fit:
         shared, by_class = classifier.rows(reader, inputs, scores)
         row_values = classifier.candidates * (shared.shape[1] + by_class.shape[2])
 
+        yield
         nodes, weights = drawn(graph, labelled, MOST_NODES)
         yield
         for_forest = drawn(graph, labelled, min(MOST_NODES, _MOST_VALUES // row_values))
@@ -90,6 +91,7 @@ class Fit:
         classifier.counts = LabelCounts.empty(_PLACES_PER_KEY * len(nodes) * inputs.terms.counted.shape[1])
         classifier.waiting = young
         learned_at, times = replay_times(graph, timelines, nodes)
+        yield
         steps = np.argsort(np.concatenate([learned_at, reader.known_until(nodes, times)]), kind="stable")
         steps = steps[np.append(np.ones(len(nodes), np.bool_), has_row)[steps]]
         outputs = classifier.outputs(graph)[graph.labels(nodes)]
@@ -103,7 +105,7 @@ class Fit:
         """Take the steps up to this one. After the last, start to grow the forest."""
         while self.taken < min(until, len(self.steps)):
             steps = self.steps[self.taken : self.taken + STEPS_PER_SLICE]
-            self._take(RowReader(graph, timelines, self.classifier.plan), steps)
+            yield from self._take(RowReader(graph, timelines, self.classifier.plan), steps)
             self.taken += len(steps)
             yield
         if self.replayed and not self.growing and len(self.nodes) >= _FOREST_LABELS:
@@ -116,7 +118,7 @@ class Fit:
             self.classifier.forest = yield from self.growing.result()
         return self.classifier
 
-    def _take(self, reader: RowReader, steps: Ints) -> None:
+    def _take(self, reader: RowReader, steps: Ints) -> Iterator[None]:
         """Take some steps, apart from those of nodes that have lost their labels since the fit began."""
         graph, classifier, training = reader.graph, self.classifier, self.training
         is_scoring, places = np.divmod(steps, len(self.nodes))
@@ -130,10 +132,12 @@ class Fit:
             return
         read, rows = np.unique(places, return_inverse=True)
         inputs = reader.inputs(self.nodes[read], hindsight=False, times=self.times[read])
+        yield
         labels = np.where(is_scoring, SCORING, self.outputs[places])
         scores = classifier.run(graph, inputs, Steps(rows, labels, self.weights[places]))
         if not is_scoring.any():
             return
+        yield
 
         order = np.argsort(rows[is_scoring])
         places, scores = places[is_scoring][order], OnlineScores._make(each[order] for each in scores)

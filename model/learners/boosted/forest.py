@@ -6,16 +6,15 @@ candidate, which makes this ordinary binary boosting. With more, one forest serv
 grow with their number.
 """
 
-import threading
 import weakref
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, wait
 from typing import NamedTuple
 
 import lightgbm
 import numpy as np
 
 from ocgl.model.arrays import Floats, Ints, kernel
+from ocgl.model.threads import awaited, started
 
 _TREES = 120
 _SETTINGS = {
@@ -40,7 +39,6 @@ _SETTINGS = {
     "feature_pre_filter": False,  # which would leave a tiny sample without columns
     "verbosity": -1,
 }
-_WAIT_SECONDS = 0.0005  # for the thread, between two chances to answer queries
 
 
 class TrainingSet(NamedTuple):
@@ -92,25 +90,17 @@ class GrowingForest:
     """
 
     def __init__(self, training: TrainingSet, categories: int, seed: int) -> None:
-        future: Future[Forest | None] = Future()
-        self._future, owner = future, weakref.ref(self)
-
-        def run() -> None:
-            try:
-                future.set_result(grown(training, categories, seed, lambda: owner() is not None))
-            except Exception as error:
-                future.set_exception(error)
-
-        threading.Thread(target=run, name="forest", daemon=True).start()
+        owner = weakref.ref(self)
+        self._future = started(
+            lambda: grown(training, categories, seed, lambda: owner() is not None), "forest"
+        )
 
     def done(self) -> bool:
         return self._future.done()
 
     def result(self) -> Generator[None, None, Forest | None]:
         """Wait for the forest, and yield meanwhile."""
-        while wait([self._future], _WAIT_SECONDS).not_done:
-            yield
-        return self._future.result()
+        return (yield from awaited(self._future))
 
 
 def grown(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from ocgl.model.arrays import NO_NODES, Ints
 from ocgl.model.features.sparse_rows import SparseRows
+from ocgl.model.learner import Pause
 from ocgl.model.learners.closed_form.diagonal_lda import DiagonalLda
 from ocgl.model.learners.closed_form.feature_transform import FeatureTransform
 from ocgl.model.learners.closed_form.lda import ABSENT, SHRINKAGES, TINY, Lda
@@ -25,6 +27,7 @@ from ocgl.model.learners.closed_form.roles import (
 )
 from ocgl.model.learners.closed_form.scorer import EnsembleScorer, columns_of, rare_class_terms
 from ocgl.model.learners.closed_form.stacker import Stacker, rivals, spreads_of
+from ocgl.model.threads import awaited, started
 from ocgl.model.transfer import upload
 from ocgl.model.view import GraphView
 
@@ -33,6 +36,13 @@ from ocgl.model.view import GraphView
 _LARGEST_NUMPY_PRODUCT = 2**18
 # The stacker isn't fitted to a smaller class, whose left-out scores say little about its next node.
 _LEAST_LABELS = 2
+# An expert whose scatter has this many entries takes over five milliseconds to solve, so that is done on a thread.
+_SLOW_TO_SOLVE = 480**2
+
+
+def _solve(expert: Lda) -> None:
+    torch.get_num_threads()  # on a new thread, this makes torch adopt the process's number of threads
+    expert.solve(torch.tensor(SHRINKAGES, device=expert.counts.device))
 
 
 @dataclass
@@ -60,10 +70,13 @@ class Ensemble:
         self._rebuild_scorer()
 
     @classmethod
-    def empty(cls, reader: NeighborhoodReader, graph: GraphView, sample: Ints, kinds: Ints) -> Self:
+    def empty(
+        cls, reader: NeighborhoodReader, graph: GraphView, sample: Ints, kinds: Ints
+    ) -> Generator[None, None, Self]:
         """Return an ensemble without examples, whose transform is estimated on a sample of nodes."""
         graph = graph.reading(kinds)
-        transform = reader.estimate_transform(graph, sample)
+        transform = yield from reader.estimate_transform(graph, sample)
+        yield
         one_node, _ = reader.inputs(graph, sample[:1], transform)  # to learn the views' widths
         experts = [Lda.empty(view.shape[1], reader.device) for view in one_node.views]
         experts += [DiagonalLda.empty(width, reader.device) for width in reader.encoder.sparse_widths]
@@ -141,14 +154,15 @@ class Ensemble:
         weights: np.ndarray,
         previous: Stacker | None,
         disturbed: Callable[[], Ints] = lambda: NO_NODES,
-    ) -> Iterator[None]:
+    ) -> Iterator[Pause | None]:
         """Add a last sample of labelled nodes, solve the experts, and fit the stacker to that sample. Yields meanwhile.
 
         `weights` says for how many labels each node of the sample stands in the stacker's fit. That fit starts from
         the `previous` stacker, if one is given.
 
         The graph may change at any yield, provided that its classes stay the same, and that `disturbed` returns the
-        nodes whose labels or features have changed. Those are left out.
+        nodes whose labels or features have changed. Those are left out. A yield of `Pause.FOR_THREAD` only waits, and
+        the number of the others is fixed.
         """
         if self.reader.voting:
             self.unfamiliar = unfamiliar_roles(graph, sample)
@@ -157,11 +171,15 @@ class Ensemble:
         for places in self.reader.chunks(graph, np.arange(len(sample))):
             if len(places := places[~np.isin(sample[places], disturbed())]):
                 added.append((sample[places], weights[places], self.add(graph, sample[places])))
-            yield
+            yield None
         for expert in self.experts:
             expert.grow(graph.classes)
-            expert.solve(torch.tensor(SHRINKAGES, device=self.reader.device))
-            yield
+            if expert.counts.is_cpu and expert.squares.numel() >= _SLOW_TO_SOLVE:
+                for _ in awaited(started(partial(_solve, expert), "solve")):
+                    yield Pause.FOR_THREAD
+            else:
+                _solve(expert)
+            yield None
         self._rebuild_scorer()
         stacker = None
         if np.count_nonzero(self.counts > TINY) > 1:

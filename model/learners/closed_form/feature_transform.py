@@ -16,6 +16,7 @@ them, since it is linear, and there a column without examples simply has no weig
 features, whose last column is their log sum.
 """
 
+from collections.abc import Generator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Self
@@ -98,8 +99,8 @@ class FeatureTransform:
         projected: list[int],
         voters: Tensor,
         seed: int,
-    ) -> Self:
-        """Estimate each step of `views` in turn, from what the steps before it make of a sample of nodes.
+    ) -> Generator[None, None, Self]:
+        """Estimate each step of `views` in turn, from what the steps before it make of a sample. Yields meanwhile.
 
         Args:
             rows: Single rows, not means, of the sample and some neighbours, [any, row width].
@@ -116,6 +117,7 @@ class FeatureTransform:
         values, present = rows[:, :numeric], rows[:, numeric : 2 * numeric]
         medians, widths = _medians_and_widths(values / present)  # a missing value becomes NaN
         hops = _compressed(means.float(), medians, widths)
+        yield
 
         scales = _standardizing_scales(hops, numeric)
         shifts = -hops.mean(0) * scales
@@ -126,6 +128,7 @@ class FeatureTransform:
         hops = hops * trusts
         stand_ins = _typical_rows(hops) if needs_stand_in.any() else hops.new_zeros(0)
         hops = hop_blend @ hops
+        yield
 
         directions = _main_directions(hops.sum(1), generator)
         inputs = _joint_inputs(hops, hops @ hops.mT, degrees, directions)

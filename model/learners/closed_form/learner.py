@@ -48,7 +48,7 @@ _STEP = 128  # the fewest nodes that the refit adds between two entries, since a
 _QUIET_STEP = 2_048
 # A flush lets writes in after reading this many nodes, and after this many slices of its solve. Either takes about ten
 # milliseconds. With shorter steps, the ticks' own cost would slow it.
-_FLUSH_STEP, _FLUSH_SLICES = 512, 3
+_FLUSH_STEP, _FLUSH_SLICES = 1_024, 3
 _LISTED_AT_ONCE = 65_536  # labelled nodes that are offered to a new refit between two yields
 _STALE_SHARE = 0.05  # once this share of the graph has changed, idle time is spent on the refit
 _DORMANT_STALE_SHARE = 0.5  # the same for a dormant member of a blend, whose labels earn no credit
@@ -153,6 +153,7 @@ class ClosedForm(Learner):
             self.progress.credit += self._credit_for(graph, count)
         if self.model is None and self.options.refresh:
             yield from self._restart_refit(graph)
+            yield from self.reader.preload(graph, self.refit.held.peek())
         if self._replacement_is_due():
             yield from self._replace_model(graph)
         elif self._update_is_due(graph, changes.labelled):
@@ -292,7 +293,8 @@ class ClosedForm(Learner):
         model, sample, weights = yield from self._unsolved(graph)
         if model:
             previous = self.model.stacker if self.model and warm_start else None
-            yield from model.solve(graph, sample, weights, previous)
+            for _ in model.solve(graph, sample, weights, previous):
+                yield
         yield from self._serve(graph, model)
 
     def _unsolved(self, graph: GraphView) -> Generator[None, None, Unsolved]:
@@ -319,10 +321,11 @@ class ClosedForm(Learner):
             yield from self._serve(graph, None)
             return
         disturbed = self._disturbed = NodeQueue()
-        classes, self._merged = graph.classes, False
+        classes, self._merged, slices = graph.classes, False, 0
         try:
-            for count, _ in enumerate(model.solve(graph, sample, weights, None, disturbed.peek), 1):
-                yield None if count % _FLUSH_SLICES else Pause.FOR_WRITES
+            for pause in model.solve(graph, sample, weights, None, disturbed.peek):
+                slices += pause is None
+                yield None if pause or slices % _FLUSH_SLICES else Pause.FOR_WRITES
                 if (
                     self._merged or graph.classes != classes
                 ):  # what the solve has read no longer fits together
@@ -349,9 +352,9 @@ class ClosedForm(Learner):
         self.progress.offered = graph.labels_taught
         start = 0
         while start < graph.size:
+            yield
             nodes, start = graph.labelled(start, _LISTED_AT_ONCE)
             self.refit.offer(graph, nodes)
-            yield
 
     def _queues(self) -> dict[str, NodeQueue]:
         """Return the queues by their names in a checkpoint."""

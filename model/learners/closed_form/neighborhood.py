@@ -1,13 +1,13 @@
 """Reads from the graph what the classifier needs to know about a node, with bounded work."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ocgl.model.arrays import Floats, Ints
+from ocgl.model.arrays import Floats, Ints, distinct
 from ocgl.model.learner import Spec
 from ocgl.model.learners.closed_form.arrays import Array, like
 from ocgl.model.learners.closed_form.feature_transform import FeatureTransform
@@ -30,6 +30,7 @@ _FILL_UP_FANOUTS = (8, 3)  # with fewer labelled nodes, this sample around each 
 _CHUNK = 256
 _CHUNK_FOR_MANY_CLASSES = 64
 _MANY_CLASSES = 100
+_LOADED_AT_ONCE = 256  # rows that `preload` reads into the cache between two yields
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +74,15 @@ class NeighborhoodReader:
         size = self.chunk_size(graph)
         return [nodes[start : start + size] for start in range(0, len(nodes), size)]
 
-    def estimate_transform(self, graph: GraphView, sample: Ints) -> FeatureTransform:
+    def preload(self, graph: GraphView, nodes: Ints) -> Iterator[None]:
+        """Cache the rows around these nodes, a few at a time. A chunk that lacked them all would take very long."""
+        for chunk in self.chunks(graph, nodes):
+            around = distinct(np.append(np.hstack(graph.two_hops(chunk, self.first, self.second)), chunk))
+            for start in range(0, len(around), _LOADED_AT_ONCE):
+                graph.table(around[start : start + _LOADED_AT_ONCE])
+                yield
+
+    def estimate_transform(self, graph: GraphView, sample: Ints) -> Generator[None, None, FeatureTransform]:
         """Estimate a transform on the first nodes of a shuffled sample, and on nodes around them if it has too few."""
         nodes = sample[:_TRANSFORM_NODES]
         if len(nodes) < _TRANSFORM_NODES:
@@ -84,15 +93,18 @@ class NeighborhoodReader:
         featured, degrees, voters = upload(
             self.device, counts, graph.log_degrees(nodes, self.first), voting_classes(graph.class_sizes)
         )
-        return FeatureTransform.estimate(
-            rows,
-            means,
-            featured,
-            degrees,
-            self.encoder.numeric,
-            self.encoder.projected_widths,
-            voters,
-            self.seed,
+        yield
+        return (
+            yield from FeatureTransform.estimate(
+                rows,
+                means,
+                featured,
+                degrees,
+                self.encoder.numeric,
+                self.encoder.projected_widths,
+                voters,
+                self.seed,
+            )
         )
 
     def inputs(

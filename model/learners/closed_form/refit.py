@@ -90,7 +90,7 @@ class IncrementalRefit:
     def advance(self, graph: GraphView, count: int) -> Iterator[None]:
         """Add the next `count` waiting nodes to the sums, and yield after each chunk."""
         for nodes in self.reader.chunks(graph, self._still_usable(graph, self.waiting.take(count))):
-            self.sums = self.sums or self._empty_ensemble(graph, nodes)
+            self.sums = self.sums or (yield from self._empty_ensemble(graph, nodes))
             self.sums.add(graph, nodes)
             yield
 
@@ -105,17 +105,18 @@ class IncrementalRefit:
         sample = self._sample(graph)
         ensemble = None
         if self.sums or len(sample):
-            ensemble = self.sums.copy() if self.sums else self._empty_ensemble(graph, sample)
+            ensemble = self.sums.copy() if self.sums else (yield from self._empty_ensemble(graph, sample))
         yield
         return Unsolved(ensemble, sample, self._sample_weights(graph, sample))
 
-    def _empty_ensemble(self, graph: GraphView, fallback: Ints) -> Ensemble:
+    def _empty_ensemble(self, graph: GraphView, fallback: Ints) -> Generator[None, None, Ensemble]:
         """Start the sums, with a transform that is estimated on the held nodes, or on `fallback` if there are none."""
         sample = self._sample(graph)
         kinds = ALL_KINDS
         if self.earlier_kinds is not None:
             kinds = learned_kinds(graph, sample, self.reader.first, self.earlier_kinds)
-        return Ensemble.empty(self.reader, graph, sample if len(sample) else fallback, kinds)
+            yield
+        return (yield from Ensemble.empty(self.reader, graph, sample if len(sample) else fallback, kinds))
 
     def _sample(self, graph: GraphView) -> Ints:
         """Return the held nodes in the order of their ids' hashes, which doesn't depend on the order of arrival."""

@@ -96,6 +96,7 @@ class Stacker:
         column_scales = _column_trusts(sample.gaps) / self.spreads
         gate_damping = _gate_damping(sample.gates)
         sample = replace(sample, gaps=sample.gaps * column_scales, gates=sample.gates @ gate_damping)
+        yield
 
         nodes = len(sample.gaps)
         strength = _PRIOR_STRENGTH + _EARLY_PRIOR_STRENGTH / (1 + (nodes / _EARLY_NODES) ** 2)
@@ -107,6 +108,7 @@ class Stacker:
 
         offsets = fit_offsets(sample, logits, len(self.offsets), _OFFSET_PENALTY * strength)
         logits += offsets[sample.classes]
+        yield
         factor = fit_factor(sample, logits) * nodes / (nodes + _UNSEEN_NODES)
         return replace(
             self,
