@@ -6,6 +6,7 @@ import runpy
 import tomllib
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -30,9 +31,36 @@ def test_a_modules_examples_run(name, service, monkeypatch, tmp_path):
     assert not results.failed
 
 
-def test_the_research_example_compares_its_own_method_and_writes_its_files(monkeypatch, tmp_path):
+@pytest.fixture
+def run_example(monkeypatch, tmp_path):
+    """Runs a script of `examples/` in the test's folder, and gives its variables."""
     monkeypatch.chdir(tmp_path)
-    result = runpy.run_path(str(ROOT / "examples/research.py"), run_name="__main__")["result"]
+    return lambda name: runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+
+
+def test_the_risk_example_finds_fraud_before_its_chargeback_and_notices_a_broken_feed(run_example):
+    desk = run_example("risk.py")
+    assert len(desk["checked"]) < 0.05 * len(desk["recent"])
+    assert desk["found"]["the desk"] > max(0.8, desk["found"]["the largest orders"] + 0.3)
+    assert set(desk["sources"]) == {"alert on arrival", "alert after another order's label", "review queue"}
+    assert desk["decision"]["label"] == "ok"
+    assert desk["decision"]["confidence"] >= 0.8
+    assert (desk["drifting_before"], desk["drifting"]) == ([], ["amount"])
+
+
+def test_the_catalogue_example_accepts_what_is_right_and_leaves_the_rest_to_review(run_example):
+    truth = pd.Series(run_example("catalogue.py")["truth"])
+    sheet = pd.read_csv("catalogue.csv", index_col="id")
+    assert sorted(sheet.index) == sorted(truth.index)
+    assert sheet["status"].iloc[0] == "to review"
+    right = (sheet["label"] == truth[sheet.index]).groupby(sheet["status"])
+    assert (right.size()["labelled"], right.mean()["labelled"]) == (400, 1)
+    assert right.size()["accepted"] > 0.4 * len(truth)
+    assert right.mean()["accepted"] > 0.97 > 0.85 > right.mean()["to review"]
+
+
+def test_the_research_example_compares_its_own_method_and_writes_its_files(run_example, tmp_path):
+    result = run_example("research.py")["result"]
     bare, er, focal, _ = result.rows
     assert bare["af"] < -30
     assert min(er["aa"], focal["aa"]) > bare["aa"] + 20
