@@ -1,23 +1,25 @@
 """The code in the guides, run as it is written."""
 
-import csv
+import io
 import os
 import re
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from ocgl.client import Client
+from ocgl.streams.orders import orders
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.fixture
 def follow(service, tmp_path, monkeypatch):
-    """Gives the page's variables, and under `printed` what its shell commands printed.
+    """Gives the page's variables, and under `printed` what its code printed.
 
     `edit` may change each block of code before it is run.
     """
@@ -33,7 +35,9 @@ def follow(service, tmp_path, monkeypatch):
             if language == "sh":
                 variables["printed"] += subprocess.check_output(["sh", "-ec", edit(code)], text=True)
             else:
-                exec(edit(code), variables)
+                with redirect_stdout(io.StringIO()) as output:
+                    exec(edit(code), variables)
+                variables["printed"] += output.getvalue()
         print(variables["printed"])
         return variables
 
@@ -43,30 +47,49 @@ def follow(service, tmp_path, monkeypatch):
         Client(service.url, name).drop()
 
 
-def test_tutorial_goes_from_a_table_to_a_held_order(follow):
+def without_figures(text):
+    """Returns a text's lines with every number replaced, since dates and scores vary from run to run."""
+    return {" ".join(re.sub(r"\d[\d,.]*", "0", line).split()) for line in text.splitlines()}
+
+
+def test_tutorial_goes_from_a_backtest_to_a_challengers_verdict(follow):
     page = follow("tutorial.md")
-    linked, alone = re.search(r"average precision on arrival +([\d.]+)% +([\d.]+)%", page["printed"]).groups()
+    printed, shop = page["printed"], page["shop"]
+    shown = re.findall(r"^```text\n(.*?)^```", (DOCS / "tutorial.md").read_text(), re.M | re.S)
+    assert without_figures("".join(shown)) - without_figures(printed) == {"..."}
+
+    linked, alone = re.search(r"average precision on arrival +([\d.]+)% +([\d.]+)%", printed).groups()
     assert float(linked) > 50 > 20 > float(alone)
-    precision, recall = re.search(r"0\.2 or more +\S+ +([\d.]+)% +([\d.]+)%", page["printed"]).groups()
+    precision, recall = re.search(r"0\.2 or more +\S+ +([\d.]+)% +([\d.]+)%", printed).groups()
     assert float(precision) > 60
     assert float(recall) > 40
-    with open("scores.csv") as file:
-        assert sum(row["id"].startswith("order-") for row in csv.DictReader(file)) == 365 * 40
-    assert page["first"] < page["THRESHOLD"] < page["fourth"]
-    why = page["why"]
-    assert sum(why["parts"].values()) == pytest.approx(why["score"], abs=1e-3)
-    assert {each["id"] for each in why["neighbors"]} == {"new-1", "new-2", "new-3"}
+
+    assert "Loaded 14,600 rows" in printed
+    assert max(page["first"], page["second"]) < page["THRESHOLD"]
+
+    queue = re.findall(r"^(order-\d+) +[\d.]+ +fraud", printed, re.M)
+    frauds = {order["id"] for day in list(orders(365, 40))[-60:] for order in day if order["fraud"]}
+    assert len(frauds.intersection(queue)) == 3
+
+    alert = page["alert"]
+    assert (alert["id"], alert["cause"]) == ("new-2", "new-1")
+    assert alert["probability"] > 0.5
+    assert alert["decision"]["confidence"] == pytest.approx(1 - page["second"], abs=1e-4)
+    assert page["why"]["reasons"][0]["value"] == "device:d-new"
+
+    assert re.search(r"challenger is +worse\n.* of 2,400 predictions", printed)
+    assert shop.status()["challenger"] is None
 
 
 def test_a_program_that_posts_neighbors_after_loading_links_scores_alike(follow):
     def as_neighbors(code):
         code = re.sub(r'"links": {"card": (.*), "device": (.*)},', r'"neighbors": [\1, \2],', code)
         assert '"links"' not in code
-        return "" if "ocgl evaluate" in code else code
+        return "" if re.search("ocgl evaluate|ocgl review|challenger|graphs show", code) else code
 
     page = follow("tutorial.md", as_neighbors)
-    assert page["first"] < page["THRESHOLD"] < page["fourth"]
-    assert sorted(page["shop"].node("new-4")["neighbors"]) == ["card:c-4", "device:d-new"]
+    assert max(page["first"], page["second"]) < page["THRESHOLD"] < 0.5 < page["alert"]["probability"]
+    assert sorted(page["shop"].node("new-2")["neighbors"]) == ["card:c-2", "device:d-new"]
 
 
 def test_payments_gain_from_links_and_do_not_decay(follow):
