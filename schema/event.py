@@ -97,9 +97,9 @@ class Event:
             if features.dates:
                 header["dates"] = features.dates
             parts.extend(filter(None, features.records))
-        if isinstance(self.others, PackedIds):
+        if type(self.others) is PackedIds:
             header.pop("others", None)
-            text = [orjson.dumps(header)[:-1], b',"others":[', b",".join(self.others.runs), b"]}"]
+            text = [orjson.dumps(header)[:-1], b',"others":', *self.others.json_parts(), b"}"]
         else:
             text = [orjson.dumps(header)]
         size = sum(map(len, text))

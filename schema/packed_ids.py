@@ -35,6 +35,10 @@ class PackedIds(Collection[str]):
             count += part.count
         return PackedIds(runs, count)
 
+    def json_parts(self) -> list[bytes]:
+        """Return the parts of the ids' JSON list, so that the caller can join them into a larger text."""
+        return [b"[", *[part for run in self.runs for part in (b",", run)][1:], b"]"]
+
     def __len__(self) -> int:
         return self.count
 

@@ -84,8 +84,8 @@ def edge_columns(
         return {}
     sizes = list(map(len, groups))
     edges = np.empty((len(others), 2), np.int32)
-    edges[:, 0] = np.array(starts).repeat(sizes)
-    edges[:, 1] = np.arange(len(nodes), len(nodes) + len(others))
+    edges[:, 0] = np.array(starts, np.int32).repeat(sizes)
+    edges[:, 1] = np.arange(len(nodes), len(nodes) + len(others), dtype=np.int32)
     if not types:
         return {"others": others, "edges": edges}
     link_types, numbers = numbered_types([None] * len(nodes) + types)

@@ -1,7 +1,5 @@
 """Bounds the memory that unanswered requests take in one API process. Past the bound, requests get 429."""
 
-from collections import Counter
-
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused
 
@@ -17,7 +15,7 @@ class InFlightBytes:
 
     def __init__(self) -> None:
         self.totals = [0, 0]  # of the writes and of the queries
-        self.by_graph: Counter[tuple[str, bool]] = Counter()  # also by whether they are queries
+        self.by_graph: dict[tuple[str, bool], int] = {}  # also by whether they are queries
 
 
 class Reservation:
@@ -34,11 +32,11 @@ class Reservation:
 
     def add(self, size: int) -> None:
         """Count `size` more bytes, or refuse the request if the process already holds too many."""
-        total = self._totals[self._is_query]
-        if total > _LIMIT_BYTES and (self._by_graph[self._key] > _SHARE_BYTES or total > 2 * _LIMIT_BYTES):
+        total, own = self._totals[self._is_query], self._by_graph.get(self._key, 0)
+        if total > _LIMIT_BYTES and (own > _SHARE_BYTES or total > 2 * _LIMIT_BYTES):
             raise Refused("Too many requests are in flight; slow down and try again.", 429)
         self._totals[self._is_query] += size
-        self._by_graph[self._key] += size
+        self._by_graph[self._key] = own + size
         self._size += size
 
     def release(self) -> None:

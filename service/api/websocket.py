@@ -14,7 +14,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event, read_event
-from ocgl.schema.frames import decode_frame
+from ocgl.schema.frames import TextFrame, decode_frame
 from ocgl.schema.json_pieces import LARGE_BYTES
 from ocgl.schema.operations import Sender
 from ocgl.service.access import READ_ONLY, Access, bearer
@@ -131,9 +131,7 @@ class WebSocketSession:
             if isinstance(frame, bytes):
                 event = await offloaded(self.graph, is_large, read_event, _within_limit(frame))
             else:
-                text_frame = await offloaded(
-                    self.graph, is_large, decode_frame, _within_limit(frame.encode())
-                )
+                text_frame = await offloaded(self.graph, is_large, _decode_text, frame)
                 if text_frame.is_key_only:
                     return  # a browser sent its key, and this service needs none
                 ref = text_frame.ref
@@ -184,6 +182,10 @@ class WebSocketSession:
         head = orjson.dumps({"ref": ref} if status == 200 else {"ref": ref, "status": status})
         async with asyncio.timeout(_SEND_SECONDS):
             await self.socket.send_text((head[:-1] + b"," + body[1:]).decode())
+
+
+def _decode_text(frame: str) -> TextFrame:
+    return decode_frame(_within_limit(frame.encode()))
 
 
 def _within_limit(frame: bytes) -> bytes:

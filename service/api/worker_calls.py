@@ -7,7 +7,6 @@ slow. No call waits for ever.
 import asyncio
 import itertools
 import time
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,6 +39,9 @@ _LOOKUP_PAUSE_SECONDS = 0.02  # between two looks for the worker of a graph that
 # A graph's queries in flight are bounded by their cost, which is counted in predicted ids. That bounds both their
 # wait and the worker's memory.
 _MAX_QUERY_COST = 300_000
+_SECONDS_PER_COST = (
+    0.0003  # that a query may take beyond `_QUERY_SECONDS`, for itself and those that it waits for
+)
 _COST_OF_A_QUERY = 64  # however small it is
 _COST_OF_A_LISTED_NODE = 32  # which comes with its features and neighbours
 
@@ -105,7 +107,7 @@ class WorkerCalls:
         self.rpc = RpcChannel(server, self._on_answers, self._on_lost)
         self._numbers = itertools.count(1)
         self._pending: dict[int, PendingCall] = {}
-        self._query_costs: Counter[str] = Counter()  # of the queries in flight, by graph
+        self._query_costs: dict[str, int] = {}  # of the queries in flight, by graph
         self._graph_workers: dict[str, list[str]] = {}  # cached until the next round of `watch`
 
     def expect(self, graph: str, seconds: float, is_query: bool) -> PendingCall:
@@ -124,20 +126,22 @@ class WorkerCalls:
 
     async def ask(self, graph: str, query: Event) -> Answer:
         """Return the answer to a query from one of the graph's workers, which take turns."""
-        if self._query_costs[graph] > _MAX_QUERY_COST:
+        costs, cost = self._query_costs, _cost(query)
+        ahead = costs.get(graph, 0)
+        if ahead > _MAX_QUERY_COST:
             raise Refused("Too many queries of this graph are waiting; slow down and try again.", 429)
         query.release_rows()
-        cost = _cost(query)
-        self._query_costs[graph] += cost
+        costs[graph] = ahead + cost
         try:
             body = await offloaded(graph, query.is_large, query.to_bytes)
-            return await self._ask_until_answered(graph, body)
+            seconds = _QUERY_SECONDS + _SECONDS_PER_COST * min(ahead + cost, _MAX_QUERY_COST)
+            return await self._ask_until_answered(graph, body, seconds)
         finally:
-            self._query_costs[graph] -= cost
-            if not self._query_costs[graph]:
-                del self._query_costs[graph]
+            costs[graph] -= cost
+            if not costs[graph]:
+                del costs[graph]
 
-    async def _ask_until_answered(self, graph: str, body: bytes) -> Answer:
+    async def _ask_until_answered(self, graph: str, body: bytes, seconds: float) -> Answer:
         """Try the graph's workers in turn, and wait a little for one if it has none."""
         deadline = time.monotonic() + _SHORT_SECONDS
         while True:
@@ -145,7 +149,7 @@ class WorkerCalls:
             if workers:
                 worker = workers.pop(0)
                 workers.append(worker)
-                answer = await self._request(worker, graph, body, _QUERY_SECONDS)
+                answer = await self._request(worker, graph, body, seconds)
                 if answer and answer[0] != NOT_MINE:
                     return answer
                 with suppress(ValueError):  # another query may have removed it

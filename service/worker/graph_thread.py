@@ -11,6 +11,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from threading import Thread
+from time import monotonic
 from typing import Any, TypeVar
 
 import orjson
@@ -22,6 +23,7 @@ from ocgl.schema.event import Event
 from ocgl.schema.results import NodePage, QueryResult, as_reply, status_of
 from ocgl.service.worker.busy_poller import BusyPoller
 from ocgl.service.worker.follower import Diverged, Follower, FollowerProgress
+from ocgl.service.worker.turns import Turn
 from ocgl.store.checkpoints import Replaced
 from ocgl.store.client import RedisClient
 from ocgl.store.leases import Lease
@@ -31,8 +33,11 @@ from ocgl.store.rpc import NOT_MINE, Message, RpcChannel
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-# Queries that arrive together share a forward pass up to this size, which bounds its memory.
+# Queries that wait together share a forward pass up to this size, which bounds its memory.
 _BATCH_BYTES = 2**16
+# The pause between two batches, as a share of the first one's time. An exchange with Redis takes several rounds of the
+# event loop, so with only one round between long batches it would time out.
+_PAUSE_SHARE = 0.02
 _NOT_SERVING = NOT_MINE, b""  # the status and body that make the API ask another worker
 
 
@@ -54,8 +59,8 @@ class GraphThread:
         self._loop = uvloop.new_event_loop()
         self._stopped = False
         self._ending: asyncio.Future[None] = self._loop.create_future()
-        self._batches: deque[tuple[str, list[Message]]] = deque()  # the waiting queries, with their sender
-        self._answering = False  # whether the next batch will be answered without a further request
+        self._waiting: deque[tuple[str, Message]] = deque()  # queries, each with its sender
+        self._answering = False  # whether `_answer_batch` is scheduled
 
     def start(self, renew_lease_now: Callable[[], None]) -> "asyncio.Future[None]":
         """Start the thread. The future ends with it: after `stop`, or with the error that ended the follower."""
@@ -127,26 +132,25 @@ class GraphThread:
                 task.result()
 
     def _receive(self, sender: str, messages: list[Message]) -> None:
-        """Queue the queries that have arrived together, in batches. If none were waiting, answer one at once."""
-        size = _BATCH_BYTES
-        for message in messages:
-            size += len(message.body)
-            if size > _BATCH_BYTES:
-                self._batches.append((sender, []))
-                size = len(message.body)
-            self._batches[-1][1].append(message)
+        """Queue queries. They are answered after the rest of what has arrived, which may include a renewed lease."""
+        self._waiting += [(sender, message) for message in messages]
         if not self._answering:
-            self._answer_next_batch()
+            self._answering = True
+            self._loop.call_soon(self._answer_batch)
 
-    def _answer_next_batch(self) -> None:
-        """Answer one batch in each turn of the loop, so that replies leave and leases arrive between them."""
-        self._answering = bool(self._batches)
-        if self._batches:
-            self._loop.call_soon(self._answer_next_batch)
-            sender, batch = self._batches.popleft()
-            with self._busy_poller:
-                for message, (status, body) in zip(batch, self._answer(batch), strict=True):
-                    self._rpc.send(sender, Message(message.number, status, "", body))
+    def _answer_batch(self) -> None:
+        """Answer the next queries, and then let the loop run, so that replies leave and leases and writes arrive."""
+        batch = [self._waiting.popleft()]
+        size = len(batch[0][1].body)
+        while self._waiting and (size := size + len(self._waiting[0][1].body)) <= _BATCH_BYTES:
+            batch.append(self._waiting.popleft())
+        with Turn(), self._busy_poller:
+            began, answers = monotonic(), self._answer([query for _, query in batch])
+            for (sender, query), (status, body) in zip(batch, answers, strict=True):
+                self._rpc.send(sender, Message(query.number, status, "", body))
+        self._answering = bool(self._waiting)
+        if self._answering:
+            self._loop.call_later(_PAUSE_SHARE * (monotonic() - began), self._answer_batch)
 
     def _answer(self, queries: list[Message]) -> list[tuple[int, bytes]]:
         """Return the status and the body of the reply to each query."""
@@ -154,6 +158,7 @@ class GraphThread:
             return [_NOT_SERVING] * len(queries)
         try:
             results = self.follower.engine.answer([Event.from_bytes(query.body) for query in queries])
+            return [result.answer if isinstance(result, Refused) else _encoded(result) for result in results]
         except Replaced:
             return [_NOT_SERVING] * len(queries)
         except ConnectionError:
@@ -163,8 +168,6 @@ class GraphThread:
                 return [self._answer([query])[0] for query in queries]
             logger.exception("A query of %r failed", self.follower.log.name)
             cause = f"The learner failed on this query ({type(error).__name__}); see the worker's log."
-        else:
-            return [result.answer if isinstance(result, Refused) else _encoded(result) for result in results]
         return [Refused(cause, 503).answer] * len(queries)
 
 

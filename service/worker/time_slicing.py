@@ -5,6 +5,8 @@ import time
 from collections.abc import Awaitable, Callable, Generator
 from typing import TypeVar
 
+from ocgl.service.worker.turns import Turn
+
 T = TypeVar("T")
 
 _SLICE_SECONDS = 0.002  # a longer slice delays the queries, and a shorter one spends more time on switching
@@ -18,15 +20,16 @@ async def run_in_slices(
 
     `give_way` is awaited after each slice, and may give them more time.
     """
-    slice_began = time.monotonic()
     while True:
-        try:
-            next(work)
-        except StopIteration as stop:
-            return stop.value
-        if time.monotonic() - slice_began > _SLICE_SECONDS:
-            for _ in range(_LOOP_TURNS):
-                await asyncio.sleep(0)
-            if give_way:
-                await give_way()
-            slice_began = time.monotonic()
+        with Turn():
+            ends_at = time.monotonic() + _SLICE_SECONDS
+            try:
+                next(work)
+                while time.monotonic() < ends_at:
+                    next(work)
+            except StopIteration as stop:
+                return stop.value
+        for _ in range(_LOOP_TURNS):
+            await asyncio.sleep(0)
+        if give_way:
+            await give_way()

@@ -15,6 +15,7 @@ from ocgl.schema.settings import Settings
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.in_flight import InFlightBytes, Reservation
 from ocgl.service.api.offloading import offloaded
+from ocgl.service.worker import turns
 from ocgl.service.worker.heartbeat import Heartbeat
 from ocgl.service.worker.worker import Worker
 from ocgl.store.client import RedisClient
@@ -111,6 +112,23 @@ def test_too_many_queries_of_one_graph_are_refused_for_that_graph_alone(redis, m
         assert [status for status, _ in await asyncio.gather(*waiting)] == [200] * 3
 
     with_two_graphs(redis, stall, scenario)
+
+
+def test_a_short_step_is_waited_for_by_other_threads(monkeypatch):
+    monkeypatch.setattr(turns, "_TURN_SECONDS", 60)
+    monkeypatch.setattr(turns.Turn, "_ends_at", 0.0)
+    steps = []
+
+    def step():
+        with turns.Turn():
+            steps.append("second")
+
+    with turns.Turn():
+        (second := threading.Thread(target=step)).start()
+        second.join(0.05)
+        steps.append("first")
+    second.join()
+    assert steps == ["first", "second"]
 
 
 def test_one_graphs_bodies_leave_room_for_the_others_and_the_total_stays_bounded():
