@@ -64,6 +64,7 @@ class Changes:
         labelled: The labelled nodes to learn from. One that was corrected or updated is in `withdrawn` too.
         touched: How many nodes changed in any way, labelled or not.
         requests: How many requests share the entry. Several are a sign that the service is busy.
+        live: Whether each request has at most one node, and the learner may become `overdue` so as not to delay it.
     """
 
     offset: int
@@ -72,6 +73,7 @@ class Changes:
     labelled: Ints
     touched: int
     requests: int = 1
+    live: bool = False
 
 
 class Pause(Enum):
@@ -241,6 +243,10 @@ class Learner(ABC):
 
         No idle time is spent on `refresh` meanwhile. Nothing else depends on it, so it need not be deterministic.
         """
+        return False
+
+    def overdue(self, graph: GraphView) -> bool:
+        """Return whether `refresh` is needed as soon as the learner is not `busy`, even though writes keep coming."""
         return False
 
     def refresh(self, graph: GraphView, whole: bool) -> Iterator[Pause | None]:

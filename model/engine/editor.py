@@ -199,13 +199,16 @@ class Editor:
         nodes, old, new = touched[differs], old[differs], new[differs]
         graph.set_learned_labels(nodes, new)
         withdrawn = old >= 0
+        event = self._entry.event
+        requests = request_count(event)
         changes = Changes(
             offset=self._entry.offset,
             withdrawn=nodes[withdrawn],
             withdrawn_from=old[withdrawn].astype(np.int64),
             labelled=nodes[new >= 0],
             touched=len(touched),
-            requests=request_count(self._entry.event),
+            requests=requests,
+            live=self._entry.rules.leaves_work_to_ticks and len(event.ids) <= requests,
         )
         yield from self._models.learn(changes)
         for number in graph.classes.emptied():

@@ -105,7 +105,7 @@ class Engine:
     ) -> Generator[None, None, WriteResult]:
         """Apply an admitted entry that was stored at the Unix time `at`. Queries may be answered at each yield.
 
-        If `ticks_follow`, as `wanted` asks for them, a flush leaves its work to those.
+        If `ticks_follow`, as `wanted` asks for them, a flush or a fit may leave work to those.
         """
         yield from self.work_ahead()
         result = yield from Write(self.state, Entry(offset, at, event, rules_for(event, ticks_follow))).run()
@@ -126,17 +126,22 @@ class Engine:
         at = time.time() if at is None else at
         return as_reply(run_to_end(self.apply(self.offset + 1, at, event, ticks_follow=False)))
 
+    @property
+    def urgent(self) -> bool:
+        """Whether there is work for ticks that must not wait until the writes stop."""
+        return self.flushes.pending or self.models.overdue()
+
     def wanted(self, at: float) -> Event | None:
         """Return the entry that should be added to the log in a quiet moment at the Unix time `at`, if any.
 
         Even background work goes through the log, so that every replica does it at the same offset. While
-        `flushes` are pending, every moment counts as quiet.
+        a tick is `urgent`, every moment counts as quiet.
         """
         state, models = self.state, self.models
         if not all(role.failure or role.fits(state.layout) for role in models.roles.values()):
             return Event(Op.RELEARN)
-        if self.flushes.pending:
-            busy = self.flushes.busy()
+        if self.urgent:
+            busy = self.flushes.busy() if self.flushes.pending else models.busy()
             needed = not busy
         else:
             busy = models.busy()

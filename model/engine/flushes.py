@@ -96,7 +96,7 @@ class Flushes:
         return not self._run
 
     def _is_done_at_once(self, entry: Entry) -> bool:
-        return not entry.rules.flushes_gradually or self._graph.classes.learned_sizes.sum() <= _FEW_LABELS
+        return not entry.rules.leaves_work_to_ticks or self._graph.classes.learned_sizes.sum() <= _FEW_LABELS
 
     def _begin(self) -> None:
         self._running_from, self.waiting_from = self.unfinished_from, 0

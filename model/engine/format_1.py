@@ -38,13 +38,13 @@ class EntryRules:
     skips_hindsight: bool
     # Drift is noticed, and the labels from before it are set aside.
     notices_drift: bool
-    # A flush leaves its work to the ticks that follow, and so does drift. In format 1, the entry did all of it.
-    flushes_gradually: bool
+    # Ticks follow, which do the work of a flush or of drift, and end a fit that is due. In format 1, the entry did.
+    leaves_work_to_ticks: bool
 
 
 _PRESENT = EntryRules(**dict.fromkeys(EntryRules.__annotations__, True))
 _FORMAT_1 = EntryRules(**dict.fromkeys(EntryRules.__annotations__, False))
-_WITHOUT_TICKS = replace(_PRESENT, flushes_gradually=False)
+_WITHOUT_TICKS = replace(_PRESENT, leaves_work_to_ticks=False)
 
 
 def rules_for(event: Event, ticks_follow: bool = True) -> EntryRules:

@@ -168,9 +168,14 @@ class Models:
         """Return whether `refresh` would have to wait for a learner's thread."""
         return any(model.learner.busy() for model in self._all())
 
+    def overdue(self) -> bool:
+        return any(map(Role.overdue, self.roles.values()))
+
     def refresh(self, offset: int) -> Iterator[None]:
+        """Do a tick's work. While a member is overdue, writes are likely to be waiting, so the others are left out."""
+        overdue = self.overdue()
         for role in self.roles.values():
-            yield from role.refresh(offset)
+            yield from role.refresh(offset, overdue)
 
     def flush(self) -> Generator[Pause | None, None, None]:
         """Do `Role.flush` for each role, unless it is removed meanwhile."""

@@ -173,13 +173,17 @@ class Role:
         """Return whether `refresh` has work to do."""
         return bool(self.successors) or any(model.learner.stale(model.view) for model in self.serving)
 
-    def refresh(self, offset: int) -> Iterator[None]:
+    def overdue(self) -> list[Model]:
+        """Return the serving members that need `refresh` even though writes keep coming."""
+        return [model for model in self.serving if model.learner.overdue(model.view)]
+
+    def refresh(self, offset: int, overdue_only: bool) -> Iterator[None]:
         """Advance the successors or, without any, do a bounded part of the serving members' refits."""
-        if self.successors:
+        if self.successors and not overdue_only:
             yield from self.catch_up(offset, CATCH_UP_LABELS)
             return
-        for model in self.serving:
-            if model.learner.stale(model.view):
+        for model in self.overdue() if overdue_only else self.serving:
+            if overdue_only or model.learner.stale(model.view):
                 with self._guard(model):
                     yield from model.refresh()
 

@@ -31,9 +31,9 @@ from ocgl.store.rpc import Message, RpcChannel, random_name
 
 logger = logging.getLogger(__name__)
 
-# Ticks begin only after this long without a write, so that they don't compete with a stream. A flush's don't wait.
+# Ticks begin only after this long without a write, so that they don't compete with a stream. Urgent ones don't wait.
 IDLE_SECONDS = 1.0
-_THREAD_POLL_SECONDS = 0.02  # between two looks at a learner's thread that a flush is waiting for
+_THREAD_POLL_SECONDS = 0.02  # between two looks at a learner's thread that an urgent tick is waiting for
 # The entries whose work is that of fitting a model, and gives way to queries.
 _BACKGROUND_OPS = frozenset({Op.TICK, Op.SETTINGS, Op.RELEARN, Op.PROMOTE})
 
@@ -204,12 +204,12 @@ class Follower:
             raise Diverged
 
     async def _follow_log(self, renew_lease_now: Callable[[], None]) -> None:
-        caught_up = False
+        caught_up = urgent = False
         entries_expected = True  # if not, the next read blocks until an entry comes
         last_write_at = 0.0
         while True:
             checkpoint_offset = self.lease.checkpoint_offset if self.lease else 0
-            wait = _THREAD_POLL_SECONDS if self.engine.flushes.pending else IDLE_SECONDS / 2
+            wait = _THREAD_POLL_SECONDS if urgent else IDLE_SECONDS / 2
             try:
                 entries = await self.log.read(self.position.offset, 0 if entries_expected else wait)
             except Refused:
@@ -229,7 +229,8 @@ class Follower:
             if not entries:
                 await self._maintain_store()
 
-            may_tick = self.engine.flushes.pending or time.monotonic() - last_write_at > IDLE_SECONDS
+            urgent = self.engine.urgent
+            may_tick = urgent or time.monotonic() - last_write_at > IDLE_SECONDS
             entries_expected = (may_tick and await self._append_tick()) or not caught_up
 
     async def _apply(self, entry: LogEntry) -> str:

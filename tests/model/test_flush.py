@@ -1,5 +1,6 @@
 """A flush does its work in the ticks that follow it, and other entries are applied between those."""
 
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from ocgl.model.engine import flushes, snapshot
 from ocgl.model.engine.engine import Engine
 from ocgl.model.engine.slices import run_to_end
+from ocgl.model.learners.boosted import forest
 from ocgl.model.learners.closed_form import ensemble, neighborhood
 from ocgl.model.learners.closed_form import learner as closed_form
 from ocgl.schema.event import Event
@@ -183,6 +185,26 @@ def test_a_flush_during_another_gets_a_run_of_its_own_which_a_checkpoint_remembe
     for each in (engine, restored):
         ticks_until_flushed(each)
         assert np.array_equal(answers(each), answers(clean))
+
+
+def test_single_arrivals_do_not_wait_for_a_forest_and_a_tick_lets_it_take_over(monkeypatch):
+    engine, count = Engine(Settings(learner="boosted")), 1_100
+    engine.write(orders(0, count, named=True), at=0)
+    learner, may_grow, grown = engine.models.current.learner, threading.Event(), forest.grown
+    monkeypatch.setattr(forest, "grown", lambda *args: may_grow.wait(60) and grown(*args))
+    old = learner.model
+    while not engine.urgent:
+        assert count < 1_400
+        log(engine, orders(count, count := count + 1, named=True))
+    log(engine, orders(count, count + 1, named=True))
+    assert learner.model is old
+    assert engine.wanted(0) is None
+    restored = copy_of(engine)
+    may_grow.set()
+    log(restored, tick(engine))
+    assert learner.model is not old
+    assert not engine.urgent
+    assert np.array_equal(answers(restored), answers(engine))
 
 
 def test_a_new_model_fills_its_cache_in_short_slices_and_without_copying_it_again(monkeypatch):

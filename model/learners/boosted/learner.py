@@ -2,7 +2,8 @@
 
 All of it is counted in labels, so the log fixes every takeover. A fit gets an *allowance* of labels when it begins.
 The first half of those pay for its replay, between the writes. Its forest then grows on a thread, and takes over when
-the allowance is used up, or sooner in an idle moment. A write waits only if the thread hasn't finished by then.
+the allowance is used up, or sooner in an idle moment. A batch waits if the thread hasn't finished by then. Single
+arrivals go on, and leave the takeover to a tick, which the worker appends once the thread has finished.
 """
 
 from collections.abc import Iterable, Iterator
@@ -44,6 +45,8 @@ _RUSH_REQUESTS = 4
 _ALLOWANCE_SHARE = 0.06  # of the sample
 # After a request with this many labels, the allowance is larger, so that the load goes on while the forest grows.
 _LOAD_LABELS, _LOAD_ALLOWANCE_SHARE = 256, 0.4
+# Single arrivals may overdraw the allowance by this share of the sample, which bounds how stale the trees get.
+_OVERDRAFT_SHARE = 0.4
 # The inputs are checked after this many arrivals, and twice as many after each change until the next ordinary fit.
 _CHECKED_ARRIVALS = 16
 # After a change the classifier is blind to what arrives. So the next fit is *urgent*: its allowance is this share of
@@ -130,7 +133,8 @@ class Boosted(Learner):
             progress.rushed += len(fresh)
         for classifier in self._classifiers():
             classifier.waiting = np.append(classifier.waiting, fresh)
-        if self.fit and not self.flushing and self._spent(graph) >= progress.allowance:
+        overdraft = _OVERDRAFT_SHARE * progress.size if changes.live else 0
+        if self.overdue(graph) and self._spent(graph) >= progress.allowance + overdraft:
             yield from self._take_over(graph)
         elif self.model and len(self.model.waiting) >= self._taught_together(self.model):
             yield from self._teach(graph, self.model)
@@ -155,6 +159,9 @@ class Boosted(Learner):
 
     def busy(self) -> bool:
         return bool(self.fit and self.fit.growing and not self.fit.growing.done())
+
+    def overdue(self, graph: GraphView) -> bool:
+        return bool(self.fit) and not self.flushing and self._spent(graph) >= self.progress.allowance
 
     def refresh(self, graph: GraphView, whole: bool) -> Iterator[Pause | None]:
         """Go on with a fit without waiting for labels. A flush fits from scratch, so nothing deleted leaves a trace."""
