@@ -133,14 +133,11 @@ class Learner(ABC):
         ...         return {}
         ...     def load_state_dict(self, state):
         ...         pass
-        >>> from ocgl.model.engine.engine import Engine
-        >>> from ocgl.schema.event import Event
-        >>> from ocgl.schema.settings import Settings
-        >>> engine = Engine(Settings(), learners=lambda name: NeighborVote)
-        >>> edges = np.array([[0, 2], [1, 3]], np.int32)  # a – c and b – d
-        >>> _ = engine.write(Event("nodes", ["a", "b", "c", "d"], labels=["spam", "ham", None, None], edges=edges))
-        >>> best = engine.probabilities(engine.graph.find(["c", "d"])).argmax(1)
-        >>> [engine.graph.classes.labels[number] for number in best]
+        >>> from ocgl.local import LocalGraph
+        >>> graph = LocalGraph(learner=NeighborVote, device="cpu")
+        >>> edges = [("a", "c"), ("b", "d")]
+        >>> _ = graph.add(["a", "b", "c", "d"], labels=["spam", "ham", None, None], edges=edges)
+        >>> [each["label"] for each in graph.predict(["c", "d"])["predictions"]]
         ['spam', 'ham']
     """
 

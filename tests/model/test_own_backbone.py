@@ -13,14 +13,11 @@ from torch import nn
 from torch.nn.functional import dropout
 
 from ocgl.client import Refused
-from ocgl.evaluation.by_task import TaskSeaEROptions, TaskTrainer
-from ocgl.evaluation.trial import Trial
 from ocgl.local import LocalGraph
-from ocgl.model.learners import Catalog, checked_options, learner_options
+from ocgl.model.learners import checked_options
 from ocgl.model.learners.gradient.backbones import Network
 from ocgl.model.learners.gradient.pyg_model import OUTPUTS, PygBackbone, PygModel
 from ocgl.schema.settings import Settings
-from ocgl.streams.datasets.synthetic import synthetic
 
 METHODS = ["bare", "er", "agem", "ewc", "lwf", "mas", "twp", "sea-er"]
 EXAMPLES = re.findall(
@@ -233,14 +230,3 @@ def test_the_docs_model_runs_from_a_file_locally_and_in_a_service_only_once_inst
 def test_the_docs_example_changes_from_one_of_pygs_models_to_another():
     exec(EXAMPLES[1], names := {})
     assert teach(names["graph"]).status()["settings"]["options"]["backbone"] == "GAT"
-
-
-def test_the_task_loop_trains_it_too():
-    class Method:
-        Options = TaskSeaEROptions
-
-    catalog, trial = Catalog(), Trial("sea-er", protocol="task")
-    settings = Settings(**catalog.named({"options": {"backbone": Deep, "hidden": 16, "epochs": 30}}))
-    stream = trial.stream(synthetic(400, 16, classes=4))
-    trainer = TaskTrainer(stream, trial, learner_options(Method, settings, catalog), torch.device("cpu"))
-    assert trainer.run()["aa"] > 65

@@ -124,16 +124,12 @@ class Bare(Learner):
         ...         errors = self.errors(self.sample(graph, nodes))
         ...         return ((1 - (-errors).exp()) ** 2 * errors).mean()
 
-        `ocgl evaluate synthetic --learner focal.py:Focal` runs it from a file. Here an engine runs it directly.
+        `ocgl evaluate synthetic --learner focal.py:Focal` runs it from a file. In Python, give the class itself.
 
-        >>> from ocgl.model.engine.engine import Engine
-        >>> from ocgl.schema.event import Event
-        >>> from ocgl.schema.features import dense_features
-        >>> from ocgl.schema.settings import Settings
-        >>> engine = Engine(Settings(options={"passes": 5}), learners=lambda name: Focal)
-        >>> _ = engine.write(Event("nodes", ["a", "b"], dense_features([[1, 0], [0, 1]]), ["spam", "ham"]))
-        >>> predicted = engine.probabilities(engine.graph.find(["a", "b"])).argmax(1)
-        >>> [engine.graph.classes.labels[number] for number in predicted]
+        >>> from ocgl.local import LocalGraph
+        >>> graph = LocalGraph(learner=Focal, options={"passes": 5})
+        >>> _ = graph.add(["a", "b"], [[1, 0], [0, 1]], labels=["spam", "ham"])
+        >>> [each["label"] for each in graph.predict(["a", "b"])["predictions"]]
         ['spam', 'ham']
     """
 

@@ -28,15 +28,11 @@ _SIZE = "(n|num|d|dim)?({})s?(channels?|dims?|size|feats?|features?|units?|width
 _SIZE_NAMES = {
     "inputs": re.compile(_SIZE.format("in|input|(node)?feat(ure)?")),
     "outputs": re.compile(_SIZE.format("out|output|class|classe|label")),
-    "layers": re.compile(_SIZE.format(".*layer|depth")),
+    "layers": re.compile(".*layers|(n|num)layer|depth"),
     "hidden": re.compile(_SIZE.format("h|hid|hidden|emb|embed|embedding|channel|dim") + r"\d?"),
 }
-_FEATURES_ALONE = (
-    "x",
-    "input",
-    "inputs",
-    "features",
-)  # any other sole argument of `forward` is given a `Data`
+# A sole argument of `forward` gets the features if it has one of these names, and otherwise a `Data`.
+_FEATURES_ALONE = ("x", "input", "inputs", "features")
 # Two outputs that differ by less than this share of the largest one are taken for equal but for rounding.
 _ROUNDING = 1e-5
 
@@ -104,9 +100,8 @@ class PygModel(nn.Module):
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise self._refusal("has no weights to train")
         for module in model.modules():
-            if (
-                getattr(module, "cached", None) is True
-            ):  # it would use the first batch's edges for every batch
+            # A layer that caches would use the first batch's edges for every batch.
+            if getattr(module, "cached", None) is True:
                 module.cached = False  # type: ignore[assignment]
         for parameter in model.parameters():
             if not nn.parameter.is_lazy(parameter):

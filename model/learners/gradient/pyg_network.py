@@ -138,9 +138,8 @@ class PygNetwork(Network):
         if not self.training:
             return self.layers[0](*graph)
         self.training_calls += 1
-        with seeded(
-            int(np.random.default_rng([self._seed, int(self.training_calls)]).integers(2**32)), device
-        ):
+        seed = np.random.default_rng([self._seed, int(self.training_calls)]).integers(2**32)
+        with seeded(int(seed), device):
             return self.layers[0](*graph)
 
 
