@@ -4,7 +4,7 @@ Redis serves no one else while it copies a value or writes it to its file, and e
 piece, the largest request would keep them all waiting for a few tenths of a second.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 from ocgl.store.client import RedisClient
@@ -31,13 +31,20 @@ class LargeValue(NamedTuple):
         return LargeValue(key, int(pieces))
 
     @staticmethod
-    def at(key: str, data: bytes) -> "LargeValue":
-        return LargeValue(key, -(-len(data) // PIECE_BYTES))
+    def at(key: str, size: int) -> "LargeValue":
+        return LargeValue(key, -(-size // PIECE_BYTES))
 
-    async def store(self, run_script: Callable[..., Awaitable[Any]], data: bytes) -> None:
-        """Store the pieces, with `RedisClient.script` or `script_if_room`."""
-        for start in range(0, len(data), PIECE_BYTES):
-            await run_script("stage_piece", [self.key], data[start : start + PIECE_BYTES])
+    async def store(self, run_script: Callable[..., Awaitable[Any]], parts: Sequence[bytes]) -> None:
+        """Store the value that the parts make up, with `RedisClient.script` or `script_if_room`."""
+        unsent = bytearray()
+        for part in parts:
+            for start in range(0, len(part), PIECE_BYTES):
+                unsent += part[start : start + PIECE_BYTES]
+                if len(unsent) >= PIECE_BYTES:
+                    await run_script("stage_piece", [self.key], bytes(unsent[:PIECE_BYTES]))
+                    del unsent[:PIECE_BYTES]
+        if unsent:
+            await run_script("stage_piece", [self.key], bytes(unsent))
 
     async def read(self, server: RedisClient) -> bytes | None:
         """Return the value, or None if it has expired or was deleted."""

@@ -209,10 +209,10 @@ class GraphLog:
         if len(data) <= PIECE_BYTES:
             outcome = await run("append_entry", self.keys, data, *args, wait_for=wait_for)
         else:
-            large = LargeValue.at(self.key(f"large:{secrets.token_hex(8)}"), data)
+            large = LargeValue.at(self.key(f"large:{secrets.token_hex(8)}"), len(data))
             keys = [*self.keys, self.large_events, large.key]
             try:
-                await large.store(run, data)
+                await large.store(run, [data])
                 outcome = await run(
                     "append_entry", keys, large.to_bytes(), *args, large.pieces, wait_for=wait_for
                 )

@@ -114,25 +114,25 @@ class RpcChannel:
         """Publish what is queued for one inbox until nothing is left."""
         while messages := self._outbox[inbox]:
             self._outbox[inbox] = []
-            payload, received = _pack(self.name, messages), False
+            parts, received = _pack(self.name, messages), False
             for _ in range(_TRIES):
                 with suppress(Refused):
-                    received = await self._publish(*inbox, payload)
+                    received = await self._publish(*inbox, parts)
                     break
             if not received:
                 self.lost(messages)
         del self._outbox[inbox]
 
-    async def _publish(self, to: str, graph: str, payload: bytes) -> bool:
-        """Publish a payload, and return whether anyone was listening."""
-        channel = _channel_of(to, graph)
-        if len(payload) > PIECE_BYTES:  # besides, Redis disconnects a subscriber that is 32 MiB behind
+    async def _publish(self, to: str, graph: str, parts: list[bytes]) -> bool:
+        """Publish the payload that has these parts, and return whether anyone was listening."""
+        channel, size = _channel_of(to, graph), sum(map(len, parts))
+        if size > PIECE_BYTES:  # besides, Redis disconnects a subscriber that is 32 MiB behind
             if not await is_subscribed(self.server, to, graph):
                 return False
-            large = LargeValue.at(f"{channel}:{random_name()}", payload)
-            await large.store(self.server.script, payload)
-            payload = large.to_bytes()
-        subscribers = await self.server.call(channel, "SPUBLISH", channel, payload)
+            large = LargeValue.at(f"{channel}:{random_name()}", size)
+            await large.store(self.server.script, parts)
+            parts = [large.to_bytes()]
+        subscribers = await self.server.call(channel, "SPUBLISH", channel, b"".join(parts))
         # A replica passes a payload on to the primary's subscribers, but doesn't count them.
         return bool(subscribers) or await is_subscribed(self.server, to, graph)
 
@@ -188,11 +188,11 @@ class RpcChannel:
             self.receive(payload[:_NAME_LENGTH].decode(), list(_unpack(payload)))
 
 
-def _pack(sender: str, messages: list[Message]) -> bytes:
+def _pack(sender: str, messages: list[Message]) -> list[bytes]:
     parts = [sender.encode()]
     for number, status, graph, body in messages:
         parts += _HEADER.pack(number, status, len(graph), len(body)), graph.encode(), body
-    return b"".join(parts)
+    return parts
 
 
 def _unpack(payload: bytes) -> Iterator[Message]:
