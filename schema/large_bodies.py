@@ -21,7 +21,10 @@ from ocgl.schema.requests import build_event, classify_features, edge_columns, n
 from ocgl.schema.shared_entries import edge_types_among
 from ocgl.schema.validation import Excerpt
 
-_LIST_LIMITS = {"nodes": limits.NODES, "labels": limits.NODES, "ids": limits.NODES, "edges": limits.EDGES}
+_LIST_LIMITS = {
+    "nodes": limits.NODES,
+    "edges": limits.EDGES,
+}  # any other list that is within the limits is small
 
 
 def parse_large(op: str, body: bytes) -> Event:
@@ -31,7 +34,7 @@ def parse_large(op: str, body: bytes) -> Event:
 
 
 def body_outline(body: bytes) -> Outline:
-    """Return the outline of a body or a text frame, without its lists of nodes, labels, ids and edges."""
+    """Return the outline of a body or a text frame, without its lists of nodes and edges."""
     return outline(body, slice(0, len(body)), lambda path: len(path) == 1 and path[0] in _LIST_LIMITS)
 
 
