@@ -56,7 +56,7 @@ def random_body(rng):
             ("predict", {"nodes": nodes}),
             ("predict", {"ids": ids()}),
             ("labels", {"labels": [{"id": each, "label": 1} for each in ids()], "source": "s"}),
-            ("revert", {"source": "s", "ids": [1, *ids()]}),
+            ("labels/revert", {"source": "s", "ids": [1, *ids()]}),
             ("edges", {"edges": edges}),
             ("delete", {"edges": edges, "nodes": ids()}),
         ]
