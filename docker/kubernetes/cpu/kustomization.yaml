@@ -3,4 +3,4 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [redis.yaml, api.yaml, worker.yaml]
 images:
-  - {name: ocgl, newName: ocgl, newTag: 0.1.0}
+  - {name: ocgl, newName: ocgl, newTag: 0.2.0}

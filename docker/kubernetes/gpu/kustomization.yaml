@@ -4,4 +4,4 @@ kind: Kustomization
 resources: [../cpu]
 patches: [{path: worker.yaml}]
 images:
-  - {name: ocgl-gpu, newName: ocgl-gpu, newTag: 0.1.0}
+  - {name: ocgl-gpu, newName: ocgl-gpu, newTag: 0.2.0}
