@@ -153,7 +153,6 @@ class ClosedForm(Learner):
             self.progress.credit += self._credit_for(graph, count)
         if self.model is None and self.options.refresh:
             yield from self._restart_refit(graph)
-            yield from self.reader.preload(graph, self.refit.held.peek())
         if self._replacement_is_due():
             yield from self._replace_model(graph)
         elif self._update_is_due(graph, changes.labelled):
@@ -324,11 +323,10 @@ class ClosedForm(Learner):
         classes, self._merged, slices = graph.classes, False, 0
         try:
             for pause in model.solve(graph, sample, weights, None, disturbed.peek):
-                slices += pause is None
+                slices += pause is None  # the waits for a thread don't count, since their number varies
                 yield None if pause or slices % _FLUSH_SLICES else Pause.FOR_WRITES
-                if (
-                    self._merged or graph.classes != classes
-                ):  # what the solve has read no longer fits together
+                if self._merged or graph.classes != classes:
+                    # What the solve has read no longer fits together, so it is done again without pauses.
                     yield from self._replace_model(graph, warm_start=False)
                     return
         finally:
@@ -344,7 +342,9 @@ class ClosedForm(Learner):
             return IncrementalRefit(self.reader, BUFFER, None)
         if flushing:  # the result must not depend on the models before it
             return IncrementalRefit(self.reader, FLUSH_SAMPLE, ALL_KINDS)
-        return IncrementalRefit(self.reader, SAMPLE, self.model.kinds if self.model else ALL_KINDS)
+        if self.model is None:
+            return IncrementalRefit(self.reader, SAMPLE, ALL_KINDS, cold=True)
+        return IncrementalRefit(self.reader, SAMPLE, self.model.kinds)
 
     def _restart_refit(self, graph: GraphView, flushing: bool = False) -> Iterator[None]:
         """Begin a new refit, and offer it every labelled node."""

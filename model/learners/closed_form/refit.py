@@ -64,6 +64,7 @@ class IncrementalRefit:
         reader: Reads the nodes.
         sample_size: About how many nodes to hold back for the stacker.
         earlier_kinds: The `kinds` of the classifier before. With None, the new one reads every kind of neighbour.
+        cold: Whether the cache is still empty, so that the rows should be loaded beforehand in short slices.
 
     Attributes:
         waiting: The offered nodes that are still to be added to the sums.
@@ -71,7 +72,10 @@ class IncrementalRefit:
         sums: The unsolved ensemble, or None until the first node is added.
     """
 
-    def __init__(self, reader: NeighborhoodReader, sample_size: int, earlier_kinds: Ints | None) -> None:
+    def __init__(
+        self, reader: NeighborhoodReader, sample_size: int, earlier_kinds: Ints | None, cold: bool = False
+    ) -> None:
+        self._cold = cold
         self.reader, self.sample_size, self.earlier_kinds = reader, sample_size, earlier_kinds
         self.waiting, self.held = NodeQueue(), NodeQueue()
         self.sums: Ensemble | None = None
@@ -91,6 +95,8 @@ class IncrementalRefit:
         """Add the next `count` waiting nodes to the sums, and yield after each chunk."""
         for nodes in self.reader.chunks(graph, self._still_usable(graph, self.waiting.take(count))):
             self.sums = self.sums or (yield from self._empty_ensemble(graph, nodes))
+            if self._cold:
+                yield from self.reader.preload(graph, nodes)
             self.sums.add(graph, nodes)
             yield
 
@@ -112,6 +118,8 @@ class IncrementalRefit:
     def _empty_ensemble(self, graph: GraphView, fallback: Ints) -> Generator[None, None, Ensemble]:
         """Start the sums, with a transform that is estimated on the held nodes, or on `fallback` if there are none."""
         sample = self._sample(graph)
+        if self._cold:
+            yield from self.reader.preload(graph, sample)
         kinds = ALL_KINDS
         if self.earlier_kinds is not None:
             kinds = learned_kinds(graph, sample, self.reader.first, self.earlier_kinds)
