@@ -139,10 +139,10 @@ class Graph:
         self.idle_median.clear()
         self.report(phase, "queries", self.rows, [(0, np.inf)], f"{ticks} ticks")
 
-    def background(self, phase: str, start: Callable[[], int], in_request: bool = False) -> None:
-        """Measure the ticks after the write that `start` makes and, if the work begins `in_request`, that too."""
+    def background(self, phase: str, start: Callable[[], int]) -> None:
+        """Measure any request that `start` makes, and the ticks after the offset that it returns."""
+        learned, threads = self.metric("work_seconds_total", "learning"), self.worker.num_threads()
         with self.querying():
-            learned, threads = self.metric("work_seconds_total", "learning"), self.worker.num_threads()
             began = time.monotonic()
             written = start()
             answered = time.monotonic()
@@ -154,9 +154,7 @@ class Graph:
         learned = self.metric("work_seconds_total", "learning") - learned
         evidence = f"{ticks} ticks in {last - first:.1f} s; {learned:.1f} s of learning"
         evidence += f"; {beside:.1f} s on another thread" if beside > 2 * POLL_SECONDS else ""
-        self.report(
-            phase, "queries", rows, [(began if in_request else answered, answered), (first, last)], evidence
-        )
+        self.report(phase, "queries", rows, [(began, answered), (first, last)], evidence)
 
     def configure(self, **settings: Any) -> int:
         reply = self.service.http.patch(self.path, json=settings)
@@ -165,15 +163,15 @@ class Graph:
     def checkpoint(self, nodes: list[Node]) -> None:
         """Measure the checkpoint of some new nodes. An export asks for one, and replies once that is stored."""
         self.send(nodes)
+        unsaved, threads = self.metric("unsaved_entries"), self.worker.num_threads()
         with self.querying():
-            unsaved, threads = self.metric("unsaved_entries"), self.worker.num_threads()
             began = time.monotonic()
             with self.service.http.stream("GET", f"{self.path}/export") as reply:
                 ended = time.monotonic()
                 reply.raise_for_status()
             self.wait_until_quiet(threads)
         rows = self.rows[self.rows[:, DUE] <= ended]
-        evidence = f"{unsaved:.0f} entries of {BATCH} nodes saved in {ended - began:.1f} s"
+        evidence = f"{unsaved:.0f} entries saved in {ended - began:.1f} s"
         self.report("Checkpoint", "queries", rows, [(began, ended)], evidence)
 
     def flush(self) -> Span:
@@ -212,8 +210,9 @@ def measure(service: processes.Listener, title: str, nodes: list[Node], trees: b
     markdown.head(title, "Timed", "Median, ms", "× idle", "p99, ms", "Longest, ms", "Evidence")
     graph.idle()
     # Nodes without labels make the model stale, and pay for none of its refit.
-    graph.background("Sweep", lambda: graph.send(without_labels(ninth)))
-    graph.background("Relearning", lambda: graph.configure(seed=1), in_request=True)
+    sent = graph.send(without_labels(ninth))
+    graph.background("Sweep", lambda: sent)
+    graph.background("Relearning", lambda: graph.configure(seed=1))
     graph.checkpoint(without_labels(last))
     graph.flushes()
     if trees:  # in a blend they may be dormant, and are then hardly ever fitted
@@ -221,7 +220,8 @@ def measure(service: processes.Listener, title: str, nodes: list[Node], trees: b
         graph.flush()
         graph.idle("Idle, with trees alone")
         labels = [{"id": node["id"], "label": node["label"]} for node in ninth]
-        graph.background("Tree fit", lambda: graph.post("labels", {"labels": labels})["offset"])
+        labelled = graph.post("labels", {"labels": labels})["offset"]
+        graph.background("Tree fit", lambda: labelled)
     service.http.delete(graph.path).raise_for_status()
 
 

@@ -12,8 +12,8 @@ from time import monotonic
 from ocgl.model.counters import WorkCounters
 from ocgl.schema.operations import Op
 
-# The rest, as a multiple of the work before it. Only a third of the queries then wait, so the median doesn't.
-_REST_PER_WORK = 2
+# The rest, as a multiple of the work before it. Only a quarter of the queries then wait, so the median doesn't.
+_REST_PER_WORK = 3
 _LONGEST_REST = 0.02  # seconds, since a write that comes meanwhile waits for it
 _QUERIES_ENDED_SECONDS = 0.25  # after this long without a query, the work goes at full speed again
 # Only these count. A client that polls the status is usually waiting for the work itself.

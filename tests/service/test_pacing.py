@@ -29,10 +29,10 @@ def test_background_work_rests_only_while_predictions_come_and_no_write_waits(mo
 
     assert rests_after(0.002, "predict") == []  # which may have come at any time before
     assert rests_after(0.002, "status") == []
-    assert rests_after(0.002, "predict") == [0.004]
+    assert rests_after(0.002, "predict") == [0.006]
     assert rests_after(0.1) == [0.02]
     write_waits = True
     assert rests_after(0.002, "what-if") == []
     write_waits = False
-    assert rests_after(0.003) == [0.006]
+    assert rests_after(0.003) == [0.009]
     assert rests_after(1) == []

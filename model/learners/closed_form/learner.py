@@ -46,9 +46,9 @@ _CREDIT_SHARE_WITH_BLOCKS = 0.25
 _STEP = 128  # the fewest nodes that the refit adds between two entries, since a batch has a fixed cost
 # The nodes that it adds for one entry in idle time, which bounds how long a write may wait.
 _QUIET_STEP = 2_048
-# A flush lets writes in after reading this many nodes, and after this many slices of its solve. Either takes about ten
+# A flush lets writes in after reading this many nodes, and after this many slices of its solve. Either takes 10 to 20
 # milliseconds. With shorter steps, the ticks' own cost would slow it.
-_FLUSH_STEP, _FLUSH_SLICES = 1_024, 3
+_FLUSH_STEP, _FLUSH_SLICES = 1_024, 4
 _LISTED_AT_ONCE = 65_536  # labelled nodes that are offered to a new refit between two yields
 _STALE_SHARE = 0.05  # once this share of the graph has changed, idle time is spent on the refit
 _DORMANT_STALE_SHARE = 0.5  # the same for a dormant member of a blend, whose labels earn no credit

@@ -23,6 +23,7 @@ _LOG_FACTOR_GRID = (-2.0, 0.7, 55)
 _LEAST_VARIANCE = 0.5
 
 _CACHED_ELEMENTS = 2**16  # a quarter of a megabyte, which leaves room for what is computed from it
+_CACHE_SLICES_PER_YIELD = 12  # which take a few milliseconds
 
 _OFFSET_STEPS = 6  # each goes about half of the remaining way, so six leave a few percent
 # At full steps, two classes that are confused would each make up all of their difference.
@@ -79,7 +80,7 @@ def fit_weights(
     loss, logits = loss_and_logits(weights)
     for _ in range(_MOST_STEPS):
         yield
-        gradients, hessian = _derivatives(sample, logits)
+        gradients, hessian = yield from _derivatives(sample, logits)
         yield
         inverse_hessian = torch.linalg.inv(hessian.double() + prior_precision).float()
         gradient = gradients.sum(0) + prior_precision @ (weights - prior_mean).flatten()
@@ -137,11 +138,11 @@ def fit_offsets(sample: StackingSample, logits: Tensor, classes: int, penalty: f
     return offsets
 
 
-def _derivatives(sample: StackingSample, logits: Tensor) -> tuple[Tensor, Tensor]:
+def _derivatives(sample: StackingSample, logits: Tensor) -> Generator[None, None, tuple[Tensor, Tensor]]:
     """Return each node's gradient of the cross-entropy, [nodes, gates × columns], and the Hessian of their sum.
 
     With a node's gates g, and the mean m and covariance C of its gaps under its probabilities, its gradient is g ⊗ m
-    and its Hessian is ggᵀ ⊗ C, each times its weight.
+    and its Hessian is ggᵀ ⊗ C, each times its weight. It yields meanwhile.
     """
     (nodes, gates), columns = sample.gates.shape, sample.gaps.shape[2]
     all_probabilities = sample.probabilities(logits).contiguous()
@@ -149,7 +150,9 @@ def _derivatives(sample: StackingSample, logits: Tensor) -> tuple[Tensor, Tensor
     gate_products = (weighted_gates * sample.gates[:, None]).view(nodes, -1)
     means = torch.bmm(all_probabilities[:, None], sample.gaps)  # [nodes, 1, columns]
     blocks = means.new_zeros(gates**2, columns**2)
-    for part in cache_slices(sample.gaps):
+    for place, part in enumerate(cache_slices(sample.gaps), 1):
+        if not place % _CACHE_SLICES_PER_YIELD:
+            yield
         centered = (sample.gaps[part] - means[part]).mul_(all_probabilities[part].sqrt()[..., None])
         blocks.addmm_(gate_products[part].T, torch.bmm(centered.mT, centered).flatten(1))
     hessian = blocks.view(gates, gates, columns, columns).transpose(1, 2).reshape(gates * columns, -1)
