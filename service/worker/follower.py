@@ -34,6 +34,9 @@ logger = logging.getLogger(__name__)
 # Ticks begin only after this long without a write, so that they don't compete with a stream. Urgent ones don't wait.
 IDLE_SECONDS = 1.0
 _THREAD_POLL_SECONDS = 0.02  # between two looks at a learner's thread that an urgent tick is waiting for
+# A client that sends one write after another would get only one in between two urgent ticks. So the next tick waits
+# until the writes pause for the first time, or have had the second, which is about as long as a tick takes.
+_WRITES_PAUSE_SECONDS, _WRITES_TURN_SECONDS = 0.003, 0.02
 # The entries whose work is that of fitting a model, and gives way to queries.
 _BACKGROUND_OPS = frozenset({Op.TICK, Op.SETTINGS, Op.RELEARN, Op.PROMOTE})
 
@@ -206,7 +209,7 @@ class Follower:
     async def _follow_log(self, renew_lease_now: Callable[[], None]) -> None:
         caught_up = urgent = False
         entries_expected = True  # if not, the next read blocks until an entry comes
-        last_write_at = 0.0
+        last_write_at = last_tick_at = 0.0
         while True:
             checkpoint_offset = self.lease.checkpoint_offset if self.lease else 0
             wait = _THREAD_POLL_SECONDS if urgent else IDLE_SECONDS / 2
@@ -219,7 +222,9 @@ class Follower:
                 raise Diverged  # the entries in between were trimmed
 
             for entry in entries:
-                if await self._apply(entry) != Op.TICK:
+                if await self._apply(entry) == Op.TICK:
+                    last_tick_at = time.monotonic()
+                else:
                     last_write_at = time.monotonic()
                 await self._maintain_store()
             self.applying_stored_at = None
@@ -229,8 +234,13 @@ class Follower:
             if not entries:
                 await self._maintain_store()
 
-            urgent = self.engine.urgent
-            may_tick = urgent or time.monotonic() - last_write_at > IDLE_SECONDS
+            urgent, now = self.engine.urgent, time.monotonic()
+            if urgent and now < min(
+                last_write_at + _WRITES_PAUSE_SECONDS, last_tick_at + _WRITES_TURN_SECONDS
+            ):
+                entries_expected = True
+                continue
+            may_tick = urgent or now - last_write_at > IDLE_SECONDS
             entries_expected = (may_tick and await self._append_tick()) or not caught_up
 
     async def _apply(self, entry: LogEntry) -> str:
