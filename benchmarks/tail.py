@@ -24,13 +24,14 @@ import numpy as np
 import orjson
 
 from benchmarks import markdown
-from benchmarks.traffic import Connection, json_nodes, request
+from benchmarks.traffic import Connection, json_nodes, paced_replies, request
 from ocgl.streams.datasets.loading import load
 from ocgl.streams.orders import order_node, orders
 from ocgl.streams.stream import Stream
 from tests import processes
 
 QUERY_RATE, ARRIVAL_RATE = 400, 50  # a second
+CONNECTIONS = 32
 BATCH = 500  # nodes in a request, which are also one day's orders
 IDLE_SECONDS = 2
 QUIET_SECONDS = 2  # without a tick or a forest's thread, after which a graph has no more work to do
@@ -38,22 +39,22 @@ POLL_SECONDS = 0.05
 DUE, SECONDS, OFFSET = range(3)  # the columns of what `scheduled` returns
 
 Node = dict[str, Any]
-Span = tuple[float, float]  # on the monotonic clock, which processes share
+Span = tuple[float, float]  # by `perf_counter`, which is the same in every process
 
 
 def scheduled(
-    port: int, requests: Iterable[bytes], rate: float, on_offset: Callable[[int], bool]
+    port: int, requests: Iterable[bytes], rate: float, on_offset: Callable[[int], None] = lambda _: None
 ) -> np.ndarray:
-    """Send requests at a fixed rate for as long as `on_offset` returns true for the offset in each reply."""
-    connection, began, rows = Connection(port), time.monotonic(), []
-    for number, data in enumerate(requests):
-        due = began + number / rate
-        time.sleep(max(due - time.monotonic(), 0))
-        reply = connection.exchange(data)
-        rows.append((due, time.monotonic() - due, offset := orjson.loads(reply)["offset"]))
-        if not on_offset(offset):
-            break
-    return np.array(rows)
+    """Send requests at a fixed rate, and return a row for each, in the order in which they were due."""
+    rows = []
+    for due, seconds, reply in paced_replies(port, requests, rate, CONNECTIONS):
+        rows.append((due, seconds, offset := orjson.loads(reply)["offset"]))
+        on_offset(offset)
+    return np.array(sorted(rows))
+
+
+def until(done: Callable[[], bool], requests: Iterable[bytes]) -> Iterator[bytes]:
+    return itertools.takewhile(lambda _: not done(), requests)
 
 
 def without_labels(nodes: list[Node]) -> list[Node]:
@@ -95,12 +96,12 @@ class Graph:
         context = multiprocessing.get_context("fork")
         done, (receiver, sender) = context.Event(), context.Pipe(duplex=False)
 
-        def on_offset(offset: int) -> bool:
+        def on_offset(offset: int) -> None:
             self.offset.value = offset
-            return not done.is_set()
 
         def run() -> None:
-            sender.send(scheduled(self.service.port, itertools.cycle(self.queries), QUERY_RATE, on_offset))
+            queries = until(done.is_set, itertools.cycle(self.queries))
+            sender.send(scheduled(self.service.port, queries, QUERY_RATE, on_offset))
 
         self.offset.value = 0
         process = context.Process(target=run, daemon=True)
@@ -114,13 +115,13 @@ class Graph:
 
     def wait_until_quiet(self, threads: int) -> float:
         """Wait until the ticks have ended. Return for how long the worker had more than its usual threads."""
-        offset, busy_at, beside = -1, time.monotonic(), 0.0
-        while time.monotonic() - busy_at < QUIET_SECONDS:
+        offset, busy_at, beside = -1, time.perf_counter(), 0.0
+        while time.perf_counter() - busy_at < QUIET_SECONDS:
             time.sleep(POLL_SECONDS)
             has_more = self.worker.num_threads() > threads
             beside += has_more * POLL_SECONDS
             if has_more or offset != self.offset.value:
-                offset, busy_at = self.offset.value, time.monotonic()
+                offset, busy_at = self.offset.value, time.perf_counter()
         return beside
 
     def report(self, phase: str, kind: str, rows: np.ndarray, spans: list[Span], evidence: str) -> None:
@@ -143,14 +144,14 @@ class Graph:
         """Measure any request that `start` makes, and the ticks after the offset that it returns."""
         learned, threads = self.metric("work_seconds_total", "learning"), self.worker.num_threads()
         with self.querying():
-            began = time.monotonic()
+            began = time.perf_counter()
             written = start()
-            answered = time.monotonic()
+            answered = time.perf_counter()
             beside = self.wait_until_quiet(threads)
         rows = self.rows
         ticks = int(rows[-1, OFFSET] - written)
         assert ticks > 1, f"{phase} took no time on a graph as small as this"
-        first, last = rows[np.searchsorted(rows[:, OFFSET], [written + 1, written + ticks]), DUE]
+        first, last = (rows[rows[:, OFFSET] >= written + tick, DUE][0] for tick in (1, ticks))
         learned = self.metric("work_seconds_total", "learning") - learned
         evidence = f"{ticks} ticks in {last - first:.1f} s; {learned:.1f} s of learning"
         evidence += f"; {beside:.1f} s on another thread" if beside > 2 * POLL_SECONDS else ""
@@ -165,9 +166,9 @@ class Graph:
         self.send(nodes)
         unsaved, threads = self.metric("unsaved_entries"), self.worker.num_threads()
         with self.querying():
-            began = time.monotonic()
+            began = time.perf_counter()
             with self.service.http.stream("GET", f"{self.path}/export") as reply:
-                ended = time.monotonic()
+                ended = time.perf_counter()
                 reply.raise_for_status()
             self.wait_until_quiet(threads)
         rows = self.rows[self.rows[:, DUE] <= ended]
@@ -175,9 +176,9 @@ class Graph:
         self.report("Checkpoint", "queries", rows, [(began, ended)], evidence)
 
     def flush(self) -> Span:
-        began = time.monotonic()
+        began = time.perf_counter()
         self.post("flush", {})
-        return began, time.monotonic()
+        return began, time.perf_counter()
 
     def flushes(self) -> None:
         """Measure queries during one flush and arrivals during another, and time a third by itself."""
@@ -191,10 +192,10 @@ class Graph:
 
         port = self.service.port
         arrivals = itertools.islice(self.arrivals, IDLE_SECONDS * ARRIVAL_RATE)
-        self.report("Idle", "arrivals", scheduled(port, arrivals, ARRIVAL_RATE, bool), [(0, np.inf)], "")
+        self.report("Idle", "arrivals", scheduled(port, arrivals, ARRIVAL_RATE), [(0, np.inf)], "")
         with ThreadPoolExecutor(1) as pool:
             flush = pool.submit(self.flush)
-            rows = scheduled(port, self.arrivals, ARRIVAL_RATE, lambda _: not flush.done())
+            rows = scheduled(port, until(flush.done, self.arrivals), ARRIVAL_RATE)
         began, ended = flush.result()
         overtaking = np.count_nonzero(rows[:, DUE] + rows[:, SECONDS] < ended)
         evidence = f"Open for {ended - began:.1f} s; {overtaking} arrivals were answered before it"

@@ -72,24 +72,31 @@ class Connection:
         return np.diff(times)
 
 
-def paced(port: int, requests: Sequence[bytes], rate: float, connections: int) -> np.ndarray:
-    """Send requests at a fixed rate. Return each one's seconds from when it was due, even if it was sent late."""
+def paced_replies(
+    port: int, requests: Iterable[bytes], rate: float, connections: int
+) -> Iterator[tuple[float, float, bytes]]:
+    """Send requests at a fixed rate. Yield when each was due, its seconds from then, and its reply."""
     idle, selector = [Connection(port) for _ in range(connections)], selectors.SelectSelector()
-    began, sent, delays = time.perf_counter(), 0, []
-    while len(delays) < len(requests):
-        wait = began + sent / rate - time.perf_counter() if idle and sent < len(requests) else 60
-        if wait <= 0:
+    unsent = iter(requests)
+    began, sent, data = time.perf_counter(), 0, next(unsent, None)
+    while data or len(idle) < connections:
+        wait = began + sent / rate - time.perf_counter() if idle and data else 60
+        if data and wait <= 0:
             connection = idle.pop()
             selector.register(connection.socket, selectors.EVENT_READ, (connection, began + sent / rate))
-            connection.socket.sendall(requests[sent])
-            sent += 1
+            connection.socket.sendall(data)
+            sent, data = sent + 1, next(unsent, None)
         for key, _ in selector.select(max(wait, 0)):
             connection, due = key.data
-            connection.reply()
-            delays.append(time.perf_counter() - due)
+            reply = connection.reply()
+            yield due, time.perf_counter() - due, reply
             selector.unregister(connection.socket)
             idle.append(connection)
-    return np.array(delays)
+
+
+def paced(port: int, requests: Sequence[bytes], rate: float, connections: int) -> np.ndarray:
+    """Return the seconds of each request that `paced_replies` sends."""
+    return np.array([seconds for _, seconds, _ in paced_replies(port, requests, rate, connections)])
 
 
 def concurrent_seconds(port: int, requests: Iterable[bytes], connections: int) -> float:
