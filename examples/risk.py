@@ -8,14 +8,14 @@ docs/alerts.md and docs/review.md describe the parts that it uses.
 from collections import Counter
 
 from ocgl.local import LocalGraph
-from ocgl.streams.orders import DAY, order_node, orders
+from ocgl.streams.orders import order_node, orders
 
 CHARGEBACK_DAYS = 30
 DESK_OPENS = 90  # the day by which the model has had two months of chargebacks
 
 generated = list(orders(days=160, per_day=60))
 days, broken_days = generated[:150], generated[150:]
-START = days[0][0]["time"] - DAY
+START = days[0][0]["time"]
 by_id = {order["id"]: order for day in days for order in day}
 
 

@@ -20,18 +20,24 @@ _DATE = re.compile(_YEAR + _MONTH + _DAY)
 _DATE_AND_TIME = re.compile(_DATE.pattern + r"([01]\d|2[0-3])([0-5]\d){1,2}")
 _YEAR_OR_MONTH = re.compile(f"{_YEAR}{_MONTH}?")
 _SPREADSHEET_DAYS = (25_569, 73_051)  # 1970 to 2099, counted in days as spreadsheets do
+# Seconds that count from zero cross those numbers on their first day, but they also reach these. As day numbers they
+# would be the years 2050 to 2136, in which no real node lies.
+_LATE_ON_THE_FIRST_DAY = (54_789, 86_400)
+# It takes this many distinct late times, and this share of all, so that placeholders and typing errors don't count.
+_LEAST_LATE, _LATE_SHARE = 3, 0.1
 _LARGE = 10**11  # below any YYYYMMDDhhmm; as Unix seconds, the year 5138
 # For each unit, the number below which a time that is too large for seconds is likely to be in that unit.
 _FINER_UNITS = (("milliseconds", 10**14), ("microseconds", 10**17), ("nanoseconds", 10**20))
+_START_AT_ZERO = " If this graph's times do count from zero, begin with a request whose only time is 0."
 
 
 class AmbiguousTime(SchemaConflict):
     """A node's time is probably not in Unix seconds. `reading` says what it looks like."""
 
-    def __init__(self, node: str, time: float, reading: str, what: str = "time") -> None:
+    def __init__(self, node: str, time: float, reading: str, what: str = "time", advice: str = "") -> None:
         super().__init__(
             f"Node {quoted(node)}: the {what} {time:.16g} is ambiguous, since it looks like {reading} and "
-            'a number is read as Unix seconds; send seconds, or RFC 3339 such as "2027-01-04T12:00:00Z".'
+            f'a number is read as Unix seconds; send seconds, or RFC 3339 such as "2027-01-04T12:00:00Z".{advice}'
         )
 
 
@@ -57,18 +63,27 @@ def timescale(
 
     Unless the graph counts in steps, small times that look like dates are refused. Years and spreadsheet
     days keep their order when read as seconds, so they are refused only if a node's age matters (`aging`),
-    as it does under a retention or a default label.
+    as it does under a retention or a default label. A graph's first times are taken for seconds that count from
+    zero if too many of them are too late to be day numbers.
     """
     if known == "steps":
         return known
     small = [
         (node, time) for node, time in zip(ids, times, strict=False) if time is not None and time < SMALL
     ]
+    if not known and 2 * len(small) > len(ids) and _fill_a_first_day([time for _, time in small]):
+        return "steps"
     suspects = [(node, time, reading) for node, time in small if (reading := _reading(time, aging))]
     # A count of steps passes through a few such numbers too, so they must be at least half of the small ones.
     if suspects and 2 * len(suspects) >= len(small):
-        raise AmbiguousTime(*suspects[0], what)
+        raise AmbiguousTime(*suspects[0], what, _START_AT_ZERO if aging and not known else "")
     return known or ("steps" if 2 * len(small) > len(ids) else "dates")
+
+
+def _fill_a_first_day(times: Sequence[float]) -> bool:
+    """Return whether small times are seconds that count from zero, and can't be a spreadsheet's day numbers."""
+    late = {time for time in times if _LATE_ON_THE_FIRST_DAY[0] <= time < _LATE_ON_THE_FIRST_DAY[1]}
+    return len(late) >= max(_LEAST_LATE, _LATE_SHARE * len(set(times)))
 
 
 def date_reading(number: float) -> str | None:

@@ -59,3 +59,24 @@ def test_m_is_refused_and_keeps_its_meaning_where_it_is_stored(changes):
     stored = GraphSchema.from_bytes(json.dumps({"settings": changes})).settings
     assert stored.changed({"seed": 1}).model_dump(include=set(changes)) == changes
     assert seconds("6m") == seconds(Settings().changed({"retention": "6min"}).retention) == 360
+
+
+@pytest.mark.parametrize("hours", [(0, 24), (8, 18)])
+def test_seconds_that_are_spread_over_a_first_day_are_no_day_numbers(hours):
+    times = list(range(3_600 * hours[0], 3_600 * hours[1], 1_001))
+    assert admit(AGING, as_json(times)).timescale == "steps"
+    with pytest.raises(Refused, match="ambiguous"):  # in a graph of real times
+        admit(admit(AGING, as_json([1_700_000_000])), as_json(times))
+
+
+@pytest.mark.parametrize("strays", [[], [0] * 30, [73_050] * 30, [62_828, 62_829, 62_830]])
+def test_day_numbers_are_refused_among_placeholders_and_typing_errors(strays):
+    with pytest.raises(Refused, match="spreadsheet"):
+        admit(AGING, as_json([*range(36_526, 46_391, 200), *strays]))
+
+
+def test_first_times_that_stay_ambiguous_are_refused_with_a_cure_that_works():
+    morning = as_json([30_000, 31_000, 40_000])
+    with pytest.raises(Refused, match="begin with a request whose only time is 0"):
+        admit(AGING, morning)
+    assert admit(admit(AGING, as_json([0])), morning).timescale == "steps"
