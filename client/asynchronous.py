@@ -64,16 +64,17 @@ class AsyncClient(Remote):
             await session.close()
 
     async def alerts(  # type: ignore[override]
-        self, after: str | None = None, *, follow: bool = False
+        self, after: str | None = None, *, follow: bool = False, last: int = 0, unlabelled: bool = False
     ) -> AsyncIterator[Alert]:
         """Iterate over the alerts with `async for`. The arguments are those of `Client.alerts`."""
         while True:
-            page = await self.alert_page(after, wait=FOLLOW_SECONDS if follow else 0)
+            wait = FOLLOW_SECONDS if follow and not last else 0
+            page = await self.alert_page(after, wait=wait, last=last, unlabelled=unlabelled)
             if not (page["alerts"] or follow):
                 return
             for alert in page["alerts"]:
                 yield alert
-            after = page["cursor"]
+            after, last = page["cursor"], 0
 
     async def _run(self, plan: Plan[Any]) -> Any:
         try:

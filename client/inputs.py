@@ -41,7 +41,9 @@ def body_event(op: Op, body: dict[str, Any]) -> Event:
     return build_event(op, validate_body(op, as_json(body)))
 
 
-def label_event(ids: Any, labels: Any = ..., times: Any = None, source: str | None = None) -> Event:
+def label_event(
+    ids: Any, labels: Any = ..., times: Any = None, source: str | None = None, create: bool = True
+) -> Event:
     """Return the event for the arguments of `Verbs.label`, which documents them.
 
     Only a None that the caller wrote withdraws a label. A node whose label is a gap in the data is left out.
@@ -78,7 +80,9 @@ def label_event(ids: Any, labels: Any = ..., times: Any = None, source: str | No
         ]
         ids, column = list(compress(ids, sent)), list(compress(column, sent))
         seconds = list(compress(seconds, sent))
-    args = {} if source is None else body_event(Op.LABELS, {"labels": [], "source": source}).args
+    args: dict[str, Any] = {} if create else {"create": False}
+    if source is not None:
+        args |= body_event(Op.LABELS, {"labels": [], "source": source}).args
     return Event(Op.LABELS, ids, labels=column, label_times=seconds, args=args)
 
 

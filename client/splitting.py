@@ -118,11 +118,13 @@ def _link_types(event: Event, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
 
 
 def join_replies(replies: list[dict[str, Any]]) -> dict[str, Any]:
-    """Return the reply to the last part, with the lists and the warnings of all the parts."""
+    """Return the reply to the last part, with the lists, the counts and the warnings of all the parts."""
     joined = dict(replies[-1])
     for name in joined.keys() & {"predictions", "unknown"}:
         lists: list[Any] = [reply.get(name) for reply in replies]  # a part that wasn't waited for has none
         joined[name] = None if None in lists else list(chain.from_iterable(lists))
+    if "reverted" in joined:
+        joined["reverted"] = sum(reply.get("reverted", 0) for reply in replies)
     if expired := [node for reply in replies for node in reply.get("expired", ())]:
         joined["expired"] = expired
     if warnings := dict.fromkeys(reply["warning"] for reply in replies if "warning" in reply):

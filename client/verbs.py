@@ -160,7 +160,14 @@ class Verbs:
 
     @verb
     def label(
-        self, ids: Any, labels: Any = ..., *, times: Any = None, source: str | None = None, wait: bool = True
+        self,
+        ids: Any,
+        labels: Any = ...,
+        *,
+        times: Any = None,
+        source: str | None = None,
+        create: bool = True,
+        wait: bool = True,
     ) -> Plan[Labelled]:
         """Set or withdraw the labels of nodes.
 
@@ -175,6 +182,8 @@ class Verbs:
                 `{id: time}`, or the name of a frame's column. Of two labels with a time for one node, the later
                 one stands. A label without a time always applies.
             source: A short name for where the labels come from, by which `revert` can take them back.
+            create: If false, an id that nothing has mentioned is skipped, and does not become a node. A service
+                then doesn't create the graph either, and refuses with the status 404.
             wait: If false, returns as soon as the labels are stored, before they are learned.
 
         Returns:
@@ -187,14 +196,15 @@ class Verbs:
             >>> graph.label({"a": "ok", "c": "fraud"})["unknown"]
             ['c']
         """
-        return send_in_parts(label_event(ids, labels, times, source), wait)
+        return send_in_parts(label_event(ids, labels, times, source, create), wait)
 
     @verb
-    def revert(self, source: str) -> Plan[Reverted]:
+    def revert(self, source: str, *, ids: Any = None) -> Plan[Reverted]:
         """Give each node whose present label is from a source the label that it had before.
 
         Args:
             source: The name that the labels were sent under. Default labels have the source "default".
+            ids: Reverts only these nodes. They are given as for `predict`, and there must be at least one.
 
         Returns:
             The write's `offset`, and as `reverted` the number of nodes that it changed.
@@ -207,7 +217,12 @@ class Verbs:
             >>> graph.revert("wrong-file")["reverted"], graph.node("a")["label"]
             (1, 'ok')
         """
-        return (yield Call(body_event(Op.REVERT, {"source": source})))
+        event = body_event(Op.REVERT, {"source": source})
+        if ids is not None:
+            event = replace(event, ids=list(dict.fromkeys(id_column(ids))))
+            if not event.ids:  # an event without ids would revert the whole source
+                raise Refused("ids is empty; give at least one, or leave it out to revert the whole source.")
+        return send_in_parts(event)
 
     @verb
     def link(self, edges: Any, *, wait: bool = True) -> Plan[Written]:
@@ -468,12 +483,16 @@ class Verbs:
         return (yield Call(Event(Op.REVIEW, args=parameters.event_args())))
 
     @verb
-    def alert_page(self, after: str | None = None, *, wait: float = 0) -> Plan[Alerts]:
+    def alert_page(
+        self, after: str | None = None, *, wait: float = 0, last: int = 0, unlabelled: bool = False
+    ) -> Plan[Alerts]:
         """Return up to 1,000 of the alerts that the setting `watch` has raised, oldest first.
 
         Args:
             after: The `cursor` of a page or of an alert. Without it, the page starts at the oldest that is kept.
             wait: The seconds to wait for an alert if there is none yet, up to 60.
+            last: If not 0, skips all but the newest so many, up to 1,000.
+            unlabelled: Skips the alerts whose nodes have been labelled since.
 
         Returns:
             `alerts`, and the `cursor` to go on from.
@@ -487,15 +506,20 @@ class Verbs:
             >>> graph.alert_page()["alerts"]
             []
         """
-        parameters = validated(AlertParameters.model_validate, {"after": after or "", "wait": wait})
+        given = {"after": after or "", "wait": wait, "last": last, "unlabelled": unlabelled}
+        parameters = validated(AlertParameters.model_validate, given)
         return (yield Call(Event(Op.ALERTS, args=parameters.event_args())))
 
-    def alerts(self, after: str | None = None, *, follow: bool = False) -> Iterator[Alert]:
+    def alerts(
+        self, after: str | None = None, *, follow: bool = False, last: int = 0, unlabelled: bool = False
+    ) -> Iterator[Alert]:
         """Iterate over the alerts that the setting `watch` has raised, oldest first.
 
         Args:
             after: The `cursor` of the last alert that you have handled. Without it, all that are kept come.
             follow: Goes on for ever, and yields new alerts as they come.
+            last: If not 0, starts with the newest so many, up to 1,000. None of the later alerts is skipped.
+            unlabelled: Skips the alerts whose nodes have been labelled since.
 
         Raises:
             Refused: With the status 410, if the cursor is no longer valid.
@@ -509,11 +533,13 @@ class Verbs:
             ['c']
         """
         while True:
-            page = self.alert_page(after, wait=FOLLOW_SECONDS if follow else 0)
+            # A request with `last` must not wait, or it would skip some of the alerts that come meanwhile.
+            wait = FOLLOW_SECONDS if follow and not last else 0
+            page = self.alert_page(after, wait=wait, last=last, unlabelled=unlabelled)
             if not (page["alerts"] or follow):
                 return
             yield from page["alerts"]
-            after = page["cursor"]
+            after, last = page["cursor"], 0
 
     @verb
     def status(self) -> Plan[Status]:

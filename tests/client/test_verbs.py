@@ -12,6 +12,7 @@ from ocgl.client import AsyncClient, Client, Refused
 from ocgl.client.verbs import Verbs
 from ocgl.client.websocket import SocketClient
 from ocgl.local import LocalGraph
+from ocgl.schema import limits
 from ocgl.schema.event import Event
 from ocgl.schema.operations import Op
 
@@ -98,6 +99,33 @@ def test_the_later_label_stands_and_a_source_is_taken_back(client):
     assert (node["label"], node["label_time"], node["label_source"]) == ("fraud", 1_704_067_200, "audit")
     assert client.revert("audit")["reverted"] == 2
     assert client.ids("ok") == ["a", "b"]
+
+
+def test_labels_may_skip_unknown_ids_and_be_reverted_for_some_nodes(client):
+    client.add(NODES)
+    assert client.label({1: "b", 2: "b", 3: "a", 9: "b"}, source="desk", create=False)["unknown"] == ["9"]
+    assert "9" not in client.ids()
+    with pytest.raises(Refused, match="ids is empty"):
+        client.revert("desk", ids=[])
+    in_two_requests = [1, *range(10, 10 + limits.NODES), 3]
+    assert client.revert("desk", ids=in_two_requests)["reverted"] == 2
+    assert [client.node(node)["label"] for node in (1, 2, 3)] == ["a", "b", "b"]
+
+
+def test_alerts_are_narrowed_to_the_newest_and_to_the_unlabelled(client):
+    def alerted(**options):
+        async def collect():
+            return [alert async for alert in client.client.alerts(**options)]
+
+        alerts = client.runner.run(collect()) if isinstance(client, Awaited) else client.alerts(**options)
+        return [alert["id"] for alert in alerts]
+
+    client.create(watch={"label": "b", "above": 0.5})
+    client.add(NODES)
+    client.add(["x", "y", "z"], [[9.2, 0.0]] * 3)
+    client.label({"z": "b"})
+    assert (alerted(last=2), alerted(unlabelled=True)) == (["y", "z"], ["x", "y"])
+    assert [alert["id"] for alert in client.alert_page(last=1, unlabelled=True)["alerts"]] == ["y"]
 
 
 def test_a_frame_of_features_reaches_a_graph_of_vectors(client):
