@@ -6,7 +6,7 @@ The other modules are shared by several commands:
   notes and progress bars.
 - `confirmation` asks before a command destroys data. `stored_nodes`, `label_changes` and `overwrite_check` work
   out what a file would destroy.
-- `table_check` checks a user's table, and `table_summary` shows how it reads.
+- `table_check` checks a user's table, and `table_summary` shows how it reads. `graph_summary` describes a graph.
 - `predicted_nodes` lists the nodes for `predict`, and `expired_rows` counts the rows that `load` finds too old.
 - `dataset_argument` opens the DATASET of `replay` and `demo`. `replay_run` replays it, and
   `replay_report` prints the result. `output_files` checks the files that `evaluate` writes.

@@ -288,10 +288,18 @@ class Member(TypedDict):
 Verdict = Literal["better", "worse", "undecided"]
 
 
+class LogLosses(TypedDict):
+    """The two models' mean log losses, from which a challenger's verdict comes. Lower is better."""
+
+    challenger: float
+    champion: float
+
+
 class ChallengerStatus(TypedDict):
     """How a challenger compares with the model that answers, over the arrivals that both have scored."""
 
     verdict: Annotated[Verdict, Field(description="On the challenger, by a paired test on the log loss.")]
+    log_loss: Annotated[LogLosses | None, Field(description="Null until there are enough labels to test.")]
     quality: Annotated[QualityReport, Field(description="The challenger's.")]
     champion: Annotated[QualityReport, Field(description="That of the model that answers.")]
     members: list[Member]

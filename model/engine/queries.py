@@ -111,6 +111,7 @@ def _challenger(state: GraphState) -> ChallengerStatus | None:
         return None
     return ChallengerStatus(
         verdict=comparison.verdict,
+        log_loss=comparison.log_loss,
         quality=role.record.report(state.graph, role.recall()),
         champion=comparison.champion.report(state.graph, models.champion.recall()),
         members=_members(role),

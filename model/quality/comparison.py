@@ -16,7 +16,7 @@ from ocgl.model.quality.paired import (
     fill_shortlist,
 )
 from ocgl.model.quality.track_record import TrackRecord
-from ocgl.schema.replies import Verdict
+from ocgl.schema.replies import LogLosses, Verdict
 
 _KEPT_OUTCOMES = 32_768  # enough for a few hundred labels of a rare class, and read in a few milliseconds
 _LEAST_OUTCOMES = 100  # with fewer, the mean of the differences is too far from normal
@@ -33,18 +33,25 @@ class Comparison:
         champion: What the champion answered for those arrivals. The challenger's role has its counterpart.
         predictions: The log-probabilities of both, the champion's first.
         lead: By how many standard errors the challenger's log loss is lower.
+        losses: The mean log losses in that test, the champion's first. They are zero until there is a test.
     """
 
     def __init__(self) -> None:
         self.champion = TrackRecord()
         self.predictions = PairedPredictions(_KEPT_OUTCOMES)
         self.lead = 0.0
+        self.losses = np.zeros(2)
 
     @property
     def verdict(self) -> Verdict:
         if abs(self.lead) < _SIGNIFICANT:
             return "undecided"
         return "better" if self.lead > 0 else "worse"
+
+    @property
+    def log_loss(self) -> LogLosses | None:
+        champion, challenger = self.losses.tolist()
+        return LogLosses(challenger=challenger, champion=champion) if self.losses.any() else None
 
     def record(self, nodes: Ints, champion: Floats, challenger: Floats, class_sizes: Ints) -> None:
         """Keep both models' probabilities for arriving nodes, each as [nodes, classes]."""
@@ -58,8 +65,9 @@ class Comparison:
         scores, places, _ = self.predictions.outcomes(graph)
         logits = (scores[:, :, :BASE] + scores[:, :, BASE:]).astype(np.float64)  # [outcomes, places, models]
         losses = np.log(np.exp(logits).sum(1)) - logits[np.arange(len(places)), places]
+        losses = losses[np.count_nonzero(scores[:, :, BASE] > -np.inf, axis=1) > 1]
+        self.losses = losses.mean(0) if len(losses) >= _LEAST_OUTCOMES else np.zeros(2)
         gains = losses[:, FIRST] - losses[:, SECOND]
-        gains = gains[np.count_nonzero(scores[:, :, BASE] > -np.inf, axis=1) > 1]
         usable = len(gains) >= _LEAST_OUTCOMES and gains.std() > 0
         self.lead = float(gains.mean() / gains.std() * np.sqrt(len(gains))) if usable else 0.0
 
@@ -69,14 +77,15 @@ class Comparison:
         champion.served, challenger.served = challenger.served, champion.served
         champion.quality, challenger.quality = challenger.quality, champion.quality
         scores[:, :, [FIRST, SECOND]] = scores[:, :, [SECOND, FIRST]]
-        self.lead = -self.lead
+        self.lead, self.losses = -self.lead, np.roll(self.losses, 1)
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        return self.predictions.state_dict() | {"lead": np.array([self.lead])}
+        return self.predictions.state_dict() | {"lead": np.array([self.lead]), "losses": self.losses}
 
     def load_state_dict(self, state: Mapping[str, np.ndarray], graph: Graph) -> None:
         self.predictions.load_state_dict(state, graph)
         self.lead = float(state["lead"].item())
+        self.losses[:] = state.get("losses", 0)  # an earlier checkpoint lacks them until the next test
 
 
 @kernel

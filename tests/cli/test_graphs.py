@@ -78,6 +78,21 @@ def test_a_challenger_is_set_shown_and_promoted(ocgl, client):
     assert "challenger" not in ocgl("graphs", "set", "--challenger", "off")
 
 
+def test_a_challenger_is_shown_with_the_figures_behind_its_verdict(ocgl, client):
+    client.create(learner="closed-form", challenger={"ignore": ["amount"]})
+    for start in range(0, 400, 100):
+        numbers = range(start, start + 100)
+        client.add([{"id": n, "features": {"amount": n % 2, "age": n % 7}, "label": n % 2} for n in numbers])
+    shown = ocgl("graphs", "show")
+    losses = re.search(r"challenger is +worse\n +log loss +(\S+) against the champion's (\S+);", shown)
+    assert float(losses[1]) > 0.5 > float(losses[2])
+    assert re.search(r"\n +challenger .*average precision .*\n +champion .*average precision 100.0%", shown)
+    before = client.status()["challenger"]["log_loss"]
+    client.promote()
+    after = client.status()["challenger"]["log_loss"]
+    assert (after["champion"], after["challenger"]) == (before["challenger"], before["champion"])
+
+
 def add_aged(client, ages):
     """Adds a node for each age in days, all in one request, so that the clock starts at the last ones' time."""
     client.add(range(len(ages)), [[1]] * len(ages), times=[time.time() - 86_400 * age for age in ages])

@@ -77,7 +77,7 @@ def test_tutorial_goes_from_a_backtest_to_a_challengers_verdict(follow):
     assert alert["decision"]["confidence"] == pytest.approx(1 - page["second"], abs=1e-4)
     assert page["why"]["reasons"][0]["value"] == "device:d-new"
 
-    assert re.search(r"challenger is +worse\n.* of 2,400 predictions", printed)
+    assert re.search(r"challenger is +worse\n +log loss .*\n.* of 2,400 predictions", printed)
     assert shop.status()["challenger"] is None
 
 
