@@ -11,7 +11,6 @@ import random
 import pandas as pd
 
 from ocgl.local import LocalGraph
-from ocgl.streams.tables.prediction_sheet import escaped
 
 GOODS = {
     "seating": "chair stool bench sofa armchair pouffe recliner",
@@ -75,9 +74,15 @@ precision = (sample["label"] == pd.Series(answers)).expanding().mean()
 cut_off = sample["confidence"][precision >= 0.99].min()
 sheet["status"] = (sheet["confidence"] >= cut_off).map({True: "accepted", False: "to review"})
 
-# %% The sheet, with the least certain items first. `escaped` keeps a spreadsheet from running a title as a formula.
+
+# %% The sheet, with the least certain items first.
+def as_plain_text(texts):
+    """Puts an apostrophe before each text that a spreadsheet would run as a formula."""
+    return texts.str.replace(r"^([\s=+@-])", r"'\1", regex=True)
+
+
 labelled = pd.DataFrame({"label": labels, "status": "labelled"})
-sheet = labelled.combine_first(sheet).join(items["title"].map(escaped)).sort_values("confidence")
+sheet = labelled.combine_first(sheet).join(as_plain_text(items["title"])).sort_values("confidence")
 sheet[["title", "label", "confidence", "status"]].to_csv("catalogue.csv", index_label="id")
 
 right = sheet["label"] == pd.Series(truth)[sheet.index]  # known only because the items are generated

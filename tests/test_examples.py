@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import re
 import runpy
 import tomllib
 from pathlib import Path
@@ -49,7 +50,9 @@ def test_the_risk_example_finds_fraud_before_its_chargeback_and_notices_a_broken
 
 
 def test_the_catalogue_example_accepts_what_is_right_and_leaves_the_rest_to_review(run_example):
-    truth = pd.Series(run_example("catalogue.py")["truth"])
+    example = run_example("catalogue.py")
+    assert example["as_plain_text"](pd.Series(["=1+1", "\t@a", "a=b"])).tolist() == ["'=1+1", "'\t@a", "a=b"]
+    truth = pd.Series(example["truth"])
     sheet = pd.read_csv("catalogue.csv", index_col="id")
     assert sorted(sheet.index) == sorted(truth.index)
     assert sheet["status"].iloc[0] == "to review"
@@ -71,3 +74,12 @@ def test_the_research_example_compares_its_own_method_and_writes_its_files(run_e
         ".html",
         ".pdf",
     }
+
+
+def test_the_examples_import_only_what_the_docs_show():
+    def imports(files):
+        text = "".join(file.read_text() for file in files)
+        found = re.findall(r"^from (ocgl\S*) import (.+)", text, re.M)
+        return {(module, name) for module, names in found for name in names.split(", ")}
+
+    assert set() < imports(ROOT.glob("examples/*.py")) <= imports(ROOT.glob("docs/*.md"))
