@@ -1,15 +1,19 @@
 """The array types of the model's code, the decorator for its compiled loops, and a few array functions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+T = TypeVar("T")
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float32]
 NO_NODES: Ints = np.empty(0, np.int64)
+# Multiples of this prime, modulo the number of nodes, make a sample that follows no pattern in the order of arrival.
+SAMPLING_STRIDE = 2_654_435_761
 
 # A *kernel* is a function that Numba compiles. It is cached on disk, releases the GIL, checks no bounds, and divides
 # by zero as NumPy does.
@@ -44,3 +48,8 @@ def grown(array: np.ndarray, size: int, fill: float) -> np.ndarray:
     result = np.full((size, *array.shape[1:]), fill, array.dtype)
     result[: len(array)] = array
     return result
+
+
+def under(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
+    """Return those of a checkpoint's arrays whose names begin with a prefix, by the rest of their names."""
+    return {name.removeprefix(prefix): array for name, array in named.items() if name.startswith(prefix)}

@@ -46,7 +46,7 @@ class WorkCounters:
         self.seconds["learning"] += perf_counter() - began
 
 
-def timed(stage: str) -> Callable[[F], F]:
+def time_spent(stage: str) -> Callable[[F], F]:
     """Return a decorator that adds a method's run time to `self.counters.seconds[stage]`."""
 
     def decorate(method: F) -> F:

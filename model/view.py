@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from ocgl.model.arrays import NO_NODES, Floats, Ints, kernel
-from ocgl.model.counters import timed as time_spent
+from ocgl.model.arrays import NO_NODES, SAMPLING_STRIDE, Floats, Ints, kernel
+from ocgl.model.counters import time_spent
 from ocgl.model.device.mirror import DeviceMirror
 from ocgl.model.features.cache import FeatureCache
 from ocgl.model.features.sparse_rows import SparseRows
@@ -28,7 +28,6 @@ _NO_FANOUT = 2**32 - 1  # above any degree
 # `labelled` looks at no more than this many nodes for each one asked for, so that it is quick where labels are rare.
 _SCANNED_PER_LABEL = 4_096
 _PROBED_FOR_TIMES = 1_024  # nodes that `timed` looks at, which is enough to tell a majority
-PROBE_STEP = 2_654_435_761  # a prime, so that the probes fall into no pattern of arrivals
 # For the node itself, its neighbours and theirs: the hops whose mean it takes, in order of preference.
 HOP_FALLBACKS = ((0, 1, 2), (1, 0, 2), (2, 1, 0))
 
@@ -516,7 +515,7 @@ def _all_ordinary(nodes: Ints, versions: Ints, kinds: np.ndarray) -> bool:
 def _mostly_timed(sent: np.ndarray, kinds: np.ndarray, untimed: np.ndarray, size: int) -> bool:
     lead = 0
     for probe in range(min(size, _PROBED_FOR_TIMES)):
-        node = probe * PROBE_STEP % size
+        node = probe * SAMPLING_STRIDE % size
         if sent[node] and kinds[node] == 0:
             lead += -1 if untimed[node] else 1
     return lead > 0

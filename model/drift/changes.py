@@ -58,6 +58,7 @@ class NoticedChanges:
         return drift
 
     def add(self, change: Change) -> None:
+        """Keep a new change, and drop the oldest if there are too many."""
         self.noticed = change.number
         self.changes = [*self.changes, change][-_LISTED:]
 
@@ -75,7 +76,7 @@ class NoticedChanges:
             offsets[graph.classes.numbers[name]] = self.refitted_classes[name]
         return offsets
 
-    def tell(self, graph: Graph) -> None:
+    def apply_to(self, graph: Graph) -> None:
         """Bring the graph's `outdated_versions` and `class_weights` up to date.
 
         The classes of a change have lost labels that the others have kept, but together they are no rarer for it.

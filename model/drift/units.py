@@ -24,9 +24,8 @@ _HARM = 0.05  # the least loss of accuracy, plain or averaged over the classes, 
 SMALLEST_JUMP = np.log(1.5)  # the level's, which is just below that from miles to kilometres
 SMALLEST_UNSTEADY_JUMP = np.log(20)  # more than most weather, and less than from hours to minutes
 _CHANCE_RANGE = 6.0  # standard errors; the levels of a steady column's stretches hardly ever span more
-_SPREAD_RATIO = (
-    3.0  # by which an unsteady column's spread may seem to change; a new unit doesn't change it at all
-)
+# An unsteady column's spread may seem to change by this factor. A new unit doesn't change it at all.
+_SPREAD_RATIO = 3.0
 _EARLIER_LABELS = 384  # the fewest before a change, since fewer don't show how far a column wanders
 _MARGIN = 64  # labels on either side of the errors' rise that aren't read, since its position is an estimate
 _STRETCHES = 8  # of a class's earlier labels, whose levels show how far a column wanders
@@ -123,10 +122,8 @@ def _jumps(earlier: Ints, later: Ints, read: Columns) -> tuple[np.ndarray, np.nd
     steady = (wander <= chance) & (variances[old] > _CONSTANT).all(0)
     old_spread, new_spread = (np.sqrt(variances[part].mean(0) + levels[part].var(0)) for part in (old, new))
     same_spread = (new_spread < _SPREAD_RATIO * old_spread) & (old_spread < _SPREAD_RATIO * new_spread)
-    moves, needed = (
-        levels[new] - level,
-        np.maximum(wander, np.where(steady, SMALLEST_JUMP, SMALLEST_UNSTEADY_JUMP)),
-    )
+    moves = levels[new] - level
+    needed = np.maximum(wander, np.where(steady, SMALLEST_JUMP, SMALLEST_UNSTEADY_JUMP))
     jumped = ((moves > needed).all(0) | (moves < -needed).all(0)) & (steady | same_spread)
     return level, np.where(jumped & (counts >= _FEWEST_VALUES).all(0), moves.mean(0), 0)
 

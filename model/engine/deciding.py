@@ -118,11 +118,8 @@ def tolerating_failure(task: str) -> Iterator[None]:
 
 def _decided(state: GraphState, node: int) -> tuple[Label | None, float | None, Ranking]:
     """Return a decision's label, confidence and likeliest classes. Those merged since have their shares added."""
-    served, decisions, names = (
-        state.models.track_record.served,
-        state.models.decisions,
-        state.graph.classes.labels,
-    )
+    served, decisions = state.models.track_record.served, state.models.decisions
+    names = state.graph.classes.labels
     best, confidence = int(served.predicted[node]), float(served.confidence[node])
     shares = {best: 1.0 if math.isnan(confidence) else confidence}
     for number, share in (

@@ -49,7 +49,7 @@ class Drifting:
         if self._graph.labels_taught // _REVIEW_LABELS != self._labels_before // _REVIEW_LABELS:
             yield from self._look()
         if self._drift.changes:
-            self._drift.tell(self._graph)
+            self._drift.apply_to(self._graph)
 
     def _look(self) -> Iterator[None]:
         graph, model = self._graph, self._models.current
@@ -171,10 +171,8 @@ class Drifting:
                 lost = nodes[~standing]
                 expired = 0 if self._entry.event.op == Op.DELETE else np.count_nonzero(~graph.in_use(lost))
                 change.retracted += len(lost) - int(expired)
-                change.witnesses, change.witness_positions = (
-                    nodes[standing].tolist(),
-                    positions[standing].tolist(),
-                )
+                change.witnesses = nodes[standing].tolist()
+                change.witness_positions = positions[standing].tolist()
                 if len(lost) > expired and change.retracted > len(change.witnesses):
                     return change
         return None
@@ -213,7 +211,7 @@ class Drifting:
             for role in models.roles.values():
                 role.start_afresh(offset)
 
-        drift.tell(self._graph)
+        drift.apply_to(self._graph)
         yield from self._state.flushes.restart(self._entry, start_afresh)
 
     def _names(self, classes: list[int]) -> list[Label]:

@@ -152,9 +152,8 @@ class Editor:
         yield from self.unlink((owners[part], neighbors[part], None) for part in slices)
         self._records.drop(nodes)
         self._models.drop_cached(nodes)
-        graph.set_labels(
-            nodes, np.full(len(nodes), -1, np.int16)
-        )  # unlike `label`, this keeps their outcomes
+        # Unlike a withdrawal through `label`, this keeps their outcomes in the live quality.
+        graph.set_labels(nodes, np.full(len(nodes), -1, np.int16))
         self._touch(nodes, relabelled=True)
         yield from self.notify_learners()  # while the numbers still belong to these nodes
         graph.remove(nodes)

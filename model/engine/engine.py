@@ -1,7 +1,7 @@
 """The engine: a graph and its models as a function of the log. It knows nothing of Redis or HTTP."""
 
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 
 import torch
 
@@ -23,8 +23,7 @@ from ocgl.model.engine.state import GraphState
 from ocgl.model.engine.writes import Write
 from ocgl.model.features.records import FeatureRecords, Fetch
 from ocgl.model.graph.graph import Graph
-from ocgl.model.learner import Learner
-from ocgl.model.learners import learner_class
+from ocgl.model.learners import Learners, learner_class
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.operations import Op
@@ -65,7 +64,7 @@ class Engine:
         device: torch.device | str = "cpu",
         fetch: Fetch | None = None,
         cache_bytes: int | None = None,
-        learners: Callable[[str], type[Learner]] = learner_class,
+        learners: Learners = learner_class,
     ) -> None:
         device = torch.device(device)
         budget = cache_budget(CACHE_BYTES, device) if cache_bytes is None else cache_bytes

@@ -18,7 +18,7 @@ _FEW_LABELS = 1_024
 # A tick takes one step, and one more for each so many ids that were written since the tick before. A step reads more
 # nodes than that, so a run ends however fast labels come.
 _IDS_PER_STEP = 256
-_EDGES_PER_ID = 32  # which cost about as much to apply
+_EDGES_PER_ID = 32  # this many edges count as one id, since they cost about as much to apply
 
 
 class Flushes:
@@ -35,12 +35,13 @@ class Flushes:
         self.waiting_from = 0
         self._running_from = 0  # the same for the run that is under way
         self._run: Generator[Pause | None, None, None] | None = None
-        self._pause: Pause | None = None  # at which the run stands
-        self._written = 0  # ids, since its last step
-        self._when_done: list[Callable[[int], None]] = []
+        self._pause: Pause | None = None  # the pause at which the run is waiting
+        self._written = 0  # the ids that have been written since the run's last step
+        self._when_done: list[Callable[[int], None]] = []  # from `restart`; called at the run's end
 
     @property
     def running(self) -> bool:
+        """Whether a run is under way, during which no checkpoint may be taken."""
         return self._run is not None
 
     @property

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ocgl.model.arrays import NO_NODES, Ints
+from ocgl.model.arrays import NO_NODES, SAMPLING_STRIDE, Ints
 from ocgl.model.engine.expiry import GraphClock, expiring
 from ocgl.model.graph.graph import Graph
 from ocgl.schema.settings import seconds
@@ -21,7 +21,6 @@ _UNUSUAL = 4  # a jump is this many times as long as the longest usual pause, so
 _RECURRING = 4  # a pause that a history has this often is part of its rhythm, as weekends are
 _HANDFUL = 10  # nodes; in a thin history, any pause may expire this many
 _SAMPLE = 16_384  # nodes that are looked at, which bounds the work and gives a share to within half a percent
-_STRIDE = 2_654_435_761  # a large prime, so that the sample follows no pattern in the nodes' order
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +93,7 @@ def held_by_jump(graph: Graph, retention: str, clock: GraphClock, advance: Clock
 def _sample_at_risk(graph: Graph) -> tuple[Ints, float]:
     """Return a sample of the nodes that can expire, and how many nodes each of them stands for."""
     size = len(graph.ids)
-    nodes = np.arange(min(size, _SAMPLE)) * _STRIDE % size
+    nodes = np.arange(min(size, _SAMPLE)) * SAMPLING_STRIDE % size
     return nodes[~np.isnan(graph.time[nodes]) & ~graph.linked_entities(nodes)], size / len(nodes)
 
 

@@ -29,9 +29,8 @@ from ocgl.schema.results import (
 
 _LISTED_NEIGHBORS = 100  # of a stored node, and of each type of its links; a hub may have millions
 _PAGE_NODES = 100  # in a page, unless the query sets a limit
-_PAGE_VALUES = (
-    2_000_000  # in a page of whole nodes; wide vectors and texts shorten it, which bounds the reply
-)
+# A page of whole nodes holds at most this many values, which bounds the reply. So wide vectors and texts shorten it.
+_PAGE_VALUES = 2_000_000
 _SCANNED_NODES = 4_096  # that a page's filters look at in one step; most pages need only one
 _DRAWN_NODES = 30, 120  # at the first and second hop of a neighbourhood; more would clutter a drawing
 _MEASURED_ARRIVALS = 128  # for the mean sample sizes; few enough to measure at every scrape of the metrics
@@ -135,11 +134,8 @@ def _passing(graph: Graph, nodes: Ints, args: Mapping[str, Any]) -> np.ndarray:
     """Return which nodes pass a page's filters `label`, `unlabelled` and `entities`."""
     passing = np.ones(len(nodes), np.bool_)
     if (label := args.get("label")) is not None:
-        classes = graph.classes
-        if class_name(label) not in classes.numbers:
-            label, _ = classes.resolve(trimmed(label))
-        wanted = classes.numbers.get(class_name(label), len(classes))  # an unknown label matches no node
-        passing &= graph.label[nodes] == wanted
+        wanted = graph.classes.find(label if class_name(label) in graph.classes.numbers else trimmed(label))
+        passing &= (graph.label[nodes] == wanted) & (wanted >= 0)  # an unknown label matches no node
     if args.get("unlabelled"):
         passing &= graph.label[nodes] < 0
     if not args.get("entities", True):

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ocgl.model.arrays import NO_NODES, Floats, Ints, kernel
-from ocgl.model.counters import timed
+from ocgl.model.counters import time_spent
 from ocgl.model.features.cache import FeatureCache
 from ocgl.model.features.records import FeatureRecords
 from ocgl.model.graph.edges import Edges
@@ -53,12 +53,12 @@ class Model:
         )
         self.edges, self.view = edges, GraphView(records.graph, edges, self.cache)
         self.cursor: int | None = 0  # it has learned the labels of the nodes below this number; None: of all
-        self._lesson = object()  # stands for the labels that it was last told of
+        self._latest_labels = object()  # is replaced whenever it is told of labels, for `solution`
 
     def solution(self) -> object:
         """Return an object that is replaced whenever the learner is solved or fitted again."""
         fitted = self.learner.fitted()
-        return self._lesson if fitted is None else fitted
+        return self._latest_labels if fitted is None else fitted
 
     def fits(self, settings: ModelSettings, layout: FeatureLayout) -> bool:
         """Return whether it has these settings, and its columns mean what this layout's do."""
@@ -112,7 +112,7 @@ class Model:
     def learn(self, changes: Changes) -> Iterator[None]:
         """Learn one entry's changes, without those of nodes that `catch_up` has yet to reach."""
         if len(changes.labelled) or len(changes.withdrawn):
-            self._lesson = object()
+            self._latest_labels = object()
         if self.cursor is not None:
             passed = changes.withdrawn < self.cursor
             changes = replace(
@@ -133,18 +133,22 @@ class Model:
             yield from self.counters.learning(self.learner.learn(self.view, changes))
 
     def work_ahead(self) -> Iterator[None]:
+        """Do `Learner.work_ahead`."""
         return self.counters.learning(self.learner.work_ahead(self.view))
 
     def refresh(self) -> Iterator[None]:
+        """Do a bounded part of `Learner.refresh`, as in idle time."""
         for _ in self.counters.learning(self.learner.refresh(self.view, False)):
             yield
 
     def flush(self) -> Iterator[Pause | None]:
+        """Do the whole of `Learner.refresh`, and pass on its pauses for writes."""
         self.learner.flushing = True
         yield from self.counters.learning(self.learner.refresh(self.view, True))
         self.learner.flushing = False
 
     def merge_class(self, old: int, new: int | None) -> Iterator[None]:
+        """Do `Learner.merge` as sliced work, so that `Role.for_each` can catch its failure."""
         self.learner.merge(old, new)
         yield from ()
 
@@ -152,7 +156,7 @@ class Model:
         weights = self._graph.class_weights[:classes]
         return np.append(weights, np.ones(classes - len(weights)))
 
-    @timed("predicting")
+    @time_spent("predicting")
     def _predict(self, nodes: Ints, result: Floats) -> None:
         with torch.no_grad():
             self._write_probabilities(self.learner.logits(self.view, nodes), result)

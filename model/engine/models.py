@@ -13,7 +13,8 @@ from ocgl.model.engine.model import Model
 from ocgl.model.engine.role import Role, scorable
 from ocgl.model.engine.slices import for_as_long_as, run_to_end
 from ocgl.model.features.records import FeatureRecords
-from ocgl.model.learner import Changes, Learner, Pause
+from ocgl.model.learner import Changes, Pause
+from ocgl.model.learners import Learners
 from ocgl.model.quality.alerts import AlertLog
 from ocgl.model.quality.comparison import Comparison
 from ocgl.model.quality.decisions import Decisions
@@ -40,7 +41,7 @@ class Models:
         settings: Settings,
         device: torch.device,
         cache_bytes: int,
-        learners: Callable[[str], type[Learner]],
+        learners: Learners,
     ) -> None:
         self._records, self._graph = records, records.graph
         self._device, self.cache_bytes, self._learners = device, cache_bytes, learners
@@ -53,6 +54,7 @@ class Models:
 
     @property
     def roles(self) -> dict[str, Role]:
+        """The champion and any challenger."""
         return {"": self.champion, "challenger/": self.challenger} if self.challenger else {"": self.champion}
 
     @property
@@ -94,6 +96,7 @@ class Models:
 
     @property
     def failure(self) -> str | None:
+        """Why one of the champion's members was removed, if one was."""
         return self.champion.failure
 
     @property
@@ -148,12 +151,15 @@ class Models:
     # Learning
 
     def learn(self, changes: Changes) -> Iterator[None]:
+        """Tell every model of one entry's changes."""
         return self._for_each(lambda model: model.learn(changes))
 
     def work_ahead(self) -> Iterator[None]:
+        """Let every model do the learning that changes no answer yet."""
         return self._for_each(Model.work_ahead)
 
     def merge_class(self, old: int, new: int | None) -> None:
+        """Fold class `old` into `new` or, with None, forget it: in the models, the decisions and the alerts."""
         for paired in self.paired.values():
             paired.merge_class(old)
         self.decisions.merge_class(old, new)
@@ -169,6 +175,7 @@ class Models:
         return any(model.learner.busy() for model in self._all())
 
     def overdue(self) -> bool:
+        """Return whether a member needs `refresh` even though writes keep coming."""
         return any(map(Role.overdue, self.roles.values()))
 
     def refresh(self, offset: int) -> Iterator[None]:
@@ -188,6 +195,7 @@ class Models:
             model.learner.flushing = flushing and model.cursor is None
 
     def catch_up(self, offset: int, count: int) -> Iterator[None]:
+        """Let each model that has yet to take over learn `count` more of the stored labels."""
         for role in self.roles.values():
             if role.successors:
                 yield from role.catch_up(offset, count)
@@ -238,6 +246,7 @@ class Models:
         return True
 
     def change_layout(self, old: FeatureLayout, new: FeatureLayout) -> None:
+        """Do `Role.change_layout` for each role. `arrange` then starts the models that are missing."""
         for role in self.roles.values():
             role.change_layout(old, new)
 

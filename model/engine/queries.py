@@ -122,12 +122,11 @@ def _challenger(state: GraphState) -> ChallengerStatus | None:
 
 def _listed_features(types: Mapping[str, str]) -> dict[str, str]:
     """Return each feature's and text's type by its name. A text that shares a feature's name is listed apart."""
-    return {
-        f"{text_name(key)} (text)"
-        if text_name(key) != key and text_name(key) in types
-        else text_name(key): kind
-        for key, kind in types.items()
-    }
+    listed = {}
+    for key, kind in types.items():
+        name = text_name(key)
+        listed[f"{name} (text)" if name != key and name in types else name] = kind
+    return listed
 
 
 HANDLERS: Mapping[str, Callable[[GraphState, Event], object]] = {

@@ -1,4 +1,9 @@
-"""Tells `Revisions` and `InputWindows` which inputs a write's arrivals have, and the first of any late edges."""
+"""Reads a write's inputs once for the two parts that keep count of them.
+
+`Revisions` (`graph/revisions.py`) counts over the graph's whole life which inputs arrivals have, and which are added
+to nodes afterwards. Learners act on that. `InputWindows` (`drift/inputs.py`) sums up the values of the recent arrivals,
+for the status alone.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +15,7 @@ from ocgl.model.arrays import Ints
 from ocgl.model.drift.inputs import InputWindows, link_type_input
 from ocgl.model.engine.linking import EdgeBatch
 from ocgl.model.graph.graph import Graph
-from ocgl.model.graph.links import UNTYPED, NodeLinks
+from ocgl.model.graph.links import UNTYPED, NodeLinks, link_type_of, relation_of
 from ocgl.model.graph.revisions import feature_input, link_inputs
 from ocgl.schema.features import Row
 
@@ -25,9 +30,8 @@ def note_arrivals(
     nodes = nodes[arriving]
     if len(nodes):
         rows = list(compress(rows, arriving.tolist()))
-        names = Counter(
-            chain.from_iterable(row for row in rows if row)
-        )  # other threads get turns between rows
+        # Unlike `filter`, a generator lets other threads have their turns between the rows.
+        names = Counter(chain.from_iterable(row for row in rows if row))
         links = graph.links.of_each_relation(nodes, _SEEN_LINKS, graph.key)
         inputs = Counter(link_inputs(links.relations, graph.sorts(links.others)).tolist())
         counts = chain(zip(map(feature_input, names), names.values(), strict=True), inputs.items())
@@ -40,7 +44,7 @@ def _link_types(graph: Graph, links: NodeLinks) -> list[set[int]]:
     if not graph.links:
         return []
     keys = [name and link_type_input(name) for name in graph.links.types.names]
-    found = [keys[relation >> 1] for relation in links.relations.tolist()]
+    found = [keys[link_type] for link_type in link_type_of(links.relations).tolist()]
     return [{key for key in found[start:end] if key} for start, end in pairwise(links.starts.tolist())]
 
 
@@ -55,9 +59,9 @@ def note_late_edges(graph: Graph, batch: EdgeBatch, sent: Ints) -> None:
         return
     arriving = sent[~graph.sent[sent]]
     late &= ~np.isin(a, arriving) & ~np.isin(b, arriving) & ~graph.edges.has(a, b, graph.key)
-    outgoing = 2 * (np.full(len(a), UNTYPED) if types is None else types)
-    for nodes, others, relations in ((a, b, outgoing), (b, a, outgoing + (outgoing != UNTYPED))):
-        revised = late & ~graph.entities(nodes)
+    link_types = np.full(len(a), UNTYPED) if types is None else types
+    for nodes, others, incoming in ((a, b, False), (b, a, True)):
+        revised, relations = late & ~graph.entities(nodes), relation_of(link_types, incoming)
         nodes, inputs = nodes[revised], link_inputs(relations[revised], graph.sorts(others[revised]))
         order = np.argsort(inputs, kind="stable")
         keys, starts = np.unique(inputs[order], return_index=True)

@@ -202,7 +202,7 @@ class Role:
             self.record.quality.review(self._graph, self.serving[0].learner.recall, quiet)
         if self.blend:
             self.blend.update(self._graph, self.serving[0].view.timed, quiet, self._reads_outcomes)
-            self.tell_dormant()
+            self.mark_dormant()
 
     def start_afresh(self, offset: int) -> None:
         """Forget the corrections and the weights, which drift has outdated, and the predictions up to this offset."""
@@ -217,7 +217,7 @@ class Role:
         names = view.layout.names.keys() - view.ignored
         return bool(graph.revisions.written_back(names, graph.learned_label, view.class_sizes))
 
-    def tell_dormant(self) -> None:
+    def mark_dormant(self) -> None:
         """Tell each serving member whether the blend takes it for dormant."""
         for place, model in enumerate(self.serving):
             model.learner.dormant = bool(self.blend and self.blend.dormant == place)
@@ -285,7 +285,7 @@ class Role:
         elif not self.blend:
             self.blend = Blend()
             self.blend.predictions.cover(len(self._graph.ids), self._graph.entry_offset)
-        self.tell_dormant()
+        self.mark_dormant()
 
     def _take_over_if_ready(self) -> None:
         if self.successors and all(model.cursor is None for model in self.successors):

@@ -29,6 +29,7 @@ import orjson
 import safetensors.numpy
 import safetensors.torch
 
+from ocgl.model.arrays import under
 from ocgl.model.drift.changes import NoticedChanges
 from ocgl.model.engine import format_1
 from ocgl.model.engine.engine import Engine
@@ -110,7 +111,7 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     if "alerts" in parts:
         models.alerts.load_state_dict(safetensors.numpy.load(parts["alerts"]), stored["size"])
     state.drift = NoticedChanges.restored(stored.get("drift", {}), graph)
-    state.drift.tell(graph)
+    state.drift.apply_to(graph)
     if part := parts.get("inputs"):
         state.inputs.load_state_dict(safetensors.numpy.load(part))
     if "newest" not in stored["aging"]:
@@ -128,7 +129,7 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
         yield from _load_role(models, role, prefix, stored, parts)
         if role.blend and (part := parts.get(f"{prefix}blend")):
             role.blend.load_state_dict(safetensors.numpy.load(part), graph)
-            role.tell_dormant()
+            role.mark_dormant()
     models.set_cache_budget(models.cache_bytes)
     yield from models.work_ahead()
 
@@ -222,12 +223,7 @@ def _load_nodes(state: GraphState, stored: dict[str, Any], parts: Mapping[str, b
             arrays, start = safetensors.numpy.load(block), len(graph.ids)
             yield arrays
             for prefix, columns in all_columns.items():
-                own = {
-                    name.removeprefix(prefix): each
-                    for name, each in arrays.items()
-                    if name.startswith(prefix)
-                }
-                columns.restore(np.arange(start, len(graph.ids)), own, len(classes))
+                columns.restore(np.arange(start, len(graph.ids)), under(prefix, arrays), len(classes))
 
     yield from graph.restore(graph_blocks(), stored["size"], classes, stored, stored["labels_taught"])
     graph.revisions = Revisions(stored.get("revisions"))

@@ -11,7 +11,6 @@ from ocgl.model.engine.predictions import DIGITS
 from ocgl.model.engine.state import GraphState
 from ocgl.model.graph.nearby import Nearby
 from ocgl.schema.event import Event
-from ocgl.schema.labels import class_name
 from ocgl.schema.operations import Op
 from ocgl.schema.replies import Alert
 from ocgl.schema.results import AlertPage
@@ -30,9 +29,8 @@ class Watching:
 
     def __init__(self, state: GraphState, entry: Entry) -> None:
         self._state, self._graph, self._entry = state, state.graph, entry
-        self._arrivals: tuple[Ints, Floats] | None = (
-            None  # those past the threshold, with their probabilities
-        )
+        # The arrivals that are past the threshold, with their probabilities.
+        self._arrivals: tuple[Ints, Floats] | None = None
         self._sent, self._old_labels = NO_NODES, np.empty(0, np.int16)
 
     def note_predictions(self, nodes: Ints, fresh: np.ndarray, probabilities: Floats) -> None:
@@ -83,7 +81,7 @@ class Watching:
         watch, classes = self._state.settings.watch, self._graph.classes
         if not watch or self._entry.event.args.get("history") or np.count_nonzero(classes.learned_sizes) < 2:
             return -1
-        return classes.numbers.get(class_name(classes.resolve(watch.label)[0]), -1)
+        return classes.find(watch.label)
 
     def _passing(self, probabilities: Floats) -> np.ndarray:
         watch = self._state.settings.watch

@@ -22,7 +22,6 @@ from ocgl.model.engine.state import GraphState
 from ocgl.model.engine.watching import Watching
 from ocgl.model.graph.label_history import DEFAULT_SOURCE, DEFAULTED
 from ocgl.schema.errors import quoted
-from ocgl.schema.labels import class_name
 from ocgl.schema.layout import FeatureLayout
 from ocgl.schema.operations import Op
 from ocgl.schema.results import NewSettings, NoPredictions, Outcome, RevertedLabels, UnknownNames, WriteResult
@@ -244,12 +243,7 @@ class Write:
                 f"The options of {old.learner} were dropped: {json.dumps(dropped)}; send them again to go back."
             )
         watch, classes = settings.watch, self.graph.classes
-        if (
-            watch
-            and watch != old.watch
-            and classes.numbers
-            and class_name(classes.resolve(watch.label)[0]) not in classes.numbers
-        ):
+        if watch and watch != old.watch and classes.numbers and classes.find(watch.label) < 0:
             self.editor.warn(f"The graph has no class {quoted(watch.label)} to watch yet; check the name.")
         keys = (*self.state.layout.names, *self.graph.links.types.numbers)
         known = {name_key(text_name(key)) for key in keys}

@@ -22,6 +22,7 @@ class RecordDecoder:
         self._recent_bytes = 0
 
     def decode(self, record: bytes) -> Row:
+        """Return a record's row, which is decoded only if it isn't remembered."""
         row = self._entry.get(record)
         if row is None:
             row = self._recent.get(record)

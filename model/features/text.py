@@ -78,9 +78,8 @@ def words_of(text: str) -> tuple[list[str], Ints]:
     numbers = {word: number for number, word in enumerate(spellings)}
     own = np.array([numbers[folded[start:end]] for start, end in spans.tolist()], np.int64)
     starts, ends = spans.T
-    grams = (
-        (ends - starts + 3 - np.arange(_SHORTEST_GRAM, _LONGEST_GRAM + 1)[:, None]).clip(0).sum(0)
-    )  # with both ends
+    # With its two ends, a word of k characters has k + 3 - n runs of length n.
+    grams = (ends - starts + 3 - np.arange(_SHORTEST_GRAM, _LONGEST_GRAM + 1)[:, None]).clip(0).sum(0)
     grams *= (kinds[starts] == _LETTER) | (starts == 0)  # any word has one at the very start of a text
     paired = np.column_stack([own, own, np.append(own[:1], own[:-1]), own])  # each word, and then its pair
     return list(spellings.values()), np.append(

@@ -201,7 +201,11 @@ def add_to_value(lists: PackedArrays, node: int, index: int, amount: int) -> Non
 
 @kernel
 def insert(lists: PackedArrays, node: int, new: Ints) -> None:
-    """Merge in sorted entries that the node doesn't have, and has room for."""
+    """Merge in sorted entries that the node doesn't have, and has room for.
+
+    This and `remove` find the places themselves. Going through `insert_at` and `remove_at` would cost every new edge
+    and every vote an array of indices.
+    """
     heads, entries = lists
     start, size = heads[node, _START], heads[node, _SIZE]
     # The largest goes first, so that each old entry moves once. Meanwhile the size counts the unmoved ones.

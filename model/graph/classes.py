@@ -65,6 +65,10 @@ class Classes:
             "if they are the same, merge them by renaming one."
         )
 
+    def find(self, label: Label) -> int:
+        """Return the number of the class that a sent label stands for (see `resolve`), or -1 if there is none."""
+        return self.numbers.get(class_name(self.resolve(label)[0]), -1)
+
     def add_former_names(self, numbers: dict[str, int], new_names: set[str]) -> None:
         """Let the old names of a rename stand for their classes. A new name stands for itself again."""
         former = [(name, number) for name, number in (self.former | numbers).items() if name not in new_names]

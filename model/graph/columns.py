@@ -57,6 +57,7 @@ class NodeColumns:
         self._mark(nodes)
 
     def changed_since(self, block: int, offset: int) -> bool:
+        """Return whether an entry after this offset has changed a node of the block."""
         return bool(self._changed_at[block] > offset)
 
     def stored_columns(self, start: int, end: int) -> dict[str, np.ndarray]:
@@ -77,6 +78,12 @@ class NodeColumns:
             setattr(self, name, grown(getattr(self, name), capacity, column.blank))
         self._changed_at = grown(self._changed_at, capacity // BLOCK, 0)
         self.capacity = capacity
+
+    def _replace_class(self, column: np.ndarray, old: int, new: int | None) -> None:
+        """Put the class `new` or, with None, -1 wherever a column of classes has `old`."""
+        nodes = np.flatnonzero(column == old)
+        column[nodes] = -1 if new is None else new
+        self._mark(nodes)
 
     def _blank(self, nodes: Ints) -> None:
         for name, column in self.COLUMNS.items():

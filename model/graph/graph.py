@@ -29,7 +29,7 @@ from ocgl.model.graph.label_history import (
     DatedLabels,
     LabelHistory,
 )
-from ocgl.model.graph.links import UNTYPED, Links
+from ocgl.model.graph.links import NO_LINKS, Links
 from ocgl.model.graph.names import NameTable
 from ocgl.model.graph.narrowed import NarrowedEdges
 from ocgl.model.graph.revisions import Revisions
@@ -38,10 +38,8 @@ from ocgl.schema.labels import Label
 # An id's prefix is what comes before its first colon (`card:x7`), or the word before its last part (`card-7`).
 ID_PREFIX = re.compile(rb"[^:]{1,64}(?=:)|[A-Za-z_]{1,64}(?=[-_][^-_]*$)")
 _LABELS_PER_SLICE = 32_768  # in a restore; with more it is faster, but keeps other graphs waiting longer
-_LATEST_LABELS = (
-    4_096  # that drift is looked for in; enough for 40 of a class that has one label in a hundred
-)
-_NO_LINKS = np.empty((0, 3), np.int64)
+# Drift is looked for in this many of the latest labels, which include 40 of a class that has one label in a hundred.
+_LATEST_LABELS = 4_096
 _WHAT_IF_VERSION = -1  # the version of features that are being scored but not stored
 
 
@@ -220,22 +218,9 @@ class Graph(NodeColumns):
 
         Without `types`, or where the type is `UNTYPED`, all the edges between the two are removed.
         """
-        links, keys, rows, pairs = self.links, self.key, _NO_LINKS, (a, b)
-        if links:
-            whole = np.ones(len(a), np.bool_) if types is None else types == UNTYPED
-            named = _link_rows(a, b, types)[~whole]
-            named = links.change(named, keys, add=False)
-            bare = named[~links.joined(named[:, 0], named[:, 1], keys)]  # they have lost their last link
-            marks = links.between(bare[:, 0], bare[:, 1], keys)  # of those that keep an untyped edge
-            bare = bare[~np.isin(bare[:, 0] << 32 | bare[:, 1], marks[:, 0] << 32 | marks[:, 1])]
-            rest = np.concatenate([marks, links.between(a[whole], b[whole], keys)])
-            rows = np.concatenate([named, links.change(rest, keys, add=False)])
-            links.forget_unused_types()
-            a, b = np.append(a[whole], bare[:, 0]), np.append(b[whole], bare[:, 1])
-        elif types is not None:
-            a, b = a[types == UNTYPED], b[types == UNTYPED]
-        ends = self.edges.change(a, b, keys, self.learned_label, add=False)
-        self._narrow(*pairs)
+        rows, parted, other_parted = self.links.remove(a, b, types, self.key)
+        ends = self.edges.change(parted, other_parted, self.key, self.learned_label, add=False)
+        self._narrow(a, b)
         return self._mark_edges(*ends, rows)
 
     def set_sent(self, nodes: Ints, time: float) -> None:
@@ -262,6 +247,7 @@ class Graph(NodeColumns):
         self._mark(nodes)
 
     def set_kinds(self, nodes: Ints, names: Sequence[str]) -> None:
+        """Make nodes entities of these kinds."""
         self.kinds.remove(self.kind[nodes])
         self.kind[nodes] = self.kinds.add(names)
         for edges in self._all_edges():
@@ -269,6 +255,7 @@ class Graph(NodeColumns):
         self._mark(nodes)
 
     def set_held(self, nodes: Ints, held: bool) -> None:
+        """Keep nodes from expiring, or let them expire again."""
         self.held[nodes] = held
         self._mark(nodes)
 
@@ -308,6 +295,7 @@ class Graph(NodeColumns):
             self._number_labels(late)
 
     def set_label_origin(self, nodes: Ints, origin: int) -> None:
+        """Note where the nodes' labels come from: `SENT`, `DEFAULTED` or `WITHDRAWN`."""
         nodes = nodes[self.label_origin[nodes] != origin]
         if len(nodes):
             self.label_origin[nodes] = origin
@@ -321,6 +309,7 @@ class Graph(NodeColumns):
         return self.label_history
 
     def set_label_times(self, nodes: Ints, times: np.ndarray) -> None:
+        """Note when the nodes' labels became known."""
         self.label_time[nodes] = times
         self._mark(nodes)
 
@@ -337,11 +326,8 @@ class Graph(NodeColumns):
         if self.label_history:
             labels, origins, times = self.label_history.step_back(nodes)
         else:  # only default labels can be reverted then, and they replace no label
-            labels, origins, times = (
-                [None] * len(nodes),
-                np.zeros(len(nodes), np.int8),
-                np.full(len(nodes), np.nan),
-            )
+            labels = [None] * len(nodes)
+            origins, times = np.zeros(len(nodes), np.int8), np.full(len(nodes), np.nan)
         barred = (origins == DEFAULTED) & (self.kind[nodes] != 0)  # it has become an entity since
         self.label_origin[nodes] = np.where(barred, SENT, origins)
         self.set_label_times(nodes, np.where(barred, np.nan, times))
@@ -567,19 +553,8 @@ class Graph(NodeColumns):
 
     def _link(self, a: Ints, b: Ints, types: Ints | None) -> tuple[Ints, Ints, Ints]:
         """Add edges. Return the two ends of the new pairs of neighbours, and the new rows of `links`."""
-        links, keys, rows = self.links, self.key, _NO_LINKS
-        if links:
-            rows = _link_rows(a, b, types)[a != b]
-            typed, untyped = rows[rows[:, 2] != UNTYPED], rows[rows[:, 2] == UNTYPED]
-            # An untyped edge needs a mark as soon as its pair has a link too, whichever of the two came first.
-            sources, targets = typed[:, 0], typed[:, 1]
-            first = typed[self.edges.has(sources, targets, keys) & ~links.joined(sources, targets, keys)]
-            typed = links.change(typed, keys, add=True)
-            marks = np.concatenate(
-                [first * (1, 1, 0), untyped[links.joined(untyped[:, 0], untyped[:, 1], keys)]]
-            )
-            rows = np.concatenate([typed, links.change(marks, keys, add=True)])
-        ends = self.edges.change(a, b, keys, self.learned_label, add=True)
+        rows = self.links.add(a, b, types, self.key) if self.links else NO_LINKS
+        ends = self.edges.change(a, b, self.key, self.learned_label, add=True)
         self._narrow(a, b)
         return *ends, rows
 
@@ -615,11 +590,6 @@ class Graph(NodeColumns):
         for edges in self._all_edges():
             edges.vote(nodes, old, labels)
         self.learned_label[nodes] = labels
-
-
-def _link_rows(a: Ints, b: Ints, types: Ints | None) -> Ints:
-    """Return edges as the rows that `Links` takes."""
-    return np.column_stack([a, b, np.full(len(a), UNTYPED) if types is None else types])
 
 
 @kernel

@@ -11,7 +11,7 @@ untyped edge beside its links.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,8 +33,15 @@ from ocgl.model.graph.adjacency import (
 )
 from ocgl.model.graph.edges import Edges, combine_hashes
 from ocgl.model.graph.names import NameTable
+from ocgl.schema import limits
+
+N = TypeVar("N", int, Ints)
 
 UNTYPED = 0  # the number that stands for the untyped edges among the types
+RELATIONS = 2 * (
+    limits.LINK_TYPES + 1
+)  # every relation is below this: two for each type, the untyped one included
+NO_LINKS: Ints = np.empty((0, 3), np.int64)  # as rows (see `Links`)
 # An entry's key has 31 bits. The relations of 32 types need 7 of them, and the rank in sampling order gets the rest.
 _RELATION_BITS, _RANK_BITS = 7, 24
 # A node's untyped edges are looked for among this many of its neighbours, which bounds the work at a hub of links.
@@ -42,6 +49,21 @@ SCANNED_NEIGHBORS = 1_024
 
 # The same, where all of a node's relations are read at once, as they are for each arrival.
 _QUICKLY_SCANNED_NEIGHBORS = 64
+
+
+def relation_of(link_type: N, incoming: bool) -> N:
+    """Return the relation of a type of link, or of each in an array. An untyped edge has no direction."""
+    return 2 * link_type + (link_type != UNTYPED) * incoming
+
+
+def link_type_of(relation: N) -> N:
+    """Return the type of a relation, or of each in an array."""
+    return relation >> 1
+
+
+def is_incoming(relation: int) -> bool:
+    """Return whether a relation is that of the node which its link points at."""
+    return bool(relation & 1)
 
 
 class NodeLinks(NamedTuple):
@@ -97,7 +119,7 @@ class Links:
         """Return the first `limit` nodes that a node's links of each type point at."""
         found = {}
         for name, number in sorted(self.types.numbers.items()):
-            first, end = _stretch(self._lists.arrays, node, 2 * number)
+            first, end = _stretch(self._lists.arrays, node, relation_of(number, incoming=False))
             if first < end:
                 found[name] = self._lists.values(node, first, min(end, first + limit))
         return found
@@ -106,21 +128,40 @@ class Links:
         """Return the type of the links that point at each node, or `UNTYPED` if they have none or several."""
         return _sole_incoming_types(self._lists.arrays, nodes.copy())
 
-    def between(self, a: Ints, b: Ints, keys: Ints) -> Ints:
-        """Return the rows of all the entries between each `a` and `b`, in either direction."""
-        return _rows_between(self._lists.arrays, keys, a.copy(), b.copy())
-
-    def joined(self, a: Ints, b: Ints, keys: Ints) -> NDArray[np.bool_]:
-        """Return whether a link joins each `a` and `b`, in either direction."""
-        self._allocate(len(keys))
-        return _joined(self._lists.arrays, keys, a.copy(), b.copy())
-
     def joined_only_by(self, types: NDArray[np.bool_], a: Ints, b: Ints, keys: Ints) -> NDArray[np.bool_]:
         """Return whether each `a` and `b` have links of the types that a mask selects, and no other edge."""
         self._allocate(len(keys))
         return _joined_only_by(self._lists.arrays, keys, types, a.copy(), b.copy())
 
     # Changing
+
+    def add(self, a: Ints, b: Ints, types: Ints | None, keys: Ints) -> Ints:
+        """Enter an edge from each `a` to `b`, and return the new rows. The caller adds the pairs to `Edges` next."""
+        rows = _as_rows(a, b, types)[a != b]
+        typed, untyped = rows[rows[:, 2] != UNTYPED], rows[rows[:, 2] == UNTYPED]
+        # An untyped edge needs a mark as soon as its pair has a link too, whichever of the two came first.
+        sources, targets = typed[:, 0], typed[:, 1]
+        first = typed[self._edges.has(sources, targets, keys) & ~self._joined(sources, targets, keys)]
+        typed = self.change(typed, keys, add=True)
+        marks = np.concatenate([first * (1, 1, 0), untyped[self._joined(untyped[:, 0], untyped[:, 1], keys)]])
+        return np.concatenate([typed, self.change(marks, keys, add=True)])
+
+    def remove(self, a: Ints, b: Ints, types: Ints | None, keys: Ints) -> tuple[Ints, Ints, Ints]:
+        """Take out the link of each type from `a` to `b` or, where it is `UNTYPED`, everything between the two.
+
+        Returns the removed rows, and the two ends of the pairs that the caller must remove from the `Edges`.
+        """
+        whole = np.ones(len(a), np.bool_) if types is None else types == UNTYPED
+        if not self:
+            return NO_LINKS, a[whole], b[whole]
+        named = self.change(_as_rows(a, b, types)[~whole], keys, add=False)
+        bare = named[~self._joined(named[:, 0], named[:, 1], keys)]  # these pairs have lost their last link
+        marks = self._between(bare[:, 0], bare[:, 1], keys)  # of those that keep an untyped edge
+        bare = bare[~np.isin(bare[:, 0] << 32 | bare[:, 1], marks[:, 0] << 32 | marks[:, 1])]
+        rest = np.concatenate([marks, self._between(a[whole], b[whole], keys)])
+        rows = np.concatenate([named, self.change(rest, keys, add=False)])
+        self.forget_unused_types()
+        return rows, np.append(a[whole], bare[:, 0]), np.append(b[whole], bare[:, 1])
 
     def change(self, rows: Ints, keys: Ints, add: bool) -> Ints:
         """Add or remove the entries of these rows, and return the rows that changed anything, each once.
@@ -142,6 +183,7 @@ class Links:
         return changed
 
     def forget_unused_types(self) -> None:
+        """Free the numbers of the types that have no link."""
         self.types.forget_unused(list(self.types.numbers.values()))
 
     # Checkpoints
@@ -170,6 +212,15 @@ class Links:
         self._allocate(len(keys))
         yield from self._lists.fill(lambda: (_entries(keys, rows.astype(np.int64)) for rows in parts))
 
+    def _between(self, a: Ints, b: Ints, keys: Ints) -> Ints:
+        """Return the rows of all the entries between each `a` and `b`, in either direction."""
+        return _rows_between(self._lists.arrays, keys, a.copy(), b.copy())
+
+    def _joined(self, a: Ints, b: Ints, keys: Ints) -> NDArray[np.bool_]:
+        """Return whether a link joins each `a` and `b`, in either direction."""
+        self._allocate(len(keys))
+        return _joined(self._lists.arrays, keys, a.copy(), b.copy())
+
     def _allocate(self, size: int) -> None:
         if size > self._allocated:
             self._lists.grow(size)
@@ -183,7 +234,12 @@ class Links:
             )
         if not (self and 0 < link_type < len(self.types.names)):
             return np.zeros(len(nodes), np.int64)
-        return _read_typed(self._lists.arrays, nodes, 2 * link_type + incoming, sample)
+        return _read_typed(self._lists.arrays, nodes, relation_of(link_type, incoming), sample)
+
+
+def _as_rows(a: Ints, b: Ints, types: Ints | None) -> Ints:
+    """Return an edge from each `a` to `b` as the rows that `Links` works with."""
+    return np.column_stack([a, b, np.full(len(a), UNTYPED) if types is None else types])
 
 
 @kernel

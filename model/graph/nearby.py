@@ -1,6 +1,9 @@
 """Finds, with bounded work, the newest nodes that are linked with a labelled node or share a link with it.
 
 A *hub* is the node through which they are reached: the labelled node itself, or one of its neighbours.
+
+Alerts use this in every write with a watched label, so it keeps an index by time. The review queue walks the same two
+hops without one (`review/candidates.py`), since it ranks by the strength of the ties, and only when it is asked.
 """
 
 from collections.abc import Callable, Generator, Iterator
@@ -9,16 +12,14 @@ import numpy as np
 
 from ocgl.model.arrays import Ints, kernel
 from ocgl.model.graph.graph import Graph
+from ocgl.model.graph.links import RELATIONS
 from ocgl.model.graph.timelines import Timeline, Timelines, member_at, relations_at
-from ocgl.schema import limits
 
 _LINKS = 32  # of each type and direction that are followed from a node, as many as its label's votes reach
 _NEWEST = 256  # members of a hub for each relation; more would make each label beside a large hub slower
-_RELATIONS = 2 * (limits.LINK_TYPES + 1)
 _HUBS_PER_SLICE = 256  # which takes a few milliseconds at most
-_WRITES_PER_UPDATE = (
-    64  # of the timelines, since an update has a fixed cost that a single arrival shouldn't pay
-)
+# The timelines are updated once in this many writes, since that has a fixed cost which a single arrival shouldn't pay.
+_WRITES_PER_UPDATE = 64
 
 
 class Nearby:
@@ -52,7 +53,7 @@ class Nearby:
         nodes = places = np.empty(0, np.int64)  # the places are those of the nodes' hubs
         for start in range(0, len(order), _HUBS_PER_SLICE):
             part = order[start : start + _HUBS_PER_SLICE]
-            counts = relations_at(timelines.arrivals, hubs[part], _RELATIONS)
+            counts = relations_at(timelines.arrivals, hubs[part], RELATIONS)
             found, rows = _newest_members(timelines.arrivals, hubs[part], counts)
             kept = np.flatnonzero(wanted(found) & ~np.isin(found, nodes))
             kept = kept[np.unique(found[kept], return_index=True)[1]]  # each through its smallest hub

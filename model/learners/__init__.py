@@ -37,9 +37,8 @@ LayerKind = Literal["gcn", "sage", "gat", "mlp"]  # the built-in backbones
 _RESERVED = {*BUILT_IN, *get_args(LayerKind)}
 _NAME_CHARACTERS = 56  # of a class's name; the setting `learner` takes 64, and a number may follow
 
-Learners = Callable[
-    [str], type[Learner]
-]  # finds a learner by its name, as `learner_class` and a `Catalog` do
+# A function that finds a learner by its name, as `learner_class` and a `Catalog` do.
+Learners = Callable[[str], type[Learner]]
 
 
 def learner_class(name: str) -> type[Learner]:

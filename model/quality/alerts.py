@@ -115,9 +115,7 @@ class AlertLog(NodeColumns):
 
     def merge_class(self, old: int, new: int | None) -> None:
         """Count the alerts for class `old` as alerts for `new` or, with None, for no class."""
-        nodes = np.flatnonzero(self.raised_for == old)
-        self.raised_for[nodes] = -1 if new is None else new
-        self._mark(nodes)
+        self._replace_class(self.raised_for, old, new)
 
     def stored_columns(self, start: int, end: int) -> dict[str, np.ndarray]:
         return super().stored_columns(start, end) if self.count else {}

@@ -42,23 +42,20 @@ class Decisions(NodeColumns):
         "revised": NodeColumn(np.bool_, False),
     }
 
-    second: NDArray[
-        np.int16
-    ]  # the class in second place, or -1; its probability is among the served predictions
+    # The class in second place, or -1. Its probability is among the served predictions.
+    second: NDArray[np.int16]
     third: NDArray[np.int16]
     third_share: Floats
-    time: NDArray[
-        np.float64
-    ]  # when the entry was stored; NaN in a checkpoint from before decisions were kept
+    # When the entry was stored, or NaN in a checkpoint from before decisions were kept.
+    time: NDArray[np.float64]
     model: NDArray[np.int32]  # the `version` then; -1 in such a checkpoint
     revised: NDArray[np.bool_]  # whether the node has been sent with changes since
 
     def __init__(self) -> None:
         self.version = 0
         self._explanations: dict[int, _Explanation] = {}
-        self._named_by: defaultdict[int, set[int]] = defaultdict(
-            set
-        )  # the nodes whose explanations list each node
+        # For each node, the nodes whose explanations name it.
+        self._named_by: defaultdict[int, set[int]] = defaultdict(set)
         super().__init__()
 
     def record(self, nodes: Ints, new: np.ndarray, probabilities: Floats, sizes: Ints, at: float) -> None:
@@ -106,9 +103,7 @@ class Decisions(NodeColumns):
     def merge_class(self, old: int, new: int | None) -> None:
         """Put the class `new` or, with None, no class in the place of `old`."""
         for column in (self.second, self.third):
-            nodes = np.flatnonzero(column == old)
-            column[nodes] = -1 if new is None else new
-            self._mark(nodes)
+            self._replace_class(column, old, new)
 
     def rename_classes(self, renamed: Callable[[Label], Label]) -> None:
         """Replace each label in the explanations by what `renamed` makes of it."""

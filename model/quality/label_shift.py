@@ -40,9 +40,8 @@ class ArrivalWindow(NamedTuple):
     nodes: np.ndarray  # -1 in the places that no arrival has filled yet
     likeliest: np.ndarray  # each node's likeliest class under p
     chances: Floats  # that class's probability
-    survivals: (
-        Floats  # the factor on the belief after each arrival; below 1 only at the end of a large request
-    )
+    # The factor on the belief after each arrival. It is below 1 only at the end of a large request.
+    survivals: Floats
 
 
 class LabelShift:

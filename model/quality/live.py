@@ -25,7 +25,6 @@ from ocgl.model.quality.figures import (
 )
 from ocgl.model.quality.metrics import rare_class
 from ocgl.model.quality.served import ServedArrays, ServedPredictions
-from ocgl.schema.labels import class_name
 from ocgl.schema.replies import HistoryPoint, QualityReport
 from ocgl.schema.results import AccuracyHistory
 
@@ -278,7 +277,7 @@ def _watched_class(graph: Graph) -> int:
     if graph.watched is None:
         return -1
     classes = graph.classes
-    watched = classes.numbers.get(class_name(classes.resolve(graph.watched)[0]), -1)
+    watched = classes.find(graph.watched)
     return watched if watched >= 0 and classes.stored_sizes[watched] else -1
 
 

@@ -34,7 +34,7 @@ _LEAST_NEWS, _NEWS_SHARE = 32, 1 / 32
 _ARRIVED, _SCORED, _NEWS = range(3)
 
 
-class Outcomes(NamedTuple):
+class PairedOutcomes(NamedTuple):
     """Labelled nodes with what the two models said of them."""
 
     scores: Floats  # [outcomes, PLACES, 3]; BASE is -inf at a place that the label couldn't have had
@@ -84,7 +84,7 @@ class PairedPredictions(NodeColumns):
         due = max(_LEAST_NEWS, _NEWS_SHARE * min(self.scored, len(self.latest)))
         return bool(self.totals[_NEWS] >= (1 if quiet else due))
 
-    def outcomes(self, graph: Graph, typical_only: bool = False) -> Outcomes:
+    def outcomes(self, graph: Graph, typical_only: bool = False) -> PairedOutcomes:
         """Return the latest outcomes, corrected for the classes' shares in their cohorts, and reset `has_news`.
 
         With `typical_only`, the cohorts that needed much correction are left out.
@@ -101,7 +101,7 @@ class PairedPredictions(NodeColumns):
         possible = scores[np.arange(len(nodes)), places, BASE] > -np.inf  # not so for a class's first labels
         if typical_only:
             possible &= typical
-        return Outcomes(scores[possible], places[possible], ages[possible])
+        return PairedOutcomes(scores[possible], places[possible], ages[possible])
 
     def merge_class(self, old: int) -> None:
         """Forget the nodes that have a class on their shortlist which no longer exists."""

@@ -44,9 +44,8 @@ class ServedPredictions(NodeColumns):
     runner_up_share: Floats  # the probability of the class in second place
     ranked: NDArray[np.int16]  # the class that was the rare one then (see `LiveQuality.ranked_class`), or -1
     ranked_share: Floats  # that class's probability
-    hindsight: NDArray[
-        np.bool_
-    ]  # whether it was made with labels from the node's future, and so isn't scored
+    # Whether it was made with labels from the node's future, and so isn't scored.
+    hindsight: NDArray[np.bool_]
     offset: Ints  # of the log entry in which it was made
     arrays: ServedArrays
 
@@ -69,9 +68,7 @@ class ServedPredictions(NodeColumns):
     def merge_class(self, old: int, new: int | None) -> None:
         """Turn predictions of class `old` into predictions of `new` or, with None, into no prediction."""
         for column in (self.predicted, self.ranked):
-            nodes = np.flatnonzero(column == old)
-            column[nodes] = -1 if new is None else new
-            self._mark(nodes)
+            self._replace_class(column, old, new)
 
     def restore(self, nodes: Ints, arrays: Mapping[str, np.ndarray], classes: int) -> None:
         """Load the predictions of one stored block, for a graph with this many class numbers."""

@@ -11,9 +11,8 @@ from ocgl.model.features.text import column_of, text_terms, words_of
 from ocgl.model.reasons.subject import Input, Subject
 from ocgl.schema.layout import Block, FeatureLayout
 
-TRACED_TERMS = (
-    48  # a learner follows only this many of a node's words and sparse values further: the strongest
-)
+# A learner traces only this many of a node's words and sparse values, the strongest. That bounds a long text's work.
+TRACED_TERMS = 48
 
 
 class ColumnShares(NamedTuple):
@@ -48,10 +47,8 @@ def column_shares(subject: Subject, columns: list[int]) -> ColumnShares:
     single += [pair for block in layout.blocks if block.type == "tags" for pair in _tags(subject, block)]
     places: dict[Input, int] = {}
     owners = [np.array([places.setdefault(source, len(places)) for source, _ in single if source], np.int64)]
-    found, weights = (
-        [np.array([column for _, column in single], np.int64)],
-        [np.ones(len(single), np.float32)],
-    )
+    found = [np.array([column for _, column in single], np.int64)]
+    weights = [np.ones(len(single), np.float32)]
     for name, block in {name: each for each in layout.blocks for name in each.names}.items():
         if block.type == "text" and (text := row.get(name)):
             (_, terms, values), (words, term_words) = text_terms([text]), words_of(text)

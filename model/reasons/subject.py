@@ -7,15 +7,17 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ocgl.model.arrays import NO_NODES, Ints
+from ocgl.model.arrays import NO_NODES, SAMPLING_STRIDE, Ints
 from ocgl.model.graph.graph import ID_PREFIX
-from ocgl.model.graph.links import UNTYPED
-from ocgl.model.view import PROBE_STEP, GraphView
+from ocgl.model.graph.links import UNTYPED, is_incoming, link_type_of
+from ocgl.model.view import GraphView
 from ocgl.schema.features import Row
 from ocgl.schema.layout import NARROW_VECTOR
 
 READ_LINKS = 256  # of each type and direction, which bounds the work at a hub
-_PEERS = 256  # are tried. Half of them may not exist, and the median of the rest is still within a tenth of a spread
+# This many node numbers are tried for `Subject.peers`. Half of them may be unused, and the median of the rest is still
+# within a tenth of a spread.
+_PEERS = 256
 _LISTED_IDS = 5  # in the value of a reason about several links
 NEIGHBORS = "neighbors"  # the name of the untyped edges, apart from those to entities such as `card:7`
 
@@ -73,7 +75,7 @@ class Subject:
         _, relations, others = self.graph.all_links(self.nodes, READ_LINKS)
         ends, types, ignored = defaultdict(list), self.graph.link_types, self.graph.ignored
         for relation, other in zip(relations.tolist(), others.tolist(), strict=True):
-            if types[relation >> 1] not in ignored:
+            if types[link_type_of(relation)] not in ignored:
                 ends[self.link(relation, other)].append(other)
         return {link: np.array(own) for link, own in ends.items()}
 
@@ -81,7 +83,7 @@ class Subject:
     def peers(self) -> Ints:
         """Other nodes from all over the graph, which show what is usual. They seldom change, and so stay cached."""
         size = self.graph.size
-        nodes = np.unique(np.arange(_PEERS) * PROBE_STEP % (1 << size.bit_length()))
+        nodes = np.unique(np.arange(_PEERS) * SAMPLING_STRIDE % (1 << size.bit_length()))
         nodes = nodes[nodes < size]
         return nodes[self.graph.featured(nodes) & self.graph.arrived(nodes) & (nodes != self.nodes[0])]
 
@@ -92,7 +94,7 @@ class Subject:
     def link(self, relation: int, other: int = -1) -> Input:
         """Return the input of a link with this relation (see `graph/links.py`). An untyped edge goes by its end."""
         if relation != UNTYPED:
-            return Input("link", str(self.graph.link_types[relation >> 1]), bool(relation & 1))
+            return Input("link", str(self.graph.link_types[link_type_of(relation)]), is_incoming(relation))
         return Input("link", self.noun(other) or NEIGHBORS, False)
 
     def noun(self, node: int) -> str | None:

@@ -18,7 +18,7 @@ from ocgl.model.features.text import words_of
 from ocgl.model.graph.timelines import STREAM
 from ocgl.model.learners.boosted import histories, neighbors, terms
 from ocgl.model.learners.boosted.plan import Plan
-from ocgl.model.learners.boosted.rows import NodeInputs, RowReader
+from ocgl.model.learners.boosted.rows import RowInputs, RowReader
 from ocgl.model.reasons.columns import TRACED_TERMS, number_inputs
 from ocgl.model.reasons.subject import TIME, Input, Subject
 from ocgl.schema.values import is_text_key
@@ -73,7 +73,7 @@ def column_causes(plan: Plan, counted: int, has_nearness: bool) -> list[list[Cau
 
 
 def traced_terms(
-    subject: Subject, reader: RowReader, inputs: NodeInputs, scores: np.ndarray
+    subject: Subject, reader: RowReader, inputs: RowInputs, scores: np.ndarray
 ) -> Iterator[tuple[int, Cause, float]]:
     """Share the `scores` of one node's terms among their causes. Yield each share with its source of terms."""
     plan, entries, visits, row = reader.plan, inputs.terms.entries, inputs.visits, subject.row
@@ -139,7 +139,7 @@ def _hint_causes(groups: int) -> dict[int, Cause]:
     return {terms.mixed(kind, -1): cause for kind, cause in enumerate(causes)}
 
 
-def _value_causes(subject: Subject, plan: Plan, inputs: NodeInputs) -> list[list[Cause]]:
+def _value_causes(subject: Subject, plan: Plan, inputs: RowInputs) -> list[list[Cause]]:
     found: list[list[Cause]] = [[]]  # the intercept has none
     for name in plan.termed:
         if not (name in plan.categories or is_text_key(name)):

@@ -6,6 +6,7 @@ from dataclasses import asdict
 import numpy as np
 import orjson
 
+from ocgl.model.arrays import under
 from ocgl.model.graph.columns import check_indices
 from ocgl.model.learners.boosted.classifier import Classifier
 from ocgl.model.learners.boosted.counts import LabelCounts
@@ -20,13 +21,8 @@ _FIT_ARRAYS = ("nodes", "keys", "outputs", "weights", "rows", "times", "steps")
 
 
 def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
-    return {f"{prefix}/{name}": array for name, array in arrays.items()}
-
-
-def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
-    """Return the arrays that were `prefixed` with this, under their own names."""
-    start = f"{prefix}/"
-    return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
+    """Return the arrays with a prefix before each name, which `under` takes off again."""
+    return {prefix + name: array for name, array in arrays.items()}
 
 
 def classifier_arrays(classifier: Classifier) -> Arrays:
@@ -38,8 +34,8 @@ def classifier_arrays(classifier: Classifier) -> Arrays:
         "counts": classifier.counts.table,
         "waiting": classifier.waiting,
         "sizes": classifier.sizes,
-        **prefixed("linear", vars(classifier.linear)),
-        **prefixed("nearest", vars(classifier.nearest)),
+        **prefixed("linear/", vars(classifier.linear)),
+        **prefixed("nearest/", vars(classifier.nearest)),
     }
 
 
@@ -47,7 +43,7 @@ def restored_classifier(arrays: Arrays, cached_numbers: int) -> Classifier:
     """Rebuild a classifier. Kernels check no indices, so this raises `ValueError` if the arrays don't fit together."""
     small = orjson.loads(arrays["json"].tobytes())
     plan, classes = Plan(**small["plan"]), arrays["classes"]
-    linear, nearest = LinearModel(**under("linear", arrays)), NearestExamples(**under("nearest", arrays))
+    linear, nearest = LinearModel(**under("linear/", arrays)), NearestExamples(**under("nearest/", arrays))
     plan.check(cached_numbers)
     linear.check(len(classes))
     nearest.check(len(plan.measured))
@@ -70,15 +66,15 @@ def fit_arrays(fit: Fit) -> Arrays:
     return {
         **{name: getattr(fit, name) for name in _FIT_ARRAYS},
         "taken": np.array(fit.taken),
-        **prefixed("classifier", classifier_arrays(fit.classifier)),
-        **prefixed("training", fit.training._asdict()),
+        **prefixed("classifier/", classifier_arrays(fit.classifier)),
+        **prefixed("training/", fit.training._asdict()),
     }
 
 
 def restored_fit(arrays: Arrays, cached_numbers: int, seed: int) -> Fit:
     """Rebuild a fit. If its forest was growing, the next `replay` starts that again."""
-    classifier = restored_classifier(under("classifier", arrays), cached_numbers)
-    training = TrainingSet(**under("training", arrays))
+    classifier = restored_classifier(under("classifier/", arrays), cached_numbers)
+    training = TrainingSet(**under("training/", arrays))
     check_indices(arrays["outputs"], len(classifier.classes), "a node's class", lowest=0)
     if len({len(each) for each in training}) > 1 or training.logits.shape != training.by_class.shape[:2]:
         raise ValueError("the rows have the wrong shape")

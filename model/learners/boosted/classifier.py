@@ -15,7 +15,7 @@ from ocgl.model.learners.boosted.forest import Forest
 from ocgl.model.learners.boosted.linear import LinearModel, Steps
 from ocgl.model.learners.boosted.neighbors import NearestExamples
 from ocgl.model.learners.boosted.plan import Plan
-from ocgl.model.learners.boosted.rows import NodeInputs, RowReader
+from ocgl.model.learners.boosted.rows import RowInputs, RowReader
 from ocgl.model.view import GraphView
 
 _CANDIDATES = 6  # the linear model's six likeliest classes nearly always include the right one
@@ -118,7 +118,7 @@ class Classifier:
         outputs[self.classes[::-1]] = np.arange(len(self.classes))[::-1]
         return outputs[:-1]
 
-    def run(self, graph: GraphView, inputs: NodeInputs, steps: Steps) -> OnlineScores:
+    def run(self, graph: GraphView, inputs: RowInputs, steps: Steps) -> OnlineScores:
         """Take steps with the online models, and return what they said at the scoring steps."""
         parts = self.linear.run(inputs.terms, steps, self.outputs(graph), self.sizes)
         logits, candidates, columns = _candidates(parts, self.candidates)
@@ -137,7 +137,7 @@ class Classifier:
         weight = self.linear_weight
         return weight * scores.logits + (1 - weight) * np.log(self.sizes / self.sizes.sum(), dtype=np.float32)
 
-    def rows(self, reader: RowReader, inputs: NodeInputs, scores: OnlineScores) -> tuple[Floats, Floats]:
+    def rows(self, reader: RowReader, inputs: RowInputs, scores: OnlineScores) -> tuple[Floats, Floats]:
         """Return the shared and the class columns that the forest reads."""
         # A class that no longer exists stands one past the graph's, where no label is ever found.
         classes = np.where(self.classes < 0, reader.graph.classes, self.classes)

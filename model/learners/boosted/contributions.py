@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from ocgl.model.arrays import Ints
-from ocgl.model.graph.links import UNTYPED
+from ocgl.model.graph.links import UNTYPED, link_type_of
 from ocgl.model.graph.timelines import first_from, time_at
 from ocgl.model.learners.boosted import histories
 from ocgl.model.learners.boosted.causes import Aspect, Cause, column_causes, traced_terms
 from ocgl.model.learners.boosted.classifier import Classifier
 from ocgl.model.learners.boosted.linear import Steps
 from ocgl.model.learners.boosted.plan import CACHED_NUMBERS, own_numbers
-from ocgl.model.learners.boosted.rows import NodeInputs, RowReader
+from ocgl.model.learners.boosted.rows import RowInputs, RowReader
 from ocgl.model.learners.boosted.visits import ANY, BEFORE_ALL, WINDOWS, latest_labels
 from ocgl.model.reasons import sentences
 from ocgl.model.reasons.columns import number_inputs
@@ -59,7 +59,7 @@ def contributions(model: Classifier, reader: RowReader, subject: Subject) -> Ite
             yield Contribution(source, score, partial(facts.sentence, cause))
 
 
-def _of_trees(model: Classifier, reader: RowReader, inputs: NodeInputs, pair: Ints) -> dict[Cause, float]:
+def _of_trees(model: Classifier, reader: RowReader, inputs: RowInputs, pair: Ints) -> dict[Cause, float]:
     """Return what each cause adds to the lead of one output over another through the forest."""
     scores: dict[Cause, float] = defaultdict(float)
     if not model.forest:
@@ -88,7 +88,7 @@ def _pass_on(score: float, parts: list[tuple[Cause, float]], scores: dict[Cause,
 class _Facts:
     """Names the input of each `Cause`, and looks up the facts for its sentence if one is wanted."""
 
-    def __init__(self, reader: RowReader, inputs: NodeInputs, subject: Subject) -> None:
+    def __init__(self, reader: RowReader, inputs: RowInputs, subject: Subject) -> None:
         self._graph, self._timelines, self._plan = reader
         self._inputs, self._subject = inputs, subject
 
@@ -141,7 +141,7 @@ class _Facts:
     def _link_of(self, group: int) -> Input | None:
         """Return a group's input. An untyped edge keeps its own name where it has joined the group of a type."""
         relation, ends = self._route(group)[0], self._visits(group)["other"].tolist()
-        typed = self._subject.link(relation) if self._graph.link_types[relation >> 1] else None
+        typed = self._subject.link(relation) if self._graph.link_types[link_type_of(relation)] else None
         if not ends or (typed and len(self._subject.ends(typed))):
             return typed
         return self._subject.link(UNTYPED, ends[0])
@@ -201,15 +201,12 @@ class _Facts:
 
     def _activity(self, aspect: Aspect, visit: np.void) -> Phrasing:
         """Count the members of one timeline from before the node, or without times all the others."""
-        arrivals, other, first, end = (
-            self._timelines.arrivals,
-            *(visit[n] for n in ("other", "first_member", "end_member")),
-        )
+        arrivals = self._timelines.arrivals
+        other, first, end = visit["other"], visit["first_member"], visit["end_member"]
         members, last_hour, gap = int(end - first), 0, np.nan
         if aspect == Aspect.UNLABELLED:
-            return partial(
-                sentences.unlabelled, max(members - int(visit["end_label"] - visit["first_label"]), 0)
-            )
+            labelled = int(visit["end_label"] - visit["first_label"])
+            return partial(sentences.unlabelled, max(members - labelled, 0))
         if not self._plan.timed:
             members = max(members - int(arrivals.times[self._subject.nodes[0]] >= 0), 0)
         elif members:

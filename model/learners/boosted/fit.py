@@ -29,7 +29,7 @@ _PROBED_NODES = 32  # whose rows and terms are read beforehand, to learn how lar
 # Places in the hashed tables for each term and each counted key of the sample, so that few of them collide.
 _PLACES_PER_TERM, _PLACES_PER_KEY = 4, 16
 _FOREST_LABELS = 128  # with fewer, the linear model answers alone
-STEPS_PER_SLICE = 256  # which take a few milliseconds
+STEPS_PER_SLICE = 256  # the steps of a replay between two yields, which take a few milliseconds
 
 
 @dataclass

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocgl.model.arrays import NO_NODES, Ints
+from ocgl.model.arrays import NO_NODES, Ints, under
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.graph.timelines import Timelines
 from ocgl.model.learner import Changes, Learner, Pause, Spec
@@ -73,7 +73,7 @@ class Progress:
     sampled_at: int = 0  # `GraphView.labels_taught` when that sample was drawn
     size: int = 0  # the number of labels that it was drawn from, up to the most that a sample holds
     began: int = 0  # `told` when the fit began
-    allowance: int = 0
+    allowance: int = 0  # how many labels may come before the fit has to take over
     urgent_from: int = -1  # `GraphView.arrivals` when the fit began, if arrivals use up its allowance too
     checked_at: int = 0  # `GraphView.arrivals` when the inputs were last checked
     check_after: int = _CHECKED_ARRIVALS
@@ -216,15 +216,15 @@ class Boosted(Learner):
     def state_dict(self) -> dict[str, Tensor]:
         arrays = {"progress": np.array(astuple(self.progress))}
         if self.model:
-            arrays |= checkpoint.prefixed("model", checkpoint.classifier_arrays(self.model))
+            arrays |= checkpoint.prefixed("model/", checkpoint.classifier_arrays(self.model))
         if self.fit:
-            arrays |= checkpoint.prefixed("fit", checkpoint.fit_arrays(self.fit))
+            arrays |= checkpoint.prefixed("fit/", checkpoint.fit_arrays(self.fit))
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         arrays = {name: tensor.numpy().copy() for name, tensor in state.items()}
         self.progress = Progress(*arrays["progress"].tolist())
-        model, fit = checkpoint.under("model", arrays), checkpoint.under("fit", arrays)
+        model, fit = under("model/", arrays), under("fit/", arrays)
         self.model = checkpoint.restored_classifier(model, self._cached_numbers) if model else None
         self.fit = checkpoint.restored_fit(fit, self._cached_numbers, self.spec.seed) if fit else None
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from ocgl.model.arrays import Floats, Ints
 from ocgl.model.graph.columns import check_indices
-from ocgl.model.graph.links import NodeLinks
+from ocgl.model.graph.links import RELATIONS, NodeLinks
 from ocgl.model.graph.revisions import feature_input, link_inputs
 from ocgl.model.graph.timelines import Timelines
-from ocgl.model.learners.boosted.routes import LEAST_NODES, RELATIONS, routes_for
+from ocgl.model.learners.boosted.routes import LEAST_NODES, routes_for
 from ocgl.model.learners.boosted.visits import UNREAD
 from ocgl.model.view import GraphView
 from ocgl.schema.layout import FeatureLayout
@@ -27,7 +27,7 @@ _READ_NUMBERS = 128  # those of them that say most about the class
 _COMPARED_NUMBERS = 12  # those that are compared with the earlier nodes' at each link
 _END_NUMBERS = 8  # that are read of each link's other end
 _MEASURED_NUMBERS = 32  # in the distance between two nodes
-_RATIOS = 3
+_RATIOS = 3  # the pairs of numbers whose ratio is read as a further number
 _CATEGORIES = 32  # the categorical features that the trees read. The linear model reads all
 _VALUES = 63  # the commonest values of each of those, which the trees can tell apart
 QUANTILES = 32  # of each number, by which the linear model's terms cut it into ranges
@@ -57,9 +57,8 @@ class Plan:
     quantiles: list[list[float]]  # of each of those
     compared: list[int]  # places in `numbers`
     dates: list[int]  # places in `numbers`
-    measured: list[
-        list[float]
-    ]  # for the distances between nodes: a place in `numbers`, its mean and its scale
+    # The numbers by which the distance between two nodes is measured: a place in `numbers`, its mean and its scale.
+    measured: list[list[float]]
     end_numbers: list[int]  # the cached columns that vary among the links' other ends
     categories: dict[str, list[str]]  # the commonest values of each category that the trees read
     termed: list[str]  # the categories, tags and texts that the linear model reads
@@ -121,9 +120,9 @@ def planned(graph: GraphView, timelines: Timelines, sample: Ints) -> Plan:
 
     values = own_numbers(graph, sample)
     distinct = _varying(values, unread_columns)
-    telling = _telling(values[:, list(distinct)], graph.labels(sample))
+    explained = _explained_variances(values[:, list(distinct)], graph.labels(sample))
     distinct = dict(
-        list(distinct.items())[place] for place in np.argsort(-telling, kind="stable")[:_READ_NUMBERS]
+        list(distinct.items())[place] for place in np.argsort(-explained, kind="stable")[:_READ_NUMBERS]
     )
     smooth = [column for column, count in distinct.items() if count >= _LEAST_DISTINCT]
     numbers = _ratios(values, smooth) + [[column, -1] for column in distinct]
@@ -207,7 +206,7 @@ def _varying(values: Floats, unread: list[int]) -> dict[int, int]:
     return {column: count for column, count in counts.items() if count > 1}
 
 
-def _telling(values: Floats, labels: Ints) -> np.ndarray:
+def _explained_variances(values: Floats, labels: Ints) -> np.ndarray:
     """Return the share of each column's variance that lies between the classes, less what chance alone would give.
 
     A missing value counts as a spread below the mean, since being missing may tell as much as a value.
@@ -238,11 +237,11 @@ def _ratios(values: Floats, columns: list[int]) -> list[list[int]]:
 def _measured(values: Floats, labels: Ints) -> list[list[float]]:
     """Return `Plan.measured`. A number counts for more in a distance the better it tells the classes apart.
 
-    Its squared difference is weighed by the square root of how `_telling` it is.
+    Its squared difference is weighed by the square root of its share in `_explained_variances`.
     """
-    telling, found = _telling(values, labels), []
-    for place in np.argsort(-telling, kind="stable")[:_MEASURED_NUMBERS].tolist():
+    explained, found = _explained_variances(values, labels), []
+    for place in np.argsort(-explained, kind="stable")[:_MEASURED_NUMBERS].tolist():
         column = values[:, place].astype(float)
-        if telling[place] > 0 and (spread := np.nanstd(column)):
-            found.append([place, float(np.nanmean(column)), float(spread / telling[place] ** 0.25)])
+        if explained[place] > 0 and (spread := np.nanstd(column)):
+            found.append([place, float(np.nanmean(column)), float(spread / explained[place] ** 0.25)])
     return found

@@ -9,15 +9,13 @@ history.
 import numpy as np
 
 from ocgl.model.arrays import Ints
-from ocgl.model.graph.links import UNTYPED, NodeLinks
+from ocgl.model.graph.links import RELATIONS, UNTYPED, NodeLinks, is_incoming, link_type_of
 from ocgl.model.graph.timelines import Timelines, relations_at
 from ocgl.model.learners.boosted.visits import ANY, UNREAD
 from ocgl.model.view import GraphView
-from ocgl.schema import limits
 
-RELATIONS = 2 * (limits.LINK_TYPES + 1)  # two directions of each type, and the untyped edges
 LEAST_NODES = 3  # in a sample that have a sort of link, or a category's value; fewer could teach nothing
-_GROUPS = 16  # which bounds the width of a row
+_GROUPS = 16  # the most groups of columns for links, which bounds the width of a row
 _OTHER_ROLE_SHARE = 0.2  # of a group's other ends that have another relation, for that history to be read too
 _NO_PREFIX = 1  # the sort of an entity whose id has none
 
@@ -35,7 +33,7 @@ def routes_for(
         common = found[counts >= LEAST_NODES].tolist()
         if relation == UNTYPED:
             ends |= {(relation, sort): links.others[having & (sorts == sort)] for sort in common}
-        elif counts.sum() >= LEAST_NODES and types[relation >> 1] not in ignored:
+        elif counts.sum() >= LEAST_NODES and types[link_type_of(relation)] not in ignored:
             ends[relation, ANY] = links.others[having]
             for sort in common:
                 relations_to.setdefault(sort, []).append(relation)
@@ -43,10 +41,10 @@ def routes_for(
         sort: found[0] for sort, found in relations_to.items() if len(found) == 1 and sort > _NO_PREFIX
     }
 
-    def rank(group: tuple[int, int]) -> tuple[int, str, int, int]:
+    def rank(group: tuple[int, int]) -> tuple[int, str, bool, int]:
         """Order the groups by size, and then by name, since a type's number depends on the order of arrival."""
         relation, sort = group
-        return -len(ends[group]), types[relation >> 1] or "", relation & 1, sort
+        return -len(ends[group]), types[link_type_of(relation)] or "", is_incoming(relation), sort
 
     kept = sorted((group for group in ends if group[1] not in joining), key=rank)[:_GROUPS]
     routes = [[relation, sort, place, ANY] for place, (relation, sort) in enumerate(kept)]

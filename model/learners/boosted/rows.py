@@ -20,7 +20,7 @@ from ocgl.schema.features import Row
 _DAY, _WEEK = 86_400, 7 * 86_400  # seconds
 
 
-class NodeInputs(NamedTuple):
+class RowInputs(NamedTuple):
     """What is read of some nodes before their candidate classes are known."""
 
     moment: Moment
@@ -29,7 +29,7 @@ class NodeInputs(NamedTuple):
     named: list[Row]  # empty if the plan reads no categories, tags or texts
     terms: Terms
 
-    def of(self, places: Ints) -> "NodeInputs":
+    def of(self, places: Ints) -> "RowInputs":
         """Return the inputs of the nodes at these ascending places, apart from the terms."""
         renumbered = np.full(len(self.numbers), -1)
         renumbered[places] = np.arange(len(places))
@@ -38,7 +38,7 @@ class NodeInputs(NamedTuple):
         nodes, times, known_until, hindsight = self.moment
         moment = Moment(nodes[places], times[places], known_until[places], hindsight)
         named = self.named and [self.named[place] for place in places.tolist()]
-        return NodeInputs(moment, visits, self.numbers[places], named, self.terms)
+        return RowInputs(moment, visits, self.numbers[places], named, self.terms)
 
 
 class RowReader(NamedTuple):
@@ -48,7 +48,7 @@ class RowReader(NamedTuple):
     timelines: Timelines
     plan: Plan
 
-    def inputs(self, nodes: Ints, hindsight: bool, times: np.ndarray | None = None) -> NodeInputs:
+    def inputs(self, nodes: Ints, hindsight: bool, times: np.ndarray | None = None) -> RowInputs:
         """Read nodes as they were when they arrived or, with `hindsight`, with what has become known since.
 
         With `times`, they are read as if they had arrived then.
@@ -78,7 +78,7 @@ class RowReader(NamedTuple):
         numbers = selected(own_numbers(graph, nodes), plan.number_columns)
         named = graph.named(nodes) if plan.termed else []
         terms = terms_of(graph, plan, moment, visits, timelines.labels, numbers, named)
-        return NodeInputs(moment, visits, numbers, named, terms)
+        return RowInputs(moment, visits, numbers, named, terms)
 
     def known_until(self, nodes: Ints, times: np.ndarray) -> np.ndarray:
         """Return up to when nodes that arrived at these times could know labels."""
@@ -89,7 +89,7 @@ class RowReader(NamedTuple):
             else times
         )
 
-    def shared_columns(self, inputs: NodeInputs) -> Floats:
+    def shared_columns(self, inputs: RowInputs) -> Floats:
         """Return [nodes, columns]: the categories' codes, the numbers, the calendar, and each group's history."""
         graph, timelines, plan = self
         moment, visits, numbers, named, _ = inputs
@@ -117,7 +117,7 @@ class RowReader(NamedTuple):
             parts.append(histories.end_columns(visits, len(numbers), plan.all_groups, values))
         return np.concatenate([part.reshape(len(numbers), -1) for part in parts], axis=1, dtype=np.float32)
 
-    def class_columns(self, inputs: NodeInputs, classes: Ints, priors: np.ndarray) -> Floats:
+    def class_columns(self, inputs: RowInputs, classes: Ints, priors: np.ndarray) -> Floats:
         """Return [nodes, candidates, columns]: each group's history of each node's candidate `classes`."""
         plan = self.plan
         columns = histories.class_columns(

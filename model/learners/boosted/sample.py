@@ -12,7 +12,7 @@ from ocgl.model.arrays import NO_NODES, Floats, Ints
 from ocgl.model.graph.timelines import Timelines
 from ocgl.model.view import GraphView
 
-_LISTED_AT_ONCE = 2**20  # labelled nodes
+_LISTED_AT_ONCE = 2**20  # labelled nodes in one page, which is so many that most graphs need only one
 # An odd factor on the hashes, so that a draw is unrelated to any other use of them.
 _SCRAMBLE = 0x61C8864680B583EB
 

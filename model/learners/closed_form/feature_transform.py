@@ -46,9 +46,8 @@ _SPARSE_SCALE = 2.0
 _PROJECTED_ROUNDING = 0.01  # the projection is in half precision, so its rounding errors are larger
 
 # Standing in for a hop without features
-_FAMILIAR_ABSENCES = (
-    4  # if this many nodes of the sample lack a hop, the experts will have learned what that means
-)
+# If this many nodes of the sample lack a hop, the experts will have learned what that means.
+_FAMILIAR_ABSENCES = 4
 # A hop's nodes are of another sort than the labelled ones if their mean row is further from the own rows' mean than
 # this share of those rows' variance. Neighbours of the same sort stay far below it.
 _OTHER_SORT = 0.25
@@ -290,7 +289,7 @@ def _main_directions(rows: Tensor, generator: torch.Generator) -> Tensor:
         return torch.eye(width, device=rows.device)
     rows = rows[:, :-1].double()
     start = torch.randn(width - 1, _DIRECTIONS - 1, generator=generator).to(rows)
-    ridge = _RIDGE * rows.square().sum() + 1e-12  # above 0 even if every row is
+    ridge = _RIDGE * rows.square().sum() + 1e-12  # above 0 even if all the rows are zeros
     q, r = torch.linalg.qr(rows.T @ (rows @ start) + ridge * start)
     q = q * r.diagonal().sign()  # so that the signs are the same on any device
     return torch.block_diag(q, rows.new_ones(1, 1)).float()

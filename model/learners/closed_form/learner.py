@@ -16,7 +16,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ocgl.model.arrays import Ints, distinct
+from ocgl.model.arrays import Ints, distinct, under
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.learner import Changes, Learner, LearnerOptions, Pause, Spec
 from ocgl.model.learners.closed_form.checkpoint import ensemble_state, restored_ensemble, stored_name
@@ -58,9 +58,8 @@ _DORMANT_STALE_SHARE = 0.5  # the same for a dormant member of a blend, whose la
 # each one that waits.
 _SMALL_CLASS = 16
 _LABELS_PER_WAITING = 4
-_DORMANT_WAITING = (
-    1_024  # in place of `_STEP` / 2 for a dormant member, whose answers only keep its record going
-)
+# For a dormant member this many wait in place of `_STEP` / 2, since its answers only keep its record going.
+_DORMANT_WAITING = 1_024
 
 _MODEL_PREFIX, _REFIT_PREFIX = "model/", "sums/"  # of the two ensembles' tensors in a checkpoint
 
@@ -192,9 +191,8 @@ class ClosedForm(Learner):
         return self.model.counts if self.model else None
 
     def fitted(self) -> object:
-        return (
-            self.model.stacker if self.model else None
-        )  # under `refresh=0` the classifier is solved in place
+        """Return the stacker, since under `refresh=0` the classifier itself is solved in place."""
+        return self.model.stacker if self.model else None
 
     def follows_drift(self) -> bool:
         return bool(self.options.refresh)  # without a refit, a withdrawn label stays in the sums
@@ -223,9 +221,8 @@ class ClosedForm(Learner):
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         if "outlier" not in state:
             if self.spec.named and self.reader.encoder.numeric < self.spec.width - self.spec.hashed:
-                raise ValueError(
-                    "format 1 encoded so many named numbers in another way"
-                )  # so it is learned again
+                # The engine then learns the model again from the records.
+                raise ValueError("format 1 encoded so many named numbers in another way")
             state = upgraded(state)
         self.reader.encoder.outlier_ratio = float(state["outlier"])
         self.progress = Progress(*(int(state[stored_name(field.name)]) for field in fields(Progress)))
@@ -361,5 +358,5 @@ class ClosedForm(Learner):
         return {"recent": self.recent, "waiting": self.refit.waiting, "held": self.refit.held}
 
     def _stored_ensemble(self, state: dict[str, Tensor], prefix: str) -> Ensemble | None:
-        own = {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
+        own = under(prefix, state)
         return restored_ensemble(self.reader, own) if own else None

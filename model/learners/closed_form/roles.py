@@ -19,9 +19,8 @@ _ORDINARY, _ENTITY, _FIRST_FEATURELESS = range(3)
 _NEIGHBORS_LOOKED_AT = 8  # to tell a node's role; a node's neighbours are mostly alike, so a few are enough
 # With this many nodes of a role in the stacker's sample, its answers for that role are calibrated.
 _FAMILIAR_NODES = 8
-_MOST_LINKED = (
-    0.01  # if more of the labelled nodes have a labelled neighbour, they are linked among themselves
-)
+# If more than this share of the labelled nodes have a labelled neighbour, they are linked among themselves.
+_MOST_LINKED = 0.01
 _SMOOTHING = 2  # labels' worth by which the shares at each hop are pulled towards those further away
 
 
@@ -53,10 +52,8 @@ def find_unfamiliar(graph: GraphView, nodes: Ints, unfamiliar: np.ndarray, entit
     named_as_entity = (
         (graph.prefixes(nodes)[:, None] == entity_kinds).any(1) if len(entity_kinds) else np.False_
     )
-    if (
-        not unfamiliar[_ORDINARY] and graph.all_ordinary(nodes) and not named_as_entity.any()
-    ):  # as in most queries
-        return NO_NODES
+    if not unfamiliar[_ORDINARY] and graph.all_ordinary(nodes) and not named_as_entity.any():
+        return NO_NODES  # most queries end here
     roles = np.where(named_as_entity, _ENTITY, _role_by_kind(graph, nodes))
     doubtful = np.flatnonzero(unfamiliar[roles] | ~graph.featured(nodes))
     return doubtful[unfamiliar[_role_by_neighbors(graph, nodes[doubtful])]] if len(doubtful) else doubtful

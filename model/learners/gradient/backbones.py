@@ -26,9 +26,8 @@ from ocgl.model.learners.gradient.blocks import Block
 from ocgl.model.learners.gradient.randomness import RANDOM_LOCK
 from ocgl.model.learners.gradient.sparse import CachedRows, SparseMatrix
 
-LayerInput = (
-    Tensor | SparseMatrix | CachedRows
-)  # [sources, width]; only the first layer's is ever sparse or cached
+# A layer's input, [sources, width]. Only the first layer's is ever sparse or cached.
+LayerInput = Tensor | SparseMatrix | CachedRows
 
 # About how many multiplications of a dense product cost as much as one of a sparse product. It only decides the
 # order of a layer's two products, so it affects speed and rounding alone.
@@ -107,9 +106,8 @@ class GAT(_NoTorchScript, GATConv):
 
     def __init__(self, inputs: int, outputs: int, heads: int = 1) -> None:
         super().__init__(inputs, outputs // heads, heads, add_self_loops=False)
-        self.lin = (
-            nn.Identity()
-        )  # `map` takes the place of PyG's W, so that the input may be any `LayerInput`
+        # `map` takes the place of PyG's W, so that the input may be any `LayerInput`.
+        self.lin = nn.Identity()
         self.map = MLP(inputs, outputs, bias=False)
 
     def forward(self, x: LayerInput, block: Block) -> Tensor:

@@ -31,9 +31,8 @@ _ADAM: dict[str, Any] = {
     "fused": True,
 }
 _FIXED_SAMPLE = -1  # the seed for which `GraphView.subgraph` always gives the same neighbours
-_TRIAL_WIDTH = (
-    13  # features with which a user's model is tried; unusual, so that a fixed input width is noticed
-)
+# A user's model is tried with this many features. The number is unusual, so that a fixed input width is noticed.
+_TRIAL_WIDTH = 13
 _NONE: Ints = np.empty(0, np.int64)
 
 # These three are for a graph without features, where nearby labels vote for a node's class.
@@ -157,9 +156,8 @@ class Bare(Learner):
         self.update_counts = [torch.zeros((), device=spec.device) for _ in self.weights]  # for Adam
         self.steps = 0
         self.random = np.random.default_rng(spec.seed)
-        self.unit_classes = np.empty(
-            0, np.int64
-        )  # each output unit's class; a merged class has several units
+        # The class of each output unit. A class into which others were merged has several units.
+        self.unit_classes = np.empty(0, np.int64)
         self._resize()  # there are no classes yet
 
     # What a method overrides.

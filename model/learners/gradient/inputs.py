@@ -128,9 +128,8 @@ def _normalised_rows(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 def _scaled_blocks(values: np.ndarray, features: FeatureVectors, blocks: Sequence[Block]) -> np.ndarray:
     """Returns the features' `values`, with each block scaled from unit length to its size in a network's input."""
-    block_of = np.searchsorted(
-        [block.start for block in blocks], features.columns, "right"
-    )  # 0 before the first
+    # The blocks are counted from 1, and 0 stands for the columns before the first.
+    block_of = np.searchsorted([block.start for block in blocks], features.columns, "right")
     groups = np.arange(len(features)).repeat(np.diff(features.starts)) * (len(blocks) + 1) + block_of
     sums = np.bincount(groups, np.abs(values))[groups]
     factors = _LARGEST_BLOCK_SUM / np.maximum(sums, _LARGEST_BLOCK_SUM / _BLOCK_LENGTH)
@@ -142,6 +141,5 @@ def _folded(columns: np.ndarray, values: np.ndarray, first: int, width: int) -> 
     hashes = columns * _HASH_MULTIPLIER
     signs = (1 - (hashes >> 30 & 2)).astype(np.float32)  # from bit 31
     surplus = columns >= width
-    return np.where(surplus, first + (hashes >> 8) % (width - first), columns), np.where(
-        surplus, values * signs, values
-    )
+    targets = first + (hashes >> 8) % (width - first)
+    return np.where(surplus, targets, columns), np.where(surplus, values * signs, values)

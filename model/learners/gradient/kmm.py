@@ -3,7 +3,7 @@
 It finds a weight β_v for each node, so that the weighted embeddings on the present graph are distributed like the
 unweighted embeddings on the earlier graph. This is equation 5 of the SEA-ER paper:
 
-    minimise ‖Σ β_v φ(now_v) − Σ φ(before_v)‖² = βᵀKβ − 2κᵀβ + constant,  with LOWEST ≤ β ≤ HIGHEST
+    minimise ‖Σ β_v φ(now_v) − Σ φ(before_v)‖² = βᵀKβ − 2κᵀβ + constant,  with MIN_WEIGHT ≤ β ≤ MAX_WEIGHT
 
 φ is the kernel's feature map, K_uv = k(now_u, now_v), and κ_u = Σ_v k(now_u, before_v).
 """
