@@ -15,7 +15,7 @@ from ocgl.schema.values import text_name
 
 _UNUSUAL = 2  # from this many times the usual value, or as small a part of it, a multiple is given
 _LARGEST_CODE = 60  # a whole number up to this may be an hour or a weekday, of which a multiple means nothing
-_LEAST_OTHERS = 3  # values, for their median to be called usual
+_LEAST_OTHERS = 3  # with fewer values to compare with, their median is not called usual
 _QUOTED_CHARACTERS = 60  # of a category, a tag or a word; the reason's value has all of it
 _UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60), ("second", 1))
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -29,7 +29,9 @@ def plain(subject: Subject, source: Input, favoured: int) -> Sentence:
     if source.type == "link":
         if value is None:
             return link_count(subject, source, favoured)
-        return Sentence(f"the history of {_ends(subject, source)} points to ", favoured)
+        return _unshared(subject, source) or Sentence(
+            f"the history of {_ends(subject, source)} points to ", favoured
+        )
     if isinstance(source.part, str):
         return Sentence(f"{name} has {'the word ' * (source.type == 'word')}{_quoted(value)}")
     if value is None and source.name in subject.row:
@@ -97,7 +99,9 @@ def labels_around(
     """
     ends, place = subject.ends(link), _ends(subject, link)
     if not counts.any():
-        return None if role or not len(ends) else Sentence(f"no other node at {place} has a label")
+        if role or not len(ends):
+            return None
+        return _unshared(subject, link) or Sentence(f"no other node at {place} has a label")
     if (about := _telling_class(subject, counts, favoured)) is None:
         return None
     if link == TIME:
@@ -169,11 +173,16 @@ def activity(
     return Sentence(f"{place} has {_counted(members, 'earlier node')}, {pace} before this one")
 
 
-def unlabelled(count: int, subject: Subject, link: Input, favoured: int) -> Sentence | None:
-    """Say how many of the earlier nodes at a link's end were still without a label."""
+def unlabelled(members: int, count: int, subject: Subject, link: Input, favoured: int) -> Sentence | None:
+    """Say how many of the earlier nodes at a link's end, of which there are `members`, were still without a label."""
     if link == TIME:
         return None
-    return Sentence(f"{_ends(subject, link)} had {_counted(count, 'earlier node')} without a label")
+    place = _ends(subject, link)
+    if not members:
+        return Sentence(f"{place} has no earlier node")
+    if not count:
+        return Sentence(f"every earlier node at {place} already had a label")
+    return Sentence(f"{place} had {_counted(count, 'earlier node')} with no label yet")
 
 
 def features_at(hops: int, subject: Subject, link: Input, favoured: int) -> Sentence:
@@ -195,6 +204,13 @@ def together(other: Input, subject: Subject, link: Input, favoured: int) -> Sent
         _ends(subject, other) if other.type == "link" else f"{other.name} {_shown(subject.value(other))}"
     )
     return Sentence(f"{_ends(subject, link)} together with {partner} points to ", favoured)
+
+
+def _unshared(subject: Subject, link: Input) -> Sentence | None:
+    """Say that some links' other ends have no other neighbour, and so no history. Return None if one of them has."""
+    if (subject.graph.degrees(subject.ends(link)) > 1).any():
+        return None
+    return Sentence(f"there is no other node at {_ends(subject, link)}")
 
 
 # Words

@@ -12,6 +12,8 @@ from ocgl.model.engine import snapshot
 from ocgl.model.engine.explaining import explanation_of
 from ocgl.model.engine.slices import run_to_end
 from ocgl.model.features.text import text_terms, words_of
+from ocgl.model.reasons import sentences
+from ocgl.model.reasons.subject import Input, Subject
 
 START, ORDERS, CARDS = 1.7e9, 1_200, 120
 WORDS = ["please", "leave", "it", "at", "the", "back", "door", "before", "noon", "thanks", "call", "first"]
@@ -144,6 +146,25 @@ def test_a_plain_vector_is_explained_by_its_columns(learner, width):
         assert reason["name"] in (f"features[{labels[node]}]", f"features[{each['explanation']['against']}]")
         assert reason["value"] == 4 * (reason["name"] == f"features[{labels[node]}]")
     assert all(reason["value"] is None for reason in why(graph, {"id": "blank"})["reasons"])
+
+
+def test_a_card_that_was_never_seen_is_said_to_have_no_history():
+    graph = LocalGraph(device="cpu", learner="closed-form")
+    graph.add([order(0, card="card:old"), order(1, card="card:old"), order(2, card="card:new")])
+    engine, card = graph._engine, Input("link", "card", False)
+    old, new = (
+        Subject(engine.models.serving().view, engine.graph.numbers[f"order-{i}"], 0, 1) for i in (1, 2)
+    )
+    no_labels = np.zeros(2, np.int64)
+    assert sentences.unlabelled(0, 0, new, card, 0).text == "this card has no earlier node"
+    assert sentences.plain(new, card, 0).text == "there is no other node at this card"
+    assert sentences.labels_around(no_labels, None, False, new, card, 0) == sentences.plain(new, card, 0)
+    assert (
+        sentences.unlabelled(1, 0, old, card, 0).text == "every earlier node at this card already had a label"
+    )
+    assert sentences.unlabelled(1, 1, old, card, 0).text == "this card had 1 earlier node with no label yet"
+    assert sentences.plain(old, card, 0).text == "the history of this card points to "
+    assert sentences.labels_around(no_labels, None, False, old, card, 0).text.startswith("no other node at")
 
 
 def test_a_price_is_compared_with_its_products():

@@ -206,7 +206,7 @@ class _Facts:
         members, last_hour, gap = int(end - first), 0, np.nan
         if aspect == Aspect.UNLABELLED:
             labelled = int(visit["end_label"] - visit["first_label"])
-            return partial(sentences.unlabelled, max(members - labelled, 0))
+            return partial(sentences.unlabelled, members, max(members - labelled, 0))
         if not self._plan.timed:
             members = max(members - int(arrivals.times[self._subject.nodes[0]] >= 0), 0)
         elif members:
