@@ -112,11 +112,11 @@ def _send_table(client: "Client", table: "Table", merge: bool, expired: "Expired
     from ocgl.streams.tables.label_schedule import scheduled_events
 
     edge_file = table.edge_file
+    node_args = {"history": True, "merge": True} if merge else {"history": True}
+    # A label may be sent long after its node. If that has expired meanwhile, the label must not bring it back.
+    label_args = {"history": True, "create": False}
     events = (
-        replace(
-            event,
-            args=event.args | {"history": True} | ({"merge": True} if merge and event.op == Op.NODES else {}),
-        )
+        replace(event, args=event.args | (node_args if event.op == Op.NODES else label_args))
         for event in scheduled_events(table, expired.leave_out)
     )
     with progress("Sending", table.rows + (edge_file.count if edge_file else 0)) as advance:
@@ -127,8 +127,6 @@ def _send_table(client: "Client", table: "Table", merge: bool, expired: "Expired
             if event.op == Op.NODES:
                 expired.add(reply.get("expired", ()))
                 advance(len(event.ids))
-            elif revived := reply.get("unknown"):
-                client.delete(revived)  # they had expired, and their labels made them anew
 
 
 def _check_fits(table: "Table", status: "Status", types: Mapping[str, str], graph: str) -> None:
