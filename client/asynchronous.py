@@ -33,7 +33,7 @@ class AsyncClient(Remote):
         timeout: The seconds that one try waits for the service. `flush`, `save`, `restore` and `purge` have
             no such limit.
         retry_for: The seconds for which a call is tried again after a 429, 502, 503, 504 or a lost connection.
-            `restore` and `purge` are never repeated, and `rename` only after a 429.
+            `restore` and `purge` are never repeated, and `rename`, `revert` and `promote` only after a 429.
 
     Raises:
         Refused: If the URL, the graph's name or the key is malformed. No connection is made yet.

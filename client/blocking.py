@@ -56,7 +56,7 @@ class Client(Remote):
         timeout: The seconds that one try waits for the service. `flush`, `save`, `restore` and `purge` have
             no such limit.
         retry_for: The seconds for which a call is tried again after a 429, 502, 503, 504 or a lost connection.
-            `restore` and `purge` are never repeated, and `rename` only after a 429.
+            `restore` and `purge` are never repeated, and `rename`, `revert` and `promote` only after a 429.
 
     Raises:
         Refused: If the URL, the graph's name or the key is malformed. No connection is made yet.
@@ -120,9 +120,8 @@ class Client(Remote):
         headers = request.headers | {"Host": self.url.partition("//")[2], "Content-Length": str(size)}
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
         connection.settimeout(request.timeout)
-        with contextlib.suppress(
-            BrokenPipeError, ConnectionResetError
-        ):  # the service may refuse before it has read all
+        # The service may refuse a request before it has read all of it.
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             connection.sendall(f"{request.method} {request.target} HTTP/1.1\r\n{lines}\r\n".encode() + body)
             if file:
                 connection.sendfile(file)

@@ -27,9 +27,8 @@ class SeenColumns:
     """What a client remembers of the frames that it has sent."""
 
     orders: ColumnOrders = field(default_factory=dict)  # of those that went as vectors
-    features: set[str] = field(
-        default_factory=set
-    )  # the names that are known to be none of the graph's link types
+    # The names of features that are known to be none of the graph's link types.
+    features: set[str] = field(default_factory=set)
 
 
 def send_in_parts(event: Event, wait: bool = True) -> Plan[Any]:

@@ -39,9 +39,8 @@ class EpochOptions(NetworkOptions):
     lr: float = Field(0.01, gt=0, le=1)
     epochs: int = Field(100, ge=1, le=100_000)  # full-batch updates for each task
     weight_decay: float = Field(5e-4, ge=0, le=1)
-    inductive: bool = (
-        True  # if false, the whole graph is there from the start, and only the labels come by task
-    )
+    # If this is false, the whole graph is there from the start, and only the labels come by task.
+    inductive: bool = True
 
 
 class JointOptions(EpochOptions):

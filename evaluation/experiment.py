@@ -16,9 +16,8 @@ from ocgl.model.learners.gradient.bare import NetworkOptions
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.stream import Order
 
-Row = dict[
-    str, Any
-]  # JSON: `learner`, the mean scores, their `deviation`, the `settings`, and each seed in `runs`
+# A row's JSON has `learner`, the mean scores, their `deviation`, the `settings`, and each seed's result in `runs`.
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ TaskAccuracies = list[float | None]  # one for each task; None for a task that h
 
 
 def percent(fraction: float | None) -> float | None:
+    """Returns a fraction in percent, or None if it is not known."""
     return None if fraction is None else 100 * fraction
 
 

@@ -43,9 +43,8 @@ def run_online(stream: Stream, trial: Trial, device: torch.device) -> TrialResul
 def _probabilities(engine: Engine, dataset: Dataset, nodes: Nodes) -> np.ndarray:
     """Returns [nodes, the data set's classes], with 0 for the classes that the engine has not seen."""
     result = np.zeros((len(nodes), len(dataset.classes)), np.float32)
-    columns = dataset.indices_of(
-        engine.graph.classes.labels
-    )  # the engine numbers classes in their order of arrival
+    # The engine numbers the classes in their order of arrival.
+    columns = dataset.indices_of(engine.graph.classes.labels)
     probabilities = engine.probabilities(engine.graph.find(dataset.ids(nodes)))
     result[:, columns[columns >= 0]] = probabilities[:, columns >= 0]
     return result

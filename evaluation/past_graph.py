@@ -34,7 +34,6 @@ class PastGraph(LocalGraph):
             self._present = max(start, *times)
         reply = super()._write(event)
         if "warning" in reply and self._engine.graph.held.any():
-            super()._write(
-                Event(Op.RESUME)
-            )  # a pause within one request would have been no jump for a service
+            # A pause within one request would have been no jump of the clock for a service, so nothing is held.
+            super()._write(Event(Op.RESUME))
         return reply

@@ -1,4 +1,4 @@
-"""How long work tells its caller of its progress. The command line shows that as a bar."""
+"""Defines `Progress`, by which a long computation reports to its caller. The command line shows that as a bar."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager

@@ -17,15 +17,15 @@ from ocgl.evaluation.progress import Progress
 from ocgl.model.quality import metrics
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import NO_EDGE_TYPES, NO_EDGES, Event
+from ocgl.schema.operations import Op
 from ocgl.schema.settings import Watch
 from ocgl.streams.datasets.dataset import UNLABELLED, Nodes
 from ocgl.streams.stream import TEST, TRAIN, Stream
 
 Send = Callable[[Event], dict[str, Any]]  # sends one request to the graph, and returns its JSON reply
 
-_TOP_K = (
-    100  # the rare class counts as impossible unless it is among this many likeliest; this bounds a reply
-)
+# The rare class counts as impossible unless it is among this many likeliest classes. That bounds a reply's size.
+_TOP_K = 100
 _MIN_SCORED_TO_SHOW = 100  # nodes; with fewer, the accuracy beside the progress bar would be mostly noise
 
 
@@ -120,7 +120,7 @@ class Replay:
         if outstanding:
             nodes = self.stream.nodes(TRAIN)
             nodes = nodes[[node in outstanding for node in self.dataset.ids(nodes)]]
-            self._send(Event("labels", self.dataset.ids(nodes), labels=self.dataset.labels_of(nodes)))
+            self._send(Event(Op.LABELS, self.dataset.ids(nodes), labels=self.dataset.labels_of(nodes)))
         if not self.stream.history:  # at the end of a history, the model has seen the labels of all its nodes
             self._final_scores = self._at_the_end()
 
@@ -131,10 +131,10 @@ class Replay:
         with progress(title, len(self.dataset)) as advance:
             shown = 0
             for _ in self.run(batch_size, label_delay, rate):
-                is_telling = self.tries >= _MIN_SCORED_TO_SHOW
+                shows_accuracy = self.tries >= _MIN_SCORED_TO_SHOW
                 advance(
                     self.sent - shown,
-                    f"accuracy on arrival {self.hits / self.tries:.1%}" if is_telling else "",
+                    f"accuracy on arrival {self.hits / self.tries:.1%}" if shows_accuracy else "",
                 )
                 shown = self.sent
 
@@ -176,9 +176,9 @@ class Replay:
         Returns:
             Their `accuracy`, and `aa`, the average of the accuracies on each task. Both are in percent.
         """
-        self._send(Event("flush"))
+        self._send(Event(Op.FLUSH))
         nodes = self.stream.nodes(TEST)
-        predictions = self._send(Event("predict", self.dataset.ids(nodes)))["predictions"]
+        predictions = self._send(Event(Op.PREDICT, self.dataset.ids(nodes)))["predictions"]
         correct = self._classes(predictions) == self.truth[nodes]
         by_task = counts_by_group(correct, self.stream.task[nodes])
         return {

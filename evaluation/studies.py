@@ -15,18 +15,12 @@ from ocgl.evaluation.trial import Trial
 from ocgl.streams.stream import TRAIN, Stream
 
 _EXPANSION_HOPS = 3  # the depth of the deepest network in the OCGL paper
-_EXPANSION_BATCHES = (
-    300  # at most this many, evenly spread, are measured: enough for a curve, at a bounded cost
-)
+# At most this many batches, evenly spread, are measured. That is enough for a curve, at a bounded cost.
+_EXPANSION_BATCHES = 300
 _DISTORTION_HOPS = 5  # the largest distance from a training node that is reported
 _DISTORTION_LABELS = 20  # for each class; few, so that there are nodes at every distance from them
-_BUFFER_SHARES = (
-    0.01,
-    0.05,
-    0.1,
-    0.25,
-    1.0,
-)  # from almost no replay, through the default, to keeping every node
+# These go from almost no replay, through the default, to keeping every node.
+_BUFFER_SHARES = (0.01, 0.05, 0.1, 0.25, 1.0)
 
 
 def studies(experiment: Experiment, runner: TrialRunner) -> dict[str, Any]:

@@ -15,9 +15,8 @@ from ocgl.streams.stream import Order, Stream
 
 Checked = TypeVar("Checked", bound=LearnerOptions)
 Protocol = Literal["class", "task"]  # the OCGL paper's and the SEA-ER paper's
-TrialResult = dict[
-    str, Any
-]  # JSON: the scores in `metrics.SCORES`, `matrix`, `anytime`, `seed` and `seconds`
+# A result's JSON has the scores in `metrics.SCORES`, and `matrix`, `anytime`, `seed` and `seconds`.
+TrialResult = dict[str, Any]
 
 
 class LearnerFailed(Refused):

@@ -28,9 +28,8 @@ HEADER = MAGIC + struct.pack("<I", FORMAT)
 
 _NAME = np.dtype([("offset", "<i8"), ("node", "<u4")])
 _FRAME = struct.Struct("<cIQ")
-_LARGEST_FRAME = (
-    64 * 2**20
-)  # above any real frame; a damaged length must not make the reader buffer gigabytes
+# No real frame is this large. A damaged length must not make the reader buffer gigabytes.
+_LARGEST_FRAME = 64 * 2**20
 _RECORD_OVERHEAD = 512  # bytes added for each record, so that a batch has few enough values for one Lua call
 NAME_BYTES = _NAME.itemsize
 

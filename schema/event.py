@@ -55,9 +55,8 @@ class Event:
     labels: Sequence[Label | None] = ()  # empty, or one for each id; in `Op.LABELS`, None withdraws a label
     times: Sequence[float | None] = ()  # empty, or one for each id, in Unix seconds
     others: Collection[str] = ()  # further ids that the edges mention; they may repeat
-    edges: NDArray[np.int32] = field(
-        default_factory=lambda: NO_EDGES
-    )  # [edges, 2], indices into ids + others
+    # The edges' ends, [edges, 2], as indices into `ids` followed by `others`.
+    edges: NDArray[np.int32] = field(default_factory=lambda: NO_EDGES)
     args: dict[str, Any] = field(default_factory=dict)  # see `Operation.args` and `Operation.parameters`
     kinds: Sequence[str | None] = ()  # empty, or one for each id; None leaves a node's kind as it is
     format: int = FORMAT  # an entry that an older version logged is applied with the meaning that it had

@@ -40,9 +40,8 @@ class Features:
     spelling: Spelling
     width: int  # of a vector; 0 for named features
     records: Sequence[bytes | None]  # one for each node; None where it was given no features
-    dates: Sequence[
-        str
-    ] = ()  # the named features that are dates: RFC 3339 as sent, Unix seconds once resolved
+    # The named features that are dates. Their values are RFC 3339 as sent, and Unix seconds once resolved.
+    dates: Sequence[str] = ()
     _rows: list[Row | None] | None = field(default=None, init=False, repr=False, compare=False)
 
     @property

@@ -21,14 +21,12 @@ from ocgl.schema.requests import build_event, classify_features, edge_columns, n
 from ocgl.schema.shared_entries import edge_types_among
 from ocgl.schema.validation import Excerpt
 
-_LIST_LIMITS = {
-    "nodes": limits.NODES,
-    "edges": limits.EDGES,
-}  # any other list that is within the limits is small
+# The lists that are read in runs, with their most items. Any other list that is within the limits is small.
+_LIST_LIMITS = {"nodes": limits.NODES, "edges": limits.EDGES}
 
 
 def parse_large(op: str, body: bytes) -> Event:
-    """Return what `requests.parse` does."""
+    """Return the checked event for a large JSON body, which is the one that `requests.parse` would return."""
     pieces = body_outline(body)
     return event_from_pieces(op, validate_body(op, bounded(pieces.text), Excerpt()), pieces)
 
@@ -40,7 +38,7 @@ def body_outline(body: bytes) -> Outline:
 
 def event_from_pieces(op: str, body: Mapping[str, Any], pieces: Outline) -> Event:
     """Return the checked event for a body, given its outline and the validated fields of that."""
-    fields, nodes, edges = dict(body), _Nodes(bool(body.get("merge"))), []
+    fields, nodes, edges = dict(body), _EncodedNodes(bool(body.get("merge"))), []
     for (name,), runs in pieces.lists.items():
         if body[name]:
             continue  # the key is repeated, and its last value counts
@@ -65,6 +63,7 @@ def event_from_pieces(op: str, body: Mapping[str, Any], pieces: Outline) -> Even
 
 
 def _validated_items(op: str, name: str, items: bytes, excerpt: Excerpt) -> list[Any]:
+    """Validate a run of the items of the list `name`, as if a body had only those."""
     return validate_body(op, b'{"%b":[%b]}' % (name.encode(), bounded(items)), excerpt)[name]
 
 
@@ -97,14 +96,14 @@ def _packed(ends: Any) -> PackedIds:
     return PackedIds.of([ends] if isinstance(ends, str | int) else ends or ())
 
 
-class _Nodes:
+class _EncodedNodes:
     """Collects the bulky fields of a body's nodes in their encoded form."""
 
     def __init__(self, merge: bool) -> None:
         self._merge = merge
         self._records: list[bytes | None] = []
         self._spellings: set[Spelling] = set()
-        self._widths: dict[int, str] = {}  # each with the first node that has it
+        self._widths: dict[int, str] = {}  # each width of features, with the first node that has it
         self._linked: list[dict[str, Any]] = []  # each node's `neighbors` and `links`
         self._edges = 0
 

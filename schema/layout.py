@@ -38,9 +38,8 @@ class Block(NamedTuple):
     """A run of columns that holds a text, a set of tags or a wide vector."""
 
     type: str  # "text", "tags" or "vector"
-    names: tuple[
-        str, ...
-    ]  # as in a record; only a graph with many texts or sets of tags has several in a block
+    # The names as they are in a record. Only a graph with many texts or sets of tags has several in a block.
+    names: tuple[str, ...]
     start: int
     width: int
 

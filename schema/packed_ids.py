@@ -24,11 +24,13 @@ class PackedIds(Collection[str]):
 
     @staticmethod
     def of(ids: Iterable[str | int]) -> "PackedIds":
+        """Pack ids as one run. An integer becomes its digits."""
         texts = list(map(str, ids))
         return PackedIds([orjson.dumps(texts)[1:-1]] if texts else [], len(texts))
 
     @staticmethod
     def joined(parts: Iterable["PackedIds"]) -> "PackedIds":
+        """Return the ids of several parts in order, without decoding them."""
         runs, count = [], 0
         for part in parts:
             runs += part.runs

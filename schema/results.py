@@ -302,8 +302,7 @@ def _id_page_fields(page: IdPage) -> Reply:
 
 @_fields.register
 def _review_fields(queue: ReviewQueue) -> Reply:
-    batch = queue.predictions
-    predictions = _prediction_fields(batch)["predictions"] if batch else [None] * len(queue.ids)
+    predictions = _listed_predictions(queue.predictions, len(queue.ids))
     nodes = [
         {"id": node, "label": label, "prediction": prediction, "priority": priority}
         for node, label, prediction, priority in zip(
@@ -314,8 +313,13 @@ def _review_fields(queue: ReviewQueue) -> Reply:
 
 
 def _stored_nodes(nodes: list[NodeDetails], batch: PredictionBatch | None) -> list[Reply]:
-    predictions = _prediction_fields(batch)["predictions"] if batch else [None] * len(nodes)
+    predictions = _listed_predictions(batch, len(nodes))
     return [vars(node) | {"prediction": one} for node, one in zip(nodes, predictions, strict=True)]
+
+
+def _listed_predictions(batch: PredictionBatch | None, count: int) -> list[Reply | None]:
+    """Return the prediction of each of `count` listed nodes, or None for each if no model serves."""
+    return _prediction_fields(batch)["predictions"] if batch else [None] * count
 
 
 def _cursor(next_node: int | None) -> str | None:

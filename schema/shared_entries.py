@@ -57,6 +57,7 @@ def joined(events: Sequence[Event]) -> Event:
 
 
 def _joined_column(events: Sequence[Event], name: str) -> Any:
+    """Return one column of all the events, with None for the ids of those that lack it, or empty if all do."""
     columns = [getattr(event, name) for event in events]
     if not any(columns):
         return ()
@@ -65,13 +66,14 @@ def _joined_column(events: Sequence[Event], name: str) -> Any:
 
 
 def _joined_edges(events: Sequence[Event]) -> dict[str, Any]:
-    """Return the fields that hold the edges. Each end is renumbered to its place among all the ids, then others."""
+    """Return the fields that hold the edges. Each end is renumbered to its place in the joined ids and others."""
     counts = [len(event.edges) for event in events]
     if not any(counts):
         return {"edges": NO_EDGES}
     ids, others = (np.array([len(getattr(event, name)) for event in events]) for name in ("ids", "others"))
     first_id, first_other = ids.cumsum() - ids, ids.sum() + others.cumsum() - others
     ends = np.concatenate([event.edges for event in events])
+    # For each edge, [edges, 1]: its event's number of ids, and the shifts of an end in those ids and in the others.
     own, to_id, to_other = (each.repeat(counts)[:, None] for each in (ids, first_id, first_other - ids))
     link_types = list(dict.fromkeys(chain.from_iterable(event.link_types for event in events)))
     return {
@@ -115,6 +117,7 @@ def results_by_request(event: Event, result: WriteResult) -> Iterator[WriteResul
 
 
 def _part_of(outcome: Outcome, ids: Sequence[str], part: slice) -> Outcome:
+    """Return what an outcome says about one request, whose `ids` are at the places `part` of the entry's."""
     if isinstance(outcome, UnknownNames):
         return replace(outcome, unknown=[node for node in outcome.unknown if node in ids])
     if not isinstance(outcome, PredictionBatch):

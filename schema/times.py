@@ -15,10 +15,11 @@ TIMES = (-62_135_596_800, 253_402_300_800)  # the years 1 to 9999, in Unix secon
 SMALL = 100_000_000  # above any YYYYMMDD; as Unix seconds, March 1973
 Timescale = Literal["dates", "steps"]  # whether a graph's times are real ones, or count from zero
 
-_YEAR, _MONTH, _DAY = r"(19|20)\d\d", r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
-_DATE = re.compile(_YEAR + _MONTH + _DAY)
+# Patterns for the parts of a date that is written in digits alone.
+YEAR, MONTH, DAY = r"(19|20)\d\d", r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
+_DATE = re.compile(YEAR + MONTH + DAY)
 _DATE_AND_TIME = re.compile(_DATE.pattern + r"([01]\d|2[0-3])([0-5]\d){1,2}")
-_YEAR_OR_MONTH = re.compile(f"{_YEAR}{_MONTH}?")
+_YEAR_OR_MONTH = re.compile(f"{YEAR}{MONTH}?")
 _SPREADSHEET_DAYS = (25_569, 73_051)  # 1970 to 2099, counted in days as spreadsheets do
 # Seconds that count from zero cross those numbers on their first day, but they also reach these. As day numbers they
 # would be the years 2050 to 2136, in which no real node lies.

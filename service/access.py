@@ -16,6 +16,7 @@ _FOREIGN = "Without a key, only requests to and from localhost are served; set O
 
 
 def is_loopback(host: str | None) -> bool:
+    """Return whether a host is localhost or a loopback address."""
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:

@@ -124,8 +124,7 @@ class Checkpoints:
         import stores its incarnation among the records, and a reader of the old graph gets `Replaced`.
         """
         key, records = self.log.records, []
-        for start in range(0, len(names), _RECORDS_PER_FETCH):
-            part = names[start : start + _RECORDS_PER_FETCH]
+        for part in _slices(names, _RECORDS_PER_FETCH):
             *found, stored_incarnation = await self.server.call(key, "HMGET", key, *part, INCARNATION)
             if stored_incarnation not in (None, incarnation):
                 raise Replaced("the graph has been replaced")

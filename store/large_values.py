@@ -32,6 +32,7 @@ class LargeValue(NamedTuple):
 
     @staticmethod
     def at(key: str, size: int) -> "LargeValue":
+        """Return the place for a value of `size` bytes under a key. Nothing is stored yet."""
         return LargeValue(key, -(-size // PIECE_BYTES))
 
     async def store(self, run_script: Callable[..., Awaitable[Any]], parts: Sequence[bytes]) -> None:

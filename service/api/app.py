@@ -38,9 +38,8 @@ _KEEP_ALIVE_SECONDS = 75  # longer than the 60 of common load balancers, so that
 _SHUTDOWN_SECONDS = 5  # for the requests in flight to finish after a signal
 _TICK_SECONDS = 0.5  # trades how soon a signal is noticed against the processor time of an idle API
 _LISTEN_BACKLOG = 2_048  # connections that may wait to be accepted, as they do while the service starts
-_FRAME_SLACK_BYTES = (
-    2**20
-)  # a frame just past the limit still gets a reply; a larger one closes the WebSocket
+# A frame that is at most this far past the limit still gets a reply. A larger one closes the WebSocket.
+_FRAME_SLACK_BYTES = 2**20
 _GC_THRESHOLD = 50_000  # a parsed body is many small objects and no cycles, so collecting often is wasted
 # For these parameters, pydantic's message would only quote a regular expression.
 _PARAMETER_MESSAGES = {
@@ -115,7 +114,7 @@ async def run_api(
     access: Access,
     backlog: int,
     wait_replicas: int,
-    vet: RedisCheck,
+    preflight: RedisCheck,
     sharing: SharedMetrics,
     gate: StartupGate | None = None,
     private: Path | None = None,
@@ -128,7 +127,7 @@ async def run_api(
         access: The keys.
         backlog: How far a worker may be behind on a graph, in bytes, before writes get 429.
         wait_replicas: How many Redis replicas must have a write before it is acknowledged.
-        vet: The preflight check that Redis must pass before anything is served.
+        preflight: The check that Redis must pass before anything is served.
         sharing: This process's place among those behind the same port.
         gate: If given, nothing is served until the supervisor opens it.
         private: The data folder, if Redis is the private one of `ocgl serve`. A purge then rewrites its files.
@@ -137,7 +136,7 @@ async def run_api(
     if sys.platform == "linux":  # or closing a connection waits for ever for a client that doesn't read
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_SECONDS * 1_000)
     server = RedisClient(url, _REDIS_SECONDS)
-    await vet(server)
+    await preflight(server)
     graphs, purger = Graphs(server, backlog, wait_replicas), Purger(server, private)
     config = uvicorn.Config(
         build(graphs, purger, access, sharing),

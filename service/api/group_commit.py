@@ -19,7 +19,7 @@ from ocgl.schema.shared_entries import SEPARATOR, joined, sharing_key
 from ocgl.service.api.log_writer import LogWriter, StoredWrite
 from ocgl.service.api.worker_calls import Answer
 
-_MOST_IDS = 256  # in a group; beyond this, the entry's fixed cost is already negligible
+_FULL_GROUP_IDS = 256  # with this many ids, an entry's fixed cost is already negligible
 # A group waits no longer than this, so that writes are stored even while the worker is slow or gone. It is the time
 # that a worker needs for a full group.
 _HOLD_SECONDS = 0.02
@@ -48,6 +48,7 @@ class _Group:
     error: BaseException | None = None
 
     async def answer(self, place: int) -> Answer:
+        """Wait for the answer to the write at this place in the group."""
         await self.answered.wait()
         if self.error:
             raise self.error
@@ -76,7 +77,7 @@ class GroupCommit:
             # Another process may have changed the schema meanwhile. Then each write is tried by itself.
             if not (isinstance(group.error, Refused) and group.error.status in (409, 422)):
                 raise group.error or asyncio.CancelledError
-        requests = 1 if key else 0
+        requests = 1 if key else 0  # a write that could never be shared doesn't count as unanswered
         self._unanswered[graph] += requests
         return self._answer(graph, await self._store(graph, event, options, requests), options, requests)
 
@@ -98,10 +99,11 @@ class GroupCommit:
         """Append the graph's groups if they have as many requests as are unanswered, and any group that is full."""
         groups = self._groups.get(graph, {})
         all_due = sum(len(group.events) for group in groups.values()) >= self._unanswered[graph]
-        for key in [key for key, group in groups.items() if all_due or len(group.ids) >= _MOST_IDS]:
+        for key in [key for key, group in groups.items() if all_due or len(group.ids) >= _FULL_GROUP_IDS]:
             self._release(graph, key)
 
     def _release(self, graph: str, key: tuple[Hashable, WriteOptions]) -> None:
+        """Close a group to further writes, and start to append it."""
         group = self._groups[graph].pop(key)
         if not self._groups[graph]:
             del self._groups[graph]
@@ -127,6 +129,7 @@ class GroupCommit:
             group.answered.set()
 
     async def _store(self, graph: str, event: Event, options: WriteOptions, requests: int) -> StoredWrite:
+        """Append an entry for `requests` unanswered requests. If that fails, they count as answered."""
         try:
             return await self._writer.store(graph, event, options.timeout)
         except BaseException:
@@ -134,12 +137,14 @@ class GroupCommit:
             raise
 
     async def _answer(self, graph: str, stored: StoredWrite, options: WriteOptions, requests: int) -> Answer:
+        """Wait for the answer to a stored entry, and then count its `requests` as answered."""
         try:
             return await self._writer.answer(stored, options.wait)
         finally:
             self._count_answers(graph, requests)
 
     def _count_answers(self, graph: str, requests: int) -> None:
+        """Note that requests have been answered, which may make the waiting groups due."""
         self._unanswered[graph] -= requests
         self._release_due(graph)
         if not self._unanswered[graph]:

@@ -7,7 +7,8 @@ from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
-_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # of the graphs that have such work
+# A lock for each graph that has such work. It disappears with its last user.
+_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
 async def offloaded(graph: str, is_large: bool, function: Callable[..., T], *args: Any) -> T:
@@ -17,5 +18,5 @@ async def offloaded(graph: str, is_large: bool, function: Callable[..., T], *arg
     """
     if not is_large:
         return function(*args)
-    async with _turns.setdefault(graph, asyncio.Lock()):
+    async with _locks.setdefault(graph, asyncio.Lock()):
         return await asyncio.to_thread(function, *args)

@@ -27,9 +27,8 @@ OTHER = "other"  # a request that matched no route, or was refused before it cou
 # The histogram's bounds in seconds, from a single prediction to a write's default timeout.
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
 _STATUSES = 600  # a status is its own index
-_CELLS = (
-    _STATUSES + len(_BUCKETS) + 2
-)  # of one route; the two are the bucket for longer requests, and the sum
+# A route has a cell for each status and each bucket, one for longer requests, and one for the sum of the times.
+_CELLS = _STATUSES + len(_BUCKETS) + 2
 _ROUTES = 64  # there is room for this many, since the table is made before the routes are known
 _ROW = 1 + _ROUTES * _CELLS
 # These statuses are shown from a route's first request on, even at 0. Alerts watch them, and Prometheus sees

@@ -118,9 +118,8 @@ class WebSocketSession:
     async def _read_frames(self) -> None:
         while True:
             await self._handle_frame(await self._receive())
-            if (
-                self.pending_entries > limits.TOP_ENTRIES
-            ):  # bounds what is kept for a client that doesn't read
+            # This bounds what is kept for a client that doesn't read.
+            if self.pending_entries > limits.TOP_ENTRIES:
                 await self.pending.join()
 
     async def _handle_frame(self, frame: str | bytes) -> None:

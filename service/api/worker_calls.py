@@ -39,9 +39,8 @@ _LOOKUP_PAUSE_SECONDS = 0.02  # between two looks for the worker of a graph that
 # A graph's queries in flight are bounded by their cost, which is counted in predicted ids. That bounds both their
 # wait and the worker's memory.
 _MAX_QUERY_COST = 300_000
-_SECONDS_PER_COST = (
-    0.0003  # that a query may take beyond `_QUERY_SECONDS`, for itself and those that it waits for
-)
+# A query may take this much longer than `_QUERY_SECONDS` for each unit of its own cost and of those ahead of it.
+_SECONDS_PER_COST = 0.0003
 _COST_OF_A_QUERY = 64  # however small it is
 _COST_OF_A_LISTED_NODE = 32  # which comes with its features and neighbours
 

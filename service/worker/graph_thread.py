@@ -108,6 +108,8 @@ class GraphThread:
     # Everything below runs on the graph's thread.
 
     def _run(self, work: Coroutine[Any, Any, None], ended: "Future[None]") -> None:
+        """Run the thread's event loop until the work ends, and report its end or its error in `ended`."""
+
         def run() -> None:
             with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
                 runner.run(work)
@@ -116,6 +118,8 @@ class GraphThread:
         _complete(ended, run)
 
     async def _serve(self, renew_lease_now: Callable[[], None]) -> None:
+        """Answer queries and follow the log until either fails or `stop` is called, then send the last replies."""
+
         async def follow() -> None:
             await self._rpc.listening.wait()  # queries come as soon as the lease says that it serves
             await self.follower.run(renew_lease_now)

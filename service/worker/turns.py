@@ -7,9 +7,8 @@ makes a query several times as dear. So a thread first waits for the one that is
 from threading import Lock
 from time import monotonic
 
-_TURN_SECONDS = (
-    0.005  # a slice or a batch of small queries ends within this; whatever takes longer is not waited for
-)
+# A slice of work or a batch of small queries ends within this time. A step that takes longer is not waited for.
+_TURN_SECONDS = 0.005
 
 
 class Turn:

@@ -190,6 +190,7 @@ class Worker:
         self._release_memory_soon()
 
     def _on_failure(self, graph: str, follower: Follower, error: Exception) -> None:
+        """Drop a graph whose follower has failed. Unless a reload is likely to cure that, report it and back off."""
         if isinstance(error, Diverged | RedisUnavailable | Replaced):
             self._reload(graph)
             return

@@ -38,11 +38,8 @@ def read_pt(path: Path) -> Dataset:
         except Exception:  # what a damaged file raises depends on where it is damaged
             raise _unreadable(path) from None
     match saved:
-        case (
-            graph,
-            None | dict() as slices,
-            *_,
-        ):  # a data set's graphs joined, and where each of them starts
+        # A data set is saved as its graphs joined into one, and the places where each of them starts.
+        case (graph, None | dict() as slices, *_):
             _require_one_graph(len(next(iter(slices.values()))) - 1 if slices else 1, path.name)
             saved = graph
     if isinstance(saved, dict) and ("y" in saved or "_global_store" in saved):

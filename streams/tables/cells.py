@@ -80,6 +80,7 @@ def parse_label(text: str) -> Label:
 
 
 def parse_boolean(text: str) -> bool:
+    """Parses a word or a letter for true or false, and raises ValueError for any other text."""
     if (value := BOOLEANS.get(text, LETTERS.get(text))) is None:
         raise ValueError
     return value

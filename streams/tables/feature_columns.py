@@ -30,9 +30,8 @@ class FeatureColumns:
         self._stored_texts = [values.text_name(key) for key in stored_types if values.is_text_key(key)]
         self._stored_features = dict.fromkeys(key for key in stored_types if not values.is_text_key(key))
         self._plain_types: dict[str, ColumnType] = {}
-        self._too_long: dict[
-            str, int
-        ] = {}  # each column's first line with a cell that is too long for a text
+        # For each column, the first line whose cell is too long for a text.
+        self._too_long: dict[str, int] = {}
         self.lists: dict[str, ListColumn] = {}
         self.types: dict[str, str] = {}
         self.keys: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""Words the warnings about what is valid in a checked table, but seldom meant."""
+"""Writes the warnings about things in a checked table that are valid, but probably not what the user meant."""
 
 import shlex
 import unicodedata
@@ -12,7 +12,7 @@ _LOOKALIKES_SHOWN = 5  # the rest are only counted, so that the warnings fit on 
 
 
 def likely_mistakes(table: Table, classes: Iterable[object] = (), graph: str = "GRAPH") -> Iterator[str]:
-    """Tells of edges that miss the table's rows, and of labels that look like another or like one of `classes`."""
+    """Yields warnings about edges that miss the table's rows, and labels that resemble another or one of `classes`."""
     yield from table.edge_warnings
     lookalikes = list(_lookalikes([*classes, *(label for label, _ in table.label_counts.most_common())]))
     for label, first in lookalikes[:_LOOKALIKES_SHOWN]:

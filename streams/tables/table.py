@@ -337,6 +337,7 @@ class Table:
         return np.array(self.types[name].values(chunk.columns[name]), float)
 
     def kinds(self, chunk: Chunk) -> Sequence[str | None]:
+        """Returns each row's kind of entity, or an empty column if the table gives none."""
         if self.options.kind:
             return [self.options.kind] * len(chunk.lines)
         name = self.roles.column(ColumnRole.KIND)

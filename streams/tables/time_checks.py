@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from ocgl.schema.errors import Refused, quoted
-from ocgl.schema.times import TIMES, Timescale, check_range, date_reading, timescale
+from ocgl.schema.times import DAY, MONTH, TIMES, YEAR, Timescale, check_range, date_reading, timescale
 from ocgl.schema.values import without_zero_fraction
 from ocgl.streams.tables.table_file import TableFile
 
@@ -18,10 +18,9 @@ _PRESENT_YEARS = (1_262_304_000_000, 2_208_988_800_000)  # 2010 to 2040, in mill
 _NAME_OF_A_TIME = re.compile(
     r"(?i:(?<![a-z])(?:date|time|timestamp|datetime|at|on|ts)(?![a-z]))|[a-z](?:At|Date|Time)"
 )
-_YEAR, _MONTH, _DAY = r"(19|20)\d\d", r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
 # Dates without separators that have no sure reading: 04012027, 040127, 270104 or 2027010412.
 _AMBIGUOUS_DATE = re.compile(
-    rf"({_DAY}{_MONTH}|{_MONTH}{_DAY})({_YEAR}|\d\d)|\d\d{_MONTH}{_DAY}|{_YEAR}{_MONTH}{_DAY}([01]\d|2[0-3])"
+    rf"({DAY}{MONTH}|{MONTH}{DAY})({YEAR}|\d\d)|\d\d{MONTH}{DAY}|{YEAR}{MONTH}{DAY}([01]\d|2[0-3])"
 )
 
 

@@ -70,9 +70,8 @@ class Sheet:
         A cell that is merged with those under it gives its value to each of their rows.
         """
         first_column = self._sheet.start[1]  # the rows begin there
-        merged: dict[
-            int, list[tuple[int, int]]
-        ] = {}  # for each row, the column and the last row of its merges
+        # For each row, the column and the last row of each merge that starts there.
+        merged: dict[int, list[tuple[int, int]]] = {}
         with suppress(MergedCellsNotSupported):
             for (top, column), (bottom, _) in self._sheet.merged_cell_ranges:
                 merged.setdefault(top, []).append((column - first_column, bottom))
