@@ -89,9 +89,8 @@ def parse_boolean(text: str) -> bool:
 def parse_milliseconds(text: str) -> float:
     """Parses Unix milliseconds into seconds. A number that is more likely to be seconds raises ValueError."""
     number = parse_number(text, ".")
-    if (abs(number) < _FEW_MILLISECONDS and number % _DAY_MILLISECONDS) or not TIMES[
-        0
-    ] <= number / 1000 < TIMES[1]:
+    looks_like_seconds = abs(number) < _FEW_MILLISECONDS and number % _DAY_MILLISECONDS
+    if looks_like_seconds or not TIMES[0] <= number / 1000 < TIMES[1]:
         raise ValueError
     return number / 1000
 

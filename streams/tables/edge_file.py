@@ -7,7 +7,7 @@ import numpy as np
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
-from ocgl.schema.event import Event
+from ocgl.schema.event import UNTYPED, Event
 from ocgl.schema.operations import Op
 from ocgl.schema.values import without_zero_fraction
 from ocgl.streams.tables.cells import MISSING
@@ -115,7 +115,7 @@ class EdgeFile:
             event = Event(Op.EDGES, others=ends, edges=edges)
             if self.link_types and self.type_column in chunk.columns:
                 cells = chunk.columns[self.type_column]
-                numbers = {cell: self.link_types.get(_link_type(cell), -1) for cell in set(cells)}
+                numbers = {cell: self.link_types.get(_link_type(cell), UNTYPED) for cell in set(cells)}
                 types = np.array([numbers[cell] for cell in cells], np.int8)
                 event = replace(event, link_types=list(self.link_types), edge_types=types)
             yield event
