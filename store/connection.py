@@ -63,6 +63,11 @@ class RedisConnection(asyncio.Protocol):
         finally:
             timer.cancel()
 
+    def send(self, *command: Any) -> None:
+        """Send a subscriber's command, whose reply is pushed to `on_message` after all earlier messages."""
+        if not self.transport.is_closing():
+            self.transport.write(hiredis.pack_command(command))
+
     def close(self) -> None:
         self.transport.abort()
 

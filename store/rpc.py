@@ -96,6 +96,7 @@ class RpcChannel:
         # The queued messages by receiver and graph. An inbox has an entry for as long as a task is delivering to it.
         self._outbox: dict[tuple[str, str], list[Message]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._subscription: RedisConnection | None = None
 
     def send(self, to: str, message: Message) -> None:
         """Queue a message for a process, and return at once. One about a graph goes to its inbox for that graph."""
@@ -105,6 +106,16 @@ class RpcChannel:
         else:
             self._outbox[inbox] = [message]
             self._start(self._deliver(inbox))
+
+    async def unsubscribe(self) -> None:
+        """Receive what Redis has already accepted for the inbox, and no more. `listen` must be cancelled right after.
+
+        Senders take an accepted message for delivered, so they would wait for its answer until their timeout.
+        """
+        if connection := self._subscription:
+            connection.send("SUNSUBSCRIBE")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(connection.closed.wait(), _CHECK_SECONDS)
 
     async def drain(self) -> None:
         """Wait until the queued messages have been published or reported as lost."""
@@ -144,6 +155,7 @@ class RpcChannel:
                 await _find_primary(self.server, channel)
                 connection, _ = await self.server.call_and_hold(channel, "SSUBSCRIBE", channel)
                 connection.on_message = partial(self._on_push, connection)
+                self._subscription = connection
                 self.listening.set()
                 if attempt:
                     self.lost(None)  # replies to what was sent while reconnecting may have been missed too
@@ -171,7 +183,7 @@ class RpcChannel:
     def _on_push(self, connection: RedisConnection, pushed: list[Any]) -> None:
         """Handle what Redis pushes to a subscriber: a list of its kind, the channel and the payload."""
         if pushed[0] != b"smessage":
-            connection.close()  # Redis has ended the subscription, because the inbox moved to another shard
+            connection.close()  # the subscription has ended, on request or because the inbox moved to another shard
         elif large := LargeValue.referred_to(pushed[2]):
             self._start(self._fetch_stored(large))
         else:

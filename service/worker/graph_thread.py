@@ -124,11 +124,15 @@ class GraphThread:
             await self._rpc.listening.wait()  # queries come as soon as the lease says that it serves
             await self.follower.run(renew_lease_now)
 
-        tasks = [asyncio.create_task(self._rpc.listen()), asyncio.create_task(follow()), self._ending]
+        listening, following = asyncio.create_task(self._rpc.listen()), asyncio.create_task(follow())
+        tasks = [listening, following, self._ending]
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         self._stopped = True
-        for task in tasks:
-            task.cancel()
+        following.cancel()
+        await self._rpc.unsubscribe()
+        listening.cancel()
+        while self._answering:  # each sender is told to ask another worker
+            await asyncio.sleep(0)
         await self._rpc.drain()
         await self._server.close()
         for task in ended:
