@@ -23,7 +23,9 @@ class RedisConnection(asyncio.Protocol):
         self.address = address
         self.timeout = timeout
         self.loop = asyncio.get_running_loop()
-        self.on_message: Callable[[list[Any]], None] | None = None  # gets what Redis pushes to a subscriber
+        # What Redis pushes to a subscriber. It may come in one packet with the reply to the subscription.
+        self._early_pushes: list[list[Any]] = []
+        self._on_push: Callable[[list[Any]], None] = self._early_pushes.append
         self.closed = asyncio.Event()
         self._reader = hiredis.Reader(replyError=DefaultParser.parse_error)
         self._reply: asyncio.Future[Any] | None = None
@@ -63,8 +65,14 @@ class RedisConnection(asyncio.Protocol):
         finally:
             timer.cancel()
 
+    def pass_pushes_to(self, receive: Callable[[list[Any]], None]) -> None:
+        """Have a function called with all that Redis has pushed to this subscriber, and all that it will."""
+        self._on_push = receive
+        while self._early_pushes:
+            receive(self._early_pushes.pop(0))
+
     def send(self, *command: Any) -> None:
-        """Send a subscriber's command, whose reply is pushed to `on_message` after all earlier messages."""
+        """Send a subscriber's command, whose reply is pushed after all earlier messages."""
         if not self.transport.is_closing():
             self.transport.write(hiredis.pack_command(command))
 
@@ -79,8 +87,7 @@ class RedisConnection(asyncio.Protocol):
         while (parsed := self._reader.gets()) is not False:
             reply, self._reply = self._reply, None
             if reply is None:
-                if self.on_message:
-                    self.on_message(parsed)
+                self._on_push(parsed)
             elif reply.done():
                 pass  # the caller was cancelled
             elif isinstance(parsed, Exception):

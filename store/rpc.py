@@ -143,9 +143,12 @@ class RpcChannel:
             large = LargeValue.at(f"{channel}:{random_name()}", size)
             await large.store(self.server.script, parts)
             parts = [large.to_bytes()]
-        subscribers = await self.server.call(channel, "SPUBLISH", channel, b"".join(parts))
-        # A replica passes a payload on to the primary's subscribers, but doesn't count them.
-        return bool(subscribers) or await is_subscribed(self.server, to, graph)
+        publish = partial(self.server.call, channel, "SPUBLISH", channel, b"".join(parts))
+        if await publish():
+            return True
+        # A replica doesn't count the primary's subscribers. Only the primary can say that a payload reached no one.
+        await _find_primary(self.server, channel)
+        return bool(await publish())
 
     async def listen(self) -> None:
         """Stay subscribed to the inbox until cancelled, and reconnect whenever the subscription is lost."""
@@ -154,7 +157,7 @@ class RpcChannel:
             with suppress(Refused):
                 await _find_primary(self.server, channel)
                 connection, _ = await self.server.call_and_hold(channel, "SSUBSCRIBE", channel)
-                connection.on_message = partial(self._on_push, connection)
+                connection.pass_pushes_to(partial(self._on_push, connection))
                 self._subscription = connection
                 self.listening.set()
                 if attempt:

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 
 import orjson
 import pytest
@@ -15,12 +16,14 @@ from ocgl.schema.settings import Settings
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.in_flight import InFlightBytes, Reservation
 from ocgl.service.api.offloading import offloaded
+from ocgl.service.api.worker_calls import PendingCall
 from ocgl.service.worker import turns
 from ocgl.service.worker.heartbeat import Heartbeat
 from ocgl.service.worker.worker import Worker
 from ocgl.store.client import RedisClient
 from tests import processes
 from tests.api import orders
+from tests.embedded import Service
 
 MIB = 2**20
 NODES = parse("nodes", orjson.dumps({"nodes": orders()}))
@@ -169,3 +172,23 @@ def test_a_large_body_is_parsed_while_the_loop_goes_on_and_a_graph_takes_one_thr
         assert await asyncio.gather(*slow) == [True, True]
 
     asyncio.run(run())
+
+
+def test_no_query_is_lost_while_a_graphs_thread_is_replaced(redis, monkeypatch):
+    """A lost query would be given up only at its deadline, and then be asked again."""
+    overdue, finish = [], PendingCall.finish
+
+    def noting(call, answer):
+        if time.monotonic() > call.deadline:
+            overdue.append(call)
+        finish(call, answer)
+
+    monkeypatch.setattr(PendingCall, "finish", noting)
+    service = Service(redis.url)
+    with service.runner:
+        service.run(service.graphs.perform("replaced", Event("nodes", ["a"])))
+        for _ in range(40):
+            service.run(service.restart("replaced"))
+            assert service.run(service.ask("replaced", Event("status")))["nodes"] == 1
+        service.run(service.close())
+    assert not overdue
