@@ -174,6 +174,11 @@ class GraphView:
         """About how many nodes the latest requests of live traffic have brought. It is 1 before the first."""
         return max(round(self._graph.revisions.request_size), 1)
 
+    @property
+    def comebacks(self) -> int:
+        """How often arrivals have had an input again after they had stopped having it."""
+        return self._graph.revisions.comebacks
+
     def unreliable_inputs(self) -> list[int]:
         """Return the features and links that arriving nodes don't have as stored ones do (see `graph/revisions.py`)."""
         return self._graph.revisions.unreliable(self._graph.learned_label, self.class_sizes)

@@ -35,7 +35,7 @@ def note_arrivals(
         links = graph.links.of_each_relation(nodes, _SEEN_LINKS, graph.key)
         inputs = Counter(link_inputs(links.relations, graph.sorts(links.others)).tolist())
         counts = chain(zip(map(feature_input, names), names.values(), strict=True), inputs.items())
-        graph.revisions.add_arrivals(len(nodes), float(graph.time[nodes].min()), counts)
+        graph.revisions.add_arrivals(len(nodes), float(graph.time[nodes].min()), counts, graph.entry_offset)
         windows.add(len(nodes), rows, _link_types(graph, links))
 
 

@@ -40,7 +40,7 @@ from ocgl.model.engine.role import Role
 from ocgl.model.engine.slices import run_to_end
 from ocgl.model.engine.state import GraphState
 from ocgl.model.graph.classes import Classes
-from ocgl.model.graph.columns import BLOCK, block_count
+from ocgl.model.graph.columns import BLOCK, block_count, check_indices
 from ocgl.model.graph.revisions import Revisions
 from ocgl.model.quality.blend import Blend
 from ocgl.model.quality.calibration import LiveCalibration
@@ -110,6 +110,8 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     yield from _load_nodes(state, stored, parts)
     if "alerts" in parts:
         models.alerts.load_state_dict(safetensors.numpy.load(parts["alerts"]), stored["size"])
+    models.alerts.searched = stored.get("searched", [])
+    check_indices(np.array(models.alerts.searched, np.int64), stored["size"], "a searched node", lowest=0)
     state.drift = NoticedChanges.restored(stored.get("drift", {}), graph)
     state.drift.apply_to(graph)
     if part := parts.get("inputs"):
@@ -177,6 +179,7 @@ def _small_values(state: GraphState) -> dict[str, Any]:
         "labels_taught": graph.labels_taught,
         "aging": asdict(state.clock),
         "model_version": state.models.decisions.version,
+        "searched": state.models.alerts.searched,
         "drift": asdict(state.drift),
         "flush_waiting_from": state.flushes.waiting_from,
         "revisions": graph.revisions.stored(),

@@ -1,6 +1,7 @@
 """Applies the setting `watch`: it raises alerts in a write, and lists them for a query."""
 
 from collections.abc import Iterator
+from operator import is_
 
 import numpy as np
 
@@ -22,6 +23,9 @@ _HISTORY_SECONDS = 2 * 86_400
 # A write scores at most this many nodes again, plus some for each label of the watched class. So one chargeback
 # reaches all the orders of a busy card, and a large file of them takes time in proportion to its size.
 _BASE_RESCORED, _RESCORED_PER_LABEL = 1_024, 32
+# After a refit, the search is repeated around this many of the latest labels. With more, too few of the nodes that it
+# may score would be left for each.
+_SEARCHED_AGAIN = 64
 
 
 class Watching:
@@ -32,6 +36,7 @@ class Watching:
         # The arrivals that are past the threshold, with their probabilities.
         self._arrivals: tuple[Ints, Floats] | None = None
         self._sent, self._old_labels = NO_NODES, np.empty(0, np.int16)
+        self._fits = self._present_fits() if state.settings.watch else []
 
     def note_predictions(self, nodes: Ints, fresh: np.ndarray, probabilities: Floats) -> None:
         """Note the predictions, [nodes, classes], that the reply gives to the nodes which the mask `fresh` selects."""
@@ -52,7 +57,7 @@ class Watching:
         """Raise the alerts, once the entry's labels are learned."""
         state = self._state
         if not state.settings.watch:
-            state.nearby = None
+            state.nearby, state.models.alerts.searched = None, []
             return
         state.nearby = state.nearby or Nearby(self._graph)
         yield from state.nearby.keep_up()
@@ -62,12 +67,35 @@ class Watching:
             nodes, probabilities = self._arrivals
             self._raise(nodes, np.full(len(nodes), -1), probabilities, watched)
         labelled = self._newly_labelled(watched)
-        if not (len(labelled) and state.models.current):
+        if len(labelled):
+            log = state.models.alerts
+            log.searched = (log.searched + labelled[-_SEARCHED_AGAIN:].tolist())[-_SEARCHED_AGAIN:]
+            yield from self._search(labelled, watched, _BASE_RESCORED + _RESCORED_PER_LABEL * len(labelled))
+
+    def search_again(self) -> Iterator[None]:
+        """Search around the latest watched labels if the entry has replaced the model, which may only now know them."""
+        if not (searched := self._state.models.alerts.searched):
+            return
+        fits = self._present_fits()
+        if len(fits) == len(self._fits) and all(map(is_, fits, self._fits)):
+            return
+        if (watched := self._watched_class()) >= 0:
+            labelled = distinct(np.array(searched, np.int64))
+            yield from self._search(labelled[self._graph.label[labelled] == watched], watched, _BASE_RESCORED)
+
+    def _present_fits(self) -> list[object]:
+        """Return objects of which a refit or a swap replaces one. Unlike with `Models.solutions`, a label doesn't."""
+        return [
+            each for model in self._state.models.champion.serving for each in (model, model.learner.fitted())
+        ]
+
+    def _search(self, labelled: Ints, watched: int, limit: int) -> Iterator[None]:
+        """Score up to `limit` nodes around the `labelled` ones, and raise their alerts."""
+        state = self._state
+        if not (len(labelled) and state.nearby and state.models.current):
             return
         nodes, causes = yield from state.nearby.around(
-            labelled,
-            lambda found: self._may_alert(found, watched),
-            _BASE_RESCORED + _RESCORED_PER_LABEL * len(labelled),
+            labelled, lambda found: self._may_alert(found, watched), limit
         )
         for start in range(0, len(nodes), state.models.chunk):
             part = slice(start, start + state.models.chunk)

@@ -95,6 +95,7 @@ class Write:
             quiet = yield from state.flushes.advance(self.entry)
         self.models.review(quiet)
         self.models.count_version(self.solutions)
+        yield from self.watching.search_again()
         return WriteResult(self.entry.offset, outcome, expired, editor.warnings)
 
     def add_nodes(self) -> Handling:
@@ -188,7 +189,11 @@ class Write:
         nodes = np.concatenate(found)
         yield from self.editor.unlink(deleted_batches(self.graph, event, nodes))
         nodes = nodes[: len(event.ids)]
-        yield from self.editor.delete(distinct(nodes[nodes >= 0]))
+        nodes = distinct(nodes[nodes >= 0])
+        arrived = nodes[~self.graph.entities(nodes)]
+        if len(arrived):  # a node that only expires still shows what arrivals are like
+            self.graph.revisions.take_back(self.models.track_record.served.offset[arrived])
+        yield from self.editor.delete(nodes)
         return None
 
     def rename_classes(self) -> Handling:

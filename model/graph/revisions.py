@@ -4,7 +4,8 @@ The store keeps a node's latest features, and edges have no times. So a feature 
 case that investigators opened, looks as if it had been known on arrival. A learner that trained on it would be blind
 on arrivals. An *input* is a named feature or a sort of link, and it is *unreliable* in two cases:
 
-- Arrivals don't have it: they never did, or they have stopped.
+- Arrivals don't have it: they never did, or they have stopped. That ends with the next arrival that has it, or when
+  the user deletes those that lacked it.
 - It is often changed afterwards, for the nodes of some class.
 
 Filling in an input for the nodes from before it was first sent is a backfill, which counts as neither.
@@ -56,6 +57,7 @@ class _InputRecord:
     since: float | None = None  # the time of the earliest node that had it on arrival
     revisions: int = 0  # of nodes from that time on, or of any while there is no such time
     revised: list[int] = field(default_factory=list)  # the latest of those nodes
+    offset: int | None = None  # of the entry that brought the last arrival that had it
 
 
 class Revisions:
@@ -64,17 +66,21 @@ class Revisions:
     def __init__(self, stored: Mapping[str, Any] | None = None) -> None:
         self.arrivals: int = stored["arrivals"] if stored else 0
         self.request_size: float = stored["request_size"] if stored else 1.0  # a fading mean, loads aside
+        self.comebacks: int = stored.get("comebacks", 0) if stored else 0  # of inputs that had stopped
         self._records = {key: _InputRecord(**record) for key, record in (stored["inputs"] if stored else ())}
 
     def stored(self) -> dict[str, Any]:
         return {
             "arrivals": self.arrivals,
             "request_size": self.request_size,
+            "comebacks": self.comebacks,
             "inputs": [(key, asdict(each)) for key, each in self._records.items()],
         }
 
-    def add_arrivals(self, count: int, earliest: float, inputs: Iterable[tuple[int, int]]) -> None:
-        """Note that this many nodes have arrived, the earliest at this time, and how many of them had each input."""
+    def add_arrivals(
+        self, count: int, earliest: float, inputs: Iterable[tuple[int, int]], offset: int
+    ) -> None:
+        """Note an entry's arrivals: their number, their earliest time, and how many of them had each input."""
         before, self.arrivals = self.arrivals, self.arrivals + count
         if count < _LOAD_SIZE:
             self.request_size += _SIZE_STEP * (count - self.request_size)
@@ -83,8 +89,20 @@ class Revisions:
                 if record.since is None:
                     record.first, record.last, record.since = before, before, earliest
                     record.revisions, record.revised = 0, []  # those so far were a backfill
-                record.longest_gap = max(record.longest_gap, before - record.last)
+                elif before - record.last >= _LEAST_GAP:
+                    self.comebacks += self._is_absent(record, before)
+                record.longest_gap, record.offset = max(record.longest_gap, before - record.last), offset
                 record.last, record.arrivals = self.arrivals, record.arrivals + min(having, count)
+
+    def take_back(self, offsets: Ints) -> None:
+        """Take deleted nodes, which arrived at these offsets, out of the gap since each input was last seen."""
+        offsets = np.sort(offsets)
+        for record in self._records.values():
+            if record.offset is not None and record.last < self.arrivals:
+                was_absent = self._is_absent(record, self.arrivals)
+                later = len(offsets) - int(offsets.searchsorted(record.offset, "right"))
+                record.last = min(record.last + later, self.arrivals)
+                self.comebacks += was_absent and not self._is_absent(record, self.arrivals)
 
     def add_revision(self, key: int, nodes: Ints, times: np.ndarray) -> None:
         """Note that an input was added to, or changed for, nodes that arrived earlier and have these times."""
@@ -100,7 +118,7 @@ class Revisions:
         return sorted(
             key
             for key, each in records
-            if self._is_absent(each) or self._is_revised(each, labels, class_sizes)
+            if self._is_absent(each, self.arrivals) or self._is_revised(each, labels, class_sizes)
         )
 
     def written_back(self, names: Iterable[str], labels: np.ndarray, class_sizes: Ints) -> list[str]:
@@ -115,8 +133,8 @@ class Revisions:
             self._records[key] = _InputRecord(position, position)
         return self._records.get(key)
 
-    def _is_absent(self, record: _InputRecord) -> bool:
-        gap = self.arrivals - record.last
+    def _is_absent(self, record: _InputRecord, position: int) -> bool:
+        gap = position - record.last
         if not record.arrivals:  # until the next arrival, it may be a backfill
             return gap > 0
         mean_gap = record.last / record.arrivals

@@ -37,6 +37,7 @@ class AlertLog(NodeColumns):
     Attributes:
         count: How many alerts have ever been raised.
         ring: The latest of them. It grows as they come.
+        searched: The latest nodes whose labels have started a search. It is stored in the part `state`.
     """
 
     COLUMNS: ClassVar = {"raised_for": NodeColumn(np.int16, -1), "named": NodeColumn(np.bool_, False)}
@@ -46,6 +47,7 @@ class AlertLog(NodeColumns):
 
     def __init__(self) -> None:
         self.count = 0
+        self.searched: list[int] = []
         self.ring = AlertRing(
             np.empty(0, np.int32),
             np.empty(0, np.int32),
@@ -111,6 +113,9 @@ class AlertLog(NodeColumns):
         if len(named):
             for column in (self.ring.nodes, self.ring.causes):
                 column[np.isin(column, named)] = -1
+        if self.searched:
+            deleted = set(nodes.tolist())
+            self.searched = [node for node in self.searched if node not in deleted]
         super().forget(nodes)
 
     def merge_class(self, old: int, new: int | None) -> None:

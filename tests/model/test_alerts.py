@@ -12,6 +12,7 @@ from ocgl.schema.errors import Refused
 from tests.model.test_decisions import copied
 
 DAY = 86_400
+LONG_AGO = 1_600_000_000
 WATCH = {"label": "fraud", "above": 0.5}
 
 
@@ -71,6 +72,30 @@ def test_a_late_label_alerts_the_nodes_that_share_a_link_newest_first_and_ids_le
     graph.link([("takes", "their numbers")])
     assert [(alert["id"], alert["cause"]) for alert in graph.alerts()] == [("5", None), ("3", None)]
     assert ids(graph, alerts[1]["cursor"]) == ["3"]
+
+
+def test_a_refit_searches_again_around_the_latest_live_labels(tmp_path):
+    graph = LocalGraph(device="cpu", learner="closed-form", watch=WATCH, ignore=["card"])
+
+    def at(card, name, risky=False, **more):
+        return order(name, card, risky, **more) | {"neighbors": [], "links": {"card": card}}
+
+    graph.add(
+        [node | {"neighbors": [], "links": {"card": node["neighbors"]}} for node in history(time=LONG_AGO)]
+    )
+    graph.add([at(card, f"{card}-{i}") for card in ("mine", "gone") for i in range(5)])
+    graph.add([at("stolen-card-0", "near a history")])
+    graph.label({f"{card}-{i}": "fraud" for card in ("mine", "gone") for i in range(3)})
+    graph.delete([f"gone-{i}" for i in range(3)])
+    assert len(graph._engine.models.alerts.searched) == 3  # other nodes will get those numbers
+    assert ids(graph) == []
+    for one in (copied(graph, tmp_path), graph):
+        one.configure(ignore=[])  # only this model can tell what the labels mean
+        one.flush()
+        assert sorted((alert["id"], alert["cause"]) for alert in one.alerts()) == [
+            ("mine-3", "mine-0"),
+            ("mine-4", "mine-0"),
+        ]
 
 
 def test_a_label_at_a_hub_scores_its_card_and_only_the_hubs_newest_nodes(graph, monkeypatch):

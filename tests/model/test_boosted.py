@@ -197,6 +197,28 @@ def test_a_column_of_a_loaded_file_that_arrivals_lack_is_given_up(usual):
     assert auc(LABELS[3_000:], found[100:]) > usual - 0.02
 
 
+@pytest.mark.parametrize("cure", ["an arrival has it", "they are deleted"])
+def test_a_column_that_was_given_up_comes_back_at_once(cure):
+    graph = loaded(ORDERS[:600], LABELS[:600])
+
+    def reads_amount():
+        small, large = (ORDERS[800] | {"features": {"amount": amount}} for amount in (10.0, 500.0))
+        return risks(graph.what_if(small)) != risks(graph.what_if(large))
+
+    broken = [order | {"features": {"country": "c0"}} for order in ORDERS[600:700]]
+    graph.add(broken)
+    graph.delete([order["id"] for order in ORDERS[:100]])  # these had it, so they change nothing
+    graph.flush()
+    assert not reads_amount()
+    if cure == "an arrival has it":
+        graph.add(ORDERS[700])
+    else:
+        graph.delete([order["id"] for order in broken])
+    assert reads_amount()
+    graph.flush()
+    assert reads_amount()
+
+
 def test_a_column_that_is_backfilled_and_then_sent_live_is_learned():
     scores = np.random.default_rng(1).normal(4 * (np.array(LABELS) == "fraud")).tolist()
     graph = loaded(ORDERS[:2_800], LABELS[:2_800])

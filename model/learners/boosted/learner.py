@@ -78,6 +78,7 @@ class Progress:
     checked_at: int = 0  # `GraphView.arrivals` when the inputs were last checked
     check_after: int = _CHECKED_ARRIVALS
     rushed: int = 0  # how many of the `changed` labels came in a rush
+    comebacks: int = 0  # `GraphView.comebacks` when the inputs were last checked
 
     @property
     def in_rush(self) -> bool:
@@ -245,10 +246,13 @@ class Boosted(Learner):
 
     def _inputs_have_changed(self, graph: GraphView) -> bool:
         """Return whether an input that the newest classifier reads has become unreliable, or the reverse."""
-        if not self._classifiers() or graph.arrivals < self.progress.checked_at + self.progress.check_after:
+        if not (classifiers := self._classifiers()):
             return False
-        self.progress.checked_at = graph.arrivals
-        plan = self._classifiers()[-1].plan
+        progress, plan = self.progress, classifiers[-1].plan
+        may_be_back = plan.unread and graph.comebacks != progress.comebacks
+        if not may_be_back and graph.arrivals < progress.checked_at + progress.check_after:
+            return False
+        progress.checked_at, progress.comebacks = graph.arrivals, graph.comebacks
         return sorted(set(plan.inputs).intersection(graph.unreliable_inputs())) != plan.unread
 
     def _spent(self, graph: GraphView) -> int:
