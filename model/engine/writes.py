@@ -17,6 +17,7 @@ from ocgl.model.engine.editor import Editor
 from ocgl.model.engine.entry import Entry, last_values
 from ocgl.model.engine.labelling import apply_labels, skip_unknown_ids
 from ocgl.model.engine.linking import SLICE, deleted_batches, id_slices
+from ocgl.model.engine.missed_links import missed_links
 from ocgl.model.engine.revising import note_arrivals
 from ocgl.model.engine.state import GraphState
 from ocgl.model.engine.watching import Watching
@@ -124,6 +125,8 @@ class Write:
             changed = np.isin(resent, np.concatenate([written, *self.editor.relinked]))
             changed |= (graph.time[resent] != old_times) | (graph.kind[resent] != old_kinds)
             self.models.decisions.revise(resent[changed])
+        for warning, subject in missed_links(self.state, event, nodes):
+            self.editor.warn(warning, subject)
         named = self.state.records.named
         if named or graph.links:
             rows = event.features.rows if named and event.features else ()
