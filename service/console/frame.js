@@ -20,7 +20,7 @@ export function frame(tabs, place, content) {
         problem, " What you see may be out of date. This page keeps trying to refresh it."),
       graph?.status && warnings(graph),
       content),
-    h("div", { id: "notice", role: "status" }, graph?.notice && notice(graph)),
+    h("div", { id: "notice", role: "status" }, graph?.notice && notice(graph), graph && ignored(graph.ignored.count)),
   ];
 }
 
@@ -76,3 +76,6 @@ function notice(graph) {
   return h("p", { "data-failed": Boolean(failed) }, h("span", {}, text),
     !failed && graph.undo.at(-1)?.text === text && button("Undo", () => undo(graph), "u"));
 }
+
+const ignored = (presses) => presses > 0 && h("p", { key: "ignored", "data-failed": true },
+  `Ignored ${presses} ${presses > 1 ? "presses" : "press"}: a change was being saved, or no node was shown yet.`);

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { percent } from "./format.js";
 import { button, chip } from "./parts.js";
 import { route } from "./service.js";
-import { changed, go, here, href, state, write } from "./state.js";
+import { changed, go, here, href, ignore, state, write } from "./state.js";
 
 const SOURCE = "console"; // of every label that is given here
 const FIXED_KEYS = 9; // up to this many classes keep one key each, which the fingers can learn
@@ -29,10 +29,18 @@ function save(graph, node, label, onSaved) {
   });
 }
 
-// Gives the node that was labelled last the label that it had before, and shows that node again.
-export function undo(graph) {
+// Gives the node that was labelled last the label that it had before, and shows that node again. It waits for a
+// write that is under way. If that fails it does nothing, since it would take back another label than was meant.
+export async function undo(graph) {
+  while (graph.writing) {
+    await new Promise((resolve) => addEventListener("written", resolve, { once: true }));
+    if (graph.notice?.failed) return ignore(graph);
+  }
   const step = graph.undo.at(-1);
-  if (!step || graph.writing) return;
+  if (!step) {
+    graph.notice = { text: "There is no label left to undo." };
+    return changed();
+  }
   const { id, place, repeat } = step;
   function done(text) {
     graph.undo.pop();

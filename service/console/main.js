@@ -8,7 +8,7 @@ import { frame } from "./frame.js";
 import { undo } from "./labelling.js";
 import { blank, link, panel } from "./parts.js";
 import { request, route } from "./service.js";
-import { adjust, changed, here, newGraph, state } from "./state.js";
+import { adjust, changed, here, ignore, newGraph, state } from "./state.js";
 import { inputs } from "./views/inputs.js";
 import { models } from "./views/models.js";
 import { node } from "./views/node.js";
@@ -20,11 +20,13 @@ import { start } from "./views/start.js";
 
 const POLL_MS = 1500; // often enough to look live
 const SLOW_MS = 3000; // with the pause between polls, a service that hangs is reported within five seconds
+const LABEL_KEY = /^[1-9c]$/;
 const TABS = new Map(Object.entries({ "": overview, review, alerts, quality, inputs, models }));
 const VIEWS = new Map([...TABS, ["node", node]]);
 
 let latestPoll = 0; // counts the polls, so that the late outcome of an earlier one can be ignored
 let timer;
+let drawn; // the address that the page shows
 
 function content(place) {
   const { locked, names, graph } = state;
@@ -41,6 +43,7 @@ function content(place) {
 
 function draw() {
   const place = here();
+  drawn = location.hash;
   document.title = [place.id ?? VIEWS.get(place.view)?.title, place.graph, "ocgl"].filter(Boolean).join(" · ");
   show(document.getElementById("page"), frame(TABS, place, content(place)));
 }
@@ -106,11 +109,17 @@ function press(event) {
   if (typing && event.key === "Escape") event.target.blur();
   if (typing || event.ctrlKey || event.metaKey || event.altKey || !graph?.status) return;
   const place = here();
+  const viewKeys = VIEWS.get(place.view)?.keys?.(graph, place);
   const keys = {
     "/": () => document.querySelector("#look-up input").focus(),
     u: () => undo(graph),
-    ...VIEWS.get(place.view)?.keys?.(graph, place),
+    ...viewKeys,
   };
+  // Such a key is never kept for later, since it would then label a node that the analyst hasn't seen.
+  if (viewKeys && state.access.write && LABEL_KEY.test(event.key) && (!keys.c || drawn !== location.hash)) {
+    if (!event.repeat) ignore(graph);
+    return;
+  }
   if (!keys[event.key]) return;
   event.preventDefault();
   if (!event.repeat || "jk".includes(event.key)) keys[event.key](); // a key that is held down labels only once

@@ -4,6 +4,7 @@
 import { queryString, request } from "./service.js";
 
 const KEPT_REPLIES = 100; // for one graph, so that Back is instant and a day's work takes no more memory
+const REPORTED_MS = 5000; // ignored presses are reported until a write this much later, so that the report is seen
 
 export const state = {
   access: null, // {write}, once the service has accepted the key
@@ -25,6 +26,7 @@ export const newGraph = (name) => ({
   picker: {}, // the keys and the search of the node that can be labelled
   writing: false,
   notice: null, // {text, failed} about the latest write
+  ignored: { count: 0, at: 0 }, // the presses that came too early, and when the last did
 });
 
 export const changed = () => dispatchEvent(new Event("statechange"));
@@ -68,10 +70,17 @@ export function keepFresh(graph, name, load, variant = "") {
   return entry.loading;
 }
 
+// Counts a key or a click that can't be acted on, which the page then reports.
+export function ignore(graph) {
+  graph.ignored = { count: graph.ignored.count + 1, at: Date.now() };
+  changed();
+}
+
 // Sends a write, unless one is under way, and says how it went. `done` gets the reply, and returns a sentence or
 // throws. `what` names the change for a failure, as in "The label".
 export async function write(graph, what, [path, body, method], done) {
-  if (graph.writing) return;
+  if (graph.writing) return ignore(graph);
+  if (Date.now() - graph.ignored.at > REPORTED_MS) graph.ignored.count = 0;
   graph.writing = true;
   changed();
   try {

@@ -123,6 +123,23 @@ def test_the_queue_is_worked_by_keyboard_and_markup_stays_text(page, shop):
         expect(title).to_have_text(riskiest)
 
 
+def test_quick_keys_are_acted_on_or_reported_and_label_no_unseen_node(page, shop):
+    visit(page, shop, "/review")
+    first, notice, held = shown_node(page), page.locator("#notice"), []
+    page.keyboard.press("1")
+    expect(notice).to_contain_text("is now labelled")
+    assert shown_node(page) != first
+    page.route(re.compile(r"/labels\?"), lambda route: held.append(route))
+    page.keyboard.type("111uu")
+    expect(notice).to_contain_text("Ignored 2 presses")
+    processes.wait_until(lambda: page.title() and held)  # any call lets the browser's events in
+    (saving,) = held
+    saving.continue_()
+    expect(notice).to_contain_text(f"Took back the label of {first}.")
+    expect(notice).to_contain_text("Ignored 2 presses")
+    assert shop.status()["labelled"] == 60
+
+
 def test_undo_gives_a_suspect_its_earlier_label_and_source(page, shop):
     shop.post("/labels", labels=[{"id": "order-1", "label": "ok"}], source="bank")
     shop.post("/flush")
@@ -333,6 +350,12 @@ def test_a_challenger_stands_beside_the_champion_and_is_promoted(page, shop):
     expect(ignores).to_have_text(["Ignores", "–", "amount"])
     expect(page.locator("tr", has_text="Scored").locator("td")).to_have_text(
         ["Scored predictions", "20", "20"]
+    )
+    shop.post("/nodes", nodes=orders(120, 620))
+    shop.post("/flush")
+    losses = shop.status()["challenger"]["log_loss"]
+    expect(page.locator("tr", has_text="Log loss").locator("td")).to_have_text(
+        [re.compile("Log loss"), f"{losses['champion']:.4f}", f"{losses['challenger']:.4f}"]
     )
     page.once("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Promote").click()

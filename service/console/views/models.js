@@ -26,6 +26,10 @@ export const models = {
       if (!challenger) return [name, first];
       return [name, first, SETTINGS.includes(name) && first !== second ? h("b", {}, second) : second];
     });
+    if (challenger) {
+      const losses = ["champion", "challenger"].map((role) => challenger.log_loss?.[role].toFixed(4) ?? "–");
+      rows.push(["Log loss (lower is better)", ...losses]);
+    }
     return h("div", { class: "grid" },
       card("Models", challenger && "scored on the same arrivals",
         table("models", ["", "Champion", "Challenger"].slice(0, columns.length + 1), rows, 3)),

@@ -43,12 +43,12 @@ function thresholds(graph, place) {
     .map((cut) => [x(cut), `${+(100 * cut.above).toFixed(1)}%`]);
   const meanings = on === "probability"
     ? {
-      share: ["Flagged", "of all nodes"],
+      share: ["Flagged", "of these labelled nodes"],
       precision: ["Precision", `of those are ${positive}`],
-      recall: ["Recall", `of all ${positive} is caught`],
+      recall: ["Recall", `of the labelled ${positive} is caught`],
     }
     : {
-      share: ["Accepted", "of all nodes"],
+      share: ["Accepted", "of these labelled nodes"],
       precision: ["Precision", "of those are right"],
       recall: ["Recall", "of the right ones are accepted"],
     };

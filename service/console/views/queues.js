@@ -168,10 +168,10 @@ export const alerts = queue("Alerts", {
 
   heading: ({ probability, cause }) => h("p", { class: "notice" },
     `It raised an alert at ${percent(probability)}`,
-    cause == null ? "." : [" after ", nodeLink(cause), " was labelled."]),
+    cause == null ? "." : [", in a search around the labelled node ", nodeLink(cause), "."]),
 
   summary: ({ probability, cause }) =>
-    [h("span", {}, percent(probability)), cause != null && h("small", {}, "after the label of ", h("bdi", {}, cause))],
+    [h("span", {}, percent(probability)), cause != null && h("small", {}, "found near ", h("bdi", {}, cause))],
 
   empty: () => "No alert is waiting. New ones will appear here.",
 });
