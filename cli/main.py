@@ -108,7 +108,8 @@ def main() -> None:
         note(f"ocgl: {cause} (see `{context.command_path if context else 'ocgl'} --help`)")
         sys.exit(mistake.exit_code)
     except Refused as refusal:
-        sys.exit(f"ocgl: {refusal.detail}")
+        missing = refusal.detail.startswith("There is no graph")
+        sys.exit(f"ocgl: {refusal.detail}{' To use another, give --graph NAME.' * missing}")
     except OSError as error:
         sys.exit(f"ocgl: {error}")
 

@@ -103,6 +103,10 @@ class SettingsOptions:
         elif self.default_label or self.after:
             raise Refused("--default-label and --after go together, as in --default-label ok --after 60d.")
         if self.watch and self.above is not None:
+            if not 0 <= self.above < 1:
+                raise Refused(
+                    f"--above takes a probability from 0 to below 1, such as 0.2, not {self.above:g}."
+                )
             settings["watch"] = {"label": parse_label(self.watch), "above": self.above}
         elif self.watch == OFF:
             settings["watch"] = None

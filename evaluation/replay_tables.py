@@ -47,7 +47,10 @@ def cut_off_tables(report: Mapping[str, Any]) -> Iterator[TextTable]:
             lines.append(
                 [f"{row['threshold']} or more", *(_percent(row[name]) for name in _THRESHOLD_COLUMNS)]
             )
-        caption = f"Precision is the share of the flagged rows that are {rare}, and recall the share of {rare} found."
+        caption = (
+            "Flagged is a share of the scored rows, which all have labels. "
+            f"Precision is the share of the flagged rows that are {rare}, and recall the share of {rare} found."
+        )
         yield TextTable("Thresholds", lines, caption)
     if budgets := report.get("budgets"):
         lines = [["rows reviewed", *_BUDGET_TITLES.values()]]

@@ -25,7 +25,8 @@ def plain(subject: Subject, source: Input, favoured: int) -> Sentence:
     """Say only what an input's value is or, if that would tell nothing, which class it favours."""
     name, value = text_name(source.name), subject.value(source)
     if source == TIME:
-        return Sentence(f"its time is {_moment(value) if value >= SMALL else _number(value)}")
+        when = _moment(value) if value >= SMALL else _number(value)
+        return Sentence(f"its time ({when}) and the traffic just before it point to ", favoured)
     if source.type == "link":
         if value is None:
             return link_count(subject, source, favoured)
@@ -71,7 +72,13 @@ def against_usual(
         return Sentence(f"{name} ({_number(value)}) is {_number(times, 2)} times the usual{where}")
     if times <= 1 / _UNUSUAL:
         return Sentence(f"{name} ({_number(value)}) is {_percent(times)} of the usual{where}")
-    return Sentence(f"{name} is {_number(value)}, and the usual{where} is {_number(usual)}")
+    if _number(value) == _number(usual):
+        return Sentence(f"{name} has its usual value ({_number(value)})")
+    side, passed = ("above", others < value) if value > usual else ("below", others > value)
+    return Sentence(
+        f"{name} ({_number(value)}) is {side} the usual{where} ({_number(usual)}), "
+        f"and {side} {passed.mean():.0%} of the values compared"
+    )
 
 
 # Labels

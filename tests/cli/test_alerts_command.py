@@ -44,5 +44,7 @@ def test_a_load_raises_none_and_live_nodes_reach_every_consumer(ocgl, client, se
     ]
     assert statuses == [410, 422, 422]
     assert "go together" in ocgl("graphs", "set", "--watch", "fraud", status=1)
+    assert "--above takes" in ocgl("graphs", "set", "--watch", "fraud", "--above", "20", status=1)
+    assert "give --graph" in ocgl("alerts", "--graph", f"{graph}x", status=1)
     ocgl("graphs", "set", "--watch", "off")
     assert client.status()["settings"]["watch"] is None

@@ -3,6 +3,7 @@
 import json
 import math
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from ocgl.model.engine.explaining import explanation_of
 from ocgl.model.engine.slices import run_to_end
 from ocgl.model.features.text import text_terms, words_of
 from ocgl.model.reasons import sentences
+from ocgl.model.reasons.sentences import against_usual
 from ocgl.model.reasons.subject import Input, Subject
 
 START, ORDERS, CARDS = 1.7e9, 1_200, 120
@@ -262,3 +264,18 @@ def test_a_correction_that_turns_an_arrivals_class_counts_as_prior_and_leaves_th
     assert turned["reasons"][0]["sentence"] == plain["reasons"][0]["sentence"]
     assert turned["reasons"][0]["score"] == pytest.approx(-plain["reasons"][0]["score"])
     assert sum(turned["parts"].values()) == pytest.approx(plain["score"])
+
+
+@pytest.mark.parametrize(
+    ("value", "sentence"),
+    [
+        (200, "amount has its usual value (200)"),
+        (212, "amount (212) is above the usual (200), and above 80% of the values compared"),
+        (195, "amount (195) is below the usual (200), and below 60% of the values compared"),
+    ],
+)
+def test_a_number_near_the_usual_says_where_it_stands_among_the_others(value, sentence):
+    layout = SimpleNamespace(names={"amount": "number"})
+    subject = SimpleNamespace(value=lambda source: value, graph=SimpleNamespace(layout=layout))
+    others = np.array([150.0, 190, 200, 210, 400])
+    assert against_usual(others, None, None, subject, Input("feature", "amount"), 0)[0] == sentence
