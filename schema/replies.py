@@ -235,7 +235,12 @@ class QueuedNode(TypedDict):
 
     id: str
     label: Annotated[Label | None, Field(description="Its own. Only a suspect has one.")]
-    prediction: Annotated[Prediction | None, Field(description="The present one. Null without a model.")]
+    prediction: Annotated[
+        Prediction | None,
+        Field(
+            description="The present one, or for a suspect the one without its own label. Null without a model."
+        ),
+    ]
     priority: float
 
 

@@ -1,12 +1,12 @@
 """Answers `GET /review`: scores an order's candidates with the present model, and lists the most urgent."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ocgl.model.arrays import Ints
-from ocgl.model.engine.predictions import DIGITS, predict_stored
+from ocgl.model.arrays import Floats, Ints
+from ocgl.model.engine.predictions import DIGITS, predict_stored, prediction_batch
 from ocgl.model.engine.state import GraphState
 from ocgl.model.graph.graph import Graph
 from ocgl.model.quality.live import positive_class
@@ -22,20 +22,33 @@ from ocgl.schema.values import name_key
 # A query scores this many nodes, and a few more for each that it lists. Writes wait meanwhile, and the default learner
 # takes up to a tenth of a millisecond for each.
 _BASE_CANDIDATES, _CANDIDATES_PER_LISTED = 768, 6
+# A class with few labels can hardly be recognised without one of them, so even a right label gets next to no
+# probability. This much, divided by the class's size, is added to it. On the table `packages`, up to 0.3 did as well.
+_BENEFIT_OF_DOUBT = 0.1
 
-Ranked = tuple[Ints, np.ndarray]  # the nodes that were scored, and the priority of each
+
+class Ranked(NamedTuple):
+    """The nodes that an order has scored, and the priority of each."""
+
+    nodes: Ints
+    priorities: np.ndarray
+    left_out: Floats | None = (
+        None  # [nodes, classes], if they were ranked by probabilities without their own labels
+    )
 
 
 def review(state: GraphState, query: Event) -> ReviewQueue:
-    """Return the candidates with the highest priorities in the query's order, with their present predictions."""
+    """Return the candidates with the highest priorities in the query's order, with the predictions that ranked them."""
     graph, args = state.graph, query.args
     count = _BASE_CANDIDATES + _CANDIDATES_PER_LISTED * args["limit"]
-    nodes, priorities = _ORDERS[args["order"]](state, args, count)
+    nodes, priorities, left_out = _ORDERS[args["order"]](state, args, count)
     first = np.argsort(-priorities, kind="stable")[: args["limit"]]
     ids = [str(graph.ids[node]) for node in nodes[first].tolist()]
-    predictions = (
-        predict_stored(graph, state.models, [Event(Op.PREDICT, ids)])[0] if state.models.current else None
-    )
+    predictions = None
+    if left_out is not None:
+        predictions = prediction_batch(graph.classes, ids, left_out[first], None)
+    elif state.models.current:
+        (predictions,) = predict_stored(graph, state.models, [Event(Op.PREDICT, ids)])
     labels = [graph.classes.label(label) for label in graph.label[nodes[first]].tolist()]
     return ReviewQueue(ids, labels, priorities[first].round(DIGITS).tolist(), predictions, len(nodes))
 
@@ -46,12 +59,12 @@ def _by_margin(state: GraphState, args: Mapping[str, Any], count: int) -> Ranked
     label, allowed = _class_asked(graph, args), candidates.reviewable(graph, labelled=False)
     if np.count_nonzero(graph.classes.learned_sizes) < 2 or not models.current:
         nodes = candidates.sample(graph, np.flatnonzero(allowed), args["limit"])
-        return nodes, np.ones(len(nodes))
+        return Ranked(nodes, np.ones(len(nodes)))
     nodes = candidates.for_margin(graph, models.track_record.served, allowed, count)
     probabilities = models.probabilities(nodes).astype(np.float64)
     second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
     kept = slice(None) if label is None else probabilities[:, label] >= second
-    return nodes[kept], (1 - first + second)[kept]
+    return Ranked(nodes[kept], (1 - first + second)[kept])
 
 
 def _by_risk(state: GraphState, args: Mapping[str, Any], count: int) -> Ranked:
@@ -65,20 +78,23 @@ def _by_risk(state: GraphState, args: Mapping[str, Any], count: int) -> Ranked:
     allowed = candidates.reviewable(graph, labelled=False)
     nodes = candidates.for_risk(graph, models.track_record.served, allowed, count, label)
     risks = models.probabilities(nodes)[:, label].astype(np.float64)
-    return nodes, risks * _values(state, nodes, feature) if feature else risks
+    return Ranked(nodes, risks * _values(state, nodes, feature) if feature else risks)
 
 
 def _by_suspicion(state: GraphState, args: Mapping[str, Any], count: int) -> Ranked:
-    """Rank labelled nodes by one minus the probability of their label, with that label left out if a member can."""
+    """Rank labelled nodes by the likeliest other class against their label, with that label left out if a member can."""
     graph, models = state.graph, state.models
     label, allowed = _class_asked(graph, args), candidates.reviewable(graph, labelled=True)
     if label is not None:
         allowed &= graph.label[: len(allowed)] == label
     nodes = candidates.for_suspicion(graph, models.track_record.served, allowed, count)
-    probabilities = models.serving().left_out_probabilities(nodes)
-    if probabilities is None:
-        probabilities = models.probabilities(nodes)
-    return nodes, 1 - probabilities[np.arange(len(nodes)), graph.label[nodes]].astype(np.float64)
+    left_out = models.serving().left_out_probabilities(nodes)
+    probabilities = (models.probabilities(nodes) if left_out is None else left_out).astype(np.float64)
+    labels = graph.label[nodes]
+    is_own = labels[:, None] == np.arange(probabilities.shape[1])
+    own = probabilities[is_own] + _BENEFIT_OF_DOUBT / graph.classes.learned_sizes[labels].clip(1)
+    rival = probabilities.max(axis=1, where=~is_own, initial=0)
+    return Ranked(nodes, rival / (rival + own), left_out)
 
 
 def _class_asked(graph: Graph, args: Mapping[str, Any]) -> int | None:

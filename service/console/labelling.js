@@ -91,17 +91,22 @@ export function labelBar(graph, details, onSaved) {
 }
 
 const folded = (label) => String(label).normalize("NFKC").trim().toLowerCase();
+const spaced = (label) => ` ${folded(label).replace(/[^\p{L}\p{M}\p{N}]+/gu, " ")}`; // a space before each word
 
-// Returns the classes that hold every word of the text, first those that start with it. The text itself comes last, as
-// a new class, unless it differs from a class only in case.
+// Returns the classes that hold every word of the text, first those that start with it. The text itself is offered as a
+// new class, unless it differs from a class only in case. Enter picks the first option, so a class that holds the text
+// only inside a word, as "libdevel" holds "devel", comes after that offer.
 function matches(classes, text) {
   const typed = folded(text);
+  const words = typed.split(/\s+/);
   const starts = (label) => folded(label).startsWith(typed);
   const found = classes
-    .filter((label) => typed.split(/\s+/).every((word) => folded(label).includes(word)))
-    .sort((a, b) => starts(b) - starts(a) || String(a).localeCompare(String(b)));
+    .filter((label) => words.every((word) => folded(label).includes(word)))
+    .sort((a, b) => starts(b) - starts(a) || String(a).localeCompare(String(b)))
+    .map((label) => ({ label, inside: !words.every((word) => spaced(label).includes(spaced(word))) }));
   const isNew = typed && !classes.some((label) => folded(label) === typed);
-  return [...found.map((label) => ({ label })), ...(isNew ? [{ label: text.trim(), isNew }] : [])];
+  const offer = isNew ? [{ label: text.trim(), isNew }] : [];
+  return [...found.filter(({ inside }) => !inside), ...offer, ...found.filter(({ inside }) => inside)];
 }
 
 function search(graph, picker, give) {

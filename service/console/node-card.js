@@ -57,7 +57,8 @@ const nodeFacts = (node) => facts([
   isEntity(node) && ["Kind", node.kind ?? "entity"],
   ["Label", chip(node.label)],
   node.label_source && ["From", node.label_source],
-  node.label_time != null && ["Labelled", moment(node.label_time)],
+  // A label that was sent without a time is dated by the graph's clock, which need not be the time of day.
+  node.label_time != null && ["Counts from", `${moment(node.label_time)} on the graph's clock`],
   node.time != null && ["Time", moment(node.time)],
   ["Neighbours", count(node.degree)],
 ]);

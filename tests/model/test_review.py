@@ -92,6 +92,19 @@ def test_suspect_leaves_out_a_label_that_the_model_has_learned_by_heart():
     graph.add(list(range(40)), rng.normal(size=(40, 200)), labels=[0, 1] * 20)
     graph.flush()
     assert np.mean([node["priority"] for node in graph.review("suspect", limit=40)["nodes"]]) > 0.35
+    first = graph.review("suspect", limit=1)["nodes"][0]
+    assert first["prediction"]["label"] != first["label"]
+    assert first["prediction"]["confidence"] == pytest.approx(first["priority"], abs=0.01)
+
+
+def test_wrong_labels_come_before_the_right_ones_of_tiny_classes():
+    graph, rows, classes = blobs(400, 400)
+    wrong = np.argsort(-np.abs(rows[:, 0] - rows[:, 1]))[:4]
+    graph.label(wrong.tolist(), (1 - classes[wrong]).tolist())
+    # Nothing but its label tells a node of these classes from the others.
+    graph.add([f"rare-{n}" for n in range(8)], rows[100:108], labels=[10 + n // 2 for n in range(8)])
+    graph.flush()
+    assert set(ids_of(graph.review("suspect", limit=4))) == set(wrong.astype(str))
 
 
 @pytest.mark.parametrize(

@@ -145,6 +145,10 @@ def test_undo_gives_a_suspect_its_earlier_label_and_source(page, shop):
     shop.post("/flush")
     visit(page, shop, "/review?order=suspect")
     assert shown_node(page) == "order-1"
+    expect(page.locator(".node .notice")).to_contain_text(
+        re.compile("label +ok predicts +<img.*has learned the label")
+    )
+    expect(page.locator(".node > .facts")).to_contain_text(re.compile("Counts from .* on the graph's clock"))
     for key, said in (("1", "stays labelled"), ("u", "not changed"), ("2", "is now"), ("u", "Took back")):
         expect(page.locator(".node > .facts")).to_contain_text("Label okFrom bank" if key != "u" else "Label")
         page.keyboard.press(key)
@@ -167,6 +171,9 @@ def test_classes_are_picked_and_a_new_one_is_confirmed(page, shop):
     expect(options).to_have_text(["New class “scam”…"])
     page.once("dialog", lambda dialog: dialog.dismiss())
     page.keyboard.press("Enter")
+    search.fill("k")
+    expect(options).to_have_text(["New class “k”…", "ok"])
+    expect(options.first).to_have_attribute("aria-selected", "true")
     search.fill("OK ")
     expect(options).to_have_text(["ok"])
     page.keyboard.press("Enter")
@@ -269,6 +276,8 @@ def test_58_long_classes_can_be_told_apart_on_a_phone_too(page, service, graph):
     assert all(len(set(column)) == len(marks) for column in zip(*marks, strict=True))
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
 
+    visit(page, shelf)
+    expect(region(page, "Accuracy on arrival")).to_contain_text("ocgl predict --sample 200 --for-review")
     visit(page, shelf, "/review")
     for row in (page.locator(".rows a").nth(place) for place in (15, 16)):
         row.click()

@@ -6,7 +6,7 @@ import { count, counted, duration, moment, percent } from "../format.js";
 import { bar, blank, card, chip, colour, facts, table, tiles } from "../parts.js";
 import { request, route } from "../service.js";
 import { keepFresh, loaded } from "../state.js";
-import { hasRareClass } from "./quality.js";
+import { hasRareClass, unscored } from "./quality.js";
 
 const RATE_WINDOW_SECONDS = 6; // the rates are averaged over a few polls, so that they don't flicker
 const MARKED_DROP = 0.05; // a class is marked when its held-back accuracy is this far below its best
@@ -67,7 +67,7 @@ function figures(status, rates) {
 // Draws the accuracy on arrival against the number of predictions that have been scored.
 function history(reply) {
   if (!reply) return blank("Loading…");
-  if (!reply.points.length) return blank("No label has come yet for a node that got a prediction.");
+  if (!reply.points.length) return unscored();
   const last = reply.points.at(-1);
   const position = ({ scored, time }) => `${count(scored)} labels by ${moment(time)}`;
   const points = reply.points.map(({ scored, accuracy, time }) =>
@@ -97,5 +97,9 @@ function classes({ quality, class_sizes: sizes }) {
       percent(now),
     ],
   ]);
-  return h("div", { class: "scroll", tabindex: 0 }, table("classes", headings, rows));
+  return [
+    h("div", { class: "scroll", tabindex: 0 }, table("classes", headings, rows)),
+    h("p", { class: "muted" }, "“Held back” is measured on the labelled nodes. If those came from the review queue, " +
+      "they are the hardest, and it is far below the accuracy on the rest."),
+  ];
 }

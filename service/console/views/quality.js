@@ -12,6 +12,12 @@ const TICK_EVERY = 4; // cut-offs, which leaves room for their text on a phone
 const USUAL_CUT_OFFS = { probability: 0.5, confidence: 0.9 }; // where the slider starts
 const COLOURS = { share: "var(--muted)", precision: "var(--accent)", recall: "var(--good)" };
 
+// Says why a graph has no figures on arrival, and how to get an estimate without them.
+export const unscored = () => blank(
+  "No label has come yet for a node that got a prediction on arrival. Nodes that were loaded before the first labels " +
+  "got none. To estimate the accuracy, check a random sample: fill in the sheet of ",
+  h("code", {}, "ocgl predict --sample 200 --for-review"), ", and give it to ", h("code", {}, "ocgl label"), ".");
+
 // Whether one class stands out, so that its own figures come first.
 export const hasRareClass = ({ quality, classes, settings }) =>
   quality.positive != null && (classes.length <= FEW_CLASSES || settings.watch != null);
@@ -31,7 +37,7 @@ function thresholds(graph, place) {
     link({ view: "quality", on: "probability" }, `Probability of ${positive ?? "a class"}`, on === "probability"),
     link({ view: "quality", on: "confidence" }, "Confidence", on === "confidence"));
   const cuts = lists[on];
-  if (!cuts.length) return [choice, blank("No label has come yet for a node that got a score on arrival.")];
+  if (!cuts.length) return [choice, unscored()];
 
   const wanted = parseFloat(place.above) || (on === "probability" && watch?.above) || USUAL_CUT_OFFS[on];
   const [chosen] = cuts.toSorted((a, b) => Math.abs(a.above - wanted) - Math.abs(b.above - wanted));

@@ -17,7 +17,7 @@ const NONE_WAITING = "No node is waiting for a label.";
 const ORDERS = {
   margin: { title: "Closest calls", hint: "Labelling these teaches the model most.", empty: NONE_WAITING },
   risk: { title: "Riskiest", hint: "Unlabelled nodes by their probability of one class.", empty: NONE_WAITING },
-  suspect: { title: "Suspect labels", hint: "The labels that the model finds least likely.", empty: "No labels yet." },
+  suspect: { title: "Suspect labels", hint: "Labels that the rest of the graph speaks against.", empty: "No labels yet." },
 };
 
 const listName = (place) => href({ ...place, node: null });
@@ -133,8 +133,13 @@ export const review = queue("Review", {
     ];
   },
 
+  // Only a suspect has a label in the queue's reply.
+  heading: ({ label, prediction }) => label != null && prediction?.confidence != null && h("p", { class: "notice" },
+    "The queue's check of the label ", chip(label), " predicts ", chip(prediction.label),
+    ` at ${percent(prediction.confidence)}. The scores and reasons below are from the model that has learned the label.`),
+
   summary({ label, prediction, priority }, place) {
-    const share = orderOf(place) === "margin" ? prediction?.confidence : priority;
+    const share = orderOf(place) === "risk" ? priority : prediction?.confidence;
     const predicted = prediction?.label != null && chip(prediction.label);
     return [
       h("span", {}, place.weight ? number(+priority.toPrecision(4)) : percent(share)),
