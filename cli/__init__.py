@@ -8,6 +8,8 @@ The other modules are shared by several commands:
   out what a file would destroy.
 - `table_check` checks a user's table, and `table_summary` shows how it reads. `graph_summary` describes a graph.
 - `predicted_nodes` lists the nodes for `predict`, and `expired_rows` counts the rows that `load` finds too old.
+- `sheet_printer` prints a sheet of predictions. When one comes back, `sheet_edits` finds edits in the wrong column,
+  and `sheet_accuracy` scores it.
 - `dataset_argument` opens the DATASET of `replay` and `demo`. `replay_run` replays it, and
   `replay_report` prints the result. `output_files` checks the files that `evaluate` writes.
 

@@ -1,7 +1,9 @@
 """`ocgl label`: compares a file's labels with the stored ones, and sends them. `ocgl revert` undoes that."""
 
+import difflib
 import secrets
 import shlex
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from itertools import compress
 from typing import TYPE_CHECKING, Annotated
@@ -64,13 +66,17 @@ def label(
 ) -> None:
     """Send the labels of a file, and nothing else.
 
-    From a sheet that `ocgl predict --for-review` printed, only the corrections are sent.
+    From a sheet that was printed with --for-review, only the corrections are sent. The command then says how often
+    the sheet's predictions were right.
     """
     from ocgl.cli.label_changes import LabelChanges
+    from ocgl.cli.sheet_accuracy import accuracy_lines
     from ocgl.cli.sheet_edits import check_unedited
     from ocgl.cli.stored_nodes import StoredNodes
     from ocgl.schema.labels import class_name
+    from ocgl.streams.tables.column_names import normalized
     from ocgl.streams.tables.label_file import read_labels
+    from ocgl.streams.tables.prediction_sheet import PREDICTED, telltale_column
     from ocgl.streams.tables.table import Table
 
     with connect(url, graph) as client:
@@ -92,10 +98,10 @@ def label(
         labels: dict[str, Label | None] = (
             dict.fromkeys(found.unlabelled if withdraw_empty else ()) | found.labels
         )
+        check_unedited(client, table.file.name, found, yes or dry_run)
         if not labels:
-            raise Refused(f"{table.file.name} has no labels in its column {quoted(found.column)}.")
-        if found.guesses:
-            check_unedited(client, table.file.name, found.guesses, yes or dry_run)
+            cure = " Write the right labels there; the model's own are never sent." * found.is_sheet
+            raise Refused(f"{table.file.name} has no labels in its column {quoted(found.column)}.{cure}")
         stored = StoredNodes(client, status)
         changes = LabelChanges(stored)
         with progress("Comparing"):
@@ -107,10 +113,20 @@ def label(
         given = dict.fromkeys(class_name(label) for label in labels.values() if label is not None)
         new_classes = [name for name in given if name not in stored.class_sizes]
         if labels and not dry_run:
-            # A graph that is still getting its first two classes has none that a label could misspell.
-            _confirm_changes(
-                table.file.name, changes, new_classes if len(stored.class_sizes) > 1 else [], yes
+            is_sheet = bool(telltale_column(table.column_names(), status["classes"]))
+            consequences = changes.consequences(
+                may_be_guesses=is_sheet and normalized(found.column) == PREDICTED
             )
+            # A graph that is still getting its first two classes has none that a label could misspell.
+            if new_classes and len(stored.class_sizes) > 1:
+                described = (
+                    f"{quoted(name)} in {table.file.place(found.first_lines[name])}"
+                    + _suggestion(name, stored.class_sizes)
+                    for name in new_classes
+                )
+                consequences.append(f"add classes that the graph doesn't have: {short_list(described)}")
+            if consequences:
+                confirm(f"{table.file.name} would {' and '.join(consequences)}.", yes)
             source = source or f"file-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
             times = list(map(found.times.get, labels)) if found.times else None
             with progress("Sending"):
@@ -122,6 +138,8 @@ def label(
     left_empty = 0 if withdraw_empty else len(found.unlabelled)
     for line in _summary_lines(changes, new_classes, created, left_empty):
         print(f"  {printable(line)}")
+    for line in accuracy_lines(found.guesses, found.labels):
+        print(line)
     if source and labels and not dry_run:
         address = [] if url == URL else ["--url", url]
         command = shlex.join(
@@ -156,15 +174,11 @@ def revert(
     print(f"Took back {counted(reverted, 'label')} of the source {quoted(source)}.")
 
 
-def _confirm_changes(file: str, changes: "LabelChanges", new_classes: list[str], yes: bool) -> None:
-    """Asks if many labels would be overwritten, or if a class would be added, which may be a typing mistake."""
-    consequences = [f"overwrite {changes.describe_overwritten()}"] if changes.is_drastic else []
-    if new_classes:
-        consequences.append(
-            f"add classes that the graph doesn't have ({short_list(map(quoted, new_classes))})"
-        )
-    if consequences:
-        confirm(f"{file} would {' and '.join(consequences)}.", yes)
+def _suggestion(name: str, classes: Iterable[str]) -> str:
+    """Returns a question about the class that a new one may be a misspelling of, or nothing if none is close."""
+    by_folded = {known.casefold(): known for known in classes}
+    close = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return f" (did you mean {quoted(by_folded[close[0]])}?)" if close else ""
 
 
 def _summary_lines(changes: "LabelChanges", new_classes: list[str], created: int, empty: int) -> list[str]:

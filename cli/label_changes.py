@@ -47,6 +47,12 @@ class LabelChanges:
                 lost[old] += count
         return any(is_large_part(count, self._stored.class_sizes[old]) for old, count in lost.items())
 
+    def consequences(self, may_be_guesses: bool) -> list[str]:
+        """Returns the overwriting that needs a question: a drastic one, or any by what may be a model's guesses."""
+        if may_be_guesses and self.overwritten:
+            return [f"overwrite {self.describe_overwritten()} with what look like a model's predictions"]
+        return [f"overwrite {self.describe_overwritten()}"] if self.is_drastic else []
+
     def describe_overwritten(self) -> str:
         """Returns a phrase such as `3 stored labels (2 from 'ok' to 'fraud', 1 from 'ok' to none)`."""
         pairs = (

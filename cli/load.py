@@ -103,7 +103,10 @@ def load(
     if status["held"]:
         note(f"Held: {describe_held_nodes(status['held'], graph)}.")
     if len(status["classes"]) < 2:
-        note("Predictions need two classes; see --label-column, or `ocgl graphs set --default-label`.")
+        note(
+            "Predictions need two classes. Label some nodes in the console (the service's address, in a browser), or "
+            "on the sheet of `ocgl review --for-review`. See also --label-column and `ocgl graphs set --default-label`."
+        )
 
 
 def _send_table(client: "Client", table: "Table", merge: bool, expired: "ExpiredRows") -> None:

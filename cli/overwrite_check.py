@@ -10,6 +10,7 @@ from ocgl.client import Client, Status
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.settings import seconds
 from ocgl.streams.tables.chunks import Chunk
+from ocgl.streams.tables.prediction_sheet import telltale_column
 from ocgl.streams.tables.roles import ColumnRole
 from ocgl.streams.tables.table import Table
 
@@ -49,9 +50,8 @@ def check_overwrites(client: Client, status: Status, table: Table, merge: bool, 
             advance(len(ids))
     for node, missing in list(stored_with_gaps.items())[:_VECTORS_COMPARED]:
         _check_nothing_erased(client, node, missing)
-    consequences = []
-    if changes.is_drastic:
-        consequences.append(f"overwrite {changes.describe_overwritten()}")
+    telltale = telltale_column(table.column_names(), status["classes"], table.options.label_column)
+    consequences = changes.consequences(may_be_guesses=bool(telltale))
     if expiring:
         consequences.append(
             f"move the time of {counted(expiring, 'stored node')} past the retention, which deletes them"

@@ -1,14 +1,13 @@
 """`ocgl predict`: prints the predictions for stored nodes as CSV."""
 
 import sys
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from ocgl.cli.display import note, progress, short_list
 from ocgl.cli.options import URL, Graph, Sheet, Url, connect
-from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
 
@@ -33,6 +32,22 @@ def predict(
         str | None,
         Option(help="Predict the ids in this table, in any format of `ocgl load`. Use - for standard input."),
     ] = None,
+    sample: Annotated[
+        int | None,
+        Option(min=1, help="Predict only this many, drawn at random.  [default: from the unlabelled nodes]"),
+    ] = None,
+    below: Annotated[
+        float | None, Option(min=0, max=1, help="Print only the rows whose confidence is below this.")
+    ] = None,
+    accept_from: Annotated[
+        float | None,
+        Option(
+            min=0,
+            max=1,
+            help="Print a finished sheet: a stored label replaces the prediction, and the column status says "
+            "labelled, accepted from this confidence on, or to review.",
+        ),
+    ] = None,
     id_column: Annotated[str, Option(help="The column with the ids, for --ids-from.")] = "id",
     encoding: Annotated[str, Option(help="The text encoding, for --ids-from.")] = TableOptions.encoding,
     sheet: Sheet = None,
@@ -52,7 +67,7 @@ def predict(
         bool,
         Option(
             "--explain",
-            help="Add the runner-up, and the five reasons that counted most. A negative one speaks for the runner-up.",
+            help="Add the runner-up, and the five strongest reasons. Negative ones come last, and speak for it.",
         ),
     ] = False,
     for_review: Annotated[
@@ -66,12 +81,15 @@ def predict(
 ) -> None:
     """Print the predictions for stored nodes as CSV.
 
-    The columns are id, label and confidence. Give some ids, --all, --unlabelled or --ids-from.
+    The columns are id, label and confidence. Give some ids, --all, --unlabelled, --sample or --ids-from.
     """
-    from ocgl.cli.predicted_nodes import PredictedNodes
-    from ocgl.streams.tables import prediction_sheet
+    from ocgl.cli.predicted_nodes import PredictedNodes, less_confident, sampled
+    from ocgl.cli.sheet_printer import SheetPrinter
+    from ocgl.cli.stored_nodes import StoredNodes
     from ocgl.streams.tables.table import Table
 
+    if sample and not (ids or everything or ids_from):
+        unlabelled = True
     listed = everything or unlabelled
     if bool(ids) + listed + bool(ids_from) != 1:
         raise Refused("Say which nodes to predict: give ids, --all, --unlabelled or --ids-from FILE.")
@@ -87,21 +105,23 @@ def predict(
         batches = (
             nodes.of_graph(unlabelled, entities) if listed else nodes.of_ids(ids) if ids else nodes.of_table()
         )
-        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-        writer = prediction_sheet.writer(sys.stdout)
-        writer.writerow(prediction_sheet.header(top_k, wanted, nodes.kept_columns, for_review, explain))
+        if below is not None:
+            batches = less_confident(client, batches, below)
+        if sample:
+            batches = sampled(batches, sample)
+        stored = StoredNodes(client, status)
+        printer = SheetPrinter(nodes.kept_columns, for_review, explain, top_k, wanted, accept_from)
+        printer.print_header()
         unknown, warning = 0, None
         with progress("Predicting", shown=not sys.stdout.isatty()) as advance:
             for batch, kept_rows in batches:
                 reply = client.predict(batch, top_k=asked, explain=explain)
                 warning = reply.get("warning")
-                for prediction, kept in zip(reply["predictions"] or (), kept_rows, strict=False):
-                    node = prediction_sheet.escaped(prediction["id"], for_review)
-                    reasons = _reasons(prediction.get("explanation") or {}) if explain else []
-                    cells = map(
-                        prediction_sheet.escaped, [*_answers(prediction, top_k, wanted), *reasons, *kept]
-                    )
-                    writer.writerow([node, *cells, ""] if for_review else [node, *cells])
+                labels = [None] * len(batch) if accept_from is None else stored.classes(batch)
+                for prediction, kept, label in zip(
+                    reply["predictions"] or (), kept_rows, labels, strict=False
+                ):
+                    printer.print_row(prediction, kept, label)
                     unknown += "error" in prediction
                 advance(len(batch))
     if warning:
@@ -124,26 +144,3 @@ def _class_names(typed: Sequence[str], classes: Sequence["Label"]) -> list[str]:
                 f"The graph has no class {quoted(name)}; it has {short_list(map(quoted, known), 10)}."
             )
     return list(dict.fromkeys(names))
-
-
-def _answers(prediction: Mapping[str, Any], top_k: int, wanted: Sequence[str]) -> list[Any]:
-    """Returns the first `top_k` labels with their probabilities, and then those of the `wanted` classes."""
-    from ocgl.schema.labels import class_name
-
-    top = prediction.get("top") or ()
-    ranked = [prediction["label"], prediction["confidence"]]
-    for each in top[1:top_k]:
-        ranked += each["label"], each["probability"]
-    probabilities = {class_name(each["label"]): each["probability"] for each in top}
-    absent = None if prediction["confidence"] is None else 0.0
-    return [
-        *ranked,
-        *[None] * (2 * top_k - len(ranked)),
-        *(probabilities.get(name, absent) for name in wanted),
-    ]
-
-
-def _reasons(explanation: Mapping[str, Any]) -> list[Any]:
-    """Returns the runner-up, and a cell for each possible reason with its sentence and its score."""
-    cells = [f"{each['sentence']} ({each['score']:+.2f})" for each in explanation.get("reasons", ())]
-    return [explanation.get("against"), *cells, *[None] * (limits.REASONS - len(cells))]

@@ -1,6 +1,8 @@
 """Lists the nodes that `ocgl predict` is asked about, each with the cells of its `--keep` columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import heapq
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import compress
 from typing import Any
@@ -98,6 +100,21 @@ class PredictedNodes:
         if self._types[key] == "date" and isinstance(value, int | float):
             return datetime.fromtimestamp(value, UTC).isoformat().replace("+00:00", "Z")
         return value
+
+
+def less_confident(client: Client, batches: Iterable[Batch], confidence: float) -> Iterator[Batch]:
+    """Yields the nodes whose prediction has less than this confidence, or none."""
+    for ids, cells in batches:
+        chosen = [(each["confidence"] or 0) < confidence for each in client.predict(ids)["predictions"] or ()]
+        if any(chosen):
+            yield list(compress(ids, chosen)), list(compress(cells, chosen))
+
+
+def sampled(batches: Iterable[Batch], count: int) -> Iterator[Batch]:
+    """Yields a uniform sample of the nodes in a random order, so that its first rows are such a sample too."""
+    rows = (row for batch in batches for row in zip(*batch, strict=True))
+    if chosen := heapq.nsmallest(count, rows, key=lambda row: random.random()):
+        yield [node for node, _ in chosen], [cells for _, cells in chosen]
 
 
 def _readable(value: Any) -> Any:

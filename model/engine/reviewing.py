@@ -82,7 +82,7 @@ def _by_risk(state: GraphState, args: Mapping[str, Any], count: int) -> Ranked:
 
 
 def _by_suspicion(state: GraphState, args: Mapping[str, Any], count: int) -> Ranked:
-    """Rank labelled nodes by the likeliest other class against their label, with that label left out if a member can."""
+    """Rank labelled nodes by the likeliest other class against their label, which is left out if a member can."""
     graph, models = state.graph, state.models
     label, allowed = _class_asked(graph, args), candidates.reviewable(graph, labelled=True)
     if label is not None:

@@ -7,7 +7,7 @@ from math import inf, isnan, nan
 from typing import NamedTuple
 
 from ocgl.schema import values
-from ocgl.schema.errors import Refused, quoted
+from ocgl.schema.errors import quoted
 from ocgl.schema.labels import Label, class_name
 from ocgl.streams.tables import prediction_sheet
 from ocgl.streams.tables.cells import LETTERS, MISSING, parse_each, parse_label
@@ -35,7 +35,8 @@ class LabelFile:
     labels: dict[str, Label]  # by id
     unlabelled: list[str]  # the ids that have no label in any of their rows
     times: dict[str, float]  # by id, of the labels and the empty cells that have one
-    guesses: dict[str, Guess]  # by id, of a sheet's rows that have no correction
+    guesses: dict[str, Guess]  # by id, of a sheet's rows
+    first_lines: dict[str, int]  # by class, the line on which it first occurs
 
 
 class LabelReader:
@@ -75,6 +76,7 @@ def read_labels(table: Table, classes: Sequence[Label], may_be_sheet: bool = Tru
     times: dict[str, float] = {}
     labels: dict[str, Label] = {}
     guesses: dict[str, Guess] = {}
+    first_lines: dict[str, int] = {}
     all_ids: dict[str, None] = {}  # an ordered set
     column = None
     for chunk in table.chunks():
@@ -87,7 +89,7 @@ def read_labels(table: Table, classes: Sequence[Label], may_be_sheet: bool = Tru
             continue
         column = found[0]
         file.check_lengths(chunk, column)
-        if telltale and normalized(column) == CORRECTION:
+        if telltale:
             guesses.update(_guesses(chunk, ids, reader))
         cells, known_at = chunk.columns[column], table.times(chunk, ColumnRole.LABEL_TIME).tolist()
         for line, node, cell, time in zip(chunk.lines, ids, cells, known_at, strict=True):
@@ -98,6 +100,7 @@ def read_labels(table: Table, classes: Sequence[Label], may_be_sheet: bool = Tru
                 if node not in labels and not isnan(time):
                     times[node] = time
                 continue
+            first_lines.setdefault(class_name(label), line)
             if node in labels and time < times.get(node, -inf):
                 continue
             if node not in labels or time > times.get(node, inf):
@@ -110,16 +113,10 @@ def read_labels(table: Table, classes: Sequence[Label], may_be_sheet: bool = Tru
                 cause = f"{quoted(node)} is {quoted(label)} here and {quoted(earlier)} above; keep one."
                 raise file.error_at(line, cause)
     column = column or find_column(wanted, columns, file.name, "--label-column")
-    if telltale and not labels:
-        raise Refused(
-            f"{file.name} is a sheet of predictions, and its column {quoted(column)} is empty. "
-            "Write the right labels there; the model's own are never sent."
-        )
     if not table.options.many_classes:
         refuse_quantity(column, Counter(labels.values()), classes)
     unlabelled = [node for node in all_ids if node not in labels]
-    guesses = {node: guess for node, guess in guesses.items() if node not in labels}
-    return LabelFile(column, bool(telltale), labels, unlabelled, times, guesses)
+    return LabelFile(column, bool(telltale), labels, unlabelled, times, guesses, first_lines)
 
 
 def _guesses(chunk: Chunk, ids: list[str], reader: LabelReader) -> Iterator[tuple[str, Guess]]:

@@ -18,6 +18,7 @@ from ocgl.streams.tables.column_names import normalized
 PREDICTED = "label"
 CONFIDENCE = "confidence"
 CORRECTION = "correction"
+STATUS = "status"
 AGAINST = "against"
 REASON = "reason"  # followed by its rank
 PROBABILITY_OF = "probability_of_"  # followed by a class
@@ -30,13 +31,20 @@ _REWRITTEN = re.compile(r"'*(?!(0|-?[1-9]\d{0,10})$)-?\d[-+\d.,:/eE]*$")
 
 
 def header(
-    top_k: int, classes: Sequence[str], kept: Sequence[str], for_review: bool, explained: bool = False
+    top_k: int,
+    classes: Sequence[str],
+    kept: Sequence[str],
+    for_review: bool,
+    explained: bool = False,
+    has_status: bool = False,
 ) -> list[str]:
     """Returns a sheet's column names. A kept column gets a prefix if it could be taken for one of the others."""
     names = ["id", PREDICTED, CONFIDENCE]
     for rank in range(2, top_k + 1):
         names += f"{PREDICTED}_{rank}", f"{CONFIDENCE}_{rank}"
     names += (PROBABILITY_OF + name for name in classes)
+    if has_status:
+        names.append(STATUS)
     if explained:
         names += AGAINST, *(f"{REASON}_{rank}" for rank in range(1, limits.REASONS + 1))
     for name in kept:
@@ -97,5 +105,6 @@ def refusal(file_name: str, telltale: str) -> Refused:
     return Refused(
         f"{file_name} has a column {quoted(telltale)}, so it seems to hold predictions, which would overwrite "
         "true labels. To send corrections, fill in the correction column of `ocgl predict --for-review`, "
-        "and give that sheet to `ocgl label`. If it holds none, pass --not-predictions."
+        "and give that sheet to `ocgl label`. If they are in another column, name it in `ocgl label --label-column`. "
+        "Pass --not-predictions only if a model did not write the file's labels."
     )

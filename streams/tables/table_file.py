@@ -135,9 +135,11 @@ class TableFile:
 
     def error_at(self, line: int, cause: str) -> Refused:
         """Returns a refusal that names the file and the line."""
-        return Refused(
-            f"{self.name}, {'row' if self.format in ('Parquet', 'workbook') else 'line'} {line}: {cause}"
-        )
+        return Refused(f"{self.name}, {self.place(line)}: {cause}")
+
+    def place(self, line: int) -> str:
+        """Returns what the file's format calls a line, such as `line 3` or `row 3`."""
+        return f"{'row' if self.format in ('Parquet', 'workbook') else 'line'} {line}"
 
     def ids(self, chunk: Chunk, name: str) -> list[str]:
         """Returns a column of ids, and refuses an empty or overlong one. What is stored as the number 17.0 is `17`."""

@@ -65,7 +65,10 @@ def test_an_unknown_id_is_named_and_gets_a_node_only_when_asked(ocgl, shop):
         (b"id,label\nnew,ok\nnew,fraud\n", "line 3: 'new' is 'fraud' here and 'ok' above"),
         (b"id,status\nnew,ok\n", "give --label-column one of 'id', 'status'"),
         (b"id,label\nnew,\n", "has no labels"),
-        (b"id,label\nnew,Fraud\n", "add classes that the graph doesn't have ('Fraud')"),
+        (
+            b"id,label\nnew,Fraud\n",
+            "add classes that the graph doesn't have: 'Fraud' in line 2 (did you mean 'fraud'?)",
+        ),
         (b'{"id": "new", "label": ["ok"]}', "a node has one label"),
     ],
 )
@@ -107,7 +110,9 @@ def test_a_table_that_only_looks_like_a_sheet_can_be_loaded(ocgl, client):
     ocgl("load", "-", stdin=b"id,label,probability_of_rain\na,dry,0.1\n")
     rows = b"id,label,confidence\na,wet,4\n"
     ocgl("load", "-", "--dry-run", stdin=rows, status=1)
-    ocgl("load", "-", "--not-predictions", stdin=rows)
+    ocgl("load", "-", "--not-predictions", stdin=rows, status=1)
+    assert "look like a model's" in ocgl.notes
+    ocgl("load", "-", "--not-predictions", "--yes", stdin=rows)
     assert stored(client) == {"a": ({"probability_of_rain": 0.1, "confidence": 4}, "wet")}
 
 
@@ -195,9 +200,42 @@ def test_an_edit_in_a_sheets_label_column_is_never_dropped_in_silence(ocgl, shop
     assert "1 row without a correction ('n200') was edited" in refusal
     assert shop.node("new")["label"] is None
 
-    rows["n200"]["confidence"] = "0.6"  # as if the model had changed since
-    assert ocgl("label", "-", stdin=as_csv(list(rows.values()))).startswith("Sent 1 label from")
-    assert "('n200') was edited, or the model has changed" in ocgl.notes
+    only_edited = as_csv([row | {"correction": ""} for row in rows.values()])
+    assert "('n200') was edited" in ocgl("label", "-", "--yes", stdin=only_edited, status=1)
+
+    # As if the model had changed since, and one confidence had stayed by chance.
+    older = [row if node == "n200" else row | {"confidence": "0.6"} for node, row in rows.items()]
+    assert ocgl("label", "-", stdin=as_csv(older)).startswith("Sent 1 label from")
+    assert "can't be found" in ocgl.notes
+    assert "Warning" not in ocgl.notes
+
+
+def test_a_renamed_correction_column_never_lets_the_guesses_replace_labels(ocgl, shop):
+    before = stored(shop)
+    rows = as_csv([{"id": "n20", "label": "fraud", "confidence": 0.6, "Right one": "ok"}])
+    assert "--label-column" in ocgl("label", "-", stdin=rows, status=1)
+    refusal = ocgl("label", "-", "--not-predictions", stdin=rows, status=1)
+    assert "overwrite 1 stored label (1 from 'ok' to 'fraud') with what look like" in refusal
+    assert "1 the same as before" in ocgl("label", "-", "--label-column", "Right one", stdin=rows)
+    assert stored(shop) == before
+
+
+def test_label_says_how_often_a_sheet_was_right_and_from_which_confidence(ocgl, shop):
+    rows = [
+        {
+            "id": f"n{100 + n}",
+            "label": "ok" if n >= 30 else "fraud",
+            "confidence": n / 100,
+            "correction": "ok",
+        }
+        for n in range(100)
+    ]
+    unchecked = rows[0] | {"id": "new", "correction": ""}
+    printed = ocgl("label", "-", "--dry-run", stdin=as_csv([*rows, unchecked]))
+    assert "right in 70 of 100 checked rows (70.0%)" in printed
+    assert "From a confidence of 0.27, they were right in 70 of 73 (95.9%)" in printed
+    assert "From no confidence" in ocgl("label", "-", "--dry-run", stdin=as_csv(rows[:60]))
+    assert "fill in the right rows too" in ocgl("label", "-", "--dry-run", stdin=as_csv(rows[:30]))
 
 
 def test_predict_keeps_a_stored_label_and_links(ocgl, shop):
