@@ -49,6 +49,7 @@ class Deep(nn.Module):
         self.second = pyg.GATConv(-1, hidden_channels)
         self.third = pyg.GCNConv(-1, num_classes, cached=True)
         self.frozen, self.unused = nn.Parameter(torch.rand(1) + 1, False), pyg.Linear(-1, 3)
+        self.unused.bias.data.fill_(torch.nan)  # as the memory that a lazy layer leaves unset may be
 
     def forward(self, data):
         x = dropout(self.norm(self.first(data.x, data.edge_index)).relu(), 0.2, self.training)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import filterfalse
 from types import NoneType
 
 import torch
@@ -73,6 +74,12 @@ class PygModel(nn.Module):
             self._parameter_names = list(inspect.signature(self.model.forward).parameters)
             self.eval()
             self.width, self.hops, self.reads_degrees = self._measure(inputs)
+            # A lazy layer that is never called keeps whatever was in memory as its bias, which may be NaN.
+            for module in self.model.modules():
+                own = list(module.parameters(recurse=False))
+                if any(map(nn.parameter.is_lazy, own)):
+                    for parameter in filterfalse(nn.parameter.is_lazy, own):
+                        parameter.zero_()
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         """Returns a row for each row of `x`."""
