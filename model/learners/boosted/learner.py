@@ -1,9 +1,9 @@
 """The schedule of `boosted`: when a fit begins, how fast it goes, and when its classifier takes over.
 
 All of it is counted in labels, so the log fixes every takeover. A fit gets an *allowance* of labels when it begins.
-The first half of those pay for its replay, between the writes. Its forest then grows on a thread, and takes over when
-the allowance is used up, or sooner in an idle moment. A batch waits if the thread hasn't finished by then. Single
-arrivals go on, and leave the takeover to a tick, which the worker appends once the thread has finished.
+Up to the first half of those pay for its replay, between the writes. Its forest then grows on a thread, and takes over
+when the allowance is used up, or sooner in an idle moment. A batch waits if the thread hasn't finished by then.
+Single arrivals go on, and leave the takeover to a tick, which the worker appends once the thread has finished.
 """
 
 from collections.abc import Iterable, Iterator
@@ -44,7 +44,9 @@ _REQUESTS_PER_FIT, _LATEST_SHARE = 32, 0.6
 _RUSH_REQUESTS = 4
 _ALLOWANCE_SHARE = 0.06  # of the sample
 # After a request with this many labels, the allowance is larger, so that the load goes on while the forest grows.
-_LOAD_LABELS, _LOAD_ALLOWANCE_SHARE = 256, 0.4
+_LOAD_LABELS, _LOAD_ALLOWANCE_SHARE = 100, 0.4
+# At most this share of the sample pays for a refit's replay, which leaves most of a load's allowance to the forest.
+_REPLAY_SHARE = 0.1
 # Single arrivals may overdraw the allowance by this share of the sample, which bounds how stale the trees get.
 _OVERDRAFT_SHARE = 0.4
 # The inputs are checked after this many arrivals, and twice as many after each change until the next ordinary fit.
@@ -151,7 +153,10 @@ class Boosted(Learner):
         if (fit := self.fit) and not self.flushing:
             progress, timelines = self.progress, self._timelines_for(graph, fit.classifier.plan.timed)
             yield from timelines.update()
-            paid = len(fit.steps) * 2 * self._spent(graph) // max(progress.allowance, 1)
+            price = progress.allowance / 2
+            if self.model:
+                price = min(price, _REPLAY_SHARE * progress.size)
+            paid = int(len(fit.steps) * self._spent(graph) / max(price, 0.5))
             yield from fit.replay(graph, timelines, paid)
 
     def stale(self, graph: GraphView) -> bool:
