@@ -42,7 +42,7 @@ def status_rows(status: Mapping[str, Any], graph: str) -> Iterator[tuple[str, st
         yield "on arrival", _quality_text(status["quality"])
     elif status["labelled"]:
         yield "on arrival", "no figures, since no labelled node had a prediction on arrival"
-        yield "  to estimate", "fill in `ocgl predict --sample 200 --for-review`, and give it to `ocgl label`"
+        yield "to estimate", "fill in `ocgl predict --sample 200 --for-review`, and give it to `ocgl label`"
     if hindsight := status["quality"]["hindsight"]:
         yield "not scored", f"{counted(hindsight, 'prediction')}, made with labels from after the node's time"
     if delay := status["quality"]["label_delay"]:
