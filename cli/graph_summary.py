@@ -40,7 +40,7 @@ def status_rows(status: Mapping[str, Any], graph: str) -> Iterator[tuple[str, st
         yield "features", short_list(described, _LISTED)
     if status["quality"]["overall"]["scored"]:
         yield "on arrival", _quality_text(status["quality"])
-    elif status["labelled"]:
+    elif len(status["classes"]) > 1:  # before that, there is no model to measure
         yield "on arrival", "no figures, since no labelled node had a prediction on arrival"
         yield "to estimate", "fill in `ocgl predict --sample 200 --for-review`, and give it to `ocgl label`"
     if hindsight := status["quality"]["hindsight"]:
