@@ -13,7 +13,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.data import Dataset as PygDataset
 from torch_geometric.data.data import DataEdgeAttr, DataTensorAttr
 from torch_geometric.data.storage import BaseStorage, EdgeStorage, GlobalStorage, NodeStorage
-from torch_geometric.utils import to_edge_index
+from torch_geometric.utils import is_sparse, to_edge_index
 
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.datasets.dataset import Dataset, numbered_classes, simple_edges
@@ -42,6 +42,9 @@ def read_pt(path: Path) -> Dataset:
         case (graph, None | dict() as slices, *_):
             _require_one_graph(len(next(iter(slices.values()))) - 1 if slices else 1, path.name)
             saved = graph
+        case [Data() as graph, *_]:
+            _require_one_graph(len(saved), path.name)
+            saved = graph
     if isinstance(saved, dict) and ("y" in saved or "_global_store" in saved):
         saved = (HeteroData if "_global_store" in saved else Data).from_dict(saved)
     return from_pyg(
@@ -56,6 +59,11 @@ def _unreadable(path: Path) -> Refused:
         others = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
     if not others:
         return Refused(f"{path} is damaged, or holds more than a PyG Data; save one with {_SAVE_AGAIN}.")
+    if others == ["torch_geometric.data.storage.AttrType"]:  # the keys of a defaultdict, which torch refuses
+        return Refused(
+            f"{path} holds the cache that a PyG transform leaves in a graph, which torch can't load safely; "
+            "save the graph without it: torch.save(data.to_dict(), path)."
+        )
     return Refused(
         f"{path} holds pickled objects that could run code, such as {quoted(others[0])}, so it is not loaded. "
         f"If you trust it, load it yourself and save only its tensors: {_SAVE_AGAIN}."
@@ -109,7 +117,10 @@ def _array(tensor: Any) -> np.ndarray:
 def _labels(data: Data, name: str) -> np.ndarray:
     if data.y is None:
         raise Refused(f"{name} has no y; give it each node's class.")
-    labels = _array(data.y).astype(np.float64)
+    try:
+        labels = _array(torch.as_tensor(data.y, dtype=torch.float64, device="cpu"))
+    except (TypeError, ValueError):
+        raise Refused(f"The y of {name} must hold numbers; number the classes with integers.") from None
     count = len(data.x) if data.x is not None else data.to_dict().get("num_nodes", labels.size)
     if labels.shape not in ((count,), (count, 1)):
         raise Refused(
@@ -138,10 +149,11 @@ def _rows(data: Data, count: int, name: str) -> Any:
 
 
 def _edges(data: Data, count: int, name: str) -> np.ndarray:
-    ends = data.edge_index
-    if ends is None:
-        ends = to_edge_index(data.adj_t)[0] if "adj_t" in data else torch.empty(2, 0, dtype=torch.long)
-    ends = _array(ends)
+    """Returns the edges of `edge_index` or else of `adj_t`, either of which may be a sparse adjacency matrix."""
+    ends = getattr(data, "adj_t", ()) if data.edge_index is None else data.edge_index
+    ends = _array(to_edge_index(ends)[0] if is_sparse(ends) else ends)
+    if not ends.size:
+        return np.empty((0, 2), np.int32)
     if (
         ends.ndim != 2
         or len(ends) != 2

@@ -11,7 +11,7 @@ import pytest
 import torch
 import typer
 from torch_geometric.data import Data, HeteroData, InMemoryDataset
-from torch_geometric.transforms import ToSparseTensor
+from torch_geometric.transforms import ToSparseTensor, ToUndirected
 
 from ocgl.cli.main import app
 from ocgl.evaluation import evaluate, runner
@@ -72,6 +72,10 @@ def test_a_graph_scores_the_same_in_every_form(tmp_path):
     InMemoryDataset.save([data], str(processed / "data.pt"))
     (dataset := InMemoryDataset()).load(str(processed / "data.pt"))
     forms = [data, dataset, tmp_path / "graph.pt", tmp_path / "old.pt", processed / "data.pt"]
+    torch.save(ToUndirected()(data).to_dict(), tmp_path / "transformed.pt")
+    torch.save([data], tmp_path / "list.pt")
+    adjacency = torch.sparse_coo_tensor(data.edge_index, torch.ones(data.num_edges), check_invariants=True)
+    forms += [tmp_path / "transformed.pt", tmp_path / "list.pt", graph(edge_index=adjacency)]
     forms += [ToSparseTensor()(data), graph(x=data.x.to_sparse_csr(), y=10.0 * data.y[:, None])]
     assert [scores(form, "slda") for form in forms] == [scores(NAME, "slda")] * len(forms)
     assert load(str(processed / "data.pt")).name == "Cora"
@@ -92,6 +96,7 @@ def test_times_and_missing_labels_are_read_and_features_are_optional():
     [
         ({"y": None}, "has no y"),
         ({"y": torch.eye(200)[:, :3]}, r"shape \[200, 3\]"),
+        ({"y": ["a", "b"] * 100}, "must hold numbers"),
         ({"y": torch.rand(200)}, "has fractions"),
         ({"y": torch.zeros(200)}, "two classes"),
         ({"x": torch.full((200, 2), torch.nan)}, "NaN or infinite"),
@@ -127,6 +132,8 @@ def test_a_file_with_anything_but_one_graph_is_refused_and_runs_nothing(tmp_path
         (lambda: torch.save(torch.ones(3), path), "Tensor can't be evaluated"),
         (lambda: torch.save(torch.nn.Linear(2, 2).state_dict(), path), "OrderedDict can't be evaluated"),
         (lambda: InMemoryDataset.save([graph()] * 3, str(path)), "has 3 graphs"),
+        (lambda: torch.save([graph()] * 2, path), "has 2 graphs"),
+        (lambda: torch.save(ToUndirected()(graph()), path), r"torch.save\(data.to_dict"),
         (lambda: torch.save(typed, path), "to_homogeneous"),
         (lambda: InMemoryDataset.save([typed], str(path)), "to_homogeneous"),
     ]
