@@ -18,10 +18,10 @@ Parse = Callable[[str], Any]  # raises ValueError for a cell of another type
 # These mean "no value" in any column.
 MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan", "NaT", r"\N"])
 _DASHES = {"-", "--", "–", "—", "?", "."}
-_SPREADSHEET_ERRORS = {"#DIV/0!", "#VALUE!", "#NUM!"}
+SPREADSHEET_ERRORS = frozenset(["#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?"])
 _INFINITIES = {sign + word for sign in ("", "+", "-") for word in ("inf", "Inf", "INF", "Infinity", "∞")}
 # Among numbers, dates and booleans there are more, which could be real values in a category.
-MISSING_NUMBER = MISSING | _DASHES | _SPREADSHEET_ERRORS | _INFINITIES | {"None", "none", "na", "n.a."}
+MISSING_NUMBER = MISSING | _DASHES | SPREADSHEET_ERRORS | _INFINITIES | {"None", "none", "na", "n.a."}
 BOOLEANS = {"true": True, "True": True, "TRUE": True, "false": False, "False": False, "FALSE": False}
 LETTERS = {"t": True, "f": False}  # booleans as Postgres writes them, in a column that has nothing else
 

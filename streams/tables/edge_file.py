@@ -9,8 +9,8 @@ from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.event import UNTYPED, Event
 from ocgl.schema.operations import Op
-from ocgl.schema.values import without_zero_fraction
-from ocgl.streams.tables.cells import MISSING
+from ocgl.schema.values import normalized, without_zero_fraction
+from ocgl.streams.tables.cells import MISSING, parse_each
 from ocgl.streams.tables.chunks import Chunk
 from ocgl.streams.tables.column_names import find_column, matching_columns
 from ocgl.streams.tables.csv_header import NO_HEADER, CsvRow
@@ -142,7 +142,9 @@ class EdgeFile:
         return top._replace(cells=names, last_line=top.lines_above)
 
     def _is_edge(self, row: CsvRow) -> bool:
-        return not self._ids_in_top_rows.isdisjoint(row.cells[:2]) or "".join(row.cells[:2]).isdecimal()
+        """Whether one of the top rows begins with ids: one of the table's, or numbers such as `7` or `7.0`."""
+        ends = row.cells[:2]
+        return not self._ids_in_top_rows.isdisjoint(ends) or None not in parse_each(float, ends)
 
     def _find_end_columns(self, columns: Collection[str]) -> list[str]:
         """Prefers the columns that the options name, then those with the usual names, then the first ones."""
@@ -170,7 +172,7 @@ class EdgeFile:
 
 def _link_type(cell: str) -> str:
     """Returns the link type that a cell names, or an empty string for an untyped edge."""
-    return "" if cell in MISSING else without_zero_fraction(cell)
+    return "" if cell in MISSING else without_zero_fraction(normalized(cell))
 
 
 def _plain_form(node: str) -> str:

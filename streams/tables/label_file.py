@@ -10,7 +10,7 @@ from ocgl.schema import values
 from ocgl.schema.errors import quoted
 from ocgl.schema.labels import Label, class_name
 from ocgl.streams.tables import prediction_sheet
-from ocgl.streams.tables.cells import LETTERS, MISSING, parse_each, parse_label
+from ocgl.streams.tables.cells import LETTERS, MISSING, parse_each, parse_label, parse_number
 from ocgl.streams.tables.chunks import Chunk
 from ocgl.streams.tables.column_names import find_column, matching_columns, normalized
 from ocgl.streams.tables.label_checks import refuse_quantity
@@ -125,7 +125,8 @@ def _guesses(chunk: Chunk, ids: list[str], reader: LabelReader) -> Iterator[tupl
         next((chunk.columns[found] for found in matching_columns(name, chunk.columns)), [""] * len(ids))
         for name in (PREDICTED, CONFIDENCE)
     )
-    numbers = parse_each(float, [text.replace(",", ".") for text in confidences])
+    # A spreadsheet may have saved them as 0,93 or as 93%. None is large enough to have grouped digits.
+    numbers = parse_each(lambda text: parse_number(text.replace(",", "."), "."), confidences)
     for node, cell, number in zip(ids, labels, numbers, strict=True):
         if (label := reader.label(prediction_sheet.unescaped(cell))) is not None:
             yield node, Guess(label, nan if number is None else number)

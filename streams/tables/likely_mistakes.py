@@ -12,8 +12,10 @@ _LOOKALIKES_SHOWN = 5  # the rest are only counted, so that the warnings fit on 
 
 
 def likely_mistakes(table: Table, classes: Iterable[object] = (), graph: str = "GRAPH") -> Iterator[str]:
-    """Yields warnings about edges that miss the table's rows, and labels that resemble another or one of `classes`."""
+    """Yields warnings about the edge file, and about labels that resemble another or one of `classes`."""
     yield from table.edge_warnings
+    for name, first in _lookalikes(table.edge_file.link_types if table.edge_file else ()):
+        yield f"{quoted(name)} and {quoted(first)} are two types of link. If they mean one, fix the edge file."
     lookalikes = list(_lookalikes([*classes, *(label for label, _ in table.label_counts.most_common())]))
     for label, first in lookalikes[:_LOOKALIKES_SHOWN]:
         command = shlex.join(["ocgl", "graphs", "rename-class", graph, label, first])
@@ -25,12 +27,12 @@ def likely_mistakes(table: Table, classes: Iterable[object] = (), graph: str = "
         yield f"{rest:,} more {'label looks' if rest == 1 else 'labels look'} like another."
 
 
-def _lookalikes(labels: list[object]) -> Iterator[tuple[str, str]]:
-    """Yields each label with an earlier one from which it differs only in case, Unicode form or a final stop."""
+def _lookalikes(names: Iterable[object]) -> Iterator[tuple[str, str]]:
+    """Yields each name with an earlier one from which it differs only in case, Unicode form or a final stop."""
     first_by_form: dict[str, str] = {}
-    for label in dict.fromkeys(labels):
-        if isinstance(label, str):
-            form = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
-            first = first_by_form.setdefault(form, label)
-            if normalized(first) != normalized(label):
-                yield label, first
+    for name in dict.fromkeys(names):
+        if isinstance(name, str):
+            form = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+            first = first_by_form.setdefault(form, name)
+            if normalized(first) != normalized(name):
+                yield name, first

@@ -58,4 +58,4 @@ class TableOptions:
         "What comes first in a date such as 01/02/2024, if the file's dates leave it open."
     )
     # This codec is UTF-8 that also drops a byte-order mark.
-    encoding: str = _option("The files' text encoding.  [default: utf-8]", "utf-8-sig")
+    encoding: str = _option("The text encoding.  [default: utf-8]", "utf-8-sig")

@@ -169,7 +169,7 @@ class Table:
                     raise self.file.error_at(line, cause)
 
     def ids(self, chunk: Chunk) -> list[str]:
-        """Returns each row's id, and refuses an empty or overlong one."""
+        """Returns each row's id, and refuses a cell that is no id."""
         name = self.roles.column(ColumnRole.ID)
         self.refuse_nested(chunk, name or self.options.id_column, "id")
         name = name or find_column(self.options.id_column, chunk.columns, self.file.name, "--id-column")
@@ -215,7 +215,7 @@ class Table:
         """Checks only the column of label times, if there is one, after which `times` can read it."""
         if not (wanted := self.options.label_time_column):
             return
-        columns: set[str] = set()
+        columns = set(self._header.cells)
         for chunk in self.chunks():
             columns.update(chunk.names)
             self.refuse_nested(chunk, wanted, ColumnRole.LABEL_TIME)

@@ -15,7 +15,7 @@ from typing import IO, Any
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.values import without_zero_fraction
-from ocgl.streams.tables.cells import first_rounded_id
+from ocgl.streams.tables.cells import SPREADSHEET_ERRORS, first_rounded_id
 from ocgl.streams.tables.chunks import Chunk
 from ocgl.streams.tables.csv_header import PREVIEW_LINES, CsvRow, possible_headers
 from ocgl.streams.tables.parquet_folder import PARQUET_MAGIC, parquet_parts
@@ -142,11 +142,15 @@ class TableFile:
         return f"{'row' if self.format in ('Parquet', 'workbook') else 'line'} {line}"
 
     def ids(self, chunk: Chunk, name: str) -> list[str]:
-        """Returns a column of ids, and refuses an empty or overlong one. What is stored as the number 17.0 is `17`."""
+        """Returns a column of ids, and refuses one that is no id. What is stored as the number 17.0 is `17`."""
         ids = chunk.columns.get(name, [""])
         if "" in ids:
             line = chunk.lines[ids.index("")]
             raise self.error_at(line, f"{quoted(name)} is empty; give it an id or remove the row.")
+        if not SPREADSHEET_ERRORS.isdisjoint(ids):  # as an edge's end, it would join unrelated nodes
+            row = next(row for row, node in enumerate(ids) if node in SPREADSHEET_ERRORS)
+            cause = f"{quoted(name)} has the spreadsheet's error {ids[row]}; give it an id or remove the row."
+            raise self.error_at(chunk.lines[row], cause)
         self.check_lengths(chunk, name)
         self.check_digits(chunk, name, ids)
         return list(map(without_zero_fraction, ids)) if name in chunk.declared_numbers else ids

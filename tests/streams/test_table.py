@@ -166,6 +166,7 @@ def test_a_cell_has_its_right_value(read, content, options, value):
         ("id,x\na,1\nb\n", {}, "line 3"),
         ('id,x\na,"open\nb,2\n', {}, "line 2: .*quotes"),
         ("id,x\na,1\n,2\n", {}, "line 3: 'id' is empty"),
+        ("id\na\n", {"edges": "from,to\na,b\na,#N/A\n"}, "line 3: 'to' has the spreadsheet's error #N/A"),
         (f"id,x\n{'é' * 129},1\n", {}, "line 2: 'id' takes at most 256 bytes"),
         ("id,x\na,1\nTotal,1\n", {}, "line 3: the last row seems to be a total"),
         ("id,x,x\na,1,2\n", {}, "two columns are named 'x'"),
@@ -245,6 +246,10 @@ def test_a_bad_file_is_refused_with_its_cause(read, content, options, words):
 )
 def test_an_edge_file_loses_no_edge_and_gains_none(read, edges, options):
     assert read("id\nann\nbob\n", edges, **options) == [("ann", "bob"), ("bob", "007")]
+
+
+def test_a_first_edge_whose_ids_were_saved_as_floats_is_not_taken_for_a_header(read):
+    assert read("id\n1\n2\n", "1.0\t2.0\n2.0\t3.0\n") == [("1.0", "2.0"), ("2.0", "3.0")]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,9 @@ from ocgl.schema.graph_schema import GraphSchema, resolved
 from ocgl.schema.operations import Op
 from ocgl.schema.requests import parse
 from ocgl.schema.values import text_key
+from ocgl.streams.tables.label_file import read_labels
 from ocgl.streams.tables.label_schedule import scheduled_events
+from ocgl.streams.tables.likely_mistakes import likely_mistakes
 from ocgl.streams.tables.options import TableOptions
 from ocgl.streams.tables.table import Table
 
@@ -145,6 +147,20 @@ def test_an_edge_files_type_column_gives_its_types(saved):
     assert "too many for link types" in table.edge_warnings[0]
     with pytest.raises(Refused, match="has over 32 values"):
         checked_table(nodes, edges=many, type_column="type")
+
+
+def test_link_types_in_two_unicode_forms_are_one_and_those_in_two_cases_get_a_warning(saved):
+    edges = saved("from,to,type\na,b,pay\u00e9\na,c,paye\u0301\na,d,Pay\u00e9\n", "edges")
+    table = checked_table(saved("id\na\n"), edges=edges)
+    assert list(table.edge_file.link_types) == ["payé", "Payé"]
+    (warning,) = likely_mistakes(table)
+    assert warning.startswith("'Payé' and 'payé' are two types of link")
+
+
+def test_a_sheets_confidences_are_read_however_a_spreadsheet_has_formatted_them(saved):
+    path = saved("id;label;confidence;correction\na;ok;0,75;\nb;ok;75%;\nc;ok;75,0 %;\nd;ok;7.5E-01;\n")
+    guesses = read_labels(Table(path, TableOptions()), ["ok"]).guesses
+    assert [guess.confidence for guess in guesses.values()] == [0.75] * 4
 
 
 def test_unique_values_of_several_words_are_text(saved):
