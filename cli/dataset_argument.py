@@ -1,6 +1,6 @@
 """The DATASET argument of `replay`, `evaluate` and `demo`: a graph's name, or a user's own table."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -15,6 +15,10 @@ DATASET_HELP = (
     "The graph to use: a table of your own, an .npz file, a PyG graph in a .pt file, the name of a public "
     "graph such as cora, or synthetic[:nodes=N,features=N] for a generated one."
 )
+ArrivalOrder = Annotated[
+    Literal["class", "time", "random"] | None,
+    Option(help="The order in which the nodes arrive.  [default: time for a table, else class]"),
+]
 DefaultLabel = Annotated[str | None, Option(help="Give this label to the rows of a table that have none.")]
 
 

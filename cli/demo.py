@@ -14,10 +14,9 @@ from typer import Argument, Option
 
 from ocgl.cli.dataset_argument import DATASET_HELP, DefaultLabel, open_stream
 from ocgl.cli.display import note
-from ocgl.cli.options import connect, option_groups
+from ocgl.cli.options import Device, connect, option_groups
 from ocgl.cli.replay_report import print_scores
-from ocgl.cli.replay_run import BatchSize, replay_and_score
-from ocgl.cli.serve import Device
+from ocgl.cli.replay_run import DEFAULT_BATCH_SIZE, BatchSize, replay_and_score
 from ocgl.schema.errors import Refused, printable
 from ocgl.streams.tables.options import TableOptions
 
@@ -37,7 +36,7 @@ def demo(
     reading: TableOptions,
     dataset: Annotated[str, Argument(help=DATASET_HELP)] = "synthetic",
     port: Annotated[int | None, Option(min=1, max=65_535, help="[default: 8000, or a free one]")] = None,
-    batch_size: BatchSize = 50,
+    batch_size: BatchSize = DEFAULT_BATCH_SIZE,
     rate: Annotated[float | None, Option(min=0, help=_RATE_HELP)] = None,
     default_label: DefaultLabel = None,
     device: Device = "auto",

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import orjson
 from typer import Argument, Option
 
-from ocgl.cli.dataset_argument import DATASET_HELP, DefaultLabel
+from ocgl.cli.dataset_argument import DATASET_HELP, ArrivalOrder, DefaultLabel
 from ocgl.cli.display import progress, warnings_as_notes
-from ocgl.cli.options import option_groups, parse_learner_option
+from ocgl.cli.options import Device, option_groups, parse_learner_option
 from ocgl.cli.output_files import check_output
 from ocgl.cli.replay_report import print_comparison, print_scores
 from ocgl.cli.settings_options import SettingsOptions
@@ -59,10 +59,7 @@ def evaluate(
             "With task, it has a separate output head for each task, as in the SEA-ER paper.  [default: class]"
         ),
     ] = None,
-    order: Annotated[
-        Literal["class", "time", "random"] | None,
-        Option(help="The order in which the nodes arrive.  [default: time for a table, else class]"),
-    ] = None,
+    order: ArrivalOrder = None,
     classes_per_task: Annotated[
         int | None, Option(min=1, help="The number of classes in a task, for --order class.  [default: 2]")
     ] = None,
@@ -113,9 +110,7 @@ def evaluate(
     jobs: Annotated[
         int, Option(min=1, max=256, help="The number of runs at a time, each in its own process.")
     ] = 1,
-    device: Annotated[
-        Literal["auto", "cpu", "cuda"], Option(help="The device on which the models compute.")
-    ] = "auto",
+    device: Device = "auto",
     json: Annotated[bool, Option("--json", help="Print a line of JSON for each row of the table.")] = False,
     report: Annotated[
         Path | None, Option(help="Write a page with the results and their figures to this .html file.")

@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from itertools import compress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
 from ocgl.cli.confirmation import Yes, confirm, confirm_on_terminal, destructive_option
 from ocgl.cli.display import counted, note, progress, short_list
-from ocgl.cli.options import URL, Graph, NotPredictions, Sheet, TablePath, Url, connect
+from ocgl.cli.options import URL, Graph, NotPredictions, TablePath, Url, connect, table_option
 from ocgl.schema.errors import Refused, printable, quoted
 from ocgl.streams.tables.options import TableOptions
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def label(
     file: TablePath,
-    id_column: Annotated[str, Option(help="The column with the nodes' ids.")] = TableOptions.id_column,
+    id_column: Annotated[str, table_option("id_column")] = TableOptions.id_column,
     label_column: Annotated[
         str | None,
         Option(help="The column with the labels.  [default: label; correction on a sheet of predictions]"),
@@ -42,13 +42,11 @@ def label(
             help="The name under which `ocgl revert` finds these labels.  [default: a new name]"
         ),
     ] = None,
-    many_classes: Annotated[
-        bool, Option("--many-classes", help="The labels are classes, although they look like a quantity.")
-    ] = False,
-    sheet: Sheet = None,
-    encoding: Annotated[
-        str, Option(help="The file's text encoding.  [default: utf-8]", show_default=False)
-    ] = TableOptions.encoding,
+    many_classes: Annotated[bool, table_option("many_classes")] = False,
+    sheet: Annotated[str | None, table_option("sheet")] = None,
+    decimal: Annotated[Literal[".", ","] | None, table_option("decimal")] = None,
+    date_order: Annotated[Literal["day", "month"] | None, table_option("date_order")] = None,
+    encoding: Annotated[str, table_option("encoding")] = TableOptions.encoding,
     create: Annotated[
         bool, destructive_option("--create", help="Create a node for each id that the graph doesn't have.")
     ] = False,
@@ -88,6 +86,8 @@ def label(
             label_time_column=label_time_column,
             encoding=encoding,
             sheet=sheet,
+            decimal=decimal,
+            date_order=date_order,
         )
         table = Table(file, options)
         found = read_labels(table, status["classes"], may_be_sheet=not not_predictions)

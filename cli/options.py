@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import orjson
 from typer import Argument, Option
 
 from ocgl.cli.confirmation import destructive_option
 from ocgl.schema.errors import Refused, quoted
+from ocgl.streams.tables.options import TableOptions
 
 if TYPE_CHECKING:
     from ocgl.client import Client, Status
@@ -26,9 +27,7 @@ TablePath = Annotated[
         "Use - for standard input."
     ),
 ]
-Sheet = Annotated[
-    str | None, Option(help="The workbook's sheet to read.  [default: the one that has the ids]")
-]
+Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the models run.")]
 NotPredictions = Annotated[
     bool,
     destructive_option(
@@ -80,14 +79,21 @@ def option_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 def _as_parameter(field: dataclasses.Field) -> inspect.Parameter:
     """Returns a field as a command's parameter. Its option is in its type, or is made from its metadata's `help`."""
-    annotation: Any = field.type
-    if help_text := field.metadata.get("help"):
-        name = f"--{field.name.replace('_', '-')}"
-        annotation = Annotated[
-            annotation, Option(name, help=help_text, show_default="[default" not in help_text)
-        ]
+    annotation: Any = Annotated[field.type, _option_of(field)] if field.metadata else field.type
     return inspect.Parameter(
         field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation
+    )
+
+
+def table_option(name: str) -> Any:
+    """Returns the option for one field of `TableOptions`, for a command that takes only some of them."""
+    return _option_of(TableOptions.__dataclass_fields__[name])
+
+
+def _option_of(field: dataclasses.Field) -> Any:
+    help_text = field.metadata["help"]
+    return Option(
+        f"--{field.name.replace('_', '-')}", help=help_text, show_default="[default" not in help_text
     )
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from ocgl.cli.display import note, progress, short_list
-from ocgl.cli.options import URL, Graph, Sheet, Url, connect
+from ocgl.cli.options import URL, Graph, Url, connect, table_option
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
 
@@ -49,8 +49,8 @@ def predict(
         ),
     ] = None,
     id_column: Annotated[str, Option(help="The column with the ids, for --ids-from.")] = "id",
-    encoding: Annotated[str, Option(help="The text encoding, for --ids-from.")] = TableOptions.encoding,
-    sheet: Sheet = None,
+    encoding: Annotated[str, table_option("encoding")] = TableOptions.encoding,
+    sheet: Annotated[str | None, table_option("sheet")] = None,
     top_k: Annotated[
         int, Option(min=1, help="Show this many classes, as label, label_2, label_3 and so on.")
     ] = 1,

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from ocgl.cli.confirmation import Yes, confirm
-from ocgl.cli.dataset_argument import DATASET_HELP, DefaultLabel, open_stream
+from ocgl.cli.dataset_argument import DATASET_HELP, ArrivalOrder, DefaultLabel, open_stream
 from ocgl.cli.display import counted
 from ocgl.cli.options import URL, Graph, Json, Url, connect, option_groups, status_if_exists
 from ocgl.cli.replay_report import print_scores
@@ -20,10 +20,7 @@ def replay(
     table_options: TableOptions,
     url: Url = URL,
     graph: Graph = "default",
-    order: Annotated[
-        Literal["class", "time", "random"] | None,
-        Option(help="The order in which the nodes arrive.  [default: time for a table, else class]"),
-    ] = None,
+    order: ArrivalOrder = None,
     batch_size: BatchSize = DEFAULT_BATCH_SIZE,
     rate: Annotated[
         float | None, Option(min=0, help="Send this many nodes a second.  [default: no limit]")

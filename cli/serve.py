@@ -9,11 +9,12 @@ import secrets
 import sys
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
+from ocgl.cli.options import Device
 from ocgl.schema.errors import Refused
 from ocgl.service.access import Access
 
@@ -55,7 +56,6 @@ ProviderSyncs = Annotated[
     ),
 ]
 Descriptor = Annotated[int | None, Option(hidden=True)]  # an open file that is inherited from the supervisor
-Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the models run.")]
 Threads = Annotated[
     int | None,
     Option(

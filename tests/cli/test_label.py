@@ -167,6 +167,17 @@ def test_of_an_ids_labels_with_times_the_latest_stands(ocgl, shop):
     assert (node["label"], node["label_time"], node["label_source"]) == ("fraud", 1_772_323_200, "bank")
 
 
+def test_label_takes_the_option_that_it_asks_for_when_dates_have_two_readings(ocgl, shop):
+    rows = b"id,label,label_time\nnew,fraud,01/03/2026\n"
+    assert "pass --date-order" in ocgl("label", "-", stdin=rows, status=1)
+    ocgl("label", "-", "--date-order", "day", stdin=rows)
+    assert shop.node("new")["label_time"] == 1_772_323_200
+
+
+def test_a_file_with_only_a_header_is_said_to_have_no_labels(ocgl, shop):
+    assert "has no labels" in ocgl("label", "-", stdin=b"id,label,label_time\n", status=1)
+
+
 def test_a_reviewed_sheet_comes_back_as_a_workbook(ocgl, shop, tmp_path):
     ids = ["007", "7", "4873214862074862001"]
     shop.add([{"id": node, "features": {"x": 1}} for node in ids])
