@@ -1,6 +1,6 @@
 """The Python clients of a running service: `Client`, and `AsyncClient` for asyncio. They never import torch.
 
-- `verbs.py` has the methods, each written once as a plan (`plans.py`). `sending.py` has the plans that they share.
+- `verbs/` has the methods, each written once as a plan (`plans.py`). `sending.py` has the plans that they share.
 - `inputs.py` turns their arguments into events, with `columns.py` for lists and arrays, `frames.py` and
   `node_dicts.py` for data frames, `pyg.py` for PyTorch Geometric, and `edges.py` for edges.
 - `splitting.py` cuts a large event into requests, and `export_files.py` writes exports safely.

@@ -9,7 +9,7 @@ from yarl import URL
 
 from ocgl.client.plans import Call, Plan
 from ocgl.client.remote import CONNECT_SECONDS, IDLE_SECONDS, Remote, Response, decode_reply, no_answer
-from ocgl.client.verbs import FOLLOW_SECONDS
+from ocgl.client.verbs.reading import alert_wait
 from ocgl.schema.archive import PIECE
 from ocgl.schema.errors import Refused
 from ocgl.schema.replies import Alert
@@ -24,19 +24,7 @@ async def _chunks(file: BinaryIO) -> AsyncIterator[bytes]:
 class AsyncClient(Remote):
     """One graph of a running service. It has the verbs of `Client`, each of which is awaited.
 
-    The tasks of one event loop may share it.
-
-    Args:
-        url: The service's address. The default is OCGL_URL, or else http://127.0.0.1:8000.
-        graph: The name of the graph that the verbs work on. Its first write creates it.
-        api_key: The service's API key, or its read key. The default is OCGL_API_KEY.
-        timeout: The seconds that one try waits for the service. `flush`, `save`, `restore` and `purge` have
-            no such limit.
-        retry_for: The seconds for which a call is tried again after a 429, 502, 503, 504 or a lost connection.
-            `restore` and `purge` are never repeated, and `rename`, `revert` and `promote` only after a 429.
-
-    Raises:
-        Refused: If the URL, the graph's name or the key is malformed. No connection is made yet.
+    It takes the same arguments as `Client`. The tasks of one event loop may share it.
 
     Example:
         >>> async def count_nodes():
@@ -68,8 +56,9 @@ class AsyncClient(Remote):
     ) -> AsyncIterator[Alert]:
         """Iterate over the alerts with `async for`. The arguments are those of `Client.alerts`."""
         while True:
-            wait = FOLLOW_SECONDS if follow and not last else 0
-            page = await self.alert_page(after, wait=wait, last=last, unlabelled=unlabelled)
+            page = await self.alert_page(
+                after, wait=alert_wait(follow, last), last=last, unlabelled=unlabelled
+            )
             if not (page["alerts"] or follow):
                 return
             for alert in page["alerts"]:

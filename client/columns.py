@@ -14,7 +14,7 @@ import orjson
 from ocgl.client.frames import as_node_frame, is_frame
 from ocgl.schema import values
 from ocgl.schema.errors import Refused
-from ocgl.schema.labels import Label
+from ocgl.schema.labels import Label, class_name
 
 # The methods that give plain Python values: of NumPy, torch and pandas; of polars; of Arrow's arrays and scalars.
 _TO_PYTHON = ("tolist", "to_list", "to_pylist", "as_py")
@@ -96,6 +96,13 @@ def label_column(labels: Any, count: int) -> Sequence[Label | None]:
     if set(map(type, column)) <= {str, int, bool, type(None)}:
         return column
     return list(map(values.label, column))
+
+
+def class_of(label: Any) -> str:
+    """Return the name of the class that `label_column` would give this label. So pandas' 1.0 names the class 1."""
+    if (known := values.label(label)) is None:
+        raise Refused("A missing value names no class; give a label.")
+    return class_name(known)
 
 
 def time_column(times: Any, count: int) -> Sequence[float | None]:

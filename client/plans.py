@@ -1,8 +1,8 @@
 """How one definition of a verb serves the blocking, the asynchronous and the in-process client.
 
 A verb is written as a plan: a generator that yields each `Call` that it needs, is sent that call's reply, and
-returns the verb's result. A refusal is raised at the `yield`. A plan does no I/O with the service itself: each
-client runs plans in its own `_run`.
+returns the verb's result. A refusal is raised at the `yield`. A plan does no I/O with the service itself: the
+client that runs it does.
 """
 
 import functools
@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine, Generator
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
+from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 
 P = ParamSpec("P")
@@ -27,6 +28,30 @@ class Call:
 
 
 Plan = Generator[Call, Any, T]
+
+
+class PlanRunner:
+    """Runs plans by blocking on each call. A client implements `_call`, and `AsyncClient` also replaces `_run`."""
+
+    def _call(self, call: Call) -> Any:
+        """Make one request, and return its reply."""
+        raise NotImplementedError
+
+    def _run(self, plan: Plan[Any]) -> Any:
+        """Make each of a plan's calls, and return its result."""
+        try:
+            call = next(plan)
+            while True:
+                try:
+                    reply = self._call(call)
+                except Refused as refusal:
+                    call = plan.throw(refusal)
+                else:
+                    call = plan.send(reply)
+        except StopIteration as stop:
+            return stop.value
+        finally:
+            plan.close()
 
 
 class _AsynchronousClient(Protocol):

@@ -69,7 +69,7 @@ def no_answer(error: Exception) -> Response:
 
 
 class Remote(Verbs):
-    """The base class of `Client` and `AsyncClient`, which document its arguments."""
+    """The base class of `Client` and `AsyncClient`. `Client` documents its arguments."""
 
     def __init__(
         self,

@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ocgl.client.verbs import Call, Verbs
+from ocgl.client.plans import Call
+from ocgl.client.verbs import Verbs
 from ocgl.model.device.choice import choose_device
 from ocgl.model.engine import snapshot
 from ocgl.model.engine.engine import Engine

@@ -68,6 +68,13 @@ def test_a_graph_is_written_read_and_changed(client):
     assert len(page["nodes"]) + len(client.page(cursor=page["cursor"])["nodes"]) == 5
 
 
+def test_a_label_that_pandas_has_made_a_float_names_its_class_in_every_verb(client):
+    client.add(["a", "b"], np.eye(2), labels=pd.Series([1.0, 0.0]))
+    assert client.ids(1.0) == [node["id"] for node in client.review("suspect", label=1.0)["nodes"]] == ["a"]
+    assert client.rename({np.float64(1): "fraud"})["unknown"] == []
+    assert client.ids("fraud") == ["a"]
+
+
 def test_links_and_text_are_stored_listed_and_deleted(client):
     client.add(
         {"id": "a", "text": {"note": "Back door"}, "links": {"card": "c"}, "features": {"tags": {"y", "x"}}}
