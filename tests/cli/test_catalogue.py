@@ -2,13 +2,18 @@
 
 import csv
 import io
+import re
+import shlex
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 from ocgl.cli.sheet_printer import SheetPrinter
 from tests.cli.test_label import as_csv
 
 SIZES = np.random.default_rng(0).normal(size=200) + 2 * (np.arange(200) % 2)
+GUIDE = Path(__file__).parents[2] / "docs" / "catalogue.md"
 TRUTH = {f"item-{n}": ["small", "large"][n % 2] for n in range(200)}
 
 
@@ -54,6 +59,40 @@ def test_a_catalogue_goes_from_no_labels_to_a_finished_sheet(ocgl, client, graph
     left = [row["id"] for row in rows_of(ocgl("predict", "--unlabelled", "--below", 0.8))]
     assert left == [row["id"] for row in finished if row["status"] == "to review"]
     assert 0 < len(left) < 110
+
+
+def test_the_guides_commands_run_as_they_are_written(ocgl, tmp_path):
+    goods = {"seating": ["chair", "stool"], "lighting": ["lamp", "bulb"], "kitchen": ["pan", "knife"]}
+    truth = {f"item-{number}": list(goods)[number % 3] for number in range(900)}
+    rng, items = np.random.default_rng(0), []
+    for node, category in truth.items():
+        good = rng.choice(goods[category]) if rng.random() < 0.8 else "gift"
+        items.append({"id": node, "title": f"Used {good}", "supplier": rng.integers(10)})
+    (tmp_path / "items.csv").write_bytes(as_csv(items))
+
+    sheets, said = {}, ""
+    for command, file in re.findall(r"^\$ ocgl (.+?)(?: > (\S+))?$", GUIDE.read_text(), re.M):
+        printed = ocgl(*shlex.split(command))
+        if file:  # the reader fills in each sheet
+            sheets[file] = rows_of(printed)
+            (tmp_path / file).write_bytes(
+                as_csv([row | {"correction": truth[row["id"]]} for row in sheets[file]])
+            )
+        else:
+            said += printed
+
+    assert (len(sheets["batch.csv"]), len(sheets["sample.csv"])) == (50, 300)
+    assert re.search(r"of 300 checked rows .*\nFrom a confidence of .* --accept-from", said)
+    assert all(row["kept_label"] == truth[row["id"]] for row in sheets["suspects.csv"])
+    labelled, accepted, left = (
+        [row for row in sheets["catalogue.csv"] if row["status"] == status]
+        for status in ("labelled", "accepted", "to review")
+    )
+    assert (len(labelled), len(accepted) + len(left)) == (350, 550)
+    assert np.mean([row["label"] == truth[row["id"]] for row in accepted]) > 0.95
+    assert len(accepted) > len(left) > 0
+    assert len(sheets["rest.csv"]) == pytest.approx(len(left), abs=30)  # the model refits when it is idle
+    assert {"reason_1", "title", "correction"} < sheets["rest.csv"][0].keys()
 
 
 def test_the_reasons_that_support_a_prediction_come_first(capsys):
