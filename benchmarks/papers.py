@@ -13,10 +13,10 @@ import numpy as np
 from benchmarks import markdown
 from benchmarks.papers_published import PUBLISHED
 from ocgl.cli.evaluate import SAVED_RUNS
+from ocgl.evaluation.experiment_table import cell
 from ocgl.evaluation.presets import PRESETS
 from ocgl.evaluation.runner import TrialRunner
 from ocgl.evaluation.studies import expansion, studies
-from ocgl.evaluation.table import cell
 from ocgl.streams.datasets.loading import load
 from ocgl.streams.stream import Stream
 
@@ -31,6 +31,7 @@ ABLATIONS = {
 
 
 def prepared(preset, arguments, **changes):
+    """Return a preset's experiment with the command's options applied, and a runner for it."""
     experiment = replace(PRESETS[preset], seeds=arguments.seeds, tune_limit=12, **changes)
     if arguments.batch_size and experiment.protocol == "class":
         experiment = replace(experiment, batch_sizes=[arguments.batch_size])
@@ -42,6 +43,7 @@ def prepared(preset, arguments, **changes):
 
 
 def compared(preset, arguments):
+    """Print a preset's table for each of its batch sizes, with the published scores beside ours."""
     experiment, runner = prepared(preset, arguments)
     rows, by_task = experiment.rows(runner), experiment.protocol == "task"
     scores = {"aa": "ATP", "af": "ATF"} if by_task else {"aa": "AA", "aaa": "AAA", "af": "AF"}
@@ -72,6 +74,7 @@ def ablations(arguments):
 
 
 def figures(arguments):
+    """Print the numbers behind OCGL's neighbourhood expansion and SEA-ER's figures."""
     found = expansion(Stream(load("amazon-computers")), 50, 5)
     markdown.head("Fan-out", "Mean (most)", "Hop 1", "Hop 2", "Hop 3")
     for fanout, counts in found["fanouts"].items():

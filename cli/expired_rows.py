@@ -39,6 +39,7 @@ class ExpiredRows:
             self._stored = StoredNodes(client, status)
 
     def add(self, ids: Sequence[str]) -> None:
+        """Counts rows that were found too old, here or by the service."""
         self.count += len(ids)
         self.examples += ids[: _EXAMPLES - len(self.examples)]
 

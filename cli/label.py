@@ -72,7 +72,7 @@ def label(
     from ocgl.cli.sheet_edits import check_unedited
     from ocgl.cli.stored_nodes import StoredNodes
     from ocgl.schema.labels import class_name
-    from ocgl.streams.tables.column_names import normalized
+    from ocgl.streams.tables.column_names import loose_name
     from ocgl.streams.tables.label_file import read_labels
     from ocgl.streams.tables.prediction_sheet import PREDICTED, telltale_column
     from ocgl.streams.tables.table import Table
@@ -115,7 +115,7 @@ def label(
         if labels and not dry_run:
             is_sheet = bool(telltale_column(table.column_names(), status["classes"]))
             consequences = changes.consequences(
-                may_be_guesses=is_sheet and normalized(found.column) == PREDICTED
+                may_be_guesses=is_sheet and loose_name(found.column) == PREDICTED
             )
             # A graph that is still getting its first two classes has none that a label could misspell.
             if new_classes and len(stored.class_sizes) > 1:

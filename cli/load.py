@@ -1,5 +1,6 @@
 """`ocgl load`: checks a user's files of nodes and edges, and sends them to a graph."""
 
+import gc
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,6 @@ from ocgl.cli.options import (
     option_groups,
     status_if_exists,
 )
-from ocgl.cli.table_check import checked_table
 from ocgl.schema.errors import Refused, quoted
 from ocgl.streams.tables.options import TableOptions
 
@@ -28,11 +28,15 @@ if TYPE_CHECKING:
     from ocgl.cli.expired_rows import ExpiredRows
     from ocgl.client import Client, Status
     from ocgl.schema.event import Event
+    from ocgl.schema.labels import Label
     from ocgl.streams.tables.table import Table
 
 # The requests that may be stored ahead of the worker. It then seldom waits for the next, and the reply that the
 # command does wait for still comes within seconds.
 _IN_FLIGHT = 8
+# Allocations between two runs of the cycle collector. Rows hold no cycles, and at Python's default threshold
+# the search for them takes a quarter of the time.
+_GC_THRESHOLD = 100_000
 
 
 @option_groups
@@ -64,13 +68,18 @@ def load(
     from ocgl.cli.stored_nodes import stored_types
     from ocgl.cli.table_summary import summary_rows, time_hint
     from ocgl.streams.tables.likely_mistakes import likely_mistakes
+    from ocgl.streams.tables.table import Table
 
+    gc.set_threshold(_GC_THRESHOLD)
     with connect(url, graph) as client:
         status = None if dry_run else status_if_exists(client)
         classes = status["classes"] if status else []
         types = stored_types(status)
-        may_overwrite = (dry_run or bool(status and status["nodes"])) and not not_predictions
-        table = checked_table(nodes, table_options, types, classes, refuse_predictions=may_overwrite)
+        table = Table(nodes, table_options, types, classes)
+        if (dry_run or (status and status["nodes"])) and not not_predictions:
+            _refuse_predictions(table, classes)
+        with progress("Checking") as advance:
+            table.check(advance)
         print_table(summary_rows(table))
         for mistake in likely_mistakes(table, classes, graph):
             note(f"Warning: {mistake}")
@@ -107,6 +116,14 @@ def load(
             "Predictions need two classes. Label some nodes in the console (the service's address, in a browser), or "
             "on the sheet of `ocgl review --for-review`. See also --label-column and `ocgl graphs set --default-label`."
         )
+
+
+def _refuse_predictions(table: "Table", classes: Iterable["Label"]) -> None:
+    """Refuses a sheet that `ocgl predict` printed, whose labels would overwrite the graph's true ones."""
+    from ocgl.streams.tables.prediction_sheet import refusal, telltale_column
+
+    if telltale := telltale_column(table.column_names(), classes, table.options.label_column):
+        raise refusal(table.file.name, telltale)
 
 
 def _send_table(client: "Client", table: "Table", merge: bool, expired: "ExpiredRows") -> None:

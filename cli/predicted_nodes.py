@@ -9,9 +9,9 @@ from typing import Any
 
 import orjson
 
-from ocgl.cli.stored_nodes import stored_types
+from ocgl.cli.stored_nodes import node_pages, stored_types
 from ocgl.client import Client, Status
-from ocgl.schema import limits, values
+from ocgl.schema import values
 from ocgl.streams.tables import prediction_sheet
 from ocgl.streams.tables.column_names import find_column, matching_columns
 from ocgl.streams.tables.table import Table
@@ -49,17 +49,10 @@ class PredictedNodes:
 
     def of_graph(self, unlabelled: bool, entities: bool) -> Iterator[Batch]:
         """Yields the graph's nodes, a page at a time."""
-        cursor: str | None = "0"
-        while cursor is not None:
-            page = self._client.page(
-                cursor=cursor,
-                limit=limits.PAGE_NODES if self._reads_nodes else limits.NODES,
-                ids_only=not self._reads_nodes,
-                unlabelled=unlabelled,
-                entities=entities,
-            )
-            cursor = page["cursor"]
-            if nodes := page["nodes"]:
+        for nodes in node_pages(
+            self._client, not self._reads_nodes, unlabelled=unlabelled, entities=entities
+        ):
+            if nodes:
                 yield [node["id"] for node in nodes], [self._cells(node, {}) for node in nodes]
 
     def of_ids(self, ids: list[str]) -> Iterator[Batch]:

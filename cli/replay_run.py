@@ -49,13 +49,13 @@ def replay_and_score(
         for _ in replay.run(batch_size, label_delay, rate):
             watch(replay)
     else:
-        replay.finish("Replaying", progress, batch_size, label_delay, rate)
+        replay.run_to_end("Replaying", progress, batch_size, label_delay, rate)
     report = replay.report()
     if stream.dataset.from_table:
         from ocgl.local import LocalGraph
 
         edgeless = LocalGraph(device=device, **graph.status()["settings"])  # type: ignore[arg-type]
         replay = Replay(stream, edgeless.send, edges=False)
-        replay.finish("Features only", progress, batch_size, label_delay)
+        replay.run_to_end("Features only", progress, batch_size, label_delay)
         report["features_only"] = replay.scores()
     return report

@@ -1,8 +1,9 @@
 """Lists the nodes that a graph has stored, so that a command can tell what a file would change."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -23,13 +24,14 @@ def stored_types(status: Status | None) -> dict[str, str]:
     }
 
 
-def id_pages(client: Client, label: Label | None = None) -> Iterator[list[str]]:
-    """Yields the ids of the graph's nodes, or of those with one label, a page at a time."""
+def node_pages(client: Client, ids_only: bool, **filters: Any) -> Iterator[Sequence[Mapping[str, Any]]]:
+    """Yields the graph's nodes, in pages of the largest size. `filters` are those of `Client.page`."""
+    limit = limits.NODES if ids_only else limits.PAGE_NODES
     cursor: str | None = "0"
     while cursor is not None:
-        page = client.page(label, cursor=cursor, limit=limits.NODES, ids_only=True)
+        page = client.page(cursor=cursor, limit=limit, ids_only=ids_only, **filters)
         cursor = page["cursor"]
-        yield [node["id"] for node in page["nodes"]]
+        yield page["nodes"]
 
 
 class StoredNodes:
@@ -55,7 +57,8 @@ class StoredNodes:
         return [None if index < 0 else names[class_numbers[index]] for index in _find(hashes, ids).tolist()]
 
     def _fetch_hashes(self, label: Label | None) -> np.ndarray:
-        return np.fromiter(map(hash, chain.from_iterable(id_pages(self._client, label))), np.int64)
+        nodes = chain.from_iterable(node_pages(self._client, ids_only=True, label=label))
+        return np.fromiter((hash(node["id"]) for node in nodes), np.int64)
 
     @cached_property
     def _all_hashes(self) -> np.ndarray:

@@ -17,7 +17,8 @@ An experiment goes through the modules in this order:
 2. A `TrialRunner` (`runner.py`) runs the trials and saves their results.
 3. `methods.py` hands each trial to a training loop: `online.py`, `by_task.py` or `offline.py`. Each of them reports to
    a `TaskScorer` (`scoring.py`).
-4. `experiment_result.py` presents the scores with `table.py`, and adds the figures of `studies.py` and `plots.py`.
+4. `experiment_result.py` presents the scores with `experiment_table.py`, and adds the figures of `studies.py` and
+   `experiment_plots.py`.
 
 And a backtest through these:
 

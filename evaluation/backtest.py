@@ -77,7 +77,7 @@ class Backtest:
             graph = PastGraph(settings, catalog, device)
             replay = Replay(stream, graph.send, edges, truth, shared.watch)
             try:
-                replay.finish(name if edges else f"{name}, features only", progress, self.batch_size)
+                replay.run_to_end(name if edges else f"{name}, features only", progress, self.batch_size)
             finally:  # a graph whose learner has failed takes writes, and refuses queries
                 if error := graph.status()["error"]:
                     raise LearnerFailed(f"{name}: {error}")

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
-from ocgl.evaluation import plots
+from ocgl.evaluation import experiment_plots
 from ocgl.evaluation.experiment import Experiment
+from ocgl.evaluation.experiment_table import caption, headings, table
 from ocgl.evaluation.figures import Figure
 from ocgl.evaluation.replay_tables import TextTable
 from ocgl.evaluation.report import Plot
 from ocgl.evaluation.result import Columns, Result
 from ocgl.evaluation.runner import TrialRunner
 from ocgl.evaluation.studies import studies
-from ocgl.evaluation.table import caption, headings, table
 
 _MEANINGS = {
     "aa": "Average accuracy: the test accuracy on each task at the end of the stream, averaged over the tasks. A task "
@@ -31,19 +31,23 @@ _STUDIES: dict[str, tuple[str, str, Callable[[Any], Figure]]] = {
     "expansion": (
         "Neighbourhood expansion",
         "What a network of one to three layers reads for one batch.",
-        plots.expansion,
+        experiment_plots.expansion,
     ),
     "distortion": (
         "Distortion",
         "A straight line means that the embeddings keep distances in the graph.",
-        plots.distortion,
+        experiment_plots.distortion,
     ),
     "dependency": (
         "Structural dependency",
         "Fine-tuning: the cost of the new nodes, and of learning them.",
-        plots.dependency,
+        experiment_plots.dependency,
     ),
-    "buffer": ("Buffer size", "The forgetting of sea-er; nearer to zero is better.", plots.buffer_sizes),
+    "buffer": (
+        "Buffer size",
+        "The forgetting of sea-er; nearer to zero is better.",
+        experiment_plots.buffer_sizes,
+    ),
 }
 
 
@@ -81,7 +85,9 @@ class ExperimentResult(Result):
     def _plots(self) -> Iterator[Plot]:
         curves = [row for row in self.rows if row["aaa"] is not None]
         for size in dict.fromkeys(row["settings"]["batch_size"] for row in curves):
-            figure = plots.anytime([row for row in curves if row["settings"]["batch_size"] == size])
+            figure = experiment_plots.anytime(
+                [row for row in curves if row["settings"]["batch_size"] == size]
+            )
             yield Plot(f"Anytime accuracy, batches of {size}", figure, "AAA is the mean height of a curve.")
         for name, study in self._studies.items():
             title, text, plot = _STUDIES[name]
@@ -91,4 +97,4 @@ class ExperimentResult(Result):
             title = f"Accuracy by task: {row['learner']}" + (f", batches of {size}" if size else "")
             listed = ", ".join(f"{name} = {value}" for name, value in options.items()) or "none"
             text = "AA is the mean of the matrix's last row, and AF compares that row with the diagonal."
-            yield Plot(title, plots.by_task(row), f"{text} Options: {listed}.")
+            yield Plot(title, experiment_plots.by_task(row), f"{text} Options: {listed}.")

@@ -55,6 +55,7 @@ class GrowingGraph:
 
     @property
     def view(self) -> GraphView:
+        """The graph as a learner would read it."""
         return self._engine.models.serving().view
 
     def add(self, batches: Iterable[Batch]) -> None:

@@ -23,7 +23,7 @@ def run_online(stream: Stream, trial: Trial, device: torch.device) -> TrialResul
     assert trial.batch_size
     engine = Engine(trial.settings, device, learners=trial.catalog)
     engine.chunk = _PREDICTION_CHUNK
-    scorer = TaskScorer(stream, trial, lambda nodes: _probabilities(engine, stream.dataset, nodes))
+    scorer = TaskScorer(stream, trial, lambda nodes: class_probabilities(engine, stream.dataset, nodes))
     batches = arrived = 0
     for task in range(scorer.task_count):
         for batch in stream.batches(trial.batch_size, task=task):
@@ -40,7 +40,7 @@ def run_online(stream: Stream, trial: Trial, device: torch.device) -> TrialResul
     return scorer.result()
 
 
-def _probabilities(engine: Engine, dataset: Dataset, nodes: Nodes) -> np.ndarray:
+def class_probabilities(engine: Engine, dataset: Dataset, nodes: Nodes) -> np.ndarray:
     """Returns [nodes, the data set's classes], with 0 for the classes that the engine has not seen."""
     result = np.zeros((len(nodes), len(dataset.classes)), np.float32)
     # The engine numbers the classes in their order of arrival.

@@ -124,7 +124,7 @@ class Replay:
         if not self.stream.history:  # at the end of a history, the model has seen the labels of all its nodes
             self._final_scores = self._at_the_end()
 
-    def finish(
+    def run_to_end(
         self, title: str, progress: Progress, batch_size: int, label_delay: int = 0, rate: float | None = None
     ) -> None:
         """Does all of `run`, and tells `progress` of the nodes sent and the accuracy so far."""

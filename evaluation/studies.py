@@ -1,4 +1,4 @@
-"""Measurements for the papers' figures that don't compare learners. `plots.py` draws them for the report."""
+"""Measurements for the papers' figures that don't compare learners. `experiment_plots.py` draws them for the report."""
 
 from dataclasses import replace
 from typing import Any

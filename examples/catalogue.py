@@ -1,8 +1,8 @@
 """Sorts a catalogue that has no labels into categories, with a person labelling only a small part of it.
 
 Run `python examples/catalogue.py`, or paste the cells into a notebook. It needs pandas and no server. It writes
-catalogue.csv in the current folder, in which each item is labelled, accepted or left to review. docs/review.md
-describes the queue.
+catalogue.csv in the current folder, in which each item is labelled, accepted or left to review. docs/catalogue.md
+takes the same steps on the command line.
 """
 
 # %% The items. These are generated, and any frame with an id, some text and some columns can take their place.

@@ -11,16 +11,16 @@ _NUMBER = re.compile(r"-?\d+")
 _NAMES_LISTED = 20  # in an error message, which has to stay readable for a wide table
 
 
-def normalized(name: str) -> str:
+def loose_name(name: str) -> str:
     """Returns the name without case, spaces and punctuation, so that `Order ID` equals `order_id`."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name).casefold()) or name
 
 
 def matching_columns(name: str, columns: Collection[str]) -> list[str]:
-    """Returns the column with exactly this name, or else all whose `normalized` names equal it."""
+    """Returns the column with exactly this name, or else all that have the same `loose_name`."""
     if name in columns:
         return [name]
-    return [column for column in columns if normalized(column) == normalized(name)]
+    return [column for column in columns if loose_name(column) == loose_name(name)]
 
 
 def matching_feature(name: str, features: Collection[str]) -> str | None:

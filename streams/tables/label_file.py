@@ -12,7 +12,7 @@ from ocgl.schema.labels import Label, class_name
 from ocgl.streams.tables import prediction_sheet
 from ocgl.streams.tables.cells import LETTERS, MISSING, parse_each, parse_label, parse_number
 from ocgl.streams.tables.chunks import Chunk
-from ocgl.streams.tables.column_names import find_column, matching_columns, normalized
+from ocgl.streams.tables.column_names import find_column, loose_name, matching_columns
 from ocgl.streams.tables.label_checks import refuse_quantity
 from ocgl.streams.tables.prediction_sheet import CONFIDENCE, CORRECTION, PREDICTED
 from ocgl.streams.tables.roles import ColumnRole
@@ -66,7 +66,7 @@ def read_labels(table: Table, classes: Sequence[Label], may_be_sheet: bool = Tru
     telltale = prediction_sheet.telltale_column(columns, classes) if may_be_sheet else None
     wanted = table.options.label_column or "label"
     # On a sheet, the corrections take the place of the predictions. Any other named column is read as it is.
-    if telltale and normalized(wanted) == PREDICTED:
+    if telltale and loose_name(wanted) == PREDICTED:
         if not matching_columns(CORRECTION, columns):
             raise prediction_sheet.refusal(file.name, telltale)
         wanted = CORRECTION

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.labels import Label, class_name
-from ocgl.streams.tables.column_names import normalized
+from ocgl.streams.tables.column_names import loose_name
 
 # The names of a sheet's columns:
 PREDICTED = "label"
@@ -48,7 +48,7 @@ def header(
     if explained:
         names += AGAINST, *(f"{REASON}_{rank}" for rank in range(1, limits.REASONS + 1))
     for name in kept:
-        while normalized(name) in map(normalized, [*names, CORRECTION]):
+        while loose_name(name) in map(loose_name, [*names, CORRECTION]):
             name = f"kept_{name}"
         names.append(escaped(name))
     return [*names, CORRECTION] if for_review else names
@@ -92,12 +92,12 @@ def telltale_column(
     has labels or nothing else but ids. Only the header counts, since a spreadsheet may have rewritten every
     number. The columns may stand in any order, among any others.
     """
-    telltales = {normalized(PROBABILITY_OF + class_name(label)) for label in classes}
-    others = set(map(normalized, columns)) - {CONFIDENCE, CORRECTION}
-    has_labels = bool(others & {PREDICTED, normalized(label_column or PREDICTED)})
+    telltales = {loose_name(PROBABILITY_OF + class_name(label)) for label in classes}
+    others = set(map(loose_name, columns)) - {CONFIDENCE, CORRECTION}
+    has_labels = bool(others & {PREDICTED, loose_name(label_column or PREDICTED)})
     if has_labels or len(others) == 1:
         telltales |= {CONFIDENCE, CORRECTION}
-    return next((name for name in columns if normalized(name) in telltales), None)
+    return next((name for name in columns if loose_name(name) in telltales), None)
 
 
 def refusal(file_name: str, telltale: str) -> Refused:

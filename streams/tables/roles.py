@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from ocgl.schema.errors import Refused, quoted
-from ocgl.streams.tables.column_names import find_column, matching_columns, normalized
+from ocgl.streams.tables.column_names import find_column, loose_name, matching_columns
 from ocgl.streams.tables.links import Link
 from ocgl.streams.tables.options import TableOptions
 
@@ -128,12 +128,12 @@ class ColumnRoles(dict[str, ColumnRole]):
             if named.role
             and (
                 (typed := named.column_name(columns)) == name
-                or (typed not in columns and normalized(typed) == normalized(name))
+                or (typed not in columns and loose_name(typed) == loose_name(name))
             )
         ]
 
     def _role_of(self, name: str, options: list[_NamedColumn]) -> ColumnRole:
-        is_label = normalized(name) == "label" and not self._options.label_column
+        is_label = loose_name(name) == "label" and not self._options.label_column
         return (options and options[0].role) or (ColumnRole.LABEL if is_label else ColumnRole.FEATURE)
 
     def _add_link(self, name: str, options: list[_NamedColumn], columns: Collection[str]) -> None:

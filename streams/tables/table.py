@@ -16,7 +16,7 @@ from ocgl.schema.layout import FeatureLayout
 from ocgl.streams.tables import api_nodes
 from ocgl.streams.tables.cells import BOOLEANS, LETTERS, parse_label
 from ocgl.streams.tables.chunks import Chunk
-from ocgl.streams.tables.column_names import find_column, matching_columns, normalized
+from ocgl.streams.tables.column_names import find_column, loose_name, matching_columns
 from ocgl.streams.tables.column_types import CATEGORY, DECLARED_CATEGORY, ColumnType
 from ocgl.streams.tables.csv_header import NO_HEADER
 from ocgl.streams.tables.edge_file import EdgeFile
@@ -29,7 +29,8 @@ from ocgl.streams.tables.roles import ONE_VALUE_ROLES, ColumnRole, ColumnRoles, 
 from ocgl.streams.tables.table_file import TableFile
 from ocgl.streams.tables.type_inference import TypeInference
 
-_TOTALS = ("total", "totals", "grandtotal", "sum")  # the "ids" of a spreadsheet's last row, normalized
+# The "ids" of a spreadsheet's last row, as `loose_name` gives them.
+_TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
 class Table:
@@ -193,7 +194,7 @@ class Table:
             advance(len(ids))
         if not self.rows:
             raise Refused(f"{self.file.name} has no rows.")
-        if normalized(ids[-1]) in _TOTALS:
+        if loose_name(ids[-1]) in _TOTALS:
             cause = "the last row seems to be a total; remove it, or move it up."
             raise self.file.error_at(chunk.lines[-1], cause)
         self.roles.require_named_columns(self.roles.keys())
