@@ -26,6 +26,7 @@ from benchmarks import markdown
 from benchmarks.accuracy_streams import GRAPHS, HARD, Case
 from ocgl.evaluation.metrics import final_scores
 from ocgl.evaluation.offline import offline
+from ocgl.evaluation.online import class_probabilities
 from ocgl.model.engine.engine import Engine
 from ocgl.schema.event import Event
 from ocgl.schema.settings import Settings
@@ -40,6 +41,7 @@ _LOOKS = 40  # at the anytime score, in a stream
 
 
 def score(case: Case, stream: Stream, probabilities: np.ndarray, nodes: Nodes) -> float:
+    """Return the case's metric in percent, for these nodes' probabilities, [nodes, classes]."""
     labels = stream.dataset.labels[nodes]
     if case.metric in ("auc", "ap"):
         measure = roc_auc_score if case.metric == "auc" else average_precision_score
@@ -49,22 +51,18 @@ def score(case: Case, stream: Stream, probabilities: np.ndarray, nodes: Nodes) -
 
 
 def scored_nodes(case: Case, stream: Stream, part: int) -> Nodes:
-    """Arrivals count from halfway, where the stream has sent half of what the rival is trained on."""
+    """Return a part's nodes. Scores on arrival count from halfway, when half of the rival's labels were sent."""
     nodes = stream.nodes(part)
     return nodes[len(nodes) // 2 :] if case.rival == "history" else nodes
 
 
 def online(name: str, seed: int, arguments: argparse.Namespace) -> dict[str, float]:
+    """Send one stream through an engine, and return ocgl's figures by the names in `COLUMNS`."""
     case, part = replace(CASES[name], order=arguments.order or CASES[name].order), PARTS[arguments.part]
     stream = case.stream(seed)
     engine = Engine(Settings(options=arguments.options, seed=seed), arguments.device)
     data, nodes = stream.dataset, scored_nodes(case, stream, part)
-
-    def predicted(nodes: Nodes) -> np.ndarray:
-        probabilities = np.zeros((len(nodes), len(data.classes)), np.float32)
-        columns = data.indices_of(engine.graph.classes.labels)
-        probabilities[:, columns] = engine.probabilities(engine.graph.find(data.ids(nodes)))
-        return probabilities
+    predicted = partial(class_probabilities, engine, data)
 
     served, confidence, arrived = np.full(len(data), -1), np.zeros(len(data)), np.zeros(len(data), bool)
     batches, anytime, seconds = list(stream.batches(arguments.batch_size, case.delay)), [], 0.0
@@ -120,6 +118,7 @@ def history(case: Case, stream: Stream) -> np.ndarray:
 
 
 def rival(name: str, seed: int, device: str) -> dict[str, float]:
+    """Train a stream's offline model, and return its score on each of the `PARTS`."""
     case = CASES[name]
     stream = case.stream(seed)
     measure = partial(score, case, stream)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
+from ocgl.schema.event import NO_EDGES
 from ocgl.schema.features import Features
 from ocgl.streams.datasets.dataset import UNLABELLED, Dataset, Nodes, simple_edges
 from ocgl.streams.datasets.loading import load
@@ -16,11 +17,12 @@ from ocgl.streams.datasets.synthetic import synthetic
 from ocgl.streams.stream import TRAIN, Order, Stream
 
 Random = np.random.Generator
-NO_EDGES = np.empty((0, 2), np.int32)
 
 
 @dataclass(frozen=True)
 class Case:
+    """One row of the benchmark: how its stream is made, how it is scored, and which offline model it is held to."""
+
     data: Callable[[Random], Dataset]
     order: Order = "random"
     metric: str = "accuracy"  # or "aa", "auc", "ap"
@@ -52,14 +54,15 @@ class PartlyBlank(Dataset):
 
 
 @cache
-def graph(name: str) -> Dataset:
+def stored_graph(name: str) -> Dataset:
+    """Return the graph of this name from the folder `OCGL_DATA`. Nothing is downloaded."""
     return load(str(Path(os.environ["OCGL_DATA"]) / f"{name}.npz"))
 
 
 def public(
     name: str, change: Callable[[Dataset, Random], Dataset] | None = None
 ) -> Callable[[Random], Dataset]:
-    return lambda rng: change(graph(name), rng) if change else graph(name)
+    return lambda rng: change(stored_graph(name), rng) if change else stored_graph(name)
 
 
 def two_percent(stream: Stream, rng: Random) -> None:

@@ -8,7 +8,6 @@ but no label from before the change.
 """
 
 import argparse
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,10 +17,10 @@ import numpy as np
 from scipy import sparse
 
 from benchmarks import markdown
+from benchmarks.accuracy_streams import stored_graph
 from benchmarks.tables.protocol import nodes_of
 from benchmarks.tables.table import read_tables
 from ocgl.local import LocalGraph
-from ocgl.streams.datasets.loading import load
 
 REQUEST = 20  # rows
 RECOVERY, SCORED = 2_000, 1_000  # labels after the change, and rows after those
@@ -80,7 +79,7 @@ def generated(
 
 def public_graph(name: str, start: int) -> Rows:
     """Return a public graph's nodes in random order."""
-    data = load(str(Path(os.environ["OCGL_DATA"]) / f"{name}.npz"))
+    data = stored_graph(name)
     order = np.random.default_rng(0).permutation(len(data))
     edges: list[list[Any]] = [[] for _ in order]
     for ends in np.argsort(order)[data.edges].tolist():

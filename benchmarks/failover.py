@@ -15,18 +15,13 @@ import psutil
 import typer
 
 from benchmarks import markdown
+from benchmarks.traffic import seconds_of
 from tests import processes
 from tests.api import Graph, orders
 from tests.fleet import Fleet, querying
 from tests.processes import wait_until
 
 NODES, BATCH, WIDTH = 20_000, 250, 32
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    began = time.monotonic()
-    work()
-    return time.monotonic() - began
 
 
 def _with_replicas(fleet: Fleet, graph: Graph, replicas: int) -> None:
@@ -46,11 +41,11 @@ def _cost(fleet: Fleet, graph: Graph, replicas: int) -> list[float]:
     workers = [psutil.Process(worker.popen.pid) for worker in fleet.workers]
     batches = [orders(BATCH, start, WIDTH) for start in range(0, NODES, BATCH)]
     processor = -sum(sum(worker.cpu_times()[:2]) for worker in workers)
-    ingest = sum(_seconds(partial(graph.post, "/nodes", nodes=batch)) for batch in batches)
+    ingest = sum(seconds_of(partial(graph.post, "/nodes", nodes=batch)) for batch in batches)
     processor += sum(sum(worker.cpu_times()[:2]) for worker in workers)
     singles = orders(300, NODES, WIDTH)
-    arrival = median(_seconds(partial(graph.post, "/nodes", nodes=[one])) for one in singles)
-    query = median(_seconds(partial(graph.post, "/predict", ids=[node])) for node in range(300))
+    arrival = median(seconds_of(partial(graph.post, "/nodes", nodes=[one])) for one in singles)
+    query = median(seconds_of(partial(graph.post, "/predict", ids=[node])) for node in range(300))
     graph.post("/flush")
     return [NODES / ingest, processor, arrival * 1_000, query * 1_000]
 
@@ -114,7 +109,7 @@ def main(repeats: int = 5) -> None:
         _with_replicas(fleet, graph, 0)
         for worker in fleet.workers:
             worker.pause()
-        refusals = [_seconds(partial(graph.post, "/predict", 503, ids=[1])) for _ in range(repeats)]
+        refusals = [seconds_of(partial(graph.post, "/predict", 503, ids=[1])) for _ in range(repeats)]
         print(f"\nWith every worker paused, a query gets its 503 within {max(refusals):.2f} s.")
 
 

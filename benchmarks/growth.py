@@ -24,6 +24,7 @@ SINGLES = 2_000
 
 
 def stream_of(nodes: int, options: argparse.Namespace) -> Stream:
+    """Return a generated graph in order of time. With `--hub`, every node is also linked to the first."""
     dataset = synthetic(nodes, options.features, options.edges)
     if options.hub:
         spokes = np.stack([np.arange(1, nodes), np.zeros(nodes - 1)], 1).astype(np.int32)
@@ -32,6 +33,7 @@ def stream_of(nodes: int, options: argparse.Namespace) -> Stream:
 
 
 def medians(service: processes.Listener, ids: list[str], arrivals: list[dict]) -> str:
+    """Query each id and send each arrival by itself, and return a phrase with the two median times."""
     connection = Connection(service.port)
     queries = connection.timed([request("g", "predict", {"ids": [node]}) for node in ids])
     writes = connection.timed([request("g", "nodes", {"nodes": [node]}) for node in arrivals])
@@ -39,6 +41,7 @@ def medians(service: processes.Listener, ids: list[str], arrivals: list[dict]) -
 
 
 def memory(service: processes.Listener) -> np.ndarray:
+    """Return the resident bytes of Redis and of the worker."""
     return np.array([service.child(name).memory_info().rss for name in ("redis-server", "worker")])
 
 

@@ -7,7 +7,6 @@ import argparse
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +15,10 @@ import orjson
 from websockets.sync.client import connect
 
 from benchmarks import markdown, table_interfaces
-from benchmarks.traffic import Connection, json_nodes, request
+from benchmarks.traffic import Connection, json_nodes, request, seconds_of
 from ocgl.streams.datasets.synthetic import synthetic
 from ocgl.streams.stream import Stream
 from tests import processes
-
-
-def timed(work: Callable[[], Any]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
 
 
 def measure(folder: Path, nodes: int) -> dict[str, float]:
@@ -45,7 +38,7 @@ def measure(folder: Path, nodes: int) -> dict[str, float]:
 
         def run(name: str, *words: Any) -> None:
             command = [*processes.OCGL, *map(str, words)]
-            figures[name] = timed(lambda: subprocess.run(command, check=True, capture_output=True))
+            figures[name] = seconds_of(lambda: subprocess.run(command, check=True, capture_output=True))
 
         post("POST /nodes, binary", "nodes", events[:60])
         post("POST /nodes, JSON", "nodes", [json_nodes(event) for event in events[60:70]])
@@ -55,7 +48,7 @@ def measure(folder: Path, nodes: int) -> dict[str, float]:
             f"ws://127.0.0.1:{service.port}/v1/graphs/g/stream", proxy=None, max_size=None
         ) as socket:
             frames = [orjson.dumps({"op": "nodes", **json_nodes(event)}).decode() for event in events[80:]]
-            times = [timed(lambda frame=frame: (socket.send(frame), socket.recv())) for frame in frames]
+            times = [seconds_of(lambda frame=frame: (socket.send(frame), socket.recv())) for frame in frames]
             figures["WebSocket, nodes"] = float(np.median(times))
         post("POST /predict", "predict", [{"ids": ids} for ids in some(10, size)])
         post("POST /predict, top_k", "predict", [{"ids": ids, "top_k": 3} for ids in some(10, size)])
@@ -73,10 +66,10 @@ def measure(folder: Path, nodes: int) -> dict[str, float]:
             ("GET /nodes/{id}", f"/nodes/{nodes - 1}"),
             ("GET /nodes", "/nodes"),
         ):
-            figures[name] = timed(
+            figures[name] = seconds_of(
                 lambda path=path: service.http.get(f"/v1/graphs/g{path}").raise_for_status()
             )
-        figures["GET /metrics"] = timed(lambda: service.http.get("/metrics").raise_for_status())
+        figures["GET /metrics"] = seconds_of(lambda: service.http.get("/metrics").raise_for_status())
         url = "--url", service.url
         run("ocgl export", "export", folder / "g.ocgl", *url, "--graph", "g")
         run("ocgl import", "import", folder / "g.ocgl", *url, "--graph", "copy")

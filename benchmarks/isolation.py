@@ -58,9 +58,8 @@ class Call:
         return answer.content
 
 
-Case = tuple[
-    Sequence[Call], Sequence[Call]
-]  # the calls that prepare the graph, and those that are made at once
+# The calls that prepare the graph, and those that are made at once.
+Case = tuple[Sequence[Call], Sequence[Call]]
 
 
 def nodes(features: Sequence[Any], classes: int = 2, **body: Any) -> dict[str, Any]:

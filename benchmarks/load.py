@@ -32,6 +32,7 @@ def orders_file(folder, rows, kind):
 
 
 def binary(url, path):
+    """Return the seconds that the file's events take to send and flush once they are made, and an empty remark."""
     table = Table(str(path), READING)
     table.check()
     events = list(map(table.event, table.chunks()))
@@ -44,6 +45,7 @@ def binary(url, path):
 
 
 def command(url, path):
+    """Return the seconds that `ocgl load` takes, and a remark on its own processor time and memory."""
     start, memory = time.perf_counter(), 0
     load = psutil.Popen([*processes.OCGL, "load", path, "--url", url, *OPTIONS], stdout=subprocess.DEVNULL)
     while load.poll() is None:

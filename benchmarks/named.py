@@ -3,15 +3,13 @@
 OCGL_DATA=... python -m benchmarks.named [SEEDS]
 """
 
-import os
 import sys
-from pathlib import Path
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.accuracy_streams import stored_graph
 from ocgl.local import LocalGraph
-from ocgl.streams.datasets.loading import load
 from ocgl.streams.stream import TEST, TRAIN, Stream
 
 VALUES = 12  # of a category
@@ -55,7 +53,7 @@ def auc(dataset, features, seed):
 
 
 def main(seeds=3):
-    dataset, scores = load(str(Path(os.environ["OCGL_DATA"]) / "tolokers.npz")), {}
+    dataset, scores = stored_graph("tolokers"), {}
     for seed in range(int(seeds)):
         for name, features in spellings(dataset, seed).items():
             scores.setdefault(name, []).append(auc(dataset, features, seed))

@@ -3,7 +3,7 @@
 import selectors
 import socket
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count, cycle, takewhile
 from pathlib import Path
@@ -18,6 +18,13 @@ from ocgl.schema.features import spelled
 from tests import processes
 
 
+def seconds_of(work: Callable[[], object]) -> float:
+    """Do the work, and return how long it took."""
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
 def request(graph: str, route: str, body: Any) -> bytes:
     """Return a whole HTTP request as bytes, to be built before timing starts. Events use the binary encoding."""
     kind, data = (
@@ -28,6 +35,7 @@ def request(graph: str, route: str, body: Any) -> bytes:
 
 
 def json_nodes(event: Event, spelling: Any = "dense") -> dict[str, Any]:
+    """Return the JSON body that sends the same nodes as an event of vectors and untyped edges."""
     assert event.features
     names, width = [*event.ids, *event.others], event.features.width
     nodes: list[dict[str, Any]] = [
@@ -42,6 +50,8 @@ def json_nodes(event: Event, spelling: Any = "dense") -> dict[str, Any]:
 
 
 class Connection:
+    """One HTTP connection to a local port, which sends ready-made requests and expects the status 200."""
+
     def __init__(self, port: int) -> None:
         self.socket = socket.create_connection(("127.0.0.1", port), 600)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

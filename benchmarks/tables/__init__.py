@@ -5,7 +5,7 @@ Commands:
     history.py       Whether a loaded history, or a change of learner, is as good as a live run.
     first_labels.py  The score with only the first 50 or 500 labels.
     stored_nodes.py  Queries about the stored nodes of the seven public graphs.
-    bounded.py       The time and memory of fitting as a generated table grows, and the queries' latency meanwhile.
+    review.py        What the review queue's orders are worth.
     speed.py         The rate of labelled arrivals, beside that of LightGBM on a feature store.
 
 Their parts:

@@ -19,9 +19,8 @@ ENTITY_FADES = (0.97, 0.7)  # what an entity's earlier labels keep of their weig
 STREAM_FADES = (0.999, 0.99, 0.9)  # the same for the whole stream's
 MOVING_FADES = (0.5 ** (1 / 2), 0.5 ** (1 / 30))  # the moving averages have half-lives of 2 and 30 rows
 PRIOR_LABELS = 2  # an entity's class shares are smoothed by this many labels with the stream's shares
-MOST_FOR_RATIOS = (
-    3  # a table with so few numbers also gets their ratios, such as a price from value and quantity
-)
+# A table with so few numbers also gets their ratios, such as a price from value and quantity.
+MOST_FOR_RATIOS = 3
 
 
 @dataclass

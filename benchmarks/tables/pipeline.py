@@ -116,9 +116,8 @@ def linear_svm(table: Table, labels: np.ndarray) -> Model:
         x = sparse.hstack([*weighted, *(each[rows] for each in shares)], "csr")
         svm = LinearSVC(C=SVM_COST, dual=True, tol=0.3, random_state=0).fit(x[: len(known)], labels[known])
         margins = svm.decision_function(x[len(known) :])
-        scores = np.full(
-            (len(asked), labels.max() + 1), -2.0
-        )  # far on the wrong side, for a class not yet seen
+        # A class that was not yet seen lies far on the wrong side.
+        scores = np.full((len(asked), labels.max() + 1), -2.0)
         scores[:, svm.classes_] = np.outer(margins, [-1, 1]) if margins.ndim == 1 else margins
         return scores
 

@@ -1,19 +1,13 @@
-"""Measures what the review queue's orders are worth on a table, and how long they take on a large graph.
+"""Measures what the review queue's orders are worth on a table.
 
 python -m benchmarks.tables.review FOLDER [TABLE ...] [--only margin|suspect] [--seeds 3] [--learner NAME] [--local]
-python -m benchmarks.tables.review FOLDER --only speed [--nodes 1000000]
 
 margin: the table is loaded without labels, and 400 are then given, 20 at a time: to the head of the queue, or to nodes
 drawn at random. The figure is the accuracy on 4,000 rows that were drawn beforehand, less any that got a label.
 
 suspect: the table is loaded with 3% of its labels replaced by another class's, drawn in proportion to the classes'
 sizes, and flushed. The figure is the share of wrong labels in as many top places, or in the 1,000 that a query lists.
-
-speed: generated orders with a card and a shop, of which one in fifty has a label. The figure is the slowest of five
-queries for each order, after a first one.
 """
-
-import time
 
 import numpy as np
 
@@ -23,12 +17,13 @@ from benchmarks.tables.protocol import nodes_of
 from benchmarks.tables.table import Table, read_tables
 from ocgl.schema import limits
 
-LABELS, STEP, SCORED = 400, 20, 4_000
+LABELS, STEP, SCORED = 400, 20, 4_000  # these and the next are the protocol's, as described above
 WRONG_SHARE = 0.03
 LOADED = 1_000  # rows in a request
 
 
 def load(graph: Graph, table: Table, labels: np.ndarray | None = None) -> None:
+    """Sends a whole table with its edges, and with these labels if there are any."""
     nodes = nodes_of(table)
     if labels is not None:
         nodes = [node | {"label": label} for node, label in zip(nodes, labels, strict=True)]
@@ -55,6 +50,7 @@ def accuracy_after_labelling(graph: Graph, table: Table, by_margin: bool, seed: 
 
 
 def wrong_among_suspects(graph: Graph, table: Table, seed: int) -> float:
+    """Loads an empty graph with some labels made wrong, and returns their percentage among the top suspects."""
     labels, rng = table.frame.label.to_numpy(object, na_value=None, copy=True), np.random.default_rng(seed)
     known = np.flatnonzero(table.frame.label.notna())
     truth, wrong = labels[known], rng.choice(known, round(WRONG_SHARE * len(known)), replace=False)
@@ -66,44 +62,12 @@ def wrong_among_suspects(graph: Graph, table: Table, seed: int) -> float:
     return 100 * float(np.isin([node["id"] for node in listed], table.frame.id.iloc[wrong]).mean())
 
 
-def speed(graph: Graph, size: int) -> None:
-    rng = np.random.default_rng(0)
-    for start in range(0, size, limits.NODES):
-        numbers = range(start, min(start + limits.NODES, size))
-        cards, amounts = rng.integers(size // 10, size=len(numbers)), rng.lognormal(4, 1, len(numbers))
-        graph.add(
-            [
-                {
-                    "id": f"order:{number}",
-                    "features": {"amount": amount * (3 if card % 20 == 0 else 1), "country": f"c{card % 30}"},
-                    "links": {"card": f"card:{card}", "shop": f"shop:{number % 997}"},
-                    "label": None if number % 50 else "ok" if card % 20 else "fraud",
-                }
-                for number, card, amount in zip(numbers, cards.tolist(), amounts.tolist(), strict=True)
-            ]
-        )
-    markdown.head("Order", "Milliseconds", "Of the processor, in this process")
-    for order in ("margin", "risk", "suspect"):
-        times = []
-        for step in range(6):
-            graph.label({f"order:{step + 1}": None if order == "risk" else "fraud"})
-            began = np.array([time.perf_counter(), time.process_time()])
-            graph.review(order, weight="amount" if order == "risk" else None)
-            times.append([time.perf_counter(), time.process_time()] - began)
-        markdown.row(order, *(f"{1000 * seconds:.0f}" for seconds in np.max(times[1:], axis=0)))
-
-
 def main() -> None:
     parser = command_line(__doc__)
-    parser.add_argument("--only", choices=["margin", "suspect", "speed"])
+    parser.add_argument("--only", choices=["margin", "suspect"])
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--nodes", type=int, default=1_000_000)
     args = parser.parse_args()
     with service_url(args) as url:
-        if args.only == "speed":
-            with new_graph(url, args.learner) as graph:
-                speed(graph, args.nodes)
-            return
         markdown.head("Table", "Figure", "Percent, for each seed")
         for table in read_tables(args.folder, args.tables):
             if args.only != "suspect":

@@ -20,8 +20,9 @@ from scipy import sparse
 
 from benchmarks import markdown
 from benchmarks.accuracy import PARTS, score
-from benchmarks.accuracy_streams import GRAPHS, NO_EDGES, Case
+from benchmarks.accuracy_streams import GRAPHS, Case
 from benchmarks.tables.graphs import Graph, command_line, new_graph, service_url
+from ocgl.schema.event import NO_EDGES
 from ocgl.streams.datasets.dataset import Dataset
 from ocgl.streams.stream import Stream
 
