@@ -18,6 +18,7 @@ from tests import processes
 
 REQUEST, REPEATS = 250, 9
 _SPARE_ORDERS = 6_000  # that the timed writes send after the graph has its size
+_STILL_SECONDS = 0.5  # without an entry, which is far longer than one urgent tick takes
 _WORDS = [
     "gift",
     "wrap",
@@ -77,6 +78,11 @@ def measure(folder: Path, nodes: int) -> dict[str, float]:
                 "source": "bank",
             }
 
+        def log_is_still() -> bool:
+            before = service.http.get(path).json()["applied"]
+            time.sleep(_STILL_SECONDS)
+            return service.http.get(path).json()["applied"] == before
+
         def memory() -> np.ndarray:
             return np.array([service.child(name).memory_info().rss for name in ("worker", "redis-server")])
 
@@ -98,6 +104,9 @@ def measure(folder: Path, nodes: int) -> dict[str, float]:
         for order in ("margin", "risk", "suspect"):
             call(f"GET /review, {order}", "GET", f"/review?order={order}")
         call("PATCH, to watch a class", "PATCH", "", 1, json={"watch": {"label": "fraud", "above": 0.05}})
+        processes.wait_until(
+            log_is_still, 600
+        )  # until ticks have built the index, a label's search is put off
         post("POST /labels, one watched label", "labels", chargebacks(1))
         post("POST /labels, 100 watched labels", "labels", chargebacks(100), repeats=3)
         call("GET /alerts", "GET", "/alerts")

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ocgl.model.arrays import Ints
 from ocgl.model.features.vectors import FeatureVectors
+from ocgl.model.graph.timelines import Timelines
 from ocgl.model.reasons.subject import Contribution, Subject
 from ocgl.model.view import GraphView
 from ocgl.schema.layout import Block, FeatureLayout
@@ -118,6 +119,8 @@ class Learner(ABC):
             It may then refit more rarely. Like all else, it is a function of the log.
         flushing: Set by the engine until a `refresh` of the whole has ended, and from when one is certain to come.
             The learner need not refit for any other reason meanwhile.
+        successor: Set by the engine until the learner takes over. Meanwhile `learn` is given the stored labels, a
+            page at a time. A learner that fits to all of them can spread that fit over the pages (see `ready`).
 
     Example:
         A learner without any state, which predicts the commonest label among a node's neighbours:
@@ -147,6 +150,7 @@ class Learner(ABC):
     hashes_terms: ClassVar[bool] = False
     dormant: bool = False
     flushing: bool = False
+    successor: bool = False
 
     def __init__(self, spec: Spec, options: Any) -> None:
         self.spec = spec
@@ -245,6 +249,17 @@ class Learner(ABC):
     def overdue(self, graph: GraphView) -> bool:
         """Return whether `refresh` is needed as soon as the learner is not `busy`, even though writes keep coming."""
         return False
+
+    def ready(self) -> bool:
+        """Return whether a `successor` that has been given all the stored labels has also finished its first fit.
+
+        Until it has, it doesn't take over, and counts as `overdue`.
+        """
+        return True
+
+    def indexes(self, graph: GraphView) -> list[Timelines]:
+        """Return the indexes that its first fit will read, for the engine to build in steps before the first label."""
+        return []
 
     def refresh(self, graph: GraphView, whole: bool) -> Iterator[Pause | None]:
         """Catch up with the changes that the graph has had since its labels were learned.

@@ -331,8 +331,8 @@ class GraphView:
         return self._graph.links.of_each_relation(nodes, fanout, self._graph.key)
 
     def timelines(self, fanout: int, timed: bool) -> Timelines:
-        """Return a new index of who linked to each node when, which follows the graph for as long as it is kept."""
-        return Timelines(self._graph, fanout, timed)
+        """Return the index of who linked to each node when, which follows the graph for as long as it is kept."""
+        return Timelines.shared(self._graph, fanout, timed)
 
     @time_spent("sampling")
     def two_hops(self, nodes: Ints, first: int, second: int) -> tuple[Ints, Ints]:

@@ -73,7 +73,9 @@ class Engine:
         self.models = Models(self.records, settings or Settings(), device, budget, learners)
         self.state = GraphState(self.graph, self.records, self.models, settings or Settings())
         if settings:
-            run_to_end(self.models.arrange(0, self.state.layout, retry=False, from_scratch=True))
+            run_to_end(
+                self.models.arrange(0, self.state.layout, retry=False, from_scratch=True, ticks_follow=False)
+            )
 
     @property
     def offset(self) -> int:
@@ -128,7 +130,7 @@ class Engine:
     @property
     def urgent(self) -> bool:
         """Whether there is work for ticks that must not wait until the writes stop."""
-        return self.flushes.pending or self.models.overdue()
+        return self.flushes.pending or self.models.overdue() or self.models.alerts.behind
 
     def wanted(self, at: float) -> Event | None:
         """Return the entry that should be added to the log in a quiet moment at the Unix time `at`, if any.
@@ -139,9 +141,13 @@ class Engine:
         state, models = self.state, self.models
         if not all(role.failure or role.fits(state.layout) for role in models.roles.values()):
             return Event(Op.RELEARN)
-        if self.urgent:
-            busy = self.flushes.busy() if self.flushes.pending else models.busy()
+        if self.flushes.pending:
+            busy = self.flushes.busy()
             needed = not busy
+        elif self.urgent:
+            # A tick that is only for the alerts leaves the models alone, as if they were busy.
+            busy = models.busy() or not models.overdue()
+            needed = not busy or models.alerts.behind
         else:
             busy = models.busy()
             needed = (models.stale() and not busy) or self.has_due_nodes(at)

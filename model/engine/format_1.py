@@ -38,7 +38,7 @@ class EntryRules:
     skips_hindsight: bool
     # Drift is noticed, and the labels from before it are set aside.
     notices_drift: bool
-    # Ticks follow, which do the work of a flush or of drift, and end a fit that is due. In format 1, the entry did.
+    # Ticks follow, which do the work of a flush or of drift, build indexes and end fits. In format 1, the entry did.
     leaves_work_to_ticks: bool
 
 

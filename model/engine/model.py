@@ -1,6 +1,7 @@
 """A model: one learner, together with its feature cache and its view of the graph."""
 
 import math
+import sys
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any
@@ -13,18 +14,30 @@ from ocgl.model.counters import time_spent
 from ocgl.model.features.cache import FeatureCache
 from ocgl.model.features.records import FeatureRecords
 from ocgl.model.graph.edges import Edges
+from ocgl.model.graph.narrowed import NarrowedEdges
 from ocgl.model.learner import Changes, Pause, Spec
 from ocgl.model.learners import Learners, learner_options
 from ocgl.model.view import GraphView
 from ocgl.schema.layout import FeatureLayout
 from ocgl.schema.settings import ModelSettings
 
+_INDEXED_PER_LABEL = 16  # nodes or edges that take about as long to index as one label does to learn
+
 
 class Model:
     """Calls a learner on behalf of a `Role`, and times the calls.
 
-    A model that starts on a graph with labels goes through them in the order of the nodes' numbers (`catch_up`).
-    Until it is done, it is told only of changes to the nodes that it has passed.
+    A model that starts on a graph with nodes gets ready in three stages, of which each entry does a bounded part:
+
+    1. `build_indexes` copies the edges that it reads, and builds its learner's indexes. The learner is told nothing.
+    2. `catch_up` goes through the labels in the order of the nodes' numbers. The learner is told only of changes to
+       the nodes that it has passed.
+    3. If the learner's first fit hasn't ended by then, the model is `overdue`, and `refresh` ends it.
+
+    Attributes:
+        unindexed: How many nodes and edges the first stage has left. The indexes may be further on, since they are
+            shared and a load builds them whole. So only this stored count says when the stage ends.
+        cursor: It has learned the labels of the nodes below this number or, with None, of all.
     """
 
     def __init__(
@@ -52,8 +65,19 @@ class Model:
             not learner.hashes_terms,
         )
         self.edges, self.view = edges, GraphView(records.graph, edges, self.cache)
-        self.cursor: int | None = 0  # it has learned the labels of the nodes below this number; None: of all
+        self.unindexed = self.view.size + (0 if edges is self._graph.edges else self._graph.edges.count)
+        self.cursor: int | None = 0
+        self.learner.successor = True
         self._latest_labels = object()  # is replaced whenever it is told of labels, for `solution`
+
+    @property
+    def ready(self) -> bool:
+        """Whether it has learned all the stored labels and is fitted to them, so that it may take over."""
+        return self.cursor is None and self.learner.ready()
+
+    def overdue(self) -> bool:
+        """Return whether it needs `refresh` even though writes keep coming."""
+        return self.learner.overdue(self.view) or (self.cursor is None and not self.learner.ready())
 
     def solution(self) -> object:
         """Return an object that is replaced whenever the learner is solved or fitted again."""
@@ -111,6 +135,8 @@ class Model:
 
     def learn(self, changes: Changes) -> Iterator[None]:
         """Learn one entry's changes, without those of nodes that `catch_up` has yet to reach."""
+        if self.unindexed:
+            return iter(())
         if len(changes.labelled) or len(changes.withdrawn):
             self._latest_labels = object()
         if self.cursor is not None:
@@ -123,9 +149,28 @@ class Model:
             )
         return self.counters.learning(self.learner.learn(self.view, changes))
 
-    def catch_up(self, offset: int, count: int) -> Iterator[None]:
-        """Learn up to `count` more of the labels that the graph has and this model hasn't seen."""
+    def build_indexes(self, count: int = sys.maxsize) -> Generator[None, None, bool]:
+        """Advance its copy of the edges and its learner's indexes, by default to the end. Return whether it has any."""
+        graph, indexes = self._graph, self.learner.indexes(self.view)
+        if isinstance(self.edges, NarrowedEdges):
+            yield from self.edges.copy_more(count, graph.key, graph.learned_label)
+        for index in indexes:
+            yield from index.build(count)
+        return bool(indexes) or self.edges is not graph.edges
+
+    def catch_up(self, offset: int, count: int, ticks_follow: bool) -> Iterator[None]:
+        """Learn up to `count` more of the labels that it hasn't seen, or do as much work on the indexes before that.
+
+        Unless `ticks_follow`, the indexes are built at once.
+        """
         assert self.cursor is not None
+        if self.unindexed:
+            indexed = _INDEXED_PER_LABEL * count
+            if ticks_follow and indexed < self.unindexed and (yield from self.build_indexes(indexed)):
+                self.unindexed -= indexed
+                return
+            yield from self.build_indexes()
+            self.unindexed = 0
         nodes, cursor = self.view.labelled(self.cursor, count)
         self.cursor = cursor if cursor < self.view.size else None
         if len(nodes):
@@ -134,7 +179,7 @@ class Model:
 
     def work_ahead(self) -> Iterator[None]:
         """Do `Learner.work_ahead`."""
-        return self.counters.learning(self.learner.work_ahead(self.view))
+        return iter(()) if self.unindexed else self.counters.learning(self.learner.work_ahead(self.view))
 
     def refresh(self) -> Iterator[None]:
         """Do a bounded part of `Learner.refresh`, as in idle time."""

@@ -178,11 +178,11 @@ class Models:
         """Return whether a member needs `refresh` even though writes keep coming."""
         return any(map(Role.overdue, self.roles.values()))
 
-    def refresh(self, offset: int) -> Iterator[None]:
+    def refresh(self, offset: int, ticks_follow: bool) -> Iterator[None]:
         """Do a tick's work. While a member is overdue, writes are likely to be waiting, so the others are left out."""
         overdue = self.overdue()
         for role in self.roles.values():
-            yield from role.refresh(offset, overdue)
+            yield from role.refresh(offset, overdue, ticks_follow)
 
     def flush(self) -> Generator[Pause | None, None, None]:
         """Do `Role.flush` for each role, unless it is removed meanwhile."""
@@ -190,15 +190,15 @@ class Models:
             yield from for_as_long_as(partial(self._has, role), role.flush())
 
     def set_flushing(self, flushing: bool) -> None:
-        """Tell every learner that has caught up that a flush is coming, or all that none is under way any more."""
+        """Tell every serving learner that a flush is coming, or all that none is under way any more."""
         for model in self._all():
-            model.learner.flushing = flushing and model.cursor is None
+            model.learner.flushing = flushing and not model.learner.successor
 
-    def catch_up(self, offset: int, count: int) -> Iterator[None]:
+    def catch_up(self, offset: int, count: int, ticks_follow: bool) -> Iterator[None]:
         """Let each model that has yet to take over learn `count` more of the stored labels."""
         for role in self.roles.values():
             if role.successors:
-                yield from role.catch_up(offset, count)
+                yield from role.catch_up(offset, count, ticks_follow)
 
     def review(self, quiet: bool) -> None:
         """Do what is due after many labels or in a `quiet` moment, at the end of an entry."""
@@ -209,9 +209,9 @@ class Models:
 
     # Replacing models
 
-    def build(self, settings: ModelSettings, layout: FeatureLayout) -> Generator[None, None, Model]:
+    def build(self, settings: ModelSettings, layout: FeatureLayout) -> Model:
         """Return a new model that has learned nothing, and has no role yet."""
-        edges = yield from self._graph.edges_without(settings.ignored_keys)
+        edges = self._graph.edges_without(settings.ignored_keys)
         return Model(self._learners, settings, layout, self._records, edges, self._device, self.cache_bytes)
 
     def configure(self, settings: Settings) -> None:
@@ -251,13 +251,13 @@ class Models:
             role.change_layout(old, new)
 
     def arrange(
-        self, offset: int, layout: FeatureLayout, retry: bool, from_scratch: bool
+        self, offset: int, layout: FeatureLayout, retry: bool, from_scratch: bool, ticks_follow: bool
     ) -> Generator[None, None, None]:
         """Give each role the members that it needs. Those that have failed are started only on a `retry`."""
         for role in self.roles.values():
             if retry:
                 role.retry()
-            yield from role.arrange(offset, layout, from_scratch)
+            yield from role.arrange(offset, layout, from_scratch, ticks_follow)
         self.set_cache_budget(self.cache_bytes)
 
     def _challenge(self, settings: ModelSettings, old: Role | None) -> None:

@@ -20,21 +20,21 @@ from ocgl.schema.settings import ModelSettings
 from ocgl.schema.values import name_key, text_name
 
 log = logging.getLogger(__name__)
-# The stored labels that a new member learns at its start and in each quiet moment. A graph with no more than this gets
-# its new model at once. With more, a write that comes meanwhile would wait longer.
+# The stored labels that a new member learns at its start and in each quiet moment. A small graph with no more than
+# this gets its new model at once. With more, a write that comes meanwhile would wait longer.
 CATCH_UP_LABELS = 1_024
 _ERROR_CHARACTERS = 200  # of a learner's exception that the status shows
 _ALONE = np.ones(1)
 
-Build = Callable[[ModelSettings, FeatureLayout], Generator[None, None, Model]]
+Build = Callable[[ModelSettings, FeatureLayout], Model]
 
 
 class Role:
     """The models that one `ModelSettings` stands for. A plain learner is one *member*, and `auto` may be two.
 
     When the settings or the graph call for other members, those that still fit are kept, and the missing ones learn
-    the stored labels. They all take over together when the last is done. A member whose learner raises an exception
-    is removed, and the other goes on.
+    the stored labels. They all take over together when the last is `Model.ready`. A member whose learner raises an
+    exception is removed, and the other goes on.
 
     Attributes:
         serving: The members that make the role's predictions.
@@ -67,8 +67,9 @@ class Role:
     @property
     def progress(self) -> float | None:
         """How far the successors have got, from 0 to 1, or None if there are none."""
-        cursors = [model.cursor for model in self.successors if model.cursor is not None]
-        return min(cursors) / max(len(self._graph.ids), 1) if cursors else None
+        size = max(len(self._graph.ids), 1)
+        cursors = [size if model.cursor is None else model.cursor for model in self.successors]
+        return min(cursors) / size if cursors else None
 
     def weights(self) -> np.ndarray:
         """Return the weight of each serving member."""
@@ -174,23 +175,25 @@ class Role:
         return bool(self.successors) or any(model.learner.stale(model.view) for model in self.serving)
 
     def overdue(self) -> list[Model]:
-        """Return the serving members that need `refresh` even though writes keep coming."""
-        return [model for model in self.serving if model.learner.overdue(model.view)]
+        """Return the models that need `refresh` even though writes keep coming."""
+        return [model for model in self.models if model.overdue()]
 
-    def refresh(self, offset: int, overdue_only: bool) -> Iterator[None]:
+    def refresh(self, offset: int, overdue_only: bool, ticks_follow: bool) -> Iterator[None]:
         """Advance the successors or, without any, do a bounded part of the serving members' refits."""
-        if self.successors and not overdue_only:
-            yield from self.catch_up(offset, CATCH_UP_LABELS)
-            return
-        for model in self.overdue() if overdue_only else self.serving:
-            if overdue_only or model.learner.stale(model.view):
-                with self._guard(model):
-                    yield from model.refresh()
+        if overdue_only:
+            yield from self._refresh(self.overdue())
+        elif self.successors:
+            yield from self.catch_up(offset, CATCH_UP_LABELS, ticks_follow)
+        else:
+            yield from self._refresh([model for model in self.serving if model.learner.stale(model.view)])
 
     def flush(self) -> Iterator[Pause | None]:
         """Let the successors take over, and then fit each member from scratch, unless it is replaced meanwhile."""
         while self.successors:
-            yield from self.catch_up(self._graph.entry_offset, CATCH_UP_LABELS)
+            yield from self.catch_up(self._graph.entry_offset, CATCH_UP_LABELS, ticks_follow=True)
+            if self._overdue_successors():
+                yield Pause.FOR_THREAD
+                yield from self._refresh(self._overdue_successors())
             yield Pause.FOR_WRITES
         for model in self.serving:
             with self._guard(model):
@@ -210,6 +213,15 @@ class Role:
         self.record.calibration.counts_from = offset + 1
         self.blend = None
         self.serve_with(self.serving)
+
+    def _refresh(self, models: list[Model]) -> Iterator[None]:
+        for model in models:
+            with self._guard(model):
+                yield from model.refresh()
+        self._take_over_if_ready()
+
+    def _overdue_successors(self) -> list[Model]:
+        return [model for model in self.successors if model.learner.successor and model.overdue()]
 
     def _reads_outcomes(self) -> bool:
         """Return whether the first member reads a feature into which the outcome is written back."""
@@ -248,7 +260,9 @@ class Role:
         """Let the next `arrange` start the learners that have failed."""
         self.failure, self.failed = None, []
 
-    def arrange(self, offset: int, layout: FeatureLayout, from_scratch: bool = False) -> Iterator[None]:
+    def arrange(
+        self, offset: int, layout: FeatureLayout, from_scratch: bool, ticks_follow: bool
+    ) -> Iterator[None]:
         """Make the needed members the successors. Unless it is `from_scratch`, models that fit are kept."""
         old = [] if from_scratch else self.models
         members = []
@@ -258,28 +272,37 @@ class Role:
                 members.append(kept)
                 continue
             try:
-                members.append((yield from self._build(settings, layout)))
+                members.append(self._build(settings, layout))
             except Exception as error:
                 self._note_failure(error, settings.learner)
         self.successors = members
+        for model in members:
+            model.learner.successor = model not in self.serving
         if not self.failed:
             self.failure = None
         if any(model not in old for model in members):
-            yield from self.catch_up(offset, CATCH_UP_LABELS)
+            yield from self.catch_up(offset, CATCH_UP_LABELS, ticks_follow)
         else:
             self._take_over_if_ready()
 
-    def catch_up(self, offset: int, count: int) -> Iterator[None]:
-        """Let each successor learn `count` more stored labels. They take over once all have learned them all."""
+    def catch_up(self, offset: int, count: int, ticks_follow: bool) -> Iterator[None]:
+        """Let each successor learn `count` more stored labels. They take over once all of them are ready.
+
+        Unless `ticks_follow`, this also does the work that would be left to those.
+        """
         for model in self.successors:
             if model.cursor is not None:
                 with self._guard(model):
-                    yield from model.catch_up(offset, count)
+                    yield from model.catch_up(offset, count, ticks_follow)
+        while not ticks_follow and (overdue := self._overdue_successors()):
+            yield from self._refresh(overdue)
         self._take_over_if_ready()
 
     def serve_with(self, members: list[Model]) -> None:
         """Make these the serving members. Two of them keep the weights of the two that they replace."""
         self.serving = members
+        for model in members:
+            model.learner.successor = False
         if len(members) < 2:
             self.blend = None
         elif not self.blend:
@@ -288,7 +311,7 @@ class Role:
         self.mark_dormant()
 
     def _take_over_if_ready(self) -> None:
-        if self.successors and all(model.cursor is None for model in self.successors):
+        if self.successors and all(model.ready for model in self.successors):
             self.serve_with(self.successors)
             self.successors = []
             if not self.failed:

@@ -41,6 +41,7 @@ from ocgl.model.engine.slices import run_to_end
 from ocgl.model.engine.state import GraphState
 from ocgl.model.graph.classes import Classes
 from ocgl.model.graph.columns import BLOCK, block_count, check_indices
+from ocgl.model.graph.nearby import Nearby
 from ocgl.model.graph.revisions import Revisions
 from ocgl.model.quality.blend import Blend
 from ocgl.model.quality.calibration import LiveCalibration
@@ -110,8 +111,7 @@ def load(engine: Engine, parts: Mapping[str, bytes]) -> Generator[None, None, No
     yield from _load_nodes(state, stored, parts)
     if "alerts" in parts:
         models.alerts.load_state_dict(safetensors.numpy.load(parts["alerts"]), stored["size"])
-    models.alerts.searched = stored.get("searched", [])
-    check_indices(np.array(models.alerts.searched, np.int64), stored["size"], "a searched node", lowest=0)
+    yield from _load_searches(state, stored)
     state.drift = NoticedChanges.restored(stored.get("drift", {}), graph)
     state.drift.apply_to(graph)
     if part := parts.get("inputs"):
@@ -180,6 +180,8 @@ def _small_values(state: GraphState) -> dict[str, Any]:
         "aging": asdict(state.clock),
         "model_version": state.models.decisions.version,
         "searched": state.models.alerts.searched,
+        "searches_put_off": state.models.alerts.put_off,
+        "unindexed": state.models.alerts.unindexed,
         "drift": asdict(state.drift),
         "flush_waiting_from": state.flushes.waiting_from,
         "revisions": graph.revisions.stored(),
@@ -199,6 +201,7 @@ def _save_role(role: Role, prefix: str, stored: dict[str, Any], parts: dict[str,
             stored[prefix + name] = role.serving.index(model)
         else:
             stored[prefix + name] = (model.settings.model_dump(), asdict(model.cache.layout), model.cursor)
+            stored[f"{prefix}{name}/unindexed"] = model.unindexed
             parts[prefix + name] = yield from _learner_bytes(model)
             yield
 
@@ -232,6 +235,18 @@ def _load_nodes(state: GraphState, stored: dict[str, Any], parts: Mapping[str, b
     graph.revisions = Revisions(stored.get("revisions"))
 
 
+def _load_searches(state: GraphState, stored: dict[str, Any]) -> Iterator[None]:
+    """Load the labels that alerts are still to be searched around, and build the index for that."""
+    alerts = state.models.alerts
+    alerts.searched, alerts.put_off = stored.get("searched", []), stored.get("searches_put_off", [])
+    alerts.unindexed = int(stored.get("unindexed", 0))
+    for nodes in (alerts.searched, *alerts.put_off):
+        check_indices(np.array(nodes, np.int64), stored["size"], "a searched node", lowest=0)
+    if state.settings.watch:
+        state.nearby = Nearby(state.graph)
+        yield from state.nearby.build(stored["size"])
+
+
 def _load_role(
     models: Models, role: Role, prefix: str, stored: dict[str, Any], parts: Mapping[str, bytes]
 ) -> Iterator[None]:
@@ -245,9 +260,10 @@ def _load_role(
                     members.append(serving[stored[name]])
                     continue
                 settings, layout, cursor = stored[name]
-                model = yield from models.build(Settings(**settings).champion(), FeatureLayout(**layout))
+                model = models.build(Settings(**settings).champion(), FeatureLayout(**layout))
                 model.learner.load_state_dict(safetensors.torch.load(parts[name]))
-                model.cursor = cursor
+                model.cursor, model.unindexed = cursor, int(stored.get(f"{name}/unindexed", 0))
+                yield from model.build_indexes()
                 members.append(model)
     except Exception as error:
         log.warning("The stored model can't be read (%r); it will be learned again from the records", error)

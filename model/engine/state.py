@@ -29,7 +29,7 @@ class GraphState:
     clock: GraphClock = field(default_factory=GraphClock)
     drift: NoticedChanges = field(default_factory=NoticedChanges)
     inputs: InputWindows = field(default_factory=InputWindows)
-    nearby: Nearby | None = None  # an index for the setting `watch`, which changes no answer
+    nearby: Nearby | None = None  # the index for the setting `watch`, while that is set
     offset: int = 0  # of the last entry that was applied
     at: float = 0.0  # the Unix time at which that entry was stored
     flushes: Flushes = field(init=False)

@@ -26,6 +26,8 @@ _BASE_RESCORED, _RESCORED_PER_LABEL = 1_024, 32
 # After a refit, the search is repeated around this many of the latest labels. With more, too few of the nodes that it
 # may score would be left for each.
 _SEARCHED_AGAIN = 64
+# The nodes that are indexed by the entry that sets `watch`, and by each tick until all are. They take 20 to 50 ms.
+_INDEXED_PER_STEP = 16_384
 
 
 class Watching:
@@ -55,33 +57,54 @@ class Watching:
 
     def raise_alerts(self) -> Iterator[None]:
         """Raise the alerts, once the entry's labels are learned."""
-        state = self._state
+        state, log = self._state, self._state.models.alerts
         if not state.settings.watch:
-            state.nearby, state.models.alerts.searched = None, []
+            state.nearby, log.searched, log.unindexed, log.put_off = None, [], 0, []
             return
-        state.nearby = state.nearby or Nearby(self._graph)
-        yield from state.nearby.keep_up()
+        yield from self._keep_index()
+        if log.put_off and not log.unindexed and not self._entry.event.args.get("history"):
+            yield from self._search_around(log.put_off.pop(0), _RESCORED_PER_LABEL)
         if (watched := self._watched_class()) < 0:
             return
         if self._arrivals:
             nodes, probabilities = self._arrivals
             self._raise(nodes, np.full(len(nodes), -1), probabilities, watched)
-        labelled = self._newly_labelled(watched)
-        if len(labelled):
-            log = state.models.alerts
-            log.searched = (log.searched + labelled[-_SEARCHED_AGAIN:].tolist())[-_SEARCHED_AGAIN:]
-            yield from self._search(labelled, watched, _BASE_RESCORED + _RESCORED_PER_LABEL * len(labelled))
+        if labelled := self._newly_labelled(watched).tolist():
+            log.searched = (log.searched + labelled[-_SEARCHED_AGAIN:])[-_SEARCHED_AGAIN:]
+            if log.unindexed:
+                log.put_off.append(labelled)
+            else:
+                yield from self._search_around(labelled, _RESCORED_PER_LABEL)
 
     def search_again(self) -> Iterator[None]:
         """Search around the latest watched labels if the entry has replaced the model, which may only now know them."""
-        if not (searched := self._state.models.alerts.searched):
+        log = self._state.models.alerts
+        if (
+            not log.searched or log.unindexed
+        ):  # while the index is being built, their first search is still to come
             return
         fits = self._present_fits()
         if len(fits) == len(self._fits) and all(map(is_, fits, self._fits)):
             return
-        if (watched := self._watched_class()) >= 0:
-            labelled = distinct(np.array(searched, np.int64))
-            yield from self._search(labelled[self._graph.label[labelled] == watched], watched, _BASE_RESCORED)
+        yield from self._search_around(log.searched, 0)
+
+    def _keep_index(self) -> Iterator[None]:
+        """Begin the index, do a step of building it, or let it follow the graph.
+
+        The index may be further on than `AlertLog.unindexed` says, since it is shared and a load builds it whole.
+        Only that stored count decides when searches begin, so that all replicas agree.
+        """
+        state, log = self._state, self._state.models.alerts
+        is_new = not state.nearby
+        if not state.nearby:
+            state.nearby, log.unindexed = Nearby(self._graph), len(self._graph.ids)
+        count = 0
+        if not self._entry.rules.leaves_work_to_ticks:
+            count = log.unindexed
+        elif is_new or self._entry.event.op == Op.TICK:
+            count = min(_INDEXED_PER_STEP, log.unindexed)
+        yield from state.nearby.build(count) if count else state.nearby.keep_up()
+        log.unindexed -= count
 
     def _present_fits(self) -> list[object]:
         """Return objects of which a refit or a swap replaces one. Unlike with `Models.solutions`, a label doesn't."""
@@ -89,11 +112,13 @@ class Watching:
             each for model in self._state.models.champion.serving for each in (model, model.learner.fitted())
         ]
 
-    def _search(self, labelled: Ints, watched: int, limit: int) -> Iterator[None]:
-        """Score up to `limit` nodes around the `labelled` ones, and raise their alerts."""
-        state = self._state
-        if not (len(labelled) and state.nearby and state.models.current):
+    def _search_around(self, sent: list[int], rescored_per_label: int) -> Iterator[None]:
+        """Score the nodes around those of the `sent` ones that still have the watched label, and raise their alerts."""
+        state, watched, labelled = self._state, self._watched_class(), distinct(np.array(sent, np.int64))
+        labelled = labelled[self._graph.label[labelled] == watched]
+        if watched < 0 or not (len(labelled) and state.nearby and state.models.current):
             return
+        limit = _BASE_RESCORED + rescored_per_label * len(labelled)
         nodes, causes = yield from state.nearby.around(
             labelled, lambda found: self._may_alert(found, watched), limit
         )

@@ -88,10 +88,10 @@ class Write:
         yield from drifting.review()
         quiet = event.op == Op.TICK and not state.flushes.pending
         if quiet and not event.args.get("aging_only"):
-            yield from self.models.refresh(self.entry.offset)
+            yield from self.models.refresh(self.entry.offset, self.entry.rules.leaves_work_to_ticks)
         elif changed:
             count = _BASE_CATCH_UP + _CATCH_UP_PER_ID * len(event.ids)
-            yield from self.models.catch_up(self.entry.offset, count)
+            yield from self.models.catch_up(self.entry.offset, count, self.entry.rules.leaves_work_to_ticks)
         if state.flushes.pending:
             quiet = yield from state.flushes.advance(self.entry)
         self.models.review(quiet)
@@ -276,7 +276,10 @@ class Write:
 
     def _arrange_models(self, requested: bool = False) -> Iterator[None]:
         from_scratch = requested and self.event.op == Op.RELEARN
-        return self.models.arrange(self.entry.offset, self.state.layout, requested, from_scratch)
+        ticks_follow = self.entry.rules.leaves_work_to_ticks
+        return self.models.arrange(
+            self.entry.offset, self.state.layout, requested, from_scratch, ticks_follow
+        )
 
     def _set_kinds(self, nodes: Ints, kinds: Sequence[str]) -> None:
         """Make nodes entities. An entity gets no default label, so one that it already has is withdrawn."""

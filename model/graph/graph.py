@@ -5,7 +5,7 @@ Inside the model, a node is a small number that indexes those arrays. The number
 
 import heapq
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
@@ -89,6 +89,8 @@ class Graph(NodeColumns):
         self.edges = Edges()
         self.links = Links(self.edges)
         self._narrowed: WeakValueDictionary[frozenset[str], NarrowedEdges] = WeakValueDictionary()
+        # The `Timelines` that are in use, by their fan-out and whether they are timed, for `Timelines.shared`.
+        self.timelines: WeakValueDictionary[tuple[int, bool], Any] = WeakValueDictionary()
         self.label_history: LabelHistory | None = None
         self.revisions = Revisions()
         self.counters = WorkCounters()
@@ -180,14 +182,13 @@ class Graph(NodeColumns):
         nodes = self._latest_labelled[positions % _LATEST_LABELS]
         return nodes[(self.label_sequence[nodes] == positions) & (self.learned_label[nodes] >= 0)]
 
-    def edges_without(self, ignored: frozenset[str]) -> Generator[None, None, Edges]:
-        """Return the edges without the link types that have these `name_key`s. They stay current while in use."""
+    def edges_without(self, ignored: frozenset[str]) -> Edges:
+        """Return the edges without the link types that have these `name_key`s. See `NarrowedEdges` before reading."""
         if not ignored:
             return self.edges
         if not (edges := self._narrowed.get(ignored)):
-            edges = NarrowedEdges(self.edges, self.links, ignored)
-            yield from edges.copy_all(len(self.ids), self.key, self.learned_label)
-            self._narrowed[ignored] = edges
+            edges = self._narrowed[ignored] = NarrowedEdges(self.edges, self.links, ignored, len(self.ids))
+            edges.grow(len(self.key))
         return edges
 
     # Nodes and edges

@@ -15,7 +15,9 @@ from ocgl.model.graph.graph import Graph
 from ocgl.model.graph.links import RELATIONS
 from ocgl.model.graph.timelines import Timeline, Timelines, member_at, relations_at
 
-_LINKS = 32  # of each type and direction that are followed from a node, as many as its label's votes reach
+# The links of each type and direction that are followed from a node. `boosted` reads as many at the default fan-out,
+# so the two then share their timelines.
+_LINKS = 30
 _NEWEST = 256  # members of a hub for each relation; more would make each label beside a large hub slower
 _HUBS_PER_SLICE = 256  # which takes a few milliseconds at most
 # The timelines are updated once in this many writes, since that has a fixed cost which a single arrival shouldn't pay.
@@ -23,16 +25,20 @@ _WRITES_PER_UPDATE = 64
 
 
 class Nearby:
-    """Follows one graph with timelines of its own, which are a function of the graph and are never stored."""
+    """Follows one graph with timelines, which are a function of the graph and are never stored."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._timelines = graph, Timelines(graph, _LINKS, timed=True)
+        self._graph, self._timelines = graph, Timelines.shared(graph, _LINKS, timed=True)
         self._writes = 0
+
+    def build(self, count: int) -> Iterator[None]:
+        """Index `count` more of the nodes that the graph had before. `around` would do all that is left at once."""
+        return self._timelines.build(count)
 
     def keep_up(self) -> Iterator[None]:
         """Note a write, and index the changes now and then, so that no label finds a large backlog."""
         if self._writes % _WRITES_PER_UPDATE == 0:
-            yield from self._timelines.update()
+            yield from self.build(0)
         self._writes += 1
 
     def around(

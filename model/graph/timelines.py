@@ -5,17 +5,18 @@ node has two timelines for each relation (see `links.py`): the members that are 
 and those of them that have labels, in order of their labels' times. The whole *stream* has such a pair too.
 
 The index is a function of what the graph holds now. So it is never stored, and a deleted node, a corrected label or a
-node that comes out of order needs no special care. It follows the graph lazily, when `update` is called.
+node that comes out of order needs no special care. It follows the graph lazily, when `update` is called. On a large
+graph the first such call would take long, so `build` can do its work beforehand, a part at a time.
 
 Where users gave no times, the order of arrival is no evidence. A hash of each id then stands in for its time.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ocgl.model.arrays import Ints, grown, kernel
+from ocgl.model.arrays import NO_NODES, Ints, grown, kernel
 from ocgl.model.dirty_nodes import DirtyNodes
 from ocgl.model.graph.adjacency import (
     PackedArrays,
@@ -58,7 +59,7 @@ class _Changes(NamedTuple):
 
 
 class Timelines:
-    """The timelines of one graph, as one learner reads them.
+    """The timelines of one graph. They may be read after an `update`, until the graph changes again.
 
     Args:
         graph: The graph to follow.
@@ -74,8 +75,16 @@ class Timelines:
         self._keys, self.classes = np.empty(0, np.int64), np.empty(0, np.int64)
         self._dirty = DirtyNodes()
         graph.changed.add(self._dirty)
-        nodes = np.arange(len(graph.ids))
-        self._dirty.note(nodes[np.argsort(-self.times_of(nodes))])  # taken from the end, they are appended
+        members = np.flatnonzero(self._are_members(slice(len(graph.ids))))
+        # The members from before the index that `build` has yet to reach. In this order, their entries are appended.
+        self._backlog = members[np.argsort(self.times_of(members))]
+
+    @classmethod
+    def shared(cls, graph: Graph, fanout: int, timed: bool) -> Self:
+        """Return the graph's timelines with these arguments, which are new only if nobody else holds them."""
+        if not (timelines := graph.timelines.get((fanout, timed))):
+            timelines = graph.timelines[fanout, timed] = cls(graph, fanout, timed)
+        return timelines
 
     @property
     def arrivals(self) -> Timeline:
@@ -100,7 +109,14 @@ class Timelines:
         return self._graph.links.of_each_relation(nodes, self.fanout, self._graph.key)
 
     def update(self) -> Iterator[None]:
-        """Take over all that has changed in the graph, in slices. Another call may begin between two of them."""
+        """Take over all that the index lacks, in slices. Another call may begin between two of them."""
+        return self.build(len(self._backlog))
+
+    def build(self, count: int) -> Iterator[None]:
+        """Take over the graph's changes, and up to `count` more of the members that it had before the index."""
+        if len(self._backlog):
+            self._dirty.note(self._backlog[:count][::-1].copy())  # they are taken from the end
+            self._backlog = self._backlog[count:] if count < len(self._backlog) else NO_NODES
         self._reserve(self._graph.capacity)
         while len(self._dirty):
             nodes = self._dirty.last(_NODES_PER_SLICE).copy()
@@ -109,6 +125,10 @@ class Timelines:
             if len(self._dirty):
                 yield
                 self._reserve(self._graph.capacity)
+
+    def _are_members(self, nodes: Ints | slice) -> np.ndarray:
+        graph = self._graph
+        return (graph.sent[nodes] & (graph.kind[nodes] == 0)) | (graph.learned_label[nodes] >= 0)
 
     def _reserve(self, capacity: int) -> None:
         if capacity > len(self._times):
@@ -121,8 +141,7 @@ class Timelines:
 
     def _update(self, nodes: Ints) -> None:
         """List the nodes anew wherever the graph differs from what is listed."""
-        graph = self._graph
-        is_member = (graph.sent[nodes] & (graph.kind[nodes] == 0)) | (graph.learned_label[nodes] >= 0)
+        graph, is_member = self._graph, self._are_members(nodes)
         concerned = is_member | ~np.isnan(self._times[nodes])
         nodes, is_member = nodes[concerned], is_member[concerned]
         if not len(nodes):

@@ -37,7 +37,10 @@ class AlertLog(NodeColumns):
     Attributes:
         count: How many alerts have ever been raised.
         ring: The latest of them. It grows as they come.
-        searched: The latest nodes whose labels have started a search. It is stored in the part `state`.
+        searched: The latest nodes whose labels have started a search. It is stored in the part `state`, like the
+            next two.
+        unindexed: How many nodes' worth of work is left before the index for searches may be used.
+        put_off: For each write whose search has had to wait for that index, the nodes that it labelled.
     """
 
     COLUMNS: ClassVar = {"raised_for": NodeColumn(np.int16, -1), "named": NodeColumn(np.bool_, False)}
@@ -48,6 +51,8 @@ class AlertLog(NodeColumns):
     def __init__(self) -> None:
         self.count = 0
         self.searched: list[int] = []
+        self.unindexed = 0
+        self.put_off: list[list[int]] = []
         self.ring = AlertRing(
             np.empty(0, np.int32),
             np.empty(0, np.int32),
@@ -56,6 +61,11 @@ class AlertLog(NodeColumns):
             np.empty(0, np.int64),
         )
         super().__init__()
+
+    @property
+    def behind(self) -> bool:
+        """Whether ticks are needed, to build the index or for the searches that have waited for it."""
+        return bool(self.unindexed or self.put_off)
 
     def add(self, nodes: Ints, causes: Ints, probabilities: Floats, watched: int, at: float) -> None:
         """Raise an alert for each of these distinct nodes, in the present entry, which was stored at the time `at`."""
@@ -113,9 +123,10 @@ class AlertLog(NodeColumns):
         if len(named):
             for column in (self.ring.nodes, self.ring.causes):
                 column[np.isin(column, named)] = -1
-        if self.searched:
+        if self.searched or self.put_off:
             deleted = set(nodes.tolist())
             self.searched = [node for node in self.searched if node not in deleted]
+            self.put_off = [[node for node in each if node not in deleted] for each in self.put_off]
         super().forget(nodes)
 
     def merge_class(self, old: int, new: int | None) -> None:

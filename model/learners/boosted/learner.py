@@ -55,7 +55,8 @@ _CHECKED_ARRIVALS = 16
 # the sample or else this many, and arrivals use it up too.
 _URGENT_SHARE, _URGENT_ALLOWANCE = 0.01, 32
 _SMALL_FIT = 1_024  # labels; such a fit takes about a tenth of a second, so it is done at once
-# A new model's first fit has this share of the stored labels that it has yet to be told of as its allowance.
+# A new model's first fit has this share of the stored labels that it has yet to be told of, or of its sample if that is
+# smaller, as its allowance.
 _CATCH_UP_SHARE = 0.9
 # The online models learn one label at a time at first, and one more for each `_SMALL_FIT` labels up to this many, since
 # a batch has a fixed cost. The histories have each label at once.
@@ -137,7 +138,11 @@ class Boosted(Learner):
         for classifier in self._classifiers():
             classifier.waiting = np.append(classifier.waiting, fresh)
         overdraft = _OVERDRAFT_SHARE * progress.size if changes.live else 0
-        if self.overdue(graph) and self._spent(graph) >= progress.allowance + overdraft:
+        if (
+            not self.successor
+            and self.overdue(graph)
+            and self._spent(graph) >= progress.allowance + overdraft
+        ):
             yield from self._take_over(graph)
         elif self.model and len(self.model.waiting) >= self._taught_together(self.model):
             yield from self._teach(graph, self.model)
@@ -168,6 +173,12 @@ class Boosted(Learner):
 
     def overdue(self, graph: GraphView) -> bool:
         return bool(self.fit) and not self.flushing and self._spent(graph) >= self.progress.allowance
+
+    def ready(self) -> bool:
+        return bool(self.model or not self.fit)
+
+    def indexes(self, graph: GraphView) -> list[Timelines]:
+        return [self._timelines_for(graph, graph.timed)] if np.count_nonzero(graph.class_sizes) > 1 else []
 
     def refresh(self, graph: GraphView, whole: bool) -> Iterator[Pause | None]:
         """Go on with a fit without waiting for labels. A flush fits from scratch, so nothing deleted leaves a trace."""
@@ -288,7 +299,7 @@ class Boosted(Learner):
         elif self.model:
             progress.allowance = int((_LOAD_ALLOWANCE_SHARE if loading else _ALLOWANCE_SHARE) * progress.size)
         else:
-            progress.allowance = int(_CATCH_UP_SHARE * max(total - progress.told, 0))
+            progress.allowance = int(_CATCH_UP_SHARE * min(max(total - progress.told, 0), progress.size))
 
     def _take_over(self, graph: GraphView) -> Iterator[None]:
         """Finish the fit, and serve its classifier."""

@@ -4,6 +4,9 @@ One classifier answers, and its class means follow the new labels. Meanwhile a r
 again, as their neighbourhoods are now. Each new label gives the refit *credit* to read `refresh` nodes, which bounds
 the work for a label. Once the credit covers all that the refit has left, it is solved, its classifier takes over, and
 the next refit begins.
+
+A model that starts on a graph with labels makes its first classifier in the same way. Each stored label that it is
+given pays for one node, so the refit ends with the last of them.
 """
 
 import math
@@ -148,13 +151,16 @@ class ClosedForm(Learner):
         self.recent.put(changes.labelled)
         if self._disturbed is not None:
             self._disturbed.put(np.append(changes.labelled, changes.withdrawn))
-        if not self.dormant:
-            self.progress.credit += self._credit_for(graph, count)
         if self.model is None and self.options.refresh:
-            yield from self._restart_refit(graph)
+            self.progress.credit += count
+            if not self._refit_has_begun():
+                yield from self._restart_refit(graph)
+            self._pass_on_recent(graph)
+        elif not self.dormant:
+            self.progress.credit += self._credit_for(graph, count)
         if self._replacement_is_due():
             yield from self._replace_model(graph)
-        elif self._update_is_due(graph, changes.labelled):
+        elif self.model and self._update_is_due(graph, changes.labelled):
             yield from self._update_means(graph)
 
     def work_ahead(self, graph: GraphView) -> Iterator[None]:
@@ -168,6 +174,9 @@ class ClosedForm(Learner):
         changed = self.progress.changed - self.progress.model_began
         share = _DORMANT_STALE_SHARE if self.dormant else _STALE_SHARE
         return bool(self.options.refresh and self.model and changed > share * graph.size)
+
+    def ready(self) -> bool:
+        return bool(self.model or not self.options.refresh or not self._refit_has_begun())
 
     def refresh(self, graph: GraphView, whole: bool) -> Iterator[Pause | None]:
         """Go on with the refit without credit. On a flush, fit from scratch, so that the history leaves no trace."""
@@ -239,10 +248,13 @@ class ClosedForm(Learner):
             return labels + math.ceil(labels * (refresh - 1) * _CREDIT_SHARE_WITH_BLOCKS)
         return labels * (refresh or _CREDIT_WITHOUT_REFRESH)
 
+    def _refit_has_begun(self) -> bool:
+        return bool(len(self.refit) or self.refit.sums)
+
     def _replacement_is_due(self) -> bool:
         """Return whether the credit pays for finishing the refit."""
         if self.model is None:
-            return True
+            return not (self.successor and self.options.refresh) or self.progress.credit >= len(self.refit)
         if self.flushing:
             return False
         if self.options.refresh:
@@ -271,7 +283,7 @@ class ClosedForm(Learner):
     def _pass_on_recent(self, graph: GraphView) -> Ints:
         """Empty `recent`, and offer the refit the nodes whose labels came after it began. Return those nodes.
 
-        A model that starts on a graph with labels is told of older ones too, but its first fit has read them all.
+        A model that starts on a graph with labels is told of older ones too, but its first refit was offered them all.
         """
         nodes = self.recent.take()
         nodes = nodes[graph.labels(nodes) >= 0]
