@@ -65,7 +65,8 @@ class FeatureCache:
         self._next_evicted = 0  # eviction goes round the slots, and continues at this one
         self._loads = 0
         self._unsent: tuple[Ints, Tensor] | None = None  # the slots and rows that the next `send` writes
-        self._records: dict[int, bytes] | None = None  # each slot's record, once `features` has been called
+        # Each slot's record, once `features` has been called. An array of objects is read faster than a list is.
+        self._records: NDArray[np.object_] | None = None
         self._record_bytes = 0
         # Hashing text and parsing long lists is slow, so a graph that has them keeps packed vectors for records.
         self._packs = bool(layout.blocks) and with_terms
@@ -121,9 +122,10 @@ class FeatureCache:
 
     def _kept(self, nodes: Ints) -> list[bytes]:
         if self._records is None:
-            self._records = {0: b""}
+            self._records = np.full(len(self._table.nodes), b"", object)
             self.drop(np.arange(len(self.slots)))
-        return [self._records[slot] for slot in self.locate(nodes).tolist()]
+        slots = self.locate(nodes)  # which may replace the array
+        return self._records[slots].tolist()
 
     def _vectors(self, records: Sequence[bytes]) -> FeatureVectors:
         return vectors(records, self.layout, self._decode, self._with_terms)
@@ -147,7 +149,7 @@ class FeatureCache:
             self._unsent = slots[start : start + step], self._encode(features).cpu()
         if self._records is not None:
             for slot, record in zip(slots.tolist(), records, strict=True):
-                self._record_bytes += len(record) - len(self._records.get(slot, b""))
+                self._record_bytes += len(record) - len(self._records[slot])
                 self._records[slot] = record
         self.slots[nodes] = slots
         self.changed.note(nodes)
@@ -175,6 +177,8 @@ class FeatureCache:
         rows[: self.size] = self.rows[: self.size]
         self.rows = rows
         self._table = _SlotTable(*(grown(array, capacity, 0) for array in self._table))
+        if self._records is not None:
+            self._records = np.append(self._records, np.full(capacity - len(self._records), b"", object))
 
 
 @kernel

@@ -14,8 +14,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ocgl.model.arrays import Floats, Ints, at, kernel
-from ocgl.model.graph.adjacency import PackedArrays, entry_at, key_of, prefetch, size_of, value_at, value_of
+from ocgl.model.graph.adjacency import (
+    PackedArrays,
+    entry_at,
+    key_of,
+    prefetch_lists,
+    size_of,
+    value_at,
+    value_of,
+)
 from ocgl.model.graph.edges import VOTED_NEIGHBORS, add_label_counts, combine_hashes
+
+# log(1 + degree) for the degrees that nearly all nodes have, since a look-up is several times as fast.
+_LOG_DEGREES = np.log1p(np.arange(1_024)).astype(np.float32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +54,7 @@ class Subgraph:
 def one_hop(neighbors: PackedArrays, nodes: Ints, fanout: int) -> Ints:
     """Return each node's first neighbours, [nodes, fanout]. Other functions here take the result as `near`."""
     sample = np.full((len(nodes), fanout), -1, np.int64)
+    prefetch_lists(neighbors, nodes)
     for row, node in enumerate(nodes):
         if node >= 0:
             for i in range(min(size_of(neighbors, node), fanout)):
@@ -76,7 +88,7 @@ def two_hops(neighbors: PackedArrays, nodes: Ints, near: Ints, second: int) -> I
     """
     first = near.shape[1]
     sample = np.full((len(nodes), 1 + first + first * second), -1, np.int64)
-    prefetch(neighbors, near)
+    prefetch_lists(neighbors, near)
     for row, node in enumerate(nodes):
         sample[row, 0] = node
         for i in range(min(size_of(neighbors, node), first) if node >= 0 else 0):
@@ -102,7 +114,8 @@ def neighbor_label_counts(
 ) -> Floats:
     """Return the votes for each class around each node, [nodes, 3, classes], as `GraphView.tallies` defines them."""
     counts = np.zeros((len(nodes), 3, classes), np.float32)
-    prefetch(label_counts, near)
+    prefetch_lists(label_counts, nodes)
+    prefetch_lists(label_counts, near)
     for row, node in enumerate(nodes):
         if node < 0:
             continue
@@ -124,6 +137,11 @@ def neighbor_label_counts(
 
 
 @kernel
+def _log_degree(degree: int) -> np.float32:
+    return _LOG_DEGREES[at(degree)] if degree < len(_LOG_DEGREES) else np.log(np.float32(1 + degree))
+
+
+@kernel
 def log_degrees(neighbors: PackedArrays, nodes: Ints, near: Ints) -> Floats:
     """Return [nodes, 2]: log(1 + degree) of each node, and the mean of the same over its `near` neighbours.
 
@@ -137,9 +155,9 @@ def log_degrees(neighbors: PackedArrays, nodes: Ints, near: Ints) -> Floats:
             if near[row, i] < 0:
                 degree -= 1
             else:
-                logs[row, 1] += np.log(np.float32(1 + size_of(neighbors, near[row, i])))
+                logs[row, 1] += _log_degree(size_of(neighbors, near[row, i]))
                 count += 1
-        logs[row, 0] = np.log(np.float32(1 + degree))
+        logs[row, 0] = _log_degree(degree)
         logs[row, 1] = logs[row, 1] / max(count, 1)
     return logs
 

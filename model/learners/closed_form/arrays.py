@@ -1,6 +1,6 @@
 """Lets the scoring code run on tensors and on NumPy arrays alike.
 
-For a few nodes on the CPU, the overhead of a call to torch is several times the arithmetic. NumPy's is far lower.
+The CPU scores nodes in NumPy arrays, since the overhead of a call to torch is several times a node's arithmetic.
 """
 
 from dataclasses import replace
@@ -45,8 +45,6 @@ def in_numpy(tensors: T) -> T:
     return replace(tensors, **{name: tensor.numpy() for name, tensor in vars(tensors).items()})  # type: ignore[type-var]
 
 
-def asinh(x: Array) -> Array:
+def asinh(x: Tensor) -> Tensor:
     """Return the inverse hyperbolic sine. Torch's own is not vectorised, and takes ten times as long."""
-    if isinstance(x, np.ndarray):
-        return np.arcsinh(x)
     return x.square().add_(1).sqrt_().add_(x.abs()).log_().copysign_(x)

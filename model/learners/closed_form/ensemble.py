@@ -31,9 +31,6 @@ from ocgl.model.threads import awaited, started
 from ocgl.model.transfer import upload
 from ocgl.model.view import GraphView
 
-# NumPy scores a batch whose largest matrix product has up to this many multiplications. For more, its BLAS starts
-# threads that compete with torch's.
-_LARGEST_NUMPY_PRODUCT = 2**18
 # The stacker isn't fitted to a smaller class, whose left-out scores say little about its next node.
 _LEAST_LABELS = 2
 # An expert whose scatter has this many entries takes over five milliseconds to solve, so that is done on a thread.
@@ -84,7 +81,7 @@ class Ensemble:
 
     def logits(self, graph: GraphView, nodes: Ints) -> Tensor:
         """Return [nodes, classes], on the CPU. An unfamiliar node gets the log shares of the labels around it."""
-        logits = self._stacked_logits(graph.reading(self.kinds), nodes)
+        logits = torch.as_tensor(self._query_scorer.logits(graph.reading(self.kinds), nodes))
         places = find_unfamiliar(graph, nodes, self.unfamiliar, self.entity_kinds)
         if len(places):
             shares = smoothed_shares(self.reader.label_counts(graph, nodes[places]), graph.class_sizes)
@@ -241,13 +238,6 @@ class Ensemble:
         votes, gates = self.reader.votes(inputs, self.experts[0].counts)
         return gates, columns_of(scores, votes)
 
-    def _stacked_logits(self, graph: GraphView, nodes: Ints) -> Tensor:
-        if len(nodes) > self._most_for_numpy:
-            return self.scorer.logits(graph, nodes)
-        # An absurd value may overflow when it is scaled, and is clipped afterwards.
-        with np.errstate(over="ignore"):
-            return torch.from_numpy(self._numpy_scorer.logits(graph, nodes))
-
     def _experts_with_inputs(self, inputs: NodeInputs, sparse: Sequence[Tensor]) -> Iterator[tuple[Lda, Any]]:
         return zip(self.experts, [*inputs.views, *SparseRows.each_of(sparse)], strict=True)
 
@@ -263,7 +253,4 @@ class Ensemble:
         self.scorer = scorer_class(
             self.reader, self.transform, self.experts, self.stacker.weights, offsets, rare_class_terms(counts)
         )
-        dense_weights = [expert.weights for expert in self.experts if len(expert.axes)]
-        largest_matrix = max(matrix.numel() for matrix in (self.transform.joint_weights, *dense_weights))
-        self._most_for_numpy = _LARGEST_NUMPY_PRODUCT // largest_matrix if counts.is_cpu else 0
-        self._numpy_scorer = self.scorer.in_numpy() if self._most_for_numpy else self.scorer
+        self._query_scorer = self.scorer.in_numpy() if counts.is_cpu else self.scorer

@@ -66,6 +66,15 @@ def voting_classes(sizes: Ints) -> Ints:
 
 
 @kernel
+def _total(label_counts: Floats, row: int, which: int) -> np.float32:
+    """Return the sum of one of a node's counts over the classes, several times as fast as a slice's `sum`."""
+    total = np.float32(0)
+    for c in range(label_counts.shape[2]):
+        total += label_counts[row, which, c]
+    return total
+
+
+@kernel
 def label_view(label_counts: Floats, voters: Ints) -> Floats:
     """Return the square root of each voting class's share at one hop and at two, [nodes, 2 × voters].
 
@@ -74,7 +83,7 @@ def label_view(label_counts: Floats, voters: Ints) -> Floats:
     view = np.zeros((len(label_counts), max(2 * len(voters), 1)), np.float32)
     for row in range(len(label_counts)):
         for hop in range(2):
-            total = label_counts[row, 2 * hop].sum() + _VIEW_SMOOTHING
+            total = np.float32(_total(label_counts, row, 2 * hop) + _VIEW_SMOOTHING)
             for place, voter in enumerate(voters):
                 view[row, 2 * place + hop] = np.sqrt(label_counts[row, 2 * hop, voter] / total)
     return view
@@ -89,7 +98,6 @@ def label_view_on_device(label_counts: Tensor, voters: Tensor) -> Tensor:
     return shares.sqrt().mT.flatten(1)
 
 
-@kernel
 def vote_columns(
     label_counts: Floats, class_sizes: np.ndarray, degrees: Floats, featured: Ints
 ) -> tuple[Floats, Floats]:
@@ -101,22 +109,32 @@ def vote_columns(
     `class_sizes` has the labels of each class that the model knows, which may be more or fewer classes than the
     counts have. `degrees` and `featured` are as in `NodeInputs`.
     """
+    columns, gates = _columns_before_logs(label_counts, class_sizes, degrees, featured)
+    logarithmic = columns[:VOTE_COLUMNS].reshape(3, 3, -1)[:, ::2]
+    np.log(logarithmic, out=logarithmic)  # which NumPy vectorises, and a kernel doesn't
+    return columns, gates
+
+
+@kernel
+def _columns_before_logs(
+    label_counts: Floats, class_sizes: np.ndarray, degrees: Floats, featured: Ints
+) -> tuple[Floats, Floats]:
     total_size = class_sizes.sum() + np.count_nonzero(class_sizes) + _NO_DIVISION_BY_ZERO
     prior = ((class_sizes + 1) / total_size).astype(np.float32)
-    log_prior = np.log(prior)
-    columns = np.zeros((VOTE_COLUMNS + 1, len(prior), len(label_counts)), np.float32)
+    count, _, counted = label_counts.shape
+    columns = np.empty((VOTE_COLUMNS + 1, len(prior), count), np.float32)
     for c in range(len(prior)):
-        columns[VOTE_COLUMNS, c] = log_prior[c]
-    one = np.float32(1)
-    for row in range(len(label_counts)):
-        for which in range(3):
-            total = label_counts[row, which].sum()
-            for c in range(min(len(prior), label_counts.shape[2])):
-                votes = label_counts[row, which, c]
-                if votes > 0:
-                    columns[3 * which, c, row] = np.log(one + votes)
-                    columns[3 * which + 1, c, row] = _SHARE_SCALE * votes / (total + _SHARE_SMOOTHING)
-                    columns[3 * which + 2, c, row] = np.log(one + votes / prior[c])
+        columns[VOTE_COLUMNS, c] = np.log(prior[c])
+    one, totals = np.float32(1), np.empty(count, np.float32)
+    for which in range(3):
+        for row in range(count):
+            totals[row] = _total(label_counts, row, which) + _SHARE_SMOOTHING
+        for c in range(len(prior)):
+            for row in range(count):
+                votes = label_counts[row, which, c] if c < counted else np.float32(0)
+                columns[3 * which, c, row] = one + votes
+                columns[3 * which + 1, c, row] = np.float32(_SHARE_SCALE) * votes / totals[row]
+                columns[3 * which + 2, c, row] = one + votes / prior[c]
     return columns, _gates(label_counts, degrees, featured)
 
 
@@ -126,7 +144,7 @@ def _gates(label_counts: Floats, degrees: Floats, featured: Ints) -> Floats:
     for row in range(len(label_counts)):
         few_neighbors = np.exp(-0.5 * degrees[row, 0])  # the degrees are logs
         few_at_neighbors = np.exp(-0.5 * degrees[row, 1])
-        few_votes = 1 / np.sqrt(1 + label_counts[row, 0].sum())
+        few_votes = 1 / np.sqrt(1 + _total(label_counts, row, 0))
         gates[_CONSTANT, row] = 1
         gates[_FEW_NEIGHBORS, row] = _GATE_SCALE * (few_neighbors - _FEW_NEIGHBORS_CENTER)
         gates[_FEW_VOTES, row] = _GATE_SCALE * (few_votes - _FEW_VOTES_CENTER)
