@@ -21,7 +21,7 @@ from numpy.typing import ArrayLike
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.labels import check_texts
-from ocgl.schema.values import feature, plain, text_key, text_keys, text_name
+from ocgl.schema.values import EXACT_INTEGERS, feature, plain, text_key, text_keys, text_name
 
 ENTRY = np.dtype([("column", "<u2"), ("value", "<f4")])  # one non-zero value of a sparse record
 LARGEST = float(np.finfo(np.float32).max)
@@ -176,7 +176,9 @@ def _canonical_row(row: Mapping[str, Any], keep_nulls: bool, dates: set[str]) ->
     for name in sorted(row):
         value = row[name]
         kind = type(value)
-        if not (kind is str or kind is int or kind is bool or (kind is float and value % 1 > 0)):
+        if kind is float and value % 1 == 0 and abs(value) < EXACT_INTEGERS:
+            value = int(value)  # as `feature` would, which is too slow for so common a value
+        elif not (kind is str or kind is int or kind is bool or (kind is float and value % 1 > 0)):
             try:
                 value = feature(value)
             except Refused as refusal:

@@ -134,7 +134,7 @@ class _EncodedNodes:
         if self._widths:
             spelling = min(self._spellings)  # "dense", if it is mixed with "sparse"
             event = replace(event, features=Features(spelling, min(self._widths), self._records))
-        columns = edge_columns(self._linked, True, lambda groups: PackedIds.joined(filter(None, groups)))
+        columns = edge_columns(self._linked, True, PackedIds.joined)
         return replace(event, **columns)
 
 

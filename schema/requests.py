@@ -6,11 +6,11 @@ from functools import cache
 from itertools import chain
 from struct import Struct
 from struct import error as StructError
-from typing import Any
+from typing import Any, NewType
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
 from ocgl.schema import bodies, limits
 from ocgl.schema.errors import Refused, quoted
@@ -39,7 +39,10 @@ def build_event(op: str, body: Any) -> Event:
 
 @cache
 def _adapter(op: str) -> TypeAdapter[Any]:
-    return TypeAdapter(POSTED[op].body)
+    # pydantic would look every string up in a cache, which for ids takes several times as long as the rest of the
+    # parsing. It takes that setting only from an adapter, and only for a type without settings of its own.
+    new_type: Any = NewType  # a type checker doesn't allow one to be made at run time
+    return TypeAdapter(new_type("Body", POSTED[op].body), config=ConfigDict(cache_strings="keys"))
 
 
 def _prediction_args(body: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,25 +74,27 @@ def edge_columns(
 ) -> dict[str, Any]:
     """Return the fields of an event that hold the nodes' `neighbors` and `links`. `join` makes its `others`."""
     # The ids that each node points at, in groups of one type: first all the untyped groups, then the typed ones.
-    starts, types = list(range(len(nodes))), []
-    groups = [node.get("neighbors") or () for node in nodes]
+    starts = [index for index, node in enumerate(nodes) if node.get("neighbors")]
+    groups, types = [nodes[index]["neighbors"] for index in starts], [UNTYPED] * len(starts)
+    numbers: dict[str, int] = {}  # of the link types
     for index, node in enumerate(nodes if has_links else ()):
         for name, ends in (node.get("links") or {}).items():
-            if ends is not None and ends != []:
+            if group := (ends,) if isinstance(ends, (str, int)) else ends:
                 starts.append(index)
-                types.append(name)
-                groups.append((ends,) if isinstance(ends, (str, int)) else ends)
-    others = join(groups)
-    if not others:
+                types.append(numbers.setdefault(name, len(numbers)))
+                groups.append(group)
+    if not groups:
         return {}
-    sizes = list(map(len, groups))
+    check_link_type_count(len(numbers))
+    others = join(groups)
+    sizes = 1 if len(others) == len(groups) else np.array(list(map(len, groups)))
     edges = np.empty((len(others), 2), np.int32)
     edges[:, 0] = np.array(starts, np.int32).repeat(sizes)
     edges[:, 1] = np.arange(len(nodes), len(nodes) + len(others), dtype=np.int32)
-    if not types:
+    if not numbers:
         return {"others": others, "edges": edges}
-    link_types, numbers = numbered_types([None] * len(nodes) + types)
-    return {"others": others, "edges": edges, "link_types": link_types, "edge_types": numbers.repeat(sizes)}
+    edge_types = np.array(types, np.int8).repeat(sizes)
+    return {"others": others, "edges": edges, "link_types": list(numbers), "edge_types": edge_types}
 
 
 def numbered_types(types: Sequence[str | None]) -> tuple[Sequence[str], NDArray[np.int8]]:

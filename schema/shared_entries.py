@@ -17,15 +17,16 @@ from ocgl.schema.features import Features
 from ocgl.schema.operations import Op
 from ocgl.schema.results import Outcome, PredictionBatch, UnknownNames, WriteResult
 
+SHARED_OPS = Op.NODES, Op.LABELS
 SEPARATOR = b"\n"  # between the replies to a shared entry's requests; compact JSON never has it
 _REQUEST_SIZES = "requests"  # the argument of a shared entry that lists how many ids each request has
 # A request with more than this pays for its entry by itself, and would make the others wait.
-_MOST_IDS, _MOST_EDGES, _MOST_RECORD_BYTES = 32, 1_024, 2**17
+MOST_SHARED_IDS, _MOST_EDGES, _MOST_RECORD_BYTES = 32, 1_024, 2**17
 
 
 def sharing_key(event: Event) -> Hashable | None:
     """Return a value that writes must have in common to be joined, or None if this one needs an entry of its own."""
-    if event.op not in (Op.NODES, Op.LABELS) or not 0 < len(event.ids) <= _MOST_IDS:
+    if event.op not in SHARED_OPS or not 0 < len(event.ids) <= MOST_SHARED_IDS:
         return None
     features = event.features
     if len(event.edges) > _MOST_EDGES or (features and features.size > _MOST_RECORD_BYTES):
@@ -46,14 +47,20 @@ def joined(events: Sequence[Event]) -> Event:
     first = events[0]
     if len(events) == 1:
         return first
-    return Event(
+    event = Event(
         first.op,
         [node for event in events for node in event.ids],
         first.features and Features.joined([event.features for event in events if event.features]),
-        args=first.args | {_REQUEST_SIZES: [len(event.ids) for event in events]},
+        args=first.args,
         **{name: _joined_column(events, name) for name in ("labels", "times", "label_times", "kinds")},
         **_joined_edges(events),
     )
+    return shared_by(event, [len(each.ids) for each in events])
+
+
+def shared_by(event: Event, sizes: list[int]) -> Event:
+    """Return an event as the entry of several requests, which have these numbers of its ids."""
+    return replace(event, args=event.args | {_REQUEST_SIZES: sizes})
 
 
 def _joined_column(events: Sequence[Event], name: str) -> Any:
@@ -107,13 +114,12 @@ def results_by_request(event: Event, result: WriteResult) -> Iterator[WriteResul
         return
     for start, end in pairwise(accumulate(event.args[_REQUEST_SIZES], initial=0)):
         ids = event.ids[start:end]
-        subjects = [None, *ids, *event.labels[start:end]]
-        yield WriteResult(
-            result.offset,
-            _part_of(result.outcome, ids, slice(start, end)),
-            [node for node in result.expired if node in ids],
-            {text: subject for text, subject in result.warnings.items() if subject in subjects},
-        )
+        expired, warnings = result.expired, result.warnings
+        if expired or warnings:
+            subjects = [None, *ids, *event.labels[start:end]]
+            expired = [node for node in expired if node in ids]
+            warnings = {text: subject for text, subject in warnings.items() if subject in subjects}
+        yield WriteResult(result.offset, _part_of(result.outcome, ids, slice(start, end)), expired, warnings)
 
 
 def _part_of(outcome: Outcome, ids: Sequence[str], part: slice) -> Outcome:
@@ -129,7 +135,6 @@ def _part_of(outcome: Outcome, ids: Sequence[str], part: slice) -> Outcome:
         outcome.confidences[part],
         outcome.top and outcome.top[part],
         outcome.warning,
-        explanations={
-            at - part.start: explained[at] for at in range(part.start, part.stop) if at in explained
-        },
+        explanations=explained
+        and {at - part.start: explained[at] for at in range(part.start, part.stop) if at in explained},
     )

@@ -81,6 +81,11 @@ def timescale(
     return known or ("steps" if 2 * len(small) > len(ids) else "dates")
 
 
+def may_be_ambiguous(time: float) -> bool:
+    """Return whether `timescale` could refuse a request because of this time, in any graph."""
+    return time < SMALL and _reading(time, aging=True) is not None
+
+
 def _fill_a_first_day(times: Sequence[float]) -> bool:
     """Return whether small times are seconds that count from zero, and can't be a spreadsheet's day numbers."""
     late = {time for time in times if _LATE_ON_THE_FIRST_DAY[0] <= time < _LATE_ON_THE_FIRST_DAY[1]}

@@ -10,12 +10,12 @@ from time import perf_counter
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ocgl.schema import limits
+from ocgl.schema.drafts import Draft, drafted
 from ocgl.schema.errors import ERROR_HEADERS, Refused, quoted
 from ocgl.schema.event import MEDIA_TYPE, Event, read_event
 from ocgl.schema.json_pieces import LARGE_BYTES
 from ocgl.schema.large_bodies import parse_large
 from ocgl.schema.operations import GRAPH_PATH, OPERATIONS, POSTED, Operation, Sender
-from ocgl.schema.requests import parse
 from ocgl.service.access import READ_ONLY, Access, bearer
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.http_input import read_body, write_options
@@ -63,7 +63,7 @@ class FastPath:
             self._check_access(scope, headers, POSTED.get(route))
             if not match:
                 return await self._pass_on(scope, receive, send, began)
-            status, body = await self._serve_event(match, scope["query_string"], headers, receive)
+            status, body = await self._serve_event(match, scope, headers, receive)
         except Refused as refusal:
             status, body = refusal.answer
         except Exception:
@@ -102,18 +102,18 @@ class FastPath:
         await self.app(scope, receive, count_and_send)
 
     async def _serve_event(
-        self, match: re.Match[str], query_string: bytes, headers: dict[bytes, bytes], receive: Receive
+        self, match: re.Match[str], scope: Scope, headers: dict[bytes, bytes], receive: Receive
     ) -> Answer:
         """Read the body of a request to an event route, carry it out, and return the answer."""
         graph, operation = limits.check_graph_name(match["graph"]), POSTED[match["op"]]
-        wait, timeout = write_options(query_string)
+        wait, timeout = write_options(scope["query_string"])
         is_query = operation.is_query
         if not is_query:
             self.graphs.writer.shed_load(graph)
         reservation = Reservation(self.in_flight, graph, is_query)
         try:
             is_binary = headers.get(b"content-type") == _BINARY
-            body = await read_body(receive, headers, reservation)
+            body = await read_body(scope, receive, headers, reservation)
             event = await offloaded(graph, len(body) > LARGE_BYTES, _decode, operation, body, is_binary)
             del body
             return await self.graphs.perform(graph, event, wait, timeout)
@@ -121,10 +121,10 @@ class FastPath:
             reservation.release()
 
 
-def _decode(operation: Operation, body: bytes, is_binary: bool) -> Event:
-    """Return the checked event for a JSON or binary body that was posted to the operation's route."""
+def _decode(operation: Operation, body: bytes, is_binary: bool) -> Event | Draft:
+    """Return the checked event, or the draft, of a JSON or binary body that was posted to the operation's route."""
     if not is_binary:
-        return (parse_large if len(body) > LARGE_BYTES else parse)(operation.op, body)
+        return (parse_large if len(body) > LARGE_BYTES else drafted)(operation.op, body)
     event = read_event(body)
     if event.operation.route is not operation.route:  # access was granted for the route, not for the body
         raise Refused(f"The binary body is for {quoted(event.op)}; send it to that route.")

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ocgl.schema.arguments import DropArgs, SettingsArgs, TryImportArgs
+from ocgl.schema.drafts import Draft
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.graph_schema import GraphSchema
@@ -44,13 +45,13 @@ class Graphs:
         self._group_commit = GroupCommit(self.writer)
 
     async def perform(
-        self, graph: str, event: Event, wait: bool = True, timeout: float | None = None
+        self, graph: str, event: Event | Draft, wait: bool = True, timeout: float | None = None
     ) -> Answer:
         """Carry out a write or a query, and return its answer. The arguments are those of `begin`."""
         return await (await self.begin(graph, event, wait, timeout))
 
     async def begin(
-        self, graph: str, event: Event, wait: bool, timeout: float | None
+        self, graph: str, event: Event | Draft, wait: bool, timeout: float | None
     ) -> Coroutine[Any, Any, Answer]:
         """Start a write or a query, and return a coroutine that waits for its answer.
 
@@ -58,7 +59,7 @@ class Graphs:
         waiting for each answer. The answer is 202 if `wait` is false, or if `timeout` seconds pass first.
         """
         operation = event.operation
-        if operation.is_query:
+        if operation.is_query and isinstance(event, Event):
             return self.calls.ask(graph, event)
         if timeout is None:
             timeout = math.inf if operation.waits_for_checkpoint else WRITE_SECONDS

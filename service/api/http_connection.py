@@ -9,6 +9,8 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _MAX_HEAD_BYTES = 2**20  # far above any real request's
+# A key in a request's scope, once all of its body is here. Most bodies come with their head, and need no timer.
+BODY_ARRIVED = "ocgl.body_arrived"
 
 
 class _HeadWithBody:
@@ -53,4 +55,5 @@ class HttpConnection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._head_bytes = 0
+        self.scope[BODY_ARRIVED] = True  # type: ignore[literal-required]
         super().on_message_complete()

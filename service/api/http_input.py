@@ -5,13 +5,15 @@ import io
 import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from urllib.parse import parse_qsl
 
 from fastapi import Request
-from starlette.types import Receive
+from starlette.types import Receive, Scope
 
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused, quoted
+from ocgl.service.api.http_connection import BODY_ARRIVED
 from ocgl.service.api.in_flight import Reservation
 
 _BODY_SECONDS = 30  # for a whole body, so that a stalled client doesn't hold its bytes for ever
@@ -57,14 +59,14 @@ def write_options(query_string: bytes) -> tuple[bool, float | None]:
 
 
 async def read_body(
-    receive: Receive, headers: dict[bytes, bytes], reservation: Reservation | None = None
+    scope: Scope, receive: Receive, headers: dict[bytes, bytes], reservation: Reservation | None = None
 ) -> bytes:
     """Read a body within the limits of size and time. Each chunk is added to `reservation` as it arrives."""
     if int(headers.get(b"content-length", 0)) > limits.BODY_BYTES:
         raise Refused(TOO_LARGE, 413)
     body = io.BytesIO()  # which grows as the chunks arrive, and whose value is no copy
     try:
-        async with asyncio.timeout(_BODY_SECONDS):
+        async with nullcontext() if BODY_ARRIVED in scope else asyncio.timeout(_BODY_SECONDS):
             while (message := await receive())["type"] == "http.request":
                 size = body.write(message["body"])
                 if body.tell() > limits.BODY_BYTES:

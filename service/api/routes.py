@@ -203,7 +203,7 @@ def _describe_settings_body(op: Op) -> dict[str, Any]:
 
 async def _read_settings(request: Request) -> dict[str, Any]:
     """Return the JSON object in a request's body. `Settings.changed` checks its fields."""
-    body = await read_body(request.receive, dict(request.scope["headers"]))
+    body = await read_body(request.scope, request.receive, dict(request.scope["headers"]))
     return validated(_json_object.validate_json, await asyncio.to_thread(bounded, body or b"{}"))
 
 

@@ -253,15 +253,15 @@ class Follower:
         began = time.monotonic()
         with self._busy_poller:
             result = await run_in_slices(self.engine.apply(entry.offset, entry.at, event), give_way)
-        self._next_tick_check = 0
-        self.position = LogPosition(entry.offset, entry.tag, entry.weight)
-
-        replies = map(as_reply, results_by_request(event, result))
-        status, body = status_of(result), SEPARATOR.join(map(orjson.dumps, replies))
-        if OPERATIONS[event.op].waits_for_checkpoint:
-            self._held_replies.append(_HeldReply(entry, status, body, entry.offset))
-        else:
-            self._send_reply(entry, status, body)
+            self._next_tick_check = 0
+            self.position = LogPosition(entry.offset, entry.tag, entry.weight)
+            # The reply is queued before the poller starts, which would first offer the core to other processes.
+            replies = map(as_reply, results_by_request(event, result))
+            status, body = status_of(result), SEPARATOR.join(map(orjson.dumps, replies))
+            if OPERATIONS[event.op].waits_for_checkpoint:
+                self._held_replies.append(_HeldReply(entry, status, body, entry.offset))
+            else:
+                self._send_reply(entry, status, body)
         for reply in self._held_replies:
             if 0 < self.engine.flushes.unfinished_from <= reply.entry.offset:
                 reply.due = entry.offset + 1

@@ -6,6 +6,9 @@ from http.client import HTTPConnection
 
 import pytest
 
+from ocgl.schema.drafts import built, drafted
+from ocgl.schema.event import MEDIA_TYPE, Event
+from ocgl.schema.operations import Op
 from ocgl.schema.requests import parse
 from ocgl.schema.shared_entries import joined
 from tests.api import Graph, orders
@@ -30,7 +33,10 @@ def together(graph, bodies, route="/nodes"):
     api.suspend()
     try:
         for connection, body in zip(connections, bodies, strict=True):
-            connection.request("POST", graph.path + route, json.dumps(body).encode())
+            if isinstance(body, Event):
+                connection.request("POST", graph.path + route, body.to_bytes(), {"Content-Type": MEDIA_TYPE})
+            else:
+                connection.request("POST", graph.path + route, json.dumps(body).encode())
     finally:
         api.resume()
     replies = [connection.getresponse() for connection in connections]
@@ -100,6 +106,30 @@ def test_a_refused_request_takes_no_other_with_it(shop):
     assert shop.status()["labelled"] == 40 + 22
 
 
+def test_a_request_is_refused_in_the_same_words_in_company_as_alone(shop):
+    faults = [{"time": 1e13}, {"label": " "}, {"features": {"amount": 1}}, {"links": {"": "card:1"}}]
+    nodes = [node | {"time": 1.8e9} for node in orders(24, start=100)]
+    places = range(8, 8 + len(faults))
+    for place, fault in zip(places, faults, strict=True):
+        nodes[place] |= fault
+    replies = together(shop, [{"nodes": [node]} for node in nodes])
+    assert [place for place, reply in enumerate(replies) if reply["status"] != 200] == list(places)
+    for place in places:
+        assert [replies[place]] == together(shop, [{"nodes": [nodes[place]]}])
+
+
+def test_a_time_that_would_pass_among_others_is_checked_in_its_own_request():
+    bodies = [b'{"nodes": [{"id": "a", "time": %d}]}' % time for time in (5, 20270104, 1_800_000_000)]
+    assert [isinstance(drafted(Op.NODES, body), Event) for body in bodies] == [False, True, False]
+
+
+def test_binary_requests_share_entries_too(shop):
+    events = [parse("nodes", json.dumps({"nodes": [node]}).encode()) for node in orders(24, start=100)]
+    replies = together(shop, events)
+    assert [reply["predictions"][0]["id"] for reply in replies] == [event.ids[0] for event in events]
+    assert len(entries(replies)) < len(events) / 2
+
+
 def test_two_writes_about_one_node_share_no_entry(shop):
     bodies = [{"nodes": [{"id": f"n{i // 2}", "features": [i, 0, 1]}]} for i in range(24)]
     replies = together(shop, bodies)
@@ -142,4 +172,6 @@ def test_joined_requests_are_the_request_with_all_their_nodes():
     )
     event = joined(parts)
     assert event.args.pop("requests") == [1, 1]
-    assert event.to_bytes() == whole.to_bytes()
+    of_drafts = built([drafted(Op.NODES, json.dumps({"nodes": [node]}).encode()) for node in nodes])
+    assert of_drafts.args.pop("requests") == [1, 1]
+    assert event.to_bytes() == of_drafts.to_bytes() == whole.to_bytes()
