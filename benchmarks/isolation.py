@@ -7,6 +7,7 @@ process too, one after the other, until the large requests are answered and the 
 """
 
 import argparse
+import multiprocessing
 import re
 import tempfile
 import time
@@ -148,34 +149,45 @@ def memory(api: processes.Listener, field: str) -> int:
     return 1_024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
 
 
+def probe(port: int, pipe: Any) -> None:
+    """Query the other graph until a message comes, and then send back the waits and the number of refusals."""
+    connection, query = Connection(port), request("probe", "predict", {"ids": [1]})
+    connection.exchange(query)
+    pipe.send("ready")
+    waits, refused = [], 0
+    while not (waits and pipe.poll()):
+        began = time.perf_counter()
+        try:
+            connection.exchange(query)
+        except AssertionError:
+            refused += 1
+        waits.append(1e3 * (time.perf_counter() - began))
+        time.sleep(PROBE_PAUSE)
+    pipe.send((waits, refused))
+
+
 def measure(name: str, steady: processes.Listener, folder: Path, url: str) -> None:
     preparation, calls = CASES[name]()
     replies = [call.send(steady) for call in preparation]
     calls = calls or [Call("import?replace=true", replies[-1], "PUT")]
 
-    def load(api: processes.Listener) -> float:
-        began = time.perf_counter()
-        list(pool.map(lambda call: call.send(api), calls))
+    with processes.api(folder, url) as api:
+        # The probe has a process of its own, or it would also wait while this one copies or masks a large body.
+        ours, its = multiprocessing.Pipe()
+        prober = multiprocessing.get_context("fork").Process(target=probe, args=(api.port, its), daemon=True)
+        prober.start()
+        ours.recv()
+        before, began = memory(api, "VmRSS"), time.perf_counter()
+        with ThreadPoolExecutor(len(calls)) as pool:
+            list(pool.map(lambda call: call.send(api), calls))
         seconds = time.perf_counter() - began
         Call("edges?timeout=600", {"edges": []}).send(api)  # which waits for all the work on earlier writes
-        return seconds
-
-    with processes.api(folder, url) as api, ThreadPoolExecutor(len(calls) + 1) as pool:
-        probe, query = Connection(api.port), request("probe", "predict", {"ids": [1]})
-        probe.exchange(query)
-        before, waits, refused = memory(api, "VmRSS"), [], 0
-        loading = pool.submit(load, api)
-        while not loading.done():
-            began = time.perf_counter()
-            try:
-                probe.exchange(query)
-            except AssertionError:
-                refused += 1
-            waits.append(1e3 * (time.perf_counter() - began))
-            time.sleep(PROBE_PAUSE)
+        ours.send("stop")
+        waits, refused = ours.recv()
+        prober.join()
         peak, size = memory(api, "VmHWM") - before, sum(len(call.body) for call in calls)
     ratio = f"{peak / size:.1f}" if size > MIB else ""
-    figures = size / MIB, loading.result(), np.median(waits), max(waits)
+    figures = size / MIB, seconds, np.median(waits), max(waits)
     markdown.row(name, *(f"{figure:.1f}" for figure in figures), refused, f"{peak / MIB:.0f}", ratio)
     steady.http.delete(PATH).raise_for_status()
 
