@@ -97,7 +97,10 @@ class Features:
 
     def release_rows(self) -> None:
         """Free the decoded rows, which take several times the memory of the records."""
+        rows = list(self._rows or ())
         self._cache_rows(None)
+        while rows:  # freeing millions of values in one step would keep other threads waiting
+            rows.pop()
 
     def _cache_rows(self, rows: list[Row | None] | None) -> None:
         object.__setattr__(self, "_rows", rows)  # the class is frozen, but the cache is no part of its value

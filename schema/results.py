@@ -1,16 +1,19 @@
 """What the engine returns for a write or a query, and the JSON replies that are made of it.
 
 The engine knows nothing of HTTP. It returns a `WriteResult` or a `QueryResult`, and the worker or `LocalGraph`
-passes that to `as_reply`. The replies themselves are described in `replies.py`.
+passes that to `as_json` or `as_reply`. The replies themselves are described in `replies.py`.
 
 The answer to a new query is a frozen dataclass here. Its fields become the keys of the reply, after `offset`, so it
 needs no further code unless its reply has another form.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import singledispatch
+from itertools import repeat
 from typing import Any
+
+import orjson
 
 from ocgl.schema.errors import Refused, quoted
 from ocgl.schema.graph_schema import GraphSchema
@@ -174,7 +177,7 @@ class NodeLookup:
 class NodePage:
     """A page of nodes with their present predictions, if a model serves."""
 
-    nodes: list[NodeDetails]
+    nodes: Iterable[NodeDetails]  # for one pass, during which each node's features are decoded
     predictions: PredictionBatch | None
     next_node: int | None  # the cursor at which the next page starts; None on the last page
 
@@ -236,6 +239,20 @@ def as_reply(result: Result) -> Reply:
     return reply | fields
 
 
+def as_json(result: Result) -> bytes:
+    """Return the text of `as_reply`.
+
+    A page's nodes are encoded one by one. Holding all their values, and encoding or freeing those, would keep the
+    interpreter's lock from other threads for too long.
+    """
+    if not (isinstance(result, QueryResult) and isinstance(page := result.answer, NodePage)):
+        return orjson.dumps(as_reply(result))
+    empty = QueryResult(result.offset, replace(page, nodes=()))
+    head, tail = orjson.dumps(as_reply(empty)).split(b"[]")
+    nodes = b",".join(map(orjson.dumps, _stored_nodes(page.nodes, page.predictions)))
+    return b"".join([head, b"[", nodes, b"]", tail])  # a long join releases the lock
+
+
 def status_of(result: Result) -> int:
     """Return the HTTP status: 202 for nodes that were stored without getting predictions, otherwise 200."""
     return 202 if isinstance(result, WriteResult) and isinstance(result.outcome, NoPredictions) else 200
@@ -287,12 +304,12 @@ def _schema_fields(schema: GraphSchema) -> Reply:
 
 @_fields.register
 def _lookup_fields(lookup: NodeLookup) -> Reply:
-    return _stored_nodes([lookup.node], lookup.predictions)[0]
+    return next(_stored_nodes([lookup.node], lookup.predictions))
 
 
 @_fields.register
 def _node_page_fields(page: NodePage) -> Reply:
-    return {"nodes": _stored_nodes(page.nodes, page.predictions), "cursor": _cursor(page.next_node)}
+    return {"nodes": list(_stored_nodes(page.nodes, page.predictions)), "cursor": _cursor(page.next_node)}
 
 
 @_fields.register
@@ -302,24 +319,24 @@ def _id_page_fields(page: IdPage) -> Reply:
 
 @_fields.register
 def _review_fields(queue: ReviewQueue) -> Reply:
-    predictions = _listed_predictions(queue.predictions, len(queue.ids))
+    predictions = _listed_predictions(queue.predictions)
     nodes = [
         {"id": node, "label": label, "prediction": prediction, "priority": priority}
         for node, label, prediction, priority in zip(
-            queue.ids, queue.labels, predictions, queue.priorities, strict=True
+            queue.ids, queue.labels, predictions, queue.priorities, strict=False
         )
     ]
     return {"nodes": nodes, "searched": queue.searched}
 
 
-def _stored_nodes(nodes: list[NodeDetails], batch: PredictionBatch | None) -> list[Reply]:
-    predictions = _listed_predictions(batch, len(nodes))
-    return [vars(node) | {"prediction": one} for node, one in zip(nodes, predictions, strict=True)]
+def _stored_nodes(nodes: Iterable[NodeDetails], batch: PredictionBatch | None) -> Iterator[Reply]:
+    for node, prediction in zip(nodes, _listed_predictions(batch), strict=False):
+        yield vars(node) | {"prediction": prediction}
 
 
-def _listed_predictions(batch: PredictionBatch | None, count: int) -> list[Reply | None]:
-    """Return the prediction of each of `count` listed nodes, or None for each if no model serves."""
-    return _prediction_fields(batch)["predictions"] if batch else [None] * count
+def _listed_predictions(batch: PredictionBatch | None) -> Iterable[Reply | None]:
+    """Return the prediction of each listed node, or None without end if no model serves."""
+    return _prediction_fields(batch)["predictions"] if batch else repeat(None)
 
 
 def _cursor(next_node: int | None) -> str | None:

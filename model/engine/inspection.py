@@ -1,6 +1,8 @@
 """The queries for looking into a graph: its stored nodes, and a node's surroundings."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from ocgl.schema.event import Event
 from ocgl.schema.features import spelled
 from ocgl.schema.graph_schema import resolved
 from ocgl.schema.labels import class_name, trimmed
+from ocgl.schema.layout import FeatureLayout
 from ocgl.schema.operations import Op
 from ocgl.schema.replies import Neighbor
 from ocgl.schema.results import (
@@ -39,7 +42,7 @@ _MEASURED_ARRIVALS = 128  # for the mean sample sizes; few enough to measure at 
 def node(state: GraphState, query: Event) -> NodeLookup:
     """Return what is stored about the query's node, with its present prediction."""
     details, predictions = _details(state, np.array([_node_of(state.graph, query.ids[0])]))
-    return NodeLookup(details[0], predictions)
+    return NodeLookup(next(details), predictions)
 
 
 def page(state: GraphState, query: Event) -> NodePage | IdPage:
@@ -143,22 +146,24 @@ def _passing(graph: Graph, nodes: Ints, args: Mapping[str, Any]) -> np.ndarray:
     return passing
 
 
-def _features_and_text(stored: Any) -> tuple[Any, dict[str, str] | None]:
-    """Split a node's stored record, as `spelled` returns it, into its features and its texts."""
+def _with_features(details: NodeDetails, record: bytes | None, layout: FeatureLayout) -> NodeDetails:
+    """Return a node's details with the features and the texts of its record."""
+    stored = None if record is None else spelled(record, layout.spelling or "dense", layout.size)
     if not (isinstance(stored, dict) and any(map(values.is_text_key, stored))):
-        return stored, None
+        return replace(details, features=stored)
     features = {key: value for key, value in stored.items() if not values.is_text_key(key)}
-    return features or None, {values.text_name(key): stored[key] for key in stored if key not in features}
+    text = {values.text_name(key): stored[key] for key in stored if key not in features}
+    return replace(details, features=features or None, text=text)
 
 
-def _node_details(state: GraphState, number: int, stored: Any) -> NodeDetails:
+def _node_details(state: GraphState, number: int) -> NodeDetails:
+    """Return a node's details without its features and texts."""
     graph = state.graph
-    features, text = _features_and_text(stored)
     links, label = graph.links.outgoing(number, _LISTED_NEIGHBORS), graph.classes.label(graph.label[number])
     return NodeDetails(
         id=str(graph.ids[number]),
-        features=features,
-        text=text,
+        features=None,
+        text=None,
         label=label,
         label_time=None if label is None else float(graph.label_time[number]),
         label_source=None if label is None else graph.label_source(number),
@@ -171,16 +176,17 @@ def _node_details(state: GraphState, number: int, stored: Any) -> NodeDetails:
     )
 
 
-def _details(state: GraphState, nodes: Ints) -> tuple[list[NodeDetails], PredictionBatch | None]:
-    """Return what is stored about the nodes, and their predictions if the graph has a model."""
+def _details(state: GraphState, nodes: Ints) -> tuple[Iterator[NodeDetails], PredictionBatch | None]:
+    """Return what is stored about the nodes, and their predictions if the graph has a model.
+
+    All is read now, but a node's record is decoded only when its turn comes.
+    """
     graph, layout = state.graph, state.layout
     featured = nodes[graph.version[nodes] != 0]
-    features = {
-        number: spelled(record, layout.spelling or "dense", layout.size)
-        for number, record in zip(featured.tolist(), state.records.read(featured), strict=True)
-    }
-    details = [_node_details(state, number, features.get(number)) for number in nodes.tolist()]
+    records = dict(zip(featured.tolist(), state.records.read(featured), strict=True))
+    details = [_node_details(state, number) for number in nodes.tolist()]
+    whole = map(_with_features, details, map(records.get, nodes.tolist()), repeat(layout))
     if not state.models.current:
-        return details, None
+        return whole, None
     query = Event(Op.PREDICT, [one.id for one in details])
-    return details, predict_stored(graph, state.models, [query])[0]
+    return whole, predict_stored(graph, state.models, [query])[0]

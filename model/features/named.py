@@ -17,7 +17,7 @@ from ocgl.schema.layout import Block, FeatureLayout
 from ocgl.schema.values import is_text_key
 
 Matrix = tuple[Ints, Ints, Floats]  # the starts, columns and values of a CSR matrix
-_VALUES_PER_STEP = 2**16  # which NumPy converts in about 2 ms
+_VALUES_PER_STEP = 2**16  # which NumPy converts from a list in about 2 ms
 
 
 def named_columns(rows: Sequence[Row | None], layout: FeatureLayout, with_terms: bool = True) -> Matrix:
@@ -34,6 +34,11 @@ def named_columns(rows: Sequence[Row | None], layout: FeatureLayout, with_terms:
 def _numbers_and_categories(rows: Sequence[Row | None], layout: FeatureLayout, hashed: int) -> Matrix:
     """Return the numeric columns, which are NaN where a node lacks a value, and a 1 for each of its categories."""
     column_of, numeric = layout.columns, layout.numeric
+    if len(rows) > 1 and len(rows) * numeric > _VALUES_PER_STEP:  # other threads get turns between the halves
+        middle = len(rows) // 2
+        return _below(
+            *(_numbers_and_categories(half, layout, hashed) for half in (rows[:middle], rows[middle:]))
+        )
     numeric_columns = list(range(numeric))
     starts, columns, values = [0], [], []
     for row in rows:
@@ -52,15 +57,13 @@ def _numbers_and_categories(rows: Sequence[Row | None], layout: FeatureLayout, h
             columns += numeric_columns + sorted(categories)
             values += numbers + [1.0] * len(categories)
         starts.append(len(columns))
-    return np.array(starts), _array(columns, np.int64), _array(values, np.float32)
+    return np.array(starts), np.array(columns, np.int64), np.array(values, np.float32)
 
 
-def _array(values: list[Any], dtype: type) -> np.ndarray:
-    """Convert a list in steps, between which other threads get their turns."""
-    if len(values) <= _VALUES_PER_STEP:
-        return np.array(values, dtype)
-    starts = range(0, len(values), _VALUES_PER_STEP)
-    return np.concatenate([np.array(values[start : start + _VALUES_PER_STEP], dtype) for start in starts])
+def _below(top: Matrix, bottom: Matrix) -> Matrix:
+    """Return the matrix that has the rows of one, and then those of the other."""
+    starts = np.append(top[0], top[0][-1] + bottom[0][1:])
+    return starts, np.append(top[1], bottom[1]), np.append(top[2], bottom[2])
 
 
 def _texts(rows: Sequence[Row], block: Block) -> Matrix:

@@ -26,6 +26,7 @@ from ocgl.service.api.openapi import describe
 from ocgl.service.api.request_counters import RequestCounters
 from ocgl.service.api.routes import health_routes, operation_routes
 from ocgl.service.api.websocket import WebSocketSession
+from ocgl.service.api.websocket_connection import WebSocketConnection
 from ocgl.service.process.concurrency import allow_concurrency
 from ocgl.service.process.startup_gate import StartupGate
 from ocgl.store.client import RedisClient
@@ -141,6 +142,7 @@ async def run_api(
     config = uvicorn.Config(
         build(graphs, purger, access, sharing),
         http=HttpConnection,
+        ws=WebSocketConnection,
         lifespan="off",
         log_config=None,
         access_log=False,

@@ -14,7 +14,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from ocgl.schema import limits
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event, read_event
-from ocgl.schema.frames import TextFrame, decode_frame
+from ocgl.schema.frames import decode_frame
 from ocgl.schema.json_pieces import LARGE_BYTES
 from ocgl.schema.operations import Sender
 from ocgl.service.access import READ_ONLY, Access, bearer
@@ -23,6 +23,7 @@ from ocgl.service.api.http_input import TOO_LARGE, write_options
 from ocgl.service.api.in_flight import InFlightBytes, Reservation
 from ocgl.service.api.offloading import offloaded
 from ocgl.service.api.request_counters import OTHER, RequestCounters
+from ocgl.service.api.websocket_connection import EncodedText
 from ocgl.service.api.worker_calls import Answer
 
 # These bound what one client can make the API hold, and for how long.
@@ -102,35 +103,41 @@ class WebSocketSession:
             for task in tasks:
                 task.cancel()
 
-    async def _receive(self) -> str | bytes:
+    async def _receive(self) -> tuple[bytes, bool]:
+        """Return the next frame, and whether it is text."""
         message = await self.socket.receive()
         if message["type"] != "websocket.receive":
             raise WebSocketDisconnect
-        return message["bytes"] if message.get("text") is None else message["text"]
+        if message.get("text") is not None:
+            return message["text"].encode(), True
+        data = message["bytes"]
+        return (data.data, True) if isinstance(data, EncodedText) else (data, False)
 
     async def _receive_key(self) -> bytes:
         """Return the key in the first frame, or an empty one if that frame is late or has none."""
         with suppress(TimeoutError, ValueError, LookupError, TypeError, AttributeError):
-            frame = await asyncio.wait_for(self._receive(), _KEY_SECONDS)
+            frame, _ = await asyncio.wait_for(self._receive(), _KEY_SECONDS)
             return orjson.loads(frame[:_KEY_FRAME_BYTES])["key"].encode()
         return b""
 
     async def _read_frames(self) -> None:
         while True:
-            await self._handle_frame(await self._receive())
+            await self._handle_frame(*await self._receive())
             # This bounds what is kept for a client that doesn't read.
             if self.pending_entries > limits.TOP_ENTRIES:
                 await self.pending.join()
 
-    async def _handle_frame(self, frame: str | bytes) -> None:
+    async def _handle_frame(self, frame: bytes, is_text: bool) -> None:
         """Start a frame's operation, and queue its reply. A refused frame is answered in its turn too."""
         ref, route, began, entries = None, OTHER, perf_counter(), 0
         is_large = len(frame) > LARGE_BYTES
         try:
-            if isinstance(frame, bytes):
-                event = await offloaded(self.graph, is_large, read_event, _within_limit(frame))
+            if len(frame) > limits.BODY_BYTES:
+                raise Refused(TOO_LARGE, 413)
+            if not is_text:
+                event = await offloaded(self.graph, is_large, read_event, frame)
             else:
-                text_frame = await offloaded(self.graph, is_large, _decode_text, frame)
+                text_frame = await offloaded(self.graph, is_large, decode_frame, frame)
                 if text_frame.is_key_only:
                     return  # a browser sent its key, and this service needs none
                 ref = text_frame.ref
@@ -181,16 +188,6 @@ class WebSocketSession:
         head = orjson.dumps({"ref": ref} if status == 200 else {"ref": ref, "status": status})
         async with asyncio.timeout(_SEND_SECONDS):
             await self.socket.send_text((head[:-1] + b"," + body[1:]).decode())
-
-
-def _decode_text(frame: str) -> TextFrame:
-    return decode_frame(_within_limit(frame.encode()))
-
-
-def _within_limit(frame: bytes) -> bytes:
-    if len(frame) > limits.BODY_BYTES:
-        raise Refused(TOO_LARGE, 413)
-    return frame
 
 
 async def _answer_or_refusal(waiting: Awaitable[Answer]) -> Answer:

@@ -12,14 +12,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import orjson
-
 from ocgl.model.engine import snapshot
 from ocgl.model.engine.engine import Engine
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.operations import OPERATIONS, Op
-from ocgl.schema.results import as_reply, status_of
+from ocgl.schema.results import as_json, status_of
 from ocgl.schema.shared_entries import SEPARATOR, results_by_request
 from ocgl.service.worker.busy_poller import BusyPoller
 from ocgl.service.worker.pacing import Pacer
@@ -256,8 +254,7 @@ class Follower:
             self._next_tick_check = 0
             self.position = LogPosition(entry.offset, entry.tag, entry.weight)
             # The reply is queued before the poller starts, which would first offer the core to other processes.
-            replies = map(as_reply, results_by_request(event, result))
-            status, body = status_of(result), SEPARATOR.join(map(orjson.dumps, replies))
+            status, body = status_of(result), SEPARATOR.join(map(as_json, results_by_request(event, result)))
             if OPERATIONS[event.op].waits_for_checkpoint:
                 self._held_replies.append(_HeldReply(entry, status, body, entry.offset))
             else:
@@ -268,6 +265,7 @@ class Follower:
         # Let the reply go out, and do the rest of the learning while the client prepares its next write.
         await asyncio.sleep(0)
         await run_in_slices(self.engine.work_ahead(), give_way)
+        event.release_rows()
         self._work_seconds += time.monotonic() - began
         if give_way:
             await give_way()

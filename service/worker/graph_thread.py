@@ -14,13 +14,12 @@ from threading import Thread
 from time import monotonic
 from typing import Any, TypeVar
 
-import orjson
 import uvloop
 
 from ocgl.model.engine.engine import Engine
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
-from ocgl.schema.results import NodePage, QueryResult, as_reply, status_of
+from ocgl.schema.results import as_json, status_of
 from ocgl.service.worker.busy_poller import BusyPoller
 from ocgl.service.worker.follower import Diverged, Follower, FollowerProgress
 from ocgl.service.worker.turns import Turn
@@ -166,7 +165,9 @@ class GraphThread:
             return [_NOT_SERVING] * len(queries)
         try:
             results = self.follower.engine.answer([Event.from_bytes(query.body) for query in queries])
-            return [result.answer if isinstance(result, Refused) else _encoded(result) for result in results]
+            return [
+                one.answer if isinstance(one, Refused) else (status_of(one), as_json(one)) for one in results
+            ]
         except Replaced:
             return [_NOT_SERVING] * len(queries)
         except ConnectionError:
@@ -177,14 +178,6 @@ class GraphThread:
             logger.exception("A query of %r failed", self.follower.log.name)
             cause = f"The learner failed on this query ({type(error).__name__}); see the worker's log."
         return [Refused(cause, 503).answer] * len(queries)
-
-
-def _encoded(result: QueryResult) -> tuple[int, bytes]:
-    """Return a result's status and JSON. A page's nodes are encoded one by one, so that other threads get turns."""
-    reply = as_reply(result)
-    if isinstance(result.answer, NodePage):
-        reply["nodes"] = [orjson.Fragment(orjson.dumps(node)) for node in reply["nodes"]]
-    return status_of(result), orjson.dumps(reply)
 
 
 def _complete(future: "Future[T]", function: Callable[[], T]) -> None:

@@ -173,3 +173,11 @@ def test_a_what_if_with_features_alone_reads_the_stored_text():
     engine.write(event({NOTE: "refund"}, {NOTE: "parcel"}, ids=["x", "y"]))
     answers = engine.read(event({"a": 1}, {"a": 1}, ids=["x", "y"], op="what-if"))["predictions"]
     assert [answer["label"] for answer in answers] == ["refund", "parcel"]
+
+
+def test_rows_that_are_converted_in_steps_are_those_that_are_converted_alone():
+    rows = [{f"f{100 * row + k}": k + 0.5 for k in range(100)} | {"shop": str(row)} for row in range(37)]
+    sent = event(*rows[:20], None, *rows[20:])
+    layout, records = FeatureLayout().extended(sent), [record or b"" for record in sent.features.records]
+    alone = np.concatenate([vectors([record], layout).dense() for record in records])
+    np.testing.assert_array_equal(vectors(records, layout).dense(), alone)

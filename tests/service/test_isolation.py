@@ -12,6 +12,7 @@ from ocgl.model.engine.engine import Engine
 from ocgl.schema.errors import Refused
 from ocgl.schema.event import Event
 from ocgl.schema.requests import parse
+from ocgl.schema.results import as_json
 from ocgl.schema.settings import Settings
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.in_flight import InFlightBytes, Reservation
@@ -154,6 +155,19 @@ def test_wide_nodes_and_texts_shorten_a_page_but_not_one_of_ids_alone():
         engine.write(parse("nodes", orjson.dumps({"nodes": [{"id": i} | fields for i in range(120)]})))
         pages = [engine.read(Event("page", args={"limit": 999, "ids_only": only})) for only in (False, True)]
         assert [len(page["nodes"]) for page in pages] == [whole, 120]
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_a_page_that_is_encoded_node_by_node_is_its_whole_reply(count):
+    nodes = [
+        {"id": "[]", "features": {"tags": ["a"]}, "text": {"note": "b"}, "label": 1},
+        {"id": 2},
+        {"id": 3},
+    ]
+    engine = Engine(Settings())
+    engine.write(parse("nodes", orjson.dumps({"nodes": nodes[:count]})))
+    query = Event("page", args={"limit": 2})
+    assert as_json(engine.answer([query])[0]) == orjson.dumps(engine.read(query))
 
 
 def test_a_large_body_is_parsed_while_the_loop_goes_on_and_a_graph_takes_one_thread():
