@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.frames import Frame, Opcode
 
-from ocgl.schema.json_pieces import LARGE_BYTES
+from ocgl.schema.json_pieces import LARGE_BYTES, RUN_BYTES
 
 # A frame's header has a byte with these flags and its opcode, a byte with the flag for a mask and its length, perhaps a
 # longer length, and the mask.
@@ -96,6 +96,13 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
         else:  # uvicorn passes on the whole handshake in one call
             self._fragmenter = Fragmenter(LARGE_BYTES, self.config.ws_max_size)
             super().data_received(data)
+        if len(data) > RUN_BYTES:  # otherwise the event loop would read several MiB before it looks at other sockets
+            self.transport.pause_reading()
+            self.loop.call_soon(self._read_on)
+
+    def _read_on(self) -> None:
+        if not (self.read_paused or self.transport.is_closing()):
+            self.transport.resume_reading()
 
     def handle_text(self, event: Frame) -> None:
         if event.fin:
