@@ -37,7 +37,7 @@ class Fit:
     """A classifier that is being fitted, and the sample that it learns from.
 
     Attributes:
-        nodes: The sample.
+        nodes: The sample, in the order of `times`.
         keys: The hash of each node's id, which shows whether its number has been given to another node since.
         outputs: Each node's label, as an output of the classifier.
         weights: For how many labels each node stands.
@@ -81,17 +81,25 @@ class Fit:
         nodes, weights = drawn(graph, labelled, MOST_NODES)
         yield
         for_forest = drawn(graph, labelled, min(MOST_NODES, _MOST_VALUES // row_values))
-        has_row = np.isin(nodes, for_forest.nodes)
+        row_weights = np.zeros(len(nodes), np.float32)
+        row_weights[np.isin(nodes, for_forest.nodes)] = for_forest.weights[np.isin(for_forest.nodes, nodes)]
+        yield
+        learned_at, times = replay_times(graph, timelines, nodes)
+        yield
+        # Nodes that are close in time have similar histories, so in this order they are read and binned faster.
+        order = np.argsort(times, kind="stable")
+        nodes, weights, row_weights, learned_at, times = (
+            each[order] for each in (nodes, weights, row_weights, learned_at, times)
+        )
+        has_row = row_weights > 0
         rows = np.where(has_row, has_row.cumsum() - 1, -1)
-        training = TrainingSet.blank(shared, by_class, for_forest.weights[np.isin(for_forest.nodes, nodes)])
+        training = TrainingSet.blank(shared, by_class, row_weights[has_row])
         yield
 
         terms = len(nodes) * len(inputs.terms.entries) // len(probed)
         classifier.linear = LinearModel.empty(_PLACES_PER_TERM * terms)
         classifier.counts = LabelCounts.empty(_PLACES_PER_KEY * len(nodes) * inputs.terms.counted.shape[1])
         classifier.waiting = young
-        learned_at, times = replay_times(graph, timelines, nodes)
-        yield
         steps = np.argsort(np.concatenate([learned_at, reader.known_until(nodes, times)]), kind="stable")
         steps = steps[np.append(np.ones(len(nodes), np.bool_), has_row)[steps]]
         outputs = classifier.outputs(graph)[graph.labels(nodes)]

@@ -31,6 +31,8 @@ _SETTINGS = {
     # These save time, and cost no accuracy.
     "max_bin": 63,
     "bin_construct_sample_cnt": 10_000,
+    "is_enable_sparse": False,
+    "enable_bundle": False,
     # One thread leaves the other cores to the service, and gives the same trees on every worker.
     "num_threads": 1,
     "deterministic": True,
