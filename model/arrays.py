@@ -18,6 +18,8 @@ SAMPLING_STRIDE = 2_654_435_761
 # A *kernel* is a function that Numba compiles. It is cached on disk, releases the GIL, checks no bounds, and divides
 # by zero as NumPy does.
 kernel = njit(cache=True, nogil=True, error_model="numpy")
+# A kernel that may add up numbers in any order, which lets the compiler vectorise its sums.
+summing_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 # In a kernel, `array[at(i)]` promises that i is not negative. The compiler then drops a check, and can vectorise.
 at = np.uint64
 

@@ -160,7 +160,7 @@ def bisect(lists: PackedArrays, node: int, entry: int) -> int:
     low, high = start, start + size_of(lists, node)
     while low < high:
         middle = (low + high) >> 1
-        if lists.entries[middle] < entry:
+        if lists.entries[at(middle)] < entry:
             low = middle + 1
         else:
             high = middle

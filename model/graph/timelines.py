@@ -188,8 +188,12 @@ class Timelines:
 @kernel
 def stretch(timeline: Timeline, node: int, relation: int) -> tuple[int, int]:
     """Return the indices at which a node's timeline for one relation begins and ends."""
-    first = bisect(timeline.lists, node + 1, make_entry(relation << _CLASS_BITS, 0))
-    return first, bisect(timeline.lists, node + 1, make_entry((relation + 1) << _CLASS_BITS, 0))
+    lists, owner = timeline.lists, node + 1
+    low, high = make_entry(relation << _CLASS_BITS, 0), make_entry((relation + 1) << _CLASS_BITS, 0)
+    size = size_of(lists, owner)
+    if size and low <= entry_at(lists, owner, 0) and entry_at(lists, owner, size - 1) < high:
+        return 0, size  # most nodes have a single relation
+    return bisect(lists, owner, low), bisect(lists, owner, high)
 
 
 @kernel

@@ -6,7 +6,7 @@ time are on a log scale. Columns that only grow with the age of the graph are av
 
 import numpy as np
 
-from ocgl.model.arrays import Floats, Ints, at, kernel
+from ocgl.model.arrays import Floats, Ints, at, kernel, summing_kernel
 from ocgl.model.graph.timelines import STREAM, Timeline, class_at, first_from, member_at, time_at
 from ocgl.model.learners.boosted.visits import BEFORE_ALL, WINDOWS, Moment, latest_labels, weight_in_window
 
@@ -18,6 +18,7 @@ _FADES = (0.7, 0.97)  # with each older label or member: one follows the last fe
 _GAPS = (1, 4, 16)  # the time back to each of these members tells the pace at any scale
 _COUNTED_WINDOWS = WINDOWS[:2]
 _DELAYS = 8  # the latest labels whose delay is averaged
+_ALL_CLASSES = -1
 _LEAST_SPREAD = 1e-3  # relative to the mean difference; below it, the spread is only rounding
 
 # The columns of a group that are the same for all classes. A graph without times has only the first three.
@@ -120,35 +121,20 @@ def _own_class(node: int, labels: Timeline, counted: Ints) -> int:
 
 
 @kernel
-def _weigh_labels(
-    classes: Ints,
-    ages: np.ndarray,
-    slots: Ints,
-    by_label: np.ndarray,
-    weights: np.ndarray,
-    youngest: np.ndarray,
-) -> None:
-    """Add up the recent labels of each candidate, and note the age of its youngest (NaN: none).
+def _weigh_labels(ages: np.ndarray, found: int, weights: Floats) -> None:
+    """Write the weight of each label in each window into the last rows of `weights`, [recent shares, labels]."""
+    for place, window in enumerate(WINDOWS):
+        for i in range(found):
+            weights[len(_FADES) + place, i] = weight_in_window(ages[i], window)
 
-    `slots` has each class's row in the results. `weights` is [candidates + 2, recent shares], where the last two
-    rows are for the other classes and for all classes together. `by_label`, [recent shares, labels], begins with the
-    rows of `_FADED`, and has room for the others.
-    """
-    for slot in range(len(weights)):
-        youngest[slot] = np.nan
-        for place in range(_RECENT_SHARES):
-            weights[slot, place] = 0
-    for place, window in enumerate(WINDOWS):  # in a loop of its own, the divisions are vectorised
-        for i in range(len(classes)):
-            by_label[len(_FADES) + place, i] = weight_in_window(ages[i], window)
-    for i in range(len(classes) - 1, -1, -1):
-        row = at(slots[at(classes[at(i)])])
-        youngest[row] = ages[at(i)]
-        for place in range(_RECENT_SHARES):
-            weights[row, place] += by_label[place, at(i)]
-    for slot in range(len(weights) - 1):
-        for place in range(_RECENT_SHARES):
-            weights[-1, place] += weights[slot, place]
+
+@summing_kernel
+def _total_weight(weights: Floats, place: int, classes: Ints, found: int, label: int) -> float:
+    """Add up one row of `weights` over the labels of one class or, with `_ALL_CLASSES`, of all."""
+    total = np.float32(0)
+    for i in range(found):
+        total += weights[at(place), i] * np.float32((classes[i] == label) | (label == _ALL_CLASSES))
+    return float(total)
 
 
 @kernel
@@ -170,11 +156,9 @@ def class_columns(
     counts = np.zeros(sums.shape, np.float32)
     places = min(len(visits), _COUNTED_TIMELINES)
     counted, by_class = np.full((places, 3), STREAM - 1), np.empty((places, len(priors)), np.int64)
-    slots = np.empty(len(priors), np.int64)
     recent, ages = np.empty(_RECENT_LABELS, np.int64), np.empty(_RECENT_LABELS)
-    weights, youngest = np.empty((width + 2, _RECENT_SHARES)), np.empty(width + 2)
-    by_label = np.empty((_RECENT_SHARES, _RECENT_LABELS))
-    by_label[: len(_FADES)] = _FADED
+    weights, of_all = np.empty((_RECENT_SHARES, _RECENT_LABELS), np.float32), np.empty(_RECENT_SHARES)
+    weights[: len(_FADES)] = _FADED
     for visit in visits:
         node, own = moment.nodes[visit.row], candidates[visit.row]
         kept = (visit.other * groups + visit.group) % places
@@ -182,12 +166,10 @@ def class_columns(
         own_class = _own_class(node, labels, counted[kept])
         labelled, found = counted[kept, 2] - counted[kept, 1] - (own_class >= 0), 0
         if timed:
-            for c in range(len(slots)):
-                slots[c] = width
-            for slot, candidate in enumerate(own):
-                slots[candidate] = slot
             found = latest_labels(visit, node, labels, recent, ages)
-            _weigh_labels(recent[:found], ages, slots, by_label, weights, youngest)
+            _weigh_labels(ages, found, weights)
+            for place in range(_RECENT_SHARES):
+                of_all[place] = _total_weight(weights, place, recent, found, _ALL_CLASSES)
         for slot, candidate in enumerate(own):
             total, count = sums[visit.row, slot, visit.group], counts[visit.row, slot, visit.group]
             pull = SMOOTHING * priors[candidate]
@@ -197,12 +179,16 @@ def class_columns(
             if visit.other_class >= 0:
                 _add(total, count, OWN_LABEL, 1.0 * (visit.other_class == candidate))
             for place in range(_RECENT_SHARES if timed else 0):
-                share = (weights[slots[candidate], place] + pull) / (weights[-1, place] + SMOOTHING)
+                share = (_total_weight(weights, place, recent, found, candidate) + pull) / (
+                    of_all[place] + SMOOTHING
+                )
                 _add(total, count, _FIRST_RECENT_SHARE + place, share)
             if found:
                 _add(total, count, _LAST_LABEL, 1.0 * (recent[0] == candidate))
-                if not np.isnan(youngest[slots[candidate]]):
-                    _add(total, count, _SINCE_CLASS, np.log1p(youngest[slots[candidate]]))
+            for i in range(found):
+                if recent[i] == candidate:
+                    _add(total, count, _SINCE_CLASS, np.log1p(ages[i]))
+                    break
     _divide(sums.ravel(), counts.ravel())
     return sums
 
@@ -218,6 +204,23 @@ def recent_members(moment: Moment, visits: np.ndarray, arrivals: Timeline) -> In
             n += found[place, n] != node
             index -= 1
     return found
+
+
+@summing_kernel
+def _faded_sums(value: float, others: Floats, count: int) -> tuple[float, float, float, float, float]:
+    """Add up a value's differences from the first `count` others, of which a NaN has no weight.
+
+    Returns the total weight under each of the two `_FADES`, the two weighted sums, and the second's sum of squares.
+    """
+    fast_weight = slow_weight = fast_sum = slow_sum = squares = 0.0
+    for back in range(count):
+        present = not np.isnan(others[back])
+        difference = value - others[back] if present else np.float32(0)
+        fast, slow = _FADED[0, back] * present, _FADED[1, back] * present
+        fast_weight, slow_weight = fast_weight + fast, slow_weight + slow
+        fast_sum, slow_sum = fast_sum + fast * difference, slow_sum + slow * difference
+        squares += slow * difference * difference
+    return fast_weight, slow_weight, fast_sum, slow_sum, squares
 
 
 @kernel
@@ -240,23 +243,22 @@ def number_columns(
     """
     sums = np.zeros((len(own), groups, 3, len(columns)), np.float32)
     counts = np.zeros(sums.shape, np.float32)
-    starts, flat = np.empty(_RECENT_MEMBERS, np.int64), table.ravel()
+    starts, flat = np.empty(_RECENT_MEMBERS, np.uint64), table.ravel()
+    others = np.empty(_RECENT_MEMBERS, np.float32)
     for place, visit in enumerate(visits):
         total, count, members = sums[visit.row, visit.group], counts[visit.row, visit.group], 0
         for slot in slots[place]:
-            starts[members] = slot * table.shape[1]
+            starts[at(members)] = slot * table.shape[1]
             members += slot != 0
         for i, value in enumerate(own[visit.row]):
+            if np.isnan(value):
+                continue
             column, less = columns[i, 0], columns[i, 1]
-            fast_weight = slow_weight = fast_sum = slow_sum = squares = 0.0
-            for back in range(0 if np.isnan(value) else members):
-                other = flat[at(starts[back] + column)]
-                difference = value - (other if less < 0 else other - flat[at(starts[back] + less)])
-                if not np.isnan(difference):
-                    fast, slow = _FADED[0, back], _FADED[1, back]
-                    fast_weight, slow_weight = fast_weight + fast, slow_weight + slow
-                    fast_sum, slow_sum = fast_sum + fast * difference, slow_sum + slow * difference
-                    squares += slow * difference * difference
+            for back in range(members):
+                others[back] = flat[starts[back] + at(column)]
+            for back in range(0 if less < 0 else members):
+                others[back] -= flat[starts[back] + at(less)]
+            fast_weight, slow_weight, fast_sum, slow_sum, squares = _faded_sums(value, others, members)
             if slow_weight:
                 mean = slow_sum / slow_weight
                 spread = np.sqrt(max(squares / slow_weight - mean * mean, 0.0))

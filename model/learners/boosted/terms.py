@@ -221,12 +221,19 @@ def _put_numbers(
 def _put_history(
     entries: np.ndarray, n: int, kind: int, classes: Ints, ages: np.ndarray, value: float, timed: bool
 ) -> int:
-    """Write the hints for a history's latest labels, which have these classes and ages."""
+    """Write the hints for a history's latest labels, given their classes and ages: one of each kind for a class."""
     for i, hinted in enumerate(classes):
-        n = _put_hint(entries, n, kind, hinted, value)
-        for number, window in enumerate(WINDOWS):
-            weight = weight_in_window(ages[i], window)
-            if timed and weight > _LEAST_WEIGHT:
+        earlier = count = 0
+        for j, other in enumerate(classes):
+            earlier, count = earlier + (other == hinted and j < i), count + (other == hinted)
+        if earlier:
+            continue
+        n = _put_hint(entries, n, kind, hinted, value * count)
+        for number in range(len(WINDOWS) if timed else 0):
+            weight = 0.0
+            for j in range(i, len(classes)):
+                weight += weight_in_window(ages[j], WINDOWS[number]) * (classes[j] == hinted)
+            if weight > _LEAST_WEIGHT:
                 n = _put_hint(entries, n, kind + 1 + number, hinted, value * weight)
     return n
 
