@@ -36,15 +36,17 @@ _LINKS_PER_FANOUT = 3  # links of each relation that are read, as closed-form's 
 # A fit is due when the labels that have changed since the last one began are this share of its sample. With many
 # classes a fit costs several times as much, and the online models carry more of the answer.
 _DUE_SHARE, _DUE_SHARE_FOR_MANY_CLASSES, _IDLE_SHARE = 0.15, 0.3, 0.05
-# Large requests are a load, whose predictions nobody waits for. So a fit is put off until this many of them have
-# come, but not beyond the second share. That is also the share for a dormant member.
+# A fit is also put off until this many requests have come, so that it is spread over them, but not beyond the second
+# share. That is also the share for a dormant member.
 _REQUESTS_PER_FIT, _LATEST_SHARE = 32, 0.6
+# Requests with this many labels are a *load*, whose predictions nobody waits for. A fit is then due only at this share,
+# so all the fits of a load together read each label less than twice.
+_LOAD_LABELS, _LOAD_SHARE = 100, 1.0
 # An entry that this many requests share shows a *rush*: they come faster than they could be served one by one. While
-# most labels come in a rush, fits are put off and get time as in a load, since they would hold up the arrivals.
+# most labels come in a rush, fits wait for `_LATEST_SHARE` and get time as in a load, or they would hold it up.
 _RUSH_REQUESTS = 4
 _ALLOWANCE_SHARE = 0.06  # of the sample
-# After a request with this many labels, the allowance is larger, so that the load goes on while the forest grows.
-_LOAD_LABELS, _LOAD_ALLOWANCE_SHARE = 100, 0.4
+_LOAD_ALLOWANCE_SHARE = 0.4  # the same in a load, so that it goes on while the forest grows
 # At most this share of the sample pays for a refit's replay, which leaves most of a load's allowance to the forest.
 _REPLAY_SHARE = 0.1
 # Single arrivals may overdraw the allowance by this share of the sample, which bounds how stale the trees get.
@@ -254,6 +256,8 @@ class Boosted(Learner):
         if self.model is None:
             return True
         size = self.progress.size
+        if count >= _LOAD_LABELS:
+            return self.progress.changed >= _LOAD_SHARE * size
         share = _DUE_SHARE_FOR_MANY_CLASSES if self.model.candidates > 1 else _DUE_SHARE
         latest = _LATEST_SHARE * size
         if self.dormant or self.progress.in_rush:

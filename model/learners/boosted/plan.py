@@ -11,7 +11,7 @@ from itertools import combinations
 
 import numpy as np
 
-from ocgl.model.arrays import Floats, Ints
+from ocgl.model.arrays import Floats, Ints, kernel
 from ocgl.model.graph.columns import check_indices
 from ocgl.model.graph.links import RELATIONS, NodeLinks
 from ocgl.model.graph.revisions import feature_input, link_inputs
@@ -173,10 +173,15 @@ def own_numbers(graph: GraphView, nodes: Ints) -> Floats:
     return values
 
 
+@kernel
 def selected(values: Floats, numbers: Ints) -> Floats:
     """Return the `Plan.numbers` of nodes that have these cached numbers."""
-    subtracted = np.where(numbers[:, 1] < 0, np.float32(0), values[:, numbers[:, 1]])
-    return np.ascontiguousarray(values[:, numbers[:, 0]] - subtracted)
+    result = np.empty((len(values), len(numbers)), np.float32)
+    for row in range(len(values)):
+        for place in range(len(numbers)):
+            column, less = numbers[place, 0], numbers[place, 1]
+            result[row, place] = values[row, column] - (values[row, less] if less >= 0 else np.float32(0))
+    return result
 
 
 def _common(values: Ints, least: float) -> list[int]:

@@ -61,8 +61,9 @@ _DORMANT_STALE_SHARE = 0.5  # the same for a dormant member of a blend, whose la
 # each one that waits.
 _SMALL_CLASS = 16
 _LABELS_PER_WAITING = 4
-# For a dormant member this many wait in place of `_STEP` / 2, since its answers only keep its record going.
-_DORMANT_WAITING = 1_024
+# An update may have to solve an expert again. So on a large graph more labels wait: this share of all, up to so many.
+# For a dormant member it is always that many, since its answers only keep its record going.
+_WAITING_SHARE, _MOST_WAITING = 0.02, 1_024
 
 _MODEL_PREFIX, _REFIT_PREFIX = "model/", "sums/"  # of the two ensembles' tensors in a checkpoint
 
@@ -267,9 +268,12 @@ class ClosedForm(Learner):
         Under `refresh=0` they always do, since a node may then be read only when its label comes.
         """
         assert self.model
-        if len(self.recent) >= (_DORMANT_WAITING if self.dormant else _STEP // 2) or not self.options.refresh:
+        sizes, waiting = self.model.counts, len(self.recent)
+        if waiting >= _MOST_WAITING or not self.options.refresh:
             return True
-        sizes, small = self.model.counts, _LABELS_PER_WAITING * len(self.recent) + _SMALL_CLASS
+        if not self.dormant and waiting >= _STEP // 2 and waiting >= _WAITING_SHARE * sizes.sum():
+            return True
+        small = _LABELS_PER_WAITING * waiting + _SMALL_CLASS
         return any(label >= len(sizes) or sizes[label] < small for label in graph.labels(labelled))
 
     def _update_means(self, graph: GraphView) -> Iterator[None]:
