@@ -320,9 +320,12 @@ def test_writes_and_queries_go_on_while_the_forest_grows(monkeypatch):
     assert learner.model is not old
 
 
-@pytest.mark.parametrize(("requests", "size", "fits"), [(1, 10, 3), (10, 10, 1), (1, 300, 1)])
-def test_fits_are_put_off_in_a_rush_and_in_a_load(requests, size, fits):
-    orders, labels = shop(4_200)
+@pytest.mark.parametrize(
+    ("requests", "size", "begins"),
+    [(1, 10, [2_760, 3_180, 3_660, 4_210]), (10, 10, [3_840]), (1, 300, [4_800])],
+)
+def test_fits_are_put_off_in_a_rush_and_in_a_load(requests, size, begins):
+    orders, labels = shop(4_800)
     bodies = [order | {"label": label} for order, label in zip(orders, labels, strict=True)]
     engine = Engine(Settings(learner="boosted"))
     engine.write(build_event("nodes", {"nodes": bodies[:2_400]}))
@@ -331,8 +334,8 @@ def test_fits_are_put_off_in_a_rush_and_in_a_load(requests, size, fits):
         parts = [bodies[first : first + each] for first in range(start, start + size, each)]
         engine.write(joined([build_event("nodes", {"nodes": part}) for part in parts]))
         begun.add(learner.progress.began)
-    assert len(begun - {2_400}) == fits
-    assert (learner.progress.allowance > 0.3 * learner.progress.size) == (fits == 1)
+    assert sorted(begun - {2_400}) == begins
+    assert (learner.progress.allowance > 0.3 * learner.progress.size) == (len(begins) == 1)
 
 
 def test_a_bounded_sample_keeps_a_class_that_stopped_arriving(monkeypatch):

@@ -88,9 +88,8 @@ class Fit:
         yield
         # Nodes that are close in time have similar histories, so in this order they are read and binned faster.
         order = np.argsort(times, kind="stable")
-        nodes, weights, row_weights, learned_at, times = (
-            each[order] for each in (nodes, weights, row_weights, learned_at, times)
-        )
+        nodes, weights, row_weights = nodes[order], weights[order], row_weights[order]
+        learned_at, times = learned_at[order], times[order]
         has_row = row_weights > 0
         rows = np.where(has_row, has_row.cumsum() - 1, -1)
         training = TrainingSet.blank(shared, by_class, row_weights[has_row])

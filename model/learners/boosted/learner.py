@@ -39,8 +39,8 @@ _DUE_SHARE, _DUE_SHARE_FOR_MANY_CLASSES, _IDLE_SHARE = 0.15, 0.3, 0.05
 # A fit is also put off until this many requests have come, so that it is spread over them, but not beyond the second
 # share. That is also the share for a dormant member.
 _REQUESTS_PER_FIT, _LATEST_SHARE = 32, 0.6
-# Requests with this many labels are a *load*, whose predictions nobody waits for. A fit is then due only at this share,
-# so all the fits of a load together read each label less than twice.
+# Requests with this many new labels are a *load*, whose predictions nobody waits for. A fit is then due only at this
+# share, so all the fits of a load together read each label less than twice.
 _LOAD_LABELS, _LOAD_SHARE = 100, 1.0
 # An entry that this many requests share shows a *rush*: they come faster than they could be served one by one. While
 # most labels come in a rush, fits wait for `_LATEST_SHARE` and get time as in a load, or they would hold it up.
@@ -148,8 +148,9 @@ class Boosted(Learner):
             yield from self._take_over(graph)
         elif self.model and len(self.model.waiting) >= self._taught_together(self.model):
             yield from self._teach(graph, self.model)
-        if not (self.fit or self.flushing) and self._fit_is_due(count):
-            yield from self._begin(graph, loading=len(labelled) >= _LOAD_LABELS or progress.in_rush)
+        loading = len(labelled) - len(changes.withdrawn) >= _LOAD_LABELS
+        if not (self.fit or self.flushing) and self._fit_is_due(count, loading):
+            yield from self._begin(graph, loading=loading or progress.in_rush)
             if self.fit and not progress.allowance:
                 yield from self._take_over(graph)
 
@@ -251,12 +252,12 @@ class Boosted(Learner):
         """Return the serving classifier and the one that is being fitted, as far as there are any."""
         return [each for each in (self.model, self.fit.classifier if self.fit else None) if each]
 
-    def _fit_is_due(self, count: int) -> bool:
+    def _fit_is_due(self, count: int, loading: bool) -> bool:
         """Return whether a fit should begin after an entry that changed this many labels."""
         if self.model is None:
             return True
         size = self.progress.size
-        if count >= _LOAD_LABELS:
+        if loading:
             return self.progress.changed >= _LOAD_SHARE * size
         share = _DUE_SHARE_FOR_MANY_CLASSES if self.model.candidates > 1 else _DUE_SHARE
         latest = _LATEST_SHARE * size
