@@ -1,8 +1,8 @@
 """`GroupCommit`, which lets small writes that wait at the same moment share one entry of the log.
 
 A write goes to the log at once unless more requests than one are unanswered. Then it joins a *group*, which is appended
-as soon as it has half of the requests that are under way, or none is unanswered. So a lone client never waits, and many
-clients settle into two halves: the API reads the requests of one while the worker applies those of the other.
+as soon as it has as many requests as are unanswered. So a lone client never waits, and many clients settle into two
+halves: the API reads the requests of one while the worker applies those of the other.
 
 The groups are formed here, before the log, because groups that a worker formed would differ between replicas.
 """
@@ -70,8 +70,6 @@ class GroupCommit:
     def __init__(self, writer: LogWriter) -> None:
         self._writer = writer
         self._unanswered = Counter[str]()  # for each graph, the small requests that have been passed on
-        # The requests that were unanswered or in a group at the last answer. Their senders are likely to send again.
-        self._senders: dict[str, int] = {}
         self._groups: dict[str, dict[tuple[Hashable, WriteOptions], _Group]] = {}  # by graph and key
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -82,9 +80,8 @@ class GroupCommit:
         that is only known of their whole group. If it doesn't fit, each of them is treated as an event.
         """
         if isinstance(write, Draft):
-            if self._unanswered[graph] > 1 and (
-                answer := await self._share(graph, write.key, write, options)
-            ):
+            is_busy = self._unanswered[graph] > 1
+            if is_busy and (answer := await self._share(graph, write.key, write, options)):
                 return answer
             write = built([write])
         key = sharing_key(write)
@@ -127,19 +124,14 @@ class GroupCommit:
         group.draft_bytes += write.size if isinstance(write, Draft) else 0
         if group.is_full:
             self._release(graph, key)
-        else:
-            self._release_due(graph)
+        self._release_due(graph)
         return group, len(group.writes) - 1
 
-    def _waiting(self, graph: str) -> int:
-        """Return the number of requests in the graph's groups."""
-        return sum([len(group.writes) for group in self._groups.get(graph, {}).values()])
-
     def _release_due(self, graph: str) -> None:
-        """Append the graph's groups if the worker has nothing else to do, or they have half of the requests."""
-        unanswered = self._unanswered[graph]
-        if not unanswered or self._waiting(graph) >= max(unanswered, self._senders.get(graph, 0) // 2):
-            for key in list(self._groups.get(graph, ())):
+        """Append the graph's groups if they have as many requests as are unanswered."""
+        groups = self._groups.get(graph, {})
+        if sum([len(group.writes) for group in groups.values()]) >= self._unanswered[graph]:
+            for key in list(groups):
                 self._release(graph, key)
 
     def _release(self, graph: str, key: tuple[Hashable, WriteOptions]) -> None:
@@ -196,8 +188,7 @@ class GroupCommit:
 
     def _count_answers(self, graph: str, requests: int) -> None:
         """Note that requests have been answered, which may make the waiting groups due."""
-        self._senders[graph] = self._unanswered[graph] + self._waiting(graph)
         self._unanswered[graph] -= requests
         self._release_due(graph)
         if not self._unanswered[graph]:
-            del self._unanswered[graph], self._senders[graph]
+            del self._unanswered[graph]

@@ -96,7 +96,9 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
         else:  # uvicorn passes on the whole handshake in one call
             self._fragmenter = Fragmenter(LARGE_BYTES, self.config.ws_max_size)
             super().data_received(data)
-        if len(data) > RUN_BYTES:  # otherwise the event loop would read several MiB before it looks at other sockets
+        if (
+            len(data) > RUN_BYTES
+        ):  # otherwise the event loop would read several MiB before it looks at other sockets
             self.transport.pause_reading()
             self.loop.call_soon(self._read_on)
 
