@@ -77,17 +77,22 @@ def plus_product(_: Any, sums: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
-def total(_: Any, lanes: Any) -> Any:
-    """Return the sum of a register's lanes."""
+def totals(_: Any, registers: Any) -> Any:
+    """Return a register whose first lanes have the sum of each register in a tuple of four."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        sums = args[0]
-        while (half := sums.type.count // 2) > 0:
-            halves = (ir.VectorType(_INDEX, half)(list(range(first, first + half))) for first in (0, half))
-            sums = builder.fadd(*(builder.shuffle_vector(sums, sums, each) for each in halves))
-        return builder.extract_element(sums, _INDEX(0))
+        def pair_sums(left: Any, right: Any) -> Any:
+            """Add each two neighbouring lanes, first those of `left` and then those of `right`."""
+            even, odd = (_INDICES(list(range(first, 2 * LANES, 2))) for first in (0, 1))
+            return builder.fadd(*(builder.shuffle_vector(left, right, each) for each in (even, odd)))
 
-    return types.float32(_LANES_TYPE), emit
+        a, b, c, d = cgutils.unpack_tuple(builder, args[0])
+        sums, lanes_each = pair_sums(pair_sums(a, b), pair_sums(c, d)), LANES // 4
+        while lanes_each > 1:
+            sums, lanes_each = pair_sums(sums, sums), lanes_each // 2
+        return sums
+
+    return _LANES_TYPE(types.UniTuple(_LANES_TYPE, 4)), emit
 
 
 @intrinsic

@@ -1,6 +1,8 @@
 """Turns a model's probabilities into predictions: labels, confidences and ranked classes."""
 
 from collections.abc import Sequence
+from itertools import chain
+from operator import itemgetter
 
 import numpy as np
 
@@ -27,8 +29,11 @@ _ONE_CLASS = (
 
 def predict_stored(graph: Graph, models: Models, queries: Sequence[Event]) -> list[PredictionBatch]:
     """Predict the `ids` of several queries in one forward pass, and return each query's predictions."""
-    nodes = graph.find([node for query in queries for node in query.ids])
-    all_known = -1 not in nodes.tolist()
+    ids = list(chain.from_iterable(query.ids for query in queries))
+    try:  # in a loop as tight as `itemgetter`'s, the look-ups wait for memory at the same time
+        nodes, all_known = np.array(itemgetter(*ids)(graph.numbers) if ids else (), np.int64, ndmin=1), True
+    except KeyError:
+        nodes, all_known = graph.find(ids), False
     if all_known:
         probabilities = models.probabilities(nodes)
     else:

@@ -12,14 +12,15 @@ import numpy as np
 from numba import njit
 
 from ocgl.model.arrays import Floats, Ints, at, kernel
-from ocgl.model.lanes import LANES, Lanes, load, plus_product, repeated, store, total
+from ocgl.model.lanes import LANES, Lanes, load, plus_product, repeated, store, totals
 
 # With two or three registers of sums for each node, a block fits into the 16 registers that any processor has.
 _NODES = 4
 # The weights may come from a file that a user imports, and kernels check no bounds. So the shapes are checked first.
 _MISFIT = "the weights don't fit their inputs"
-_ForEachNode = tuple[Lanes, Lanes, Lanes, Lanes]
-_Nodes = tuple[int, int, int, int]
+_Three, _Four = tuple[Lanes, Lanes, Lanes], tuple[Lanes, Lanes, Lanes, Lanes]
+_Block = tuple[_Three, _Three, _Three, _Three]  # for each node, its sums with three rows of weights
+_Indices = tuple[int, int, int, int]
 # A kernel that is compiled into its callers, whose registers it then shares.
 _inlined = njit(forceinline=True, error_model="numpy")
 
@@ -52,15 +53,16 @@ def linear_scores(x: Floats, weights: Floats, biases: Floats) -> Floats:
     for first in range(0, len(x), _NODES):
         nodes = _block(first, len(x))
         for output in range(0, outputs, 3):
-            rows = _block(output, outputs)[:3]
-            sums = _zeros(), _zeros(), _zeros()
+            rows, zeros = _block(output, outputs), _zeros()[:3]
+            sums = zeros, zeros, zeros, zeros
             for column in range(0, whole, LANES):
                 sums = _plus_columns(sums, x, nodes, weights, rows, column, LANES)
             if whole < width:
                 sums = _plus_columns(sums, x, nodes, weights, rows, whole, width - whole)
             for i in range(3):
-                for j in range(_NODES):
-                    result[at(rows[i]), at(nodes[j])] = total(sums[i][j]) + biases[at(rows[i])]
+                scores = totals((sums[0][i], sums[1][i], sums[2][i], sums[3][i]))
+                scores = plus_product(scores, repeated(biases[at(rows[i])]), repeated(1))
+                store(result, rows[i] * len(x) + first, min(_NODES, len(x) - first), scores)
     return result
 
 
@@ -88,7 +90,7 @@ def sparse_scores(starts: Ints, columns: Ints, values: Floats, weights: Floats, 
 
 @_inlined
 def _write_columns(
-    x: Floats, weights: Floats, result: Floats, nodes: _Nodes, column: int, count: int
+    x: Floats, weights: Floats, result: Floats, nodes: _Indices, column: int, count: int
 ) -> None:
     """Compute up to two registers' worth of `product`'s columns for a block of nodes."""
     a, b, c, d = at(nodes[0]), at(nodes[1]), at(nodes[2]), at(nodes[3])
@@ -96,8 +98,8 @@ def _write_columns(
     left = right = _zeros()
     for i in range(len(weights)):
         inputs = repeated(x[a, i]), repeated(x[b, i]), repeated(x[c, i]), repeated(x[d, i])
-        left = _plus_products(left, inputs, load(weights, i * outputs + column, count))
-        right = _plus_products(right, inputs, load(weights, i * outputs + column + LANES, count - LANES))
+        left = _plus_four(left, inputs, load(weights, i * outputs + column, count))
+        right = _plus_four(right, inputs, load(weights, i * outputs + column + LANES, count - LANES))
     for j in range(_NODES):
         store(result, nodes[j] * outputs + column, count, left[j])
         store(result, nodes[j] * outputs + column + LANES, count - LANES, right[j])
@@ -105,45 +107,43 @@ def _write_columns(
 
 @_inlined
 def _plus_columns(
-    sums: tuple[_ForEachNode, _ForEachNode, _ForEachNode],
-    x: Floats,
-    nodes: _Nodes,
-    weights: Floats,
-    rows: tuple[int, int, int],
-    column: int,
-    count: int,
-) -> tuple[_ForEachNode, _ForEachNode, _ForEachNode]:
-    """Add one register's worth of columns to the sums of `linear_scores`, for three rows of weights."""
+    sums: _Block, x: Floats, nodes: _Indices, weights: Floats, rows: _Indices, column: int, count: int
+) -> _Block:
+    """Add one register's worth of columns to the sums of `linear_scores`."""
     width = x.shape[1]
-    inputs = (
-        load(x, nodes[0] * width + column, count),
-        load(x, nodes[1] * width + column, count),
-        load(x, nodes[2] * width + column, count),
-        load(x, nodes[3] * width + column, count),
+    by_row = (
+        load(weights, rows[0] * width + column, count),
+        load(weights, rows[1] * width + column, count),
+        load(weights, rows[2] * width + column, count),
     )
     return (
-        _plus_products(sums[0], inputs, load(weights, rows[0] * width + column, count)),
-        _plus_products(sums[1], inputs, load(weights, rows[1] * width + column, count)),
-        _plus_products(sums[2], inputs, load(weights, rows[2] * width + column, count)),
+        _plus_three(sums[0], by_row, load(x, nodes[0] * width + column, count)),
+        _plus_three(sums[1], by_row, load(x, nodes[1] * width + column, count)),
+        _plus_three(sums[2], by_row, load(x, nodes[2] * width + column, count)),
+        _plus_three(sums[3], by_row, load(x, nodes[3] * width + column, count)),
     )
 
 
 @_inlined
-def _plus_products(sums: _ForEachNode, inputs: _ForEachNode, weights: Lanes) -> _ForEachNode:
+def _plus_three(sums: _Three, factors: _Three, common: Lanes) -> _Three:
     return (
-        plus_product(sums[0], inputs[0], weights),
-        plus_product(sums[1], inputs[1], weights),
-        plus_product(sums[2], inputs[2], weights),
-        plus_product(sums[3], inputs[3], weights),
+        plus_product(sums[0], factors[0], common),
+        plus_product(sums[1], factors[1], common),
+        plus_product(sums[2], factors[2], common),
     )
 
 
 @_inlined
-def _zeros() -> _ForEachNode:
+def _plus_four(sums: _Four, factors: _Four, common: Lanes) -> _Four:
+    return (*_plus_three(sums[:3], factors[:3], common), plus_product(sums[3], factors[3], common))
+
+
+@_inlined
+def _zeros() -> _Four:
     return repeated(0), repeated(0), repeated(0), repeated(0)
 
 
 @_inlined
-def _block(first: int, end: int) -> _Nodes:
+def _block(first: int, end: int) -> _Indices:
     """Return the next `_NODES` indices, of which those from `end` on are replaced by the last before it."""
     return first, min(first + 1, end - 1), min(first + 2, end - 1), min(first + 3, end - 1)
