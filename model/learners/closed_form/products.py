@@ -18,7 +18,8 @@ from ocgl.model.lanes import LANES, Lanes, load, plus_product, repeated, store, 
 _NODES = 4
 # The weights may come from a file that a user imports, and kernels check no bounds. So the shapes are checked first.
 _MISFIT = "the weights don't fit their inputs"
-_Three, _Four = tuple[Lanes, Lanes, Lanes], tuple[Lanes, Lanes, Lanes, Lanes]
+_Three = tuple[Lanes, Lanes, Lanes]
+_Four = tuple[Lanes, Lanes, Lanes, Lanes]
 _Block = tuple[_Three, _Three, _Three, _Three]  # for each node, its sums with three rows of weights
 _Indices = tuple[int, int, int, int]
 # A kernel that is compiled into its callers, whose registers it then shares.
