@@ -7,6 +7,7 @@ The answer to a new query is a frozen dataclass here. Its fields become the keys
 needs no further code unless its reply has another form.
 """
 
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import singledispatch
@@ -33,6 +34,9 @@ from ocgl.schema.settings import Settings
 
 Reply = dict[str, Any]
 _MAX_WARNINGS = 3  # in one reply, which keeps it readable when a whole request has the same fault
+# NumPy lets go of the interpreter's lock for an instant as it decodes each node of a page. That is too short for a
+# waiting thread to take the lock, yet it restarts the time after which the thread would demand it. So a page pauses.
+_PAUSE_EVERY_SECONDS = 0.0004
 
 
 class NodeNotFound(Refused):
@@ -249,8 +253,13 @@ def as_json(result: Result) -> bytes:
         return orjson.dumps(as_reply(result))
     empty = QueryResult(result.offset, replace(page, nodes=()))
     head, tail = orjson.dumps(as_reply(empty)).split(b"[]")
-    nodes = b",".join(map(orjson.dumps, _stored_nodes(page.nodes, page.predictions)))
-    return b"".join([head, b"[", nodes, b"]", tail])  # a long join releases the lock
+    nodes, paused_at = [], time.monotonic()
+    for node in _stored_nodes(page.nodes, page.predictions):
+        nodes.append(orjson.dumps(node))
+        if time.monotonic() - paused_at > _PAUSE_EVERY_SECONDS:
+            time.sleep(0)
+            paused_at = time.monotonic()
+    return b"".join([head, b"[", b",".join(nodes), b"]", tail])  # a long join releases the lock
 
 
 def status_of(result: Result) -> int:
