@@ -4,6 +4,7 @@ import asyncio
 import gc
 import socket
 import sys
+from collections.abc import Callable
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -101,12 +102,20 @@ def listen(host: str, port: int, option: str = "--port") -> socket.socket:
 
 
 class _Uvicorn(uvicorn.Server):
-    """uvicorn's server with a slower timer. Its own ten ticks a second are most of what an idle API costs."""
+    """uvicorn's server with a slower timer. Its own ten ticks a second are most of what an idle API costs.
+
+    It calls `on_stop` after a signal, before it waits for the requests in flight.
+    """
+
+    def __init__(self, config: uvicorn.Config, on_stop: Callable[[], None]) -> None:
+        super().__init__(config)
+        self._on_stop = on_stop
 
     async def main_loop(self) -> None:
         """Look for a signal, and renew the Date header, at every tick."""
         while not await self.on_tick(0):
             await asyncio.sleep(_TICK_SECONDS)
+        self._on_stop()
 
 
 async def run_api(
@@ -165,6 +174,6 @@ async def run_api(
         await graphs.calls.rpc.listening.wait()
         gc.freeze()
         gc.set_threshold(_GC_THRESHOLD)
-        await _Uvicorn(config).serve([listener])
+        await _Uvicorn(config, graphs.end_waits).serve([listener])
         for task in background:
             task.cancel()

@@ -43,6 +43,7 @@ class Graphs:
         self.calls = WorkerCalls(server)
         self.writer = LogWriter(self.calls, backlog, wait_replicas)
         self._group_commit = GroupCommit(self.writer)
+        self._is_stopping = False
 
     async def perform(
         self, graph: str, event: Event | Draft, wait: bool = True, timeout: float | None = None
@@ -74,13 +75,17 @@ class Graphs:
         return status | {"offset": log.head, "workers": len(log.holders)}
 
     async def alerts(self, graph: str, query: Event) -> Answer:
-        """Ask for a page of alerts until it has any, or the query's `wait` is over."""
+        """Ask for a page of alerts until it has any, the query's `wait` is over, or the API stops."""
         deadline = time.monotonic() + query.args["wait"]
         while True:
             answer = await self.calls.ask(graph, query)
-            if time.monotonic() >= deadline or decoded_reply(answer)["alerts"]:
+            if self._is_stopping or time.monotonic() >= deadline or decoded_reply(answer)["alerts"]:
                 return answer
             await asyncio.sleep(_ALERT_POLL_SECONDS)
+
+    def end_waits(self) -> None:
+        """Answer the requests that wait for an alert, which would otherwise hold up the API's shutdown."""
+        self._is_stopping = True
 
     async def create(self, graph: str, given: dict[str, Any]) -> tuple[int, Settings]:
         """Create a graph. Returns the status, 201 or 200 if it exists with these settings, and the settings."""

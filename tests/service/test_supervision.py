@@ -1,3 +1,5 @@
+import http.client
+import json
 import os
 import signal
 import socket
@@ -55,6 +57,21 @@ def test_serve_restarts_its_children_keeps_its_folder_and_leaves_no_orphan(tmp_p
         assert service.stop(signal.SIGINT) == 0
         assert not any(map(_running, children))
     assert "Traceback" not in service.log.read_text()
+
+
+def test_a_request_that_waits_for_an_alert_is_answered_when_the_service_stops(tmp_path):
+    with processes.serve(tmp_path) as service:
+        graph = Graph(service, "g")
+        graph.expect(201, "PUT", json={"watch": {"label": "fraud", "above": 0.5}})
+        empty = graph.expect(200, "GET", "/alerts")
+        waiting = http.client.HTTPConnection("127.0.0.1", service.port, timeout=60)
+        waiting.request("GET", "/v1/graphs/g/alerts?wait=60")
+        graph.status()  # once this later request is answered, the API has read the first
+        assert service.stop() == 0
+        reply = waiting.getresponse()
+        assert reply.status == 200 and json.load(reply) == empty
+        waiting.close()
+    assert "graceful shutdown exceeded" not in service.log.read_text()
 
 
 def started(folder, *options):
