@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { count } from "./format.js";
 import { undo } from "./labelling.js";
-import { button, flag, link, select } from "./parts.js";
+import { button, link, select } from "./parts.js";
 import { key } from "./service.js";
 import { go, state } from "./state.js";
 
@@ -32,7 +32,7 @@ function graphChoice({ graph, view }) {
 
 const tabBar = (tabs, place, status) =>
   h("nav", { class: "tabs", "aria-label": "Views" }, [...tabs].map(([view, { title, badge }]) =>
-    link({ view }, [title, badge?.(status) ? flag(badge(status)) : null], view === place.view)));
+    link({ view }, [title, badge?.(status)], view === place.view)));
 
 function lookUp() {
   function onsubmit(event) {

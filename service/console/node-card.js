@@ -4,7 +4,7 @@
 import { h } from "./dom.js";
 import { count, counted, featureValue, moment, percent, signed } from "./format.js";
 import { labelBar } from "./labelling.js";
-import { bar, blank, chip, colour, facts, nodeLink, table } from "./parts.js";
+import { AGAINST, bar, blank, chip, colour, facts, FOR, nodeLink, table } from "./parts.js";
 import { request, route } from "./service.js";
 import { keepFresh, loaded } from "./state.js";
 
@@ -108,7 +108,7 @@ function scores({ node, prediction, warning }) {
       decision?.time != null && h("small", {}, `${moment(decision.time)}, model ${decision.model}`)));
 }
 
-// Shows what adds up to the log-odds of a class against the runner-up. A bar has the colour of the class it favours.
+// Shows what adds up to the log-odds of a class against the runner-up. A bar has the colour of the side it favours.
 // Without any reasons, it shows the explanation's coarser parts.
 function explanation(title, answer) {
   if (!answer?.explanation) return null;
@@ -116,16 +116,17 @@ function explanation(title, answer) {
   const voters = neighbors.filter(({ score }) => Math.abs(score) >= LEAST_SCORE).slice(0, SHOWN_NEIGHBORS);
   const largest = Math.max(...[...reasons, ...voters].map(({ score }) => Math.abs(score)), Number.MIN_VALUE);
   const row = (text, score) =>
-    [text, [bar(Math.abs(score) / largest, colour(score < 0 ? against : answer.label)), h("span", {}, signed(score))]];
+    [text, [bar(Math.abs(score) / largest, score < 0 ? AGAINST : FOR), h("span", {}, signed(score))]];
+  const side = (label) => chip(label, null, label === answer.label ? FOR : label === against ? AGAINST : "var(--faint)");
   const via = (one) => one.via != null && h("small", {}, "via ", nodeLink(one.via));
   const rest = reasons.length ? [["Class sizes and all else", remainder]] : Object.entries(parts);
   return h("section", { class: "explanation", "aria-label": title },
-    h("h3", {}, `${title} `, chip(answer.label), " and not ", chip(against)),
+    h("h3", {}, `${title} `, side(answer.label), " and not ", side(against)),
     table("reasons", null, reasons.map(({ sentence, score }) => row(h("bdi", {}, sentence), score))),
     facts(rest.map(([part, score]) => [PART_NAMES[part] ?? part, signed(score)])),
     voters.length > 0 && [
       h("h3", {}, "The labels that counted most"),
-      table("voters", null, voters.map((one) => row([nodeLink(one.id), chip(one.label), via(one)], one.score)),
+      table("voters", null, voters.map((one) => row([nodeLink(one.id), side(one.label), via(one)], one.score)),
         1, voters.map(({ id }) => id)),
     ]);
 }

@@ -13,10 +13,14 @@ export function colour(label) {
   return COLOURS[place] ?? `oklch(${0.48 + 0.08 * (place % 3)} 0.14 ${(place * GOLDEN_ANGLE) % 360})`;
 }
 
-// A class's whole name, with a dot in its colour. The dot may hold a mark.
-export const chip = (label, mark) =>
+// The colours of the two sides of a comparison. Among many classes, any two may have colours that look alike, while
+// blue and orange differ for colour-blind readers too.
+export const [FOR, AGAINST] = COLOURS;
+
+// A class's whole name, with a dot that is in its colour by default. The dot may hold a mark.
+export const chip = (label, mark, background = label == null ? "none" : colour(label)) =>
   h("span", { class: "chip" },
-    h("i", { style: { background: label == null ? "none" : colour(label) }, "data-empty": label == null }, mark),
+    h("i", { style: { background }, "data-empty": label == null }, mark),
     h("bdi", {}, label == null ? "no label" : String(label)));
 
 // A horizontal bar that is filled to a share between 0 and 1.
@@ -43,8 +47,8 @@ export function classSelect(name, any, value, choose) {
   return select(name, [["", any], ...classes.map((label) => [label, label])], value, choose);
 }
 
-// A red mark after a name.
-export const flag = (text) => [" ", h("b", { class: "badge" }, text)];
+// A mark after a name. It is red, unless it is for good news.
+export const flag = (text, good = false) => [" ", h("b", { class: "badge", "data-good": good }, text)];
 
 export const blank = (...text) => h("p", { class: "blank" }, text);
 

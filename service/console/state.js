@@ -88,7 +88,9 @@ export async function write(graph, what, [path, body, method], done) {
     graph.notice = { text: [done(reply), reply.warning].join(" ").trim() };
   } catch (error) {
     const outcome = error.timedOut ? "may not have been saved" : "was not saved";
-    graph.notice = { text: `${what} ${outcome}. ${error.message}`, failed: true };
+    // The service says that a first write creates a missing graph, which none of the console's writes does.
+    const cause = error.message.startsWith("There is no graph") ? "This graph no longer exists." : error.message;
+    graph.notice = { text: `${what} ${outcome}. ${cause}`, failed: true };
   }
   graph.writing = false;
   graph.version++;

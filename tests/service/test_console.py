@@ -202,7 +202,9 @@ def test_a_deleted_node_or_graph_is_not_made_again_by_a_label(page, shop):
     shown_node(page)
     shop.expect(204, "DELETE")
     page.keyboard.press("1")
-    expect(page.locator("#notice")).to_contain_text("was not saved. There is no graph")
+    expect(page.locator("#notice")).to_contain_text(
+        re.compile(r"was not saved\. This graph no longer exists\.$")
+    )
     expect(page.locator("main")).to_contain_text(f"There is no graph named “{shop.name}”")
     shop.expect(404, "GET")
 
@@ -289,6 +291,41 @@ def test_58_long_classes_can_be_told_apart_on_a_phone_too(page, service, graph):
     node = shown_node(page)
     page.keyboard.type("claptops 57\n")
     expect(page.locator("#notice")).to_contain_text(f"{node} is now labelled {names[57]}.")
+
+
+def test_the_two_sides_of_an_explanation_differ_even_if_their_classes_look_alike(page, shop):
+    alike = "export const colour = () => 'green'; function unused("
+    page.route(
+        "**/parts.js",
+        lambda route: route.fulfill(
+            response=(script := route.fetch()), body=script.text().replace("export function colour(", alike)
+        ),
+    )
+    shop.post("/nodes", nodes=[{"id": "torn", "features": {"amount": 160}, "links": {"card": "card:0"}}])
+    visit(page, shop, "/node?id=torn")
+    expect(region(page, "Now").locator(".bar i").first).to_have_css("background-color", "rgb(0, 128, 0)")
+    why, blue, orange = region(page, "Why"), "rgb(69, 104, 240)", "rgb(232, 116, 12)"
+    for sign, side, colour in (("+", 0, blue), ("−", 1, orange)):
+        expect(why.locator("h3 .chip i").nth(side)).to_have_css("background-color", colour)
+        bars = why.locator("td.figure", has_text=sign).locator(".bar i")
+        assert set(bars.evaluate_all("all => all.map(bar => getComputedStyle(bar).backgroundColor)")) == {
+            colour
+        }
+
+
+def test_a_better_challenger_is_marked_as_good_news(page, shop):
+    shop.expect(200, "PATCH", json={"challenger": {"fanout": 20}})
+
+    def as_better(route):
+        status = route.fetch().json()
+        status["challenger"]["verdict"] = "better"
+        route.fulfill(json=status)
+
+    page.route(f"**/v1/graphs/{shop.name}", as_better)
+    visit(page, shop, "/models")
+    expect(page.locator(".tabs .badge")).to_have_text("better")
+    expect(page.locator(".tabs .badge")).to_have_css("background-color", "rgb(11, 133, 119)")
+    page.unroute_all(behavior="ignoreErrors")
 
 
 def test_a_loaded_history_has_a_queue_its_rare_class_and_its_true_label_delay(page, service, graph):

@@ -9,7 +9,7 @@ const FULL_BAR = 2; // a drift score; 1 is a clear change
 
 export const inputs = {
   title: "Inputs",
-  badge: (status) => status.inputs.drifting.length,
+  badge: (status) => status.inputs.drifting.length > 0 && flag(status.inputs.drifting.length),
   draw: ({ status }) => h("div", { class: "grid" },
     card("Inputs", "the recent arrivals against earlier ones", driftingInputs(status.inputs)),
     h("div", { class: "stack" },

@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { count, percent } from "../format.js";
-import { card, table } from "../parts.js";
+import { card, flag, table } from "../parts.js";
 import { curl, route } from "../service.js";
 import { state, write } from "../state.js";
 
@@ -15,7 +15,7 @@ const SETTINGS = ["Learner", "Options", "Ignores", "Fan-out", "Seed"]; // the ro
 
 export const models = {
   title: "Models",
-  badge: (status) => status.challenger?.verdict === "better" && "better",
+  badge: (status) => status.challenger?.verdict === "better" && flag("better", true),
 
   draw(graph) {
     const { settings, members, quality, challenger } = graph.status;
