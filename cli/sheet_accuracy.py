@@ -39,5 +39,9 @@ def accuracy_lines(guesses: Mapping[str, Guess], corrections: Mapping[str, Label
             )
             break
     else:
-        yield f"From no confidence were {_LEAST_ROWS} or more of them {_ACCEPTABLE:.0%} right."
+        if np.count_nonzero(~np.isnan(confidences)) >= _LEAST_ROWS:  # fewer rows could never show a cut-off
+            yield (
+                "No confidence is high enough yet to accept rows unchecked. "
+                f"That takes {_ACCEPTABLE:.0%} right among at least {_LEAST_ROWS} of the surest rows."
+            )
     yield "This holds for other nodes only if the rows were a random sample, as from `ocgl predict --sample`."

@@ -245,7 +245,12 @@ def test_label_says_how_often_a_sheet_was_right_and_from_which_confidence(ocgl, 
     printed = ocgl("label", "-", "--dry-run", stdin=as_csv([*rows, unchecked]))
     assert "right in 70 of 100 checked rows (70.0%)" in printed
     assert "From a confidence of 0.27, they were right in 70 of 73 (95.9%)" in printed
-    assert "From no confidence" in ocgl("label", "-", "--dry-run", stdin=as_csv(rows[:60]))
+    assert (
+        "No confidence is high enough yet to accept rows unchecked. "
+        "That takes 95% right among at least 50 of the surest rows."
+    ) in ocgl("label", "-", "--dry-run", stdin=as_csv(rows[:50]))
+    printed = ocgl("label", "-", "--dry-run", stdin=as_csv(rows[:49]))
+    assert "right in 19 of 49 checked rows" in printed and "confidence" not in printed
     assert "fill in the right rows too" in ocgl("label", "-", "--dry-run", stdin=as_csv(rows[:30]))
 
 
