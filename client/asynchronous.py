@@ -9,7 +9,6 @@ from yarl import URL
 
 from ocgl.client.plans import Call, Plan
 from ocgl.client.remote import CONNECT_SECONDS, IDLE_SECONDS, Remote, Response, decode_reply, no_answer
-from ocgl.client.verbs.reading import alert_wait
 from ocgl.schema.archive import PIECE
 from ocgl.schema.errors import Refused
 from ocgl.schema.replies import Alert
@@ -56,9 +55,7 @@ class AsyncClient(Remote):
     ) -> AsyncIterator[Alert]:
         """Iterate over the alerts with `async for`. The arguments are those of `Client.alerts`."""
         while True:
-            page = await self.alert_page(
-                after, wait=alert_wait(follow, last), last=last, unlabelled=unlabelled
-            )
+            page = await self._next_alerts(after, follow, last, unlabelled)
             if not (page["alerts"] or follow):
                 return
             for alert in page["alerts"]:
@@ -81,7 +78,7 @@ class AsyncClient(Remote):
             plan.close()
 
     async def _call(self, call: Call) -> Any:
-        pauses = self._pauses()
+        pauses = self._pauses(call)
         while True:
             response = await self._try_once(call)
             pause = self._pause_before_retry(call, response, pauses)

@@ -87,7 +87,7 @@ class Client(Remote):
         return deque()
 
     def _call(self, call: Call) -> Any:
-        pauses = self._pauses()
+        pauses = self._pauses(call)
         while True:
             response = self._try_once(call)
             pause = self._pause_before_retry(call, response, pauses)

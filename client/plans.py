@@ -25,6 +25,9 @@ class Call:
     event: Event
     wait: bool = True  # whether a write's reply waits until the write is applied
     file: BinaryIO | None = None  # what an import reads, or an export writes
+    endless: bool = (
+        False  # whether it is tried again for as long as an outage lasts, and not only for `retry_for`
+    )
 
 
 Plan = Generator[Call, Any, T]

@@ -3,9 +3,11 @@
 This module does no I/O. Each client sends a `Request` in its own way, and hands back a `Response`.
 """
 
+import logging
 import os
 import time
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
@@ -19,6 +21,8 @@ from ocgl.schema.event import MEDIA_TYPE, Event
 from ocgl.schema.operations import OPERATIONS, Op, Retry
 from ocgl.schema.replies import Purged
 
+logger = logging.getLogger("ocgl.client")
+
 DEFAULT_URL = "http://127.0.0.1:8000"
 CONNECT_SECONDS = 10
 IDLE_SECONDS = 2  # an idle connection is used again only for this long, since many servers close one after 5
@@ -30,6 +34,7 @@ _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2
 _LONGEST_RETRY_AFTER_SECONDS = 10  # a proxy may ask for much longer than the caller means to wait
 _FIRST_CONTACT_SECONDS = 1  # of retries for a service that has never answered, and usually isn't running
+_QUIET_SECONDS = 1  # of an endless call's retries before it warns, since one lost connection is no outage
 
 
 class Request(NamedTuple):
@@ -135,13 +140,18 @@ class Remote(Verbs):
             timeout += event.args.get("wait", 0)
         return Request(route.method, target, body, headers, timeout, upload, download)
 
-    def _pauses(self) -> Iterator[float]:
+    def _pauses(self, call: Call) -> Iterator[float]:
         """Yield the seconds to pause before each retry of one call, until the time for retries is over."""
         seconds = self.retry_for if self._has_answered else min(self.retry_for, _FIRST_CONTACT_SECONDS)
+        if endless := call.endless and self._has_answered:
+            seconds = _QUIET_SECONDS
         end, pause = time.monotonic() + seconds, _FIRST_PAUSE_SECONDS
         while time.monotonic() < end:
             yield pause
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        if endless:
+            logger.warning("%s is unavailable. Trying again until it is back.", self.url)
+            yield from repeat(_LONGEST_PAUSE_SECONDS)
 
     def _pause_before_retry(self, call: Call, response: Response, pauses: Iterator[float]) -> float | None:
         """Return the seconds to wait before the call is tried again, or None if this response is final."""

@@ -165,9 +165,7 @@ class ReadingVerbs(PlanRunner):
             >>> graph.alert_page()["alerts"]
             []
         """
-        given = {"after": after or "", "wait": wait, "last": last, "unlabelled": unlabelled}
-        parameters = validated(AlertParameters.model_validate, given)
-        return (yield Call(Event(Op.ALERTS, args=parameters.event_args())))
+        return (yield Call(_alerts_event(after, wait, last, unlabelled)))
 
     def alerts(
         self, after: str | None = None, *, follow: bool = False, last: int = 0, unlabelled: bool = False
@@ -176,7 +174,8 @@ class ReadingVerbs(PlanRunner):
 
         Args:
             after: The `cursor` of the last alert that you have handled. Without it, all that are kept come.
-            follow: Goes on for ever, and yields new alerts as they come.
+            follow: Goes on for ever, and yields new alerts as they come. Once the service has answered this client,
+                an outage of any length is waited out, with one warning in the log.
             last: If not 0, starts with the newest so many, up to 1,000. None of the later alerts is skipped.
             unlabelled: Skips the alerts whose nodes have been labelled since.
 
@@ -192,19 +191,23 @@ class ReadingVerbs(PlanRunner):
             ['c']
         """
         while True:
-            page = self.alert_page(after, wait=alert_wait(follow, last), last=last, unlabelled=unlabelled)
+            page = self._next_alerts(after, follow, last, unlabelled)
             if not (page["alerts"] or follow):
                 return
             yield from page["alerts"]
             after, last = page["cursor"], 0
 
+    @verb
+    def _next_alerts(self, after: str | None, follow: bool, last: int, unlabelled: bool) -> Plan[Alerts]:
+        """Return the next page for `alerts`."""
+        # A request with `last` must not wait, or it would skip some of the alerts that come meanwhile.
+        wait = _FOLLOW_SECONDS if follow and not last else 0
+        return (yield Call(_alerts_event(after, wait, last, unlabelled), endless=follow))
 
-def alert_wait(follow: bool, last: int) -> float:
-    """Return the seconds that one request of `alerts` waits for an alert.
 
-    A request with `last` must not wait, or it would skip some of the alerts that come meanwhile.
-    """
-    return _FOLLOW_SECONDS if follow and not last else 0
+def _alerts_event(after: str | None, wait: float, last: int, unlabelled: bool) -> Event:
+    given = {"after": after or "", "wait": wait, "last": last, "unlabelled": unlabelled}
+    return Event(Op.ALERTS, args=validated(AlertParameters.model_validate, given).event_args())
 
 
 def _page_call(label: Label | None, cursor: str, limit: int, ids_only: bool, **filters: Any) -> Call:

@@ -7,6 +7,7 @@ import sys
 import time
 
 from ocgl.client import AsyncClient
+from tests import processes
 
 RISKY = {"amount": 900}
 
@@ -43,8 +44,40 @@ def test_a_load_raises_none_and_live_nodes_reach_every_consumer(ocgl, client, se
         service.http.get(f"{path}?{query}").status_code for query in ("after=1-5", "after=x", "wait=99")
     ]
     assert statuses == [410, 422, 422]
+    assert "To go on" not in ocgl("alerts", "--after", "1-5", status=1)
     assert "go together" in ocgl("graphs", "set", "--watch", "fraud", status=1)
     assert "--above takes" in ocgl("graphs", "set", "--watch", "fraud", "--above", "20", status=1)
     assert "give --graph" in ocgl("alerts", "--graph", f"{graph}x", status=1)
     ocgl("graphs", "set", "--watch", "off")
     assert client.status()["settings"]["watch"] is None
+
+
+def test_a_follower_waits_out_an_outage_and_after_an_error_says_where_to_go_on(
+    client, service, graph, tmp_path
+):
+    client.create(watch={"label": "fraud", "above": 0.5})
+    client.add(["low", "high"], [[0.0, 1.0], [9.0, 0.0]], labels=["ok", "fraud"])
+    client.add(["before"], [[9.0, 0.0]])
+    with processes.api(tmp_path, f"unix://{service.log.parent}/data/redis.sock") as api:
+        command = [*processes.OCGL, "alerts", "--follow", "--url", api.url, "--graph", graph]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        ) as following:
+            try:
+                assert json.loads(following.stdout.readline())["id"] == "before"
+                api.stop()
+                assert (
+                    following.stderr.readline()
+                    == f"{api.url} is unavailable. Trying again until it is back.\n"
+                )
+                client.add(["during"], [[9.0, 0.0]])
+                api.start()
+                alert = json.loads(following.stdout.readline())
+                assert alert["id"] == "during"
+                client.drop()
+                printed, notes = following.communicate(timeout=60)
+            finally:
+                following.kill()
+    assert (following.returncode, printed) == (1, "")
+    advice, error = notes.splitlines()
+    assert advice == f"To go on from here, give --after {alert['cursor']}" and "There is no graph" in error

@@ -1,10 +1,11 @@
 import asyncio
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from ocgl.client import AsyncClient, Client, Refused
+from ocgl.client import AsyncClient, Client, Refused, remote
 
 
 @pytest.fixture
@@ -21,6 +22,18 @@ def server():
             self.close_connection = not status
             if status:
                 body = {200: b'{"offset": 1}', 404: b"<html>"}.get(status, b'{"detail": "Busy."}')
+                self.send_response(status)
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                self.wfile.write(body)
+
+        def do_GET(self):
+            server.seen.append(self.path)
+            status = server.script.pop(0)
+            self.close_connection = not status
+            if status:
+                cursor = f"{len(server.seen)}-0"
+                body = json.dumps({"alerts": [{"cursor": cursor}], "cursor": cursor}).encode()
                 self.send_response(status)
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
@@ -77,3 +90,34 @@ def test_what_must_not_be_repeated_is_sent_once(server, call, verb, argument, st
     with pytest.raises(Refused, match=words):
         call(verb, argument)
     assert len(server.seen) == 1
+
+
+@pytest.mark.parametrize("kind", [Client, AsyncClient])
+def test_a_follower_outlasts_the_time_for_retries_warns_once_and_keeps_its_place(
+    server, kind, monkeypatch, caplog
+):
+    monkeypatch.setattr(remote, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(remote, "_LONGEST_PAUSE_SECONDS", 0)
+    server.script = [200, *[0, 502, 503] * 10, 200, 401]
+    client, cursors = kind(server.url, retry_for=0), []
+
+    async def follow():
+        async with client:
+            async for alert in client.alerts(follow=True):
+                cursors.append(alert["cursor"])
+
+    with pytest.raises(Refused, match="needs a key"):
+        if kind is AsyncClient:
+            asyncio.run(follow())
+        else:
+            with client:
+                cursors.extend(alert["cursor"] for alert in client.alerts(follow=True))
+    assert cursors == ["1-0", "32-0"]
+    assert all("after=1-0&" in path for path in server.seen[1:32])
+    assert caplog.messages == [f"{server.url} is unavailable. Trying again until it is back."]
+
+
+def test_a_follower_gives_up_on_a_service_that_has_never_answered(server):
+    server.script = [0]
+    with Client(server.url, retry_for=0) as client, pytest.raises(Refused, match="No answer"):
+        next(client.alerts(follow=True))
