@@ -187,8 +187,9 @@ def evaluate(
 
 def _check_outputs(report: Path | None, table: Path | None, predictions: Path | None) -> None:
     from ocgl.evaluation.backtest_result import PREDICTIONS_OPENING
+    from ocgl.evaluation.latex import OPENING as LATEX_OPENING
     from ocgl.evaluation.report import OPENING
-    from ocgl.evaluation.result import CSV_OPENING, LATEX_OPENING
+    from ocgl.evaluation.result import CSV_OPENING
 
     if report:
         check_output(report, "--report", "an HTML page", dict.fromkeys((".html", ".htm", ""), OPENING))

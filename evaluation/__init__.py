@@ -26,7 +26,7 @@ And a backtest through these:
 2. `replay.py` sends the rows to a graph, and scores its answers, with `cut_offs.py`. It is also behind `ocgl replay`.
 3. `backtest_result.py` presents the scores with `replay_tables.py` and `backtest_plots.py`.
 
-Both give a `Result` (`result.py`), which writes frames, CSV, LaTeX and, with `report.py` and `figures.py`, HTML.
+Both give a `Result` (`result.py`), which writes frames, CSV, LaTeX (`latex.py`) and HTML (`report.py`, `figures.py`).
 """
 
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,7 @@
-"""Draws a backtest's figures. Each has a curve for each finished replay, under the replay's name."""
+"""Draws a backtest's figures. Each has a curve for each finished replay, under the replay's name.
+
+The curves of cut-offs leave out the warm-up, as their tables do.
+"""
 
 from collections.abc import Iterator, Mapping
 from itertools import cycle
@@ -23,7 +26,7 @@ def precision_recall(replays: Replays) -> Figure:
     """Plots the precision of flagging the rare class against its recall."""
     figure, axes = new_figure()
     for replay, style in _styled(replays):
-        _, flagged, found = running_totals(replay.risk[replay.scored], _is_case(replay))
+        _, flagged, found = running_totals(replay.risk[replay.warmed_up], _is_case(replay))
         points = np.unique(np.searchsorted(found, np.linspace(1, found[-1], _POINTS)))
         axes.plot(100 * found[points] / found[-1], 100 * found[points] / flagged[points], **style)
     axes.set(xlabel="Recall, %", ylabel="Precision, %", xlim=(0, 100), ylim=(0, 101))
@@ -34,14 +37,14 @@ def budgets(replays: Replays) -> Figure:
     """Plots the share of the rare class's rows that each review budget catches, and that of their amount."""
     first = next(iter(replays.values()))
     amounts = first.dataset.amounts
-    has_losses = amounts is not None and amounts[first.scored][_is_case(first)].any()
+    has_losses = amounts is not None and amounts[first.warmed_up][_is_case(first)].any()
     figure, _ = new_figure(3 if has_losses else 1)
     reviewed = np.geomspace(_SMALLEST_BUDGET, 100, _POINTS)
     for replay, style in _styled(replays):
-        is_case, risk = _is_case(replay), replay.risk[replay.scored]
+        is_case, risk = _is_case(replay), replay.risk[replay.warmed_up]
         panels = {"Cases, by probability": (risk, is_case)}
         if amounts is not None and has_losses:
-            own = amounts[replay.scored]
+            own = amounts[replay.warmed_up]
             panels["Amount, by probability"] = risk, is_case * own
             panels["Amount, by probability × amount"] = risk * own, is_case * own
         for axes, (title, ranking) in zip(figure.axes, panels.items(), strict=True):
@@ -56,8 +59,8 @@ def acceptance(replays: Replays) -> Figure:
     """Plots the precision of the surest answers against their share of the rows."""
     figure, axes = new_figure()
     for replay, style in _styled(replays):
-        correct = (replay.predicted == replay.truth)[replay.scored]
-        _, accepted, hits = running_totals(np.nan_to_num(replay.confidence[replay.scored]), correct)
+        correct = (replay.predicted == replay.truth)[replay.warmed_up]
+        _, accepted, hits = running_totals(np.nan_to_num(replay.confidence[replay.warmed_up]), correct)
         points = np.unique(np.searchsorted(accepted, np.linspace(0, accepted[-1], _POINTS)[1:]))
         axes.plot(100 * accepted[points] / accepted[-1], 100 * hits[points] / accepted[points], **style)
     axes.set(xlabel="Rows accepted, %", ylabel="Precision, %", xlim=(0, 100))
@@ -85,7 +88,7 @@ def over_time(replays: Replays) -> Figure:
 
 
 def _is_case(replay: Replay) -> np.ndarray:
-    return replay.truth[replay.scored] == replay.rare_class
+    return replay.truth[replay.warmed_up] == replay.rare_class
 
 
 def _styled(replays: Replays) -> Iterator[tuple[Replay, dict[str, Any]]]:

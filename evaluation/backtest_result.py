@@ -8,8 +8,9 @@ import numpy as np
 
 from ocgl.evaluation import backtest_plots
 from ocgl.evaluation.backtest import Run
+from ocgl.evaluation.experiment_table import backbones_note
 from ocgl.evaluation.replay import Replay
-from ocgl.evaluation.replay_tables import SCORE_TITLES, TextTable, cut_off_tables, score_lines
+from ocgl.evaluation.replay_tables import SCORE_TITLES, TextTable, cut_off_tables, score_lines, warm_up_note
 from ocgl.evaluation.report import Plot
 from ocgl.evaluation.result import Columns, File, Result, as_csv, as_frame, written
 from ocgl.model.engine.predictions import DIGITS
@@ -71,6 +72,7 @@ class BacktestResult(Result):
                 "learner": [run.name] * len(nodes),
                 "true_label": replace(dataset, labels=known).labels_of(nodes),
                 "scored": replay.scored[nodes].tolist(),
+                "warm_up": (replay.scored & ~replay.warmed_up)[nodes].tolist(),
                 prediction_sheet.PREDICTED: replace(dataset, labels=replay.predicted).labels_of(nodes),
                 prediction_sheet.CONFIDENCE: _with_gaps(confidence),
                 prediction_sheet.PROBABILITY_OF + class_name(dataset.classes[replay.rare_class]): _with_gaps(
@@ -91,12 +93,16 @@ class BacktestResult(Result):
         lines = [["", *self._passes], *score_lines(*(scores for _, scores in self._passes.values()))]
         first = self.rows[0]
         caption = f"{first['dataset']}: {first['scored']:,} of {first['nodes']:,} rows are scored."
-        tables = [TextTable("Scores", lines, caption)]
+        tables = [TextTable("Scores", lines, caption + backbones_note(self.rows))]
         for row in self.rows:
             for table in cut_off_tables(row):
                 title, caption = f"{table.title}: {row['learner']}", f"{row['learner']}: {table.caption}"
                 tables.append(TextTable(title, table.lines, caption) if len(self.rows) > 1 else table)
         return tables
+
+    def _paper_table(self) -> TextTable:
+        table = super()._paper_table()  # has a column for each model, and a few of those fill a page's width
+        return replace(table, lines=[list(column) for column in zip(*table.lines, strict=True)])
 
     def _terms(self) -> dict[str, str]:
         return {title: _MEANINGS[name] for name, title in SCORE_TITLES.items() if name in self.rows[0]}
@@ -106,13 +112,15 @@ class BacktestResult(Result):
         replays = {name: replay for name, (replay, scores) in self._passes.items() if scores["scored"]}
         ranked = {name: replay for name, (replay, scores) in self._passes.items() if "thresholds" in scores}
         if "acceptance" in first:
-            caption = "Accepting the surest answers first, how many of the accepted ones are right."
+            caption = f"{warm_up_note(first)} Accepting the surest answers first, how many of them are right."
             yield Plot("Precision by the share accepted", backtest_plots.acceptance(replays), caption)
         if "thresholds" in first:
             rare = quoted(first["rare_class"])
-            caption = f"Each point is a threshold on the probability of {rare}."
+            caption = f"{warm_up_note(first)} Each point is a threshold on the probability of {rare}."
             yield Plot("Precision and recall", backtest_plots.precision_recall(ranked), caption)
-            caption = f"The share of {rare} that is caught by reviewing the rows from the highest score down."
+            caption = (
+                f"{warm_up_note(first)} The share of {rare} that is caught by reviewing the riskiest first."
+            )
             yield Plot("Caught by review budget", backtest_plots.budgets(ranked), caption)
         if replays:
             caption = "The score within each tenth of the scored rows, in their order of arrival."

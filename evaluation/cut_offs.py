@@ -1,6 +1,6 @@
 """Turns scores into what a cut-off would achieve: the cases that it flags, or the answers that it accepts.
 
-Each argument has an entry for each scored row, and each share is in percent.
+Each argument has an entry for each scored row after the warm-up, and each share is in percent.
 """
 
 from typing import Any

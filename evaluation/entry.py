@@ -13,7 +13,7 @@ from ocgl.evaluation.backtest_result import BacktestResult
 from ocgl.evaluation.experiment import Experiment
 from ocgl.evaluation.experiment_result import ExperimentResult
 from ocgl.evaluation.presets import PRESETS
-from ocgl.evaluation.progress import Progress, no_progress
+from ocgl.evaluation.progress import Progress, interactive_progress, no_progress
 from ocgl.evaluation.result import File, Result
 from ocgl.evaluation.runner import TrialRunner
 from ocgl.evaluation.sources import is_own_table
@@ -71,7 +71,7 @@ def evaluate(
     runs: File | None = None,
     jobs: int = 1,
     device: str = "auto",
-    progress: Progress = no_progress,
+    progress: Progress | None = interactive_progress,
     amount: str | None = None,
     **table: Any,
 ) -> Result:
@@ -104,7 +104,7 @@ def evaluate(
         runs: A folder in which each run is saved, and from which it is reused.
         jobs: The number of runs at a time, each in its own process.
         device: Where the models compute: "cpu", "cuda", or "auto" for a GPU if one works.
-        progress: Is told how far the work has got.
+        progress: Is told how far the work has got. By default a notebook or a terminal shows a bar, and None hides it.
         amount: A table's column that says how much is at stake in each row.
         **table: How a table is read, as the fields of `TableOptions`, such as `link=["card"]` and `time_column`.
             `edges` may be a frame. And the graph's settings `default_label`, `retention`, `watch` and `challenger`, as
@@ -125,6 +125,7 @@ def evaluate(
     arguments = {name: value for name, value in locals().items() if name in _Design.model_fields}
     design = validated(_Design.model_validate, arguments)
     given = {name: value for name, value in design if value is not None and name != "jobs"}
+    progress = progress or no_progress
     if backbone is not None:
         if "backbone" in given.get("options", ()):
             raise Refused("Give the backbone as --backbone or as an --option, not both.")

@@ -21,7 +21,7 @@ def cell(row: Row, score: str) -> str:
     if row[score] is None:
         return "–"
     deviation = row["deviation"][score]
-    return f"{row[score]:.1f}" + ("" if deviation is None else f" ± {deviation:.1f}")
+    return f"{row[score]:z.1f}" + ("" if deviation is None else f" ± {deviation:.1f}")
 
 
 def headings(rows: Sequence[Row]) -> dict[str, str]:
@@ -53,4 +53,13 @@ def caption(rows: Sequence[Row]) -> str:
     if any(row["settings"]["tuned"] for row in rows):
         limit = first["tune_limit"]
         text += f" Tuned on {limit} points of each grid." if limit else " Tuned on whole grids."
-    return text
+    return text + backbones_note(rows)
+
+
+def backbones_note(rows: Sequence[Row]) -> str:
+    """Returns a sentence for each backbone that the rows' options name, each after a space."""
+    users: dict[str, dict[str, None]] = {}  # each backbone's learners, in order and without repeats
+    for row in rows:
+        if backbone := row["settings"]["options"].get("backbone"):
+            users.setdefault(backbone, {})[row["learner"]] = None
+    return "".join(f" Backbone of {', '.join(learners)}: {backbone}." for backbone, learners in users.items())

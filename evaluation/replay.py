@@ -27,6 +27,9 @@ Send = Callable[[Event], dict[str, Any]]  # sends one request to the graph, and 
 # The rare class counts as impossible unless it is among this many likeliest classes. That bounds a reply's size.
 _TOP_K = 100
 _MIN_SCORED_TO_SHOW = 100  # nodes; with fewer, the accuracy beside the progress bar would be mostly noise
+# The share of the scored nodes that counts as the warm-up. A model with few labels gives probabilities unlike those
+# that it gives later, which would skew a cut-off. A larger share would leave few cases of a rare class to measure.
+_WARM_UP = 0.25
 
 
 class Replay:
@@ -138,6 +141,14 @@ class Replay:
                 )
                 shown = self.sent
 
+    @property
+    def warmed_up(self) -> np.ndarray:
+        """Whether each node is scored and came after the warm-up. Cut-offs are judged on these nodes alone."""
+        arrivals = self.stream.order[self.scored[self.stream.order]]
+        warmed_up = self.scored.copy()
+        warmed_up[arrivals[: int(_WARM_UP * len(arrivals))]] = False
+        return warmed_up
+
     def report(self) -> dict[str, Any]:
         """Returns the scores and the speed of a finished replay, as `ocgl replay --json` prints them."""
         return {"dataset": self.dataset.name, **self.scores(), **self._speed()}
@@ -148,7 +159,7 @@ class Replay:
         With two classes, and for a user's own table, they say how well the rare class is found. For a table with more,
         they also say how many answers are sure enough to be accepted.
         """
-        scored, amounts = self.scored, self.dataset.amounts
+        scored = self.scored
         labels = self.truth[scored]
         correct = self.predicted[scored] == labels
         by_class = counts_by_group(correct, labels)
@@ -163,12 +174,22 @@ class Replay:
             scores["auc_on_arrival"] = percent(metrics.roc_auc(*ranked))
             scores["average_precision_on_arrival"] = percent(metrics.average_precision(*ranked))
             scores["rare_class"] = self.dataset.classes[self.rare_class]
+        return scores | (self._cut_offs() if self._ranked else {}) | self._final_scores
+
+    def _cut_offs(self) -> dict[str, Any]:
+        """Returns what each threshold, budget and confidence achieves after the warm-up, and the warm-up's size."""
+        nodes, amounts = self.warmed_up, self.dataset.amounts
+        labels = self.truth[nodes]
+        scores: dict[str, Any] = {"warm_up": int(self.scored.sum()) - len(labels)}
+        is_rare, risk = labels == self.rare_class, self.risk[nodes]
+        if is_rare.any() and not is_rare.all():
             scores["thresholds"] = [cut_offs.at_threshold(each, is_rare, risk) for each in self._thresholds]
             if amounts is not None:
-                scores["budgets"] = cut_offs.review_budgets(is_rare, risk, amounts[scored])
-        if self._ranked and not self._binary and len(labels):
-            scores["acceptance"] = cut_offs.acceptance(correct, np.nan_to_num(self.confidence[scored]))
-        return scores | self._final_scores
+                scores["budgets"] = cut_offs.review_budgets(is_rare, risk, amounts[nodes])
+        if not self._binary and len(labels):
+            correct = self.predicted[nodes] == labels
+            scores["acceptance"] = cut_offs.acceptance(correct, np.nan_to_num(self.confidence[nodes]))
+        return scores
 
     def _at_the_end(self) -> dict[str, float | None]:
         """Flushes the graph and predicts the test nodes again.

@@ -48,10 +48,10 @@ def cut_off_tables(report: Mapping[str, Any]) -> Iterator[TextTable]:
                 [f"{row['threshold']} or more", *(_percent(row[name]) for name in _THRESHOLD_COLUMNS)]
             )
         caption = (
-            "Flagged is a share of the scored rows, which all have labels. "
+            "Flagged is a share of these rows, which all have labels. "
             f"Precision is the share of the flagged rows that are {rare}, and recall the share of {rare} found."
         )
-        yield TextTable("Thresholds", lines, caption)
+        yield TextTable("Thresholds", lines, f"{warm_up_note(report)} {caption}")
     if budgets := report.get("budgets"):
         lines = [["rows reviewed", *_BUDGET_TITLES.values()]]
         lines += (
@@ -60,14 +60,20 @@ def cut_off_tables(report: Mapping[str, Any]) -> Iterator[TextTable]:
         caption = (
             f"The share of {rare} caught, reviewing by probability or, weighted, by probability × amount."
         )
-        yield TextTable("Review budgets", lines, caption)
+        yield TextTable("Review budgets", lines, f"{warm_up_note(report)} {caption}")
     if levels := report.get("acceptance"):
         lines = [["precision", "rows accepted", "confidence"]]
         for row in levels:
             cut_off = "-" if row["confidence"] is None else f"{row['confidence']} or more"
             lines.append([f"{row['precision']}%", _percent(row["accepted"]), cut_off])
         caption = "The most answers that could have gone unchecked. The cut-offs are chosen with hindsight."
-        yield TextTable("Acceptance", lines, caption)
+        yield TextTable("Acceptance", lines, f"{warm_up_note(report)} {caption}")
+
+
+def warm_up_note(report: Mapping[str, Any]) -> str:
+    """Returns the sentence that says which rows a table or a curve of cut-offs counts."""
+    warm_up = report["warm_up"]
+    return f"From the last {report['scored'] - warm_up:,} scored rows, after a warm-up of {warm_up:,}."
 
 
 def _percent(value: float | None) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import matplotlib
 import narwhals as nw
 
-from ocgl.evaluation import report
+from ocgl.evaluation import latex, report
 from ocgl.evaluation.figures import STYLE, Figure
 from ocgl.evaluation.replay_tables import TextTable
 from ocgl.evaluation.report import Plot
@@ -20,24 +20,8 @@ from ocgl.streams.tables.prediction_sheet import escaped, writer
 File = str | PathLike[str]
 Columns = Mapping[str, Sequence[Any]]
 
-# How every CSV and every LaTeX table starts, so that an earlier one can be told from a user's own file.
+# How every CSV table starts, so that an earlier one can be told from a user's own file.
 CSV_OPENING = "learner,dataset,"
-LATEX_OPENING = "% ocgl evaluate: "
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "#$%&_{}"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "[": "{[}",  # at the start of a line, this and the next would be arguments of the line break before it
-        "*": "{*}",
-        "±": r"$\pm$",
-        "–": "--",
-    }
-)
 
 
 class Result(ABC):
@@ -61,16 +45,7 @@ class Result(ABC):
 
     def to_latex(self, path: File | None = None) -> str | None:
         """Gives the table as a `tabular` environment, which needs no package. A comment above it has the caption."""
-        table = self._tables()[0]
-        headings, *lines = (
-            " & ".join(printable(cell).translate(_LATEX) for cell in line) for line in table.lines
-        )
-        parts = [
-            LATEX_OPENING + printable(table.caption),
-            rf"\begin{{tabular}}{{l{'r' * len(table.lines[0][1:])}}}",
-        ]
-        parts += [r"\hline", rf"{headings} \\", r"\hline", *(rf"{line} \\" for line in lines), r"\hline"]
-        return written("\n".join([*parts, "\\end{tabular}\n"]), path)
+        return written(latex.tabular(self._paper_table()), path)
 
     def to_html(self, path: File | None = None) -> str | None:
         """Gives the report: one page with the tables, what their scores mean, and the figures."""
@@ -86,6 +61,10 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         return "".join(map(report.html_table, self._tables()))
+
+    def _paper_table(self) -> TextTable:
+        """Returns the table of scores with a line for each learner."""
+        return self._tables()[0]
 
     def _styled_plots(self) -> list[Plot]:
         with matplotlib.rc_context(STYLE):

@@ -113,11 +113,37 @@ def test_the_predictions_give_the_printed_scores_and_are_safe_in_a_spreadsheet(c
 
     scores = pd.read_csv("scores.csv").assign(amount=frame["amount"]).query("scored")
     assert 100 * (scores["label"] == scores["true_label"]).mean() == pytest.approx(report["on_arrival"])
+    scores = scores.query("not warm_up")
     losses = scores["amount"] * (scores["true_label"] == "'=1+1")
     queue = losses[(scores["probability_of_=1+1"] * scores["amount"]).sort_values(ascending=False).index]
     least, most = (100 * queue.iloc[: len(queue) // 10 + more].sum() / losses.sum() for more in (0, 1))
     (budget,) = (each for each in report["budgets"] if each["reviewed"] == 10)
     assert budget["amount"] < least <= budget["amount_weighted"] <= most
+
+
+def test_every_table_and_curve_of_cut_offs_leaves_out_the_first_quarter_and_says_so():
+    frame = orders(400, classes=("fraud", "ok", "ok", "ok", "refund", "refund"))
+    frame.loc[:110, "signal"] = 0  # so the first answers are poor
+    result = evaluate(frame.sample(frac=1, random_state=0), "closed-form", amount="amount", batch_size=10)
+    (report,), scored = result.rows, result.predictions().query("scored")
+    warm_up = len(scored) // 4
+    assert report["warm_up"] == warm_up
+    assert scored["warm_up"].tolist() == [True] * warm_up + [False] * (len(scored) - warm_up)
+    assert report["on_arrival"] == pytest.approx(100 * (scored["label"] == scored["true_label"]).mean())
+
+    later = scored[warm_up:].merge(frame[["id", "amount"]])
+    is_case, risk = (later["true_label"] == "fraud").to_numpy(), later["probability_of_fraud"].to_numpy()
+    (row,) = (each for each in report["thresholds"] if each["threshold"] == 0.2)
+    assert row["precision"] == pytest.approx(100 * is_case[risk >= 0.2].mean())
+    assert (
+        row["precision"] > 100 * scored.query("probability_of_fraud >= 0.2")["true_label"].eq("fraud").mean()
+    )
+    assert report["budgets"] == review_budgets(is_case, risk, later["amount"].to_numpy())
+    correct = (later["label"] == later["true_label"]).to_numpy()
+    assert report["acceptance"] == acceptance(correct, later["confidence"].to_numpy())
+    (curve,) = result.figures()["Precision by the share accepted"].axes[0].lines
+    assert curve.get_ydata()[-1] == pytest.approx(100 * correct.mean())
+    assert str(result).count(f"From the last {len(later)} scored rows, after a warm-up of {warm_up}.") == 3
 
 
 def test_only_an_earlier_output_is_replaced(command):

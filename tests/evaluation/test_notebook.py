@@ -2,7 +2,9 @@
 
 import json
 import pickle
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -198,15 +200,33 @@ def test_a_backtest_takes_a_class_and_says_when_it_fails():
         evaluate(frame, cell["Mine"], batch_size=10)
 
 
+def test_the_captions_name_the_backbone_of_the_learners_that_have_one():
+    result = evaluate(NAME, ["bare", "slda", "er"], backbone=notebook()["Net"], anytime_every=0)
+    for text in (result.to_latex().splitlines()[0], result._repr_html_(), str(result)):
+        assert "Backbone of bare, er: Net." in text
+
+
+def test_progress_shows_in_a_notebook_and_not_in_a_log(monkeypatch, capsys):
+    evaluate(NAME, "slda", anytime_every=0)
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setitem(sys.modules, "ipykernel", ModuleType("ipykernel"))
+    evaluate(NAME, "slda", anytime_every=0, progress=None)
+    assert capsys.readouterr() == ("", "")
+    evaluate(NAME, "slda", anytime_every=0, seeds=2)
+    shown = capsys.readouterr().err
+    assert "Runs" in shown and "0/2" in shown
+
+
 def test_a_name_stays_text_in_every_form_of_the_result():
     result = evaluate(NAME, type("=<b>_50%\n&", (Slda,), {}), seeds=2, anytime_every=0)
     assert "<td>=&lt;b&gt;_50%\n&amp;</td>" in result._repr_html_()
     assert result.to_csv().splitlines()[1] == "\"'=<b>_50%"
     assert len(str(result).splitlines()) == 3
-    row, (line,) = result.rows[0], [line for line in result.to_latex().splitlines() if line.startswith("=")]
-    name, batch, aa, *_ = line.split(" & ")
+    row, (means, deviations) = result.rows[0], result.to_latex().splitlines()[-4:-2]
+    name, batch, aa, *_ = means.split(" & ")
     assert name == r"=\textless{}b\textgreater{}\_50\%\textbackslash{}n\&"
-    assert (batch, aa) == ("50", rf"{row['aa']:.1f} $\pm$ {row['deviation']['aa']:.1f}")
+    assert (batch, aa) == ("50", f"{row['aa']:.1f}")
+    assert deviations.split(" & ")[:3] == ["", "", rf"$\pm${row['deviation']['aa']:.1f}"]
     assert result.to_frame().loc[0, "aa_deviation"] == row["deviation"]["aa"]
 
 
