@@ -40,8 +40,27 @@ function positions({ nodes, edges }) {
   return points;
 }
 
+// The model reads features from a small sample, but counts labels much more widely. So this adds the labelled nodes
+// that an explanation names, each with the node through which it was reached.
+function withVoters({ nodes, edges }, voters) {
+  [nodes, edges] = [[...nodes], [...edges]];
+  function join(from, node) {
+    let to = nodes.findIndex(({ id }) => id === node.id);
+    if (to < 0) to = nodes.push(node) - 1;
+    nodes[to] = { ...nodes[to], hops: Math.min(nodes[to].hops, node.hops) };
+    if (!edges.some((ends) => ends.includes(from) && ends.includes(to))) edges.push([from, to]);
+    return to;
+  }
+  for (const { id, label, hops, via } of voters) {
+    if (hops === 1) join(0, { id, label, hops });
+    else if (via != null) join(join(0, { id: via, hops: 1 }), { id, label, hops: 2 });
+  }
+  return { nodes, edges: edges.sort(([a], [b]) => nodes[a].hops - nodes[b].hops) }; // `positions` goes outwards
+}
+
 // Each node is a link to its page, and a labelled one is filled with its class's colour.
-export function drawing(neighborhood) {
+export function drawing(sample, voters = []) {
+  const neighborhood = withVoters(sample, voters);
   const points = positions(neighborhood);
   const { nodes, edges } = neighborhood;
   const labels = [...new Set(nodes.map(({ label }) => label).filter((label) => label != null))];
@@ -54,7 +73,7 @@ export function drawing(neighborhood) {
       })),
       nodes.map(({ id, label, hops, degree }, place) =>
         h("a", { href: href({ view: "node", id }), transform: `translate(${points[place]})` },
-          h("title", {}, `${id}: ${label ?? "no label"}, degree ${degree}`),
+          h("title", {}, `${id}: ${label ?? "no label"}${degree == null ? "" : `, degree ${degree}`}`),
           h("circle", { r: NODE_RADII[hops], style: { fill: label == null ? "var(--card)" : colour(label) } }),
           h("text", {}, mark(label))))),
     h("figcaption", {}, [...labels, null].map((label) => chip(label, mark(label)))));

@@ -256,6 +256,26 @@ def test_a_node_is_kept_fresh_and_a_refresh_disturbs_neither_focus_nor_typing(pa
     expect(page.locator(".node h2")).to_have_text(neighbor)
 
 
+def test_the_drawing_has_the_labelled_nodes_that_the_card_names(page, service, graph):
+    teams = Graph(service, graph)
+    nodes = [
+        {"id": f"item-{i}", "features": {"size": i % 7}, "links": {"team": f"team:{i % 2}"}}
+        | {"label": ["net", "games"][i % 2] if i < 24 else None}
+        for i in range(400)
+    ]
+    teams.post("/nodes", nodes=nodes)
+    sampled = {node["id"] for node in teams.expect(200, "GET", "/neighborhood?id=item-399")["nodes"]}
+    visit(page, teams, "/node?id=item-399")
+    rows = region(page, "Why").locator(".voters tr")
+    expect(rows.first).to_be_visible()
+    voters = [row.get_by_role("link").first.inner_text() for row in rows.all()]
+    assert set(voters) - sampled
+    for voter in voters:
+        expect(page.locator(".drawing title", has_text=f"{voter}: games")).to_have_count(1)
+    assert page.locator(".drawing line").count() == page.locator(".drawing circle").count() - 1
+    expect(page.locator("figcaption")).to_contain_text("games")
+
+
 def test_58_long_classes_can_be_told_apart_on_a_phone_too(page, service, graph):
     names = [f"Electronics > Computers > Laptops > Model {i}" for i in range(58)]
     shelf = Graph(service, graph)

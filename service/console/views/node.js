@@ -29,7 +29,8 @@ export const node = {
       details?.node.degree > 0 && h("div", { class: "grid" },
         card(isEntity(details.node) ? "Its nodes" : "Neighbours", `${count(details.node.degree)} in all`,
           neighbors(graph, place, details.node)),
-        card("Neighbourhood", "as the model samples it", drawing(details.neighborhood))));
+        card("Neighbourhood", "a sample, and the labels that counted most",
+          drawing(details.neighborhood, details.prediction?.explanation?.neighbors))));
   },
 };
 
