@@ -204,6 +204,15 @@ class GraphView:
         end = min(self.size, start + _SCANNED_PER_LABEL * count)
         return _labelled_between(self._graph.learned_label, start, end, count)
 
+    def sample_of_class(self, label: int, count: int) -> tuple[Ints, Ints]:
+        """Return up to `count` nodes of a class, evenly spread, and the versions of their features.
+
+        A version changes whenever the features do. It is 0 for none, and for those that a what-if query has replaced.
+        """
+        nodes = np.flatnonzero(self._graph.learned_label[: self.size] == label)
+        nodes = nodes[:: max(-(-len(nodes) // count), 1)]
+        return nodes, self._graph.version[nodes].clip(0)
+
     # One value for each node. `nodes` may have any shape, and the result has the same.
 
     def keys(self, nodes: Ints) -> Ints:
@@ -416,6 +425,10 @@ class GraphView:
         nodes = np.array([node])
         has_record = self.layout.spelling == "named" and self.featured(nodes)[0]
         return self._cache.uncached_named(nodes)[0] if has_record else {}
+
+    def records(self, nodes: Ints) -> list[Row]:
+        """Return the `record` of each of these nodes, which must have named features or texts."""
+        return self._cache.uncached_named(nodes)
 
     def vector(self, node: int) -> Floats:
         """Return the feature vector of one node, [width], or NaNs if it has none. It may wait for the store."""

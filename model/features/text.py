@@ -87,6 +87,23 @@ def words_of(text: str) -> tuple[list[str], Ints]:
     ).reshape(-1, 2)
 
 
+def letter_runs(word: str) -> dict[int, str]:
+    """Return the letters of each of one word's n-grams, by its hash in `text_terms`.
+
+    Example:
+        >>> list(letter_runs("Cat").values())
+        ['ca', 'cat', 'cat', 'cat', 'cat', 'at']
+    """
+    marked = f" {_folded(word)} "
+    runs = [
+        marked[first : first + length].strip()
+        for first in range(len(marked))
+        for length in range(_SHORTEST_GRAM, min(_LONGEST_GRAM, len(marked) - first) + 1)
+    ]
+    # The word itself and its pairs with the text's two ends come first. An ideograph may have no n-gram.
+    return dict(zip(text_terms([word])[1][3:].tolist(), runs, strict=False))
+
+
 def _code_points(texts: Sequence[str]) -> tuple[NDArray[np.uint32], Ints]:
     """Return the joined characters of the folded texts, and each text's length."""
     folded = [text.lower() if text.isascii() else _folded(text) for text in texts]

@@ -8,6 +8,7 @@ Each learner traces its own score back to the inputs, in `closed_form/contributi
 | `subject.py` | The node that is explained, its inputs, and the `Contribution` that a learner returns for each |
 | `columns.py` | Finds the inputs behind the columns of a feature vector |
 | `sentences.py` | Puts what a learner read of an input into words |
+| `evidence.py` | Checks whether labelled nodes have a hashed word or value, or it counts by chance |
 | `ranking.py` | Adds up the members' contributions, and chooses the reasons and their sentences |
 | `editing.py` | Takes deleted nodes and old class names out of an explanation that was kept |
 """

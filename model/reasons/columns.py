@@ -22,6 +22,7 @@ class ColumnShares(NamedTuple):
     owners: Ints  # places in `inputs`
     columns: Ints
     shares: np.ndarray
+    terms: Ints  # the hash of a word's term, and 0 for any other input
 
 
 def number_inputs(layout: FeatureLayout, columns: list[int]) -> list[Input | None]:
@@ -48,7 +49,7 @@ def column_shares(subject: Subject, columns: list[int]) -> ColumnShares:
     places: dict[Input, int] = {}
     owners = [np.array([places.setdefault(source, len(places)) for source, _ in single if source], np.int64)]
     found = [np.array([column for _, column in single], np.int64)]
-    weights = [np.ones(len(single), np.float32)]
+    weights, hashes = [np.ones(len(single), np.float32)], [np.zeros(len(single), np.int64)]
     for name, block in {name: each for each in layout.blocks for name in each.names}.items():
         if block.type == "text" and (text := row.get(name)):
             (_, terms, values), (words, term_words) = text_terms([text]), words_of(text)
@@ -58,9 +59,10 @@ def column_shares(subject: Subject, columns: list[int]) -> ColumnShares:
                 block.start + column_of(terms.view(np.uint64), block.width).astype(np.int64).repeat(2)
             )
             weights.append(values.repeat(2) ** 2)
+            hashes.append(terms.repeat(2))
     all_columns, all_weights = np.concatenate(found), np.concatenate(weights)
     shares = all_weights / np.bincount(all_columns, all_weights)[all_columns]
-    return ColumnShares(list(places), np.concatenate(owners), all_columns, shares)
+    return ColumnShares(list(places), np.concatenate(owners), all_columns, shares, np.concatenate(hashes))
 
 
 def _tags(subject: Subject, block: Block) -> Iterator[tuple[Input, int]]:

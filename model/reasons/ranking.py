@@ -32,7 +32,7 @@ def reasons(subject: Subject, contributions: Iterable[Contribution]) -> list[dic
 
 
 def _reason(subject: Subject, source: Input, score: float, aspects: list[Contribution]) -> dict[str, Any]:
-    text, about = _sentence(subject, source, score, aspects)
+    text, about, _ = _sentence(subject, source, score, aspects)
     reason = {
         "type": source.type,
         "name": text_name(source.name),
@@ -46,11 +46,18 @@ def _reason(subject: Subject, source: Input, score: float, aspects: list[Contrib
 
 
 def _sentence(subject: Subject, source: Input, score: float, aspects: list[Contribution]) -> Sentence:
-    """Return the sentence of the strongest aspect that pulls the way that the whole input does, and has one."""
-    favoured = subject.pair[score < 0]
+    """Return the sentence of the strongest aspect that pulls the way that the whole input does, and has one.
+
+    That a number is ordinary can explain the commoner class. For the rarer one, an aspect that stands out comes first.
+    """
+    favoured, other = subject.pair[score < 0], subject.pair[score > 0]
+    is_rarer = subject.graph.class_sizes[favoured] < subject.graph.class_sizes[other]
     aspects = sorted(aspects, key=lambda each: -each.score / score)
+    ordinary = None
     for each in aspects:
         telling = each.score / aspects[0].score >= _TELLING_SHARE
         if telling and each.phrasing and (sentence := each.phrasing(subject, source, favoured)):
-            return sentence
-    return sentences.plain(subject, source, favoured)
+            if not (is_rarer and sentence.ordinary):
+                return sentence
+            ordinary = ordinary or sentence
+    return ordinary or sentences.plain(subject, source, favoured)

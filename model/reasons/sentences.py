@@ -16,6 +16,7 @@ from ocgl.schema.values import text_name
 _UNUSUAL = 2  # from this many times the usual value, or as small a part of it, a multiple is given
 _LARGEST_CODE = 60  # a whole number up to this may be an hour or a weekday, of which a multiple means nothing
 _LEAST_OTHERS = 3  # with fewer values to compare with, their median is not called usual
+_FENCE = 1.5  # Tukey's: a value stands out if it is this many interquartile ranges beyond a quartile
 _QUOTED_CHARACTERS = 60  # of a category, a tag or a word; the reason's value has all of it
 _UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60), ("second", 1))
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -47,37 +48,85 @@ def plain(subject: Subject, source: Input, favoured: int) -> Sentence:
     return Sentence(f"{name} is {_shown(value)}")
 
 
+# Words, tags and categories that the labelled nodes of the favoured class don't have
+
+
+def shared_letters(letters: str, subject: Subject, word: Input, favoured: int) -> Sentence:
+    """Say that a word counts because it looks like words of the class that it favours."""
+    within = "" if len(letters) == len(str(word.part)) else f" (in {_quoted(str(word.part))})"
+    return Sentence(
+        f"{text_name(word.name)} has the letters {_quoted(letters)}{within}, as do nodes labelled ", favoured
+    )
+
+
+def unsupported(read: int, subject: Subject, source: Input, favoured: int) -> Sentence:
+    """Say that none of the `read` nodes of a class has a value. If those are all, its score comes from hashing."""
+    fact = plain(subject, source, favoured).text
+    if read < subject.graph.class_sizes[favoured]:
+        return Sentence(
+            f"{fact}, which may count by chance: it is in none of {read:,} sampled nodes labelled ", favoured
+        )
+    return Sentence(f"{fact}, which counts only by chance: it is in no node labelled ", favoured)
+
+
 # Numbers
 
 
 def against_usual(
-    others: np.ndarray, per: Input | None, at: Input | None, subject: Subject, source: Input, favoured: int
+    others: np.ndarray,
+    per: Input | None,
+    at: Input | None,
+    subject: Subject,
+    source: Input,
+    favoured: int,
+    latest: bool = False,
 ) -> Sentence | None:
-    """Compare a number, or its ratio to the number `per`, with the median of `others`: overall, or `at` a link."""
+    """Compare a number, or its ratio to the number `per`, with `others`: overall, or `at` a link.
+
+    With `latest`, the others are only the last few nodes there.
+    """
     name, value, divisor = source.name, subject.value(source), subject.value(per) if per else 1
     others = others[np.isfinite(others)]
-    if _type_of(subject, source) != "number" or value is None or not divisor or len(others) < _LEAST_OTHERS:
+    if _type_of(subject, source) != "number" or value is None or not divisor or not len(others):
         return None
-    usual = float(np.median(others))
     if per:
         if _type_of(subject, per) != "number":
             return None
         name, value = f"{name} per {per.name}", value / divisor
-    where = "" if at is None else " at that time" if at == TIME else f" for {_ends(subject, at)}"
-    if at and _number(value) == _number(usual):
-        return None
+    low, usual, high = np.percentile(others, [25, 50, 75]).tolist()
+    place = "" if at is None or at == TIME else _ends(subject, at)
+    few = len(others) < _LEAST_OTHERS
+    if few or latest:
+        nodes = "the latest nodes" if latest else "the other node" + "s" * (len(others) > 1)
+        where = f" of {nodes}{' at ' * bool(place)}{place}"
+    else:
+        where = " at that time" if at == TIME else f"{' for ' * bool(place)}{place}"
+    opening, yardstick = f"{name} ({_number(value)}) is", f"{'that' if few else 'the usual'}{where}"
+    if _number(value) == _number(usual):
+        text = (
+            f"{opening} the same as {yardstick}"
+            if at or few
+            else f"{name} has its usual value ({_number(value)})"
+        )
+        return Sentence(text, ordinary=True)
+    if not few and (low <= value <= high or _number(value) in (_number(low), _number(high))):
+        return Sentence(
+            f"{opening} within the usual range{where} ({_number(low)} to {_number(high)})", ordinary=True
+        )
     is_code = not per and value % 1 == 0 and max(value, usual) <= _LARGEST_CODE
     times = value / usual if value > 0 < usual and not is_code else 1
     if times >= _UNUSUAL:
-        return Sentence(f"{name} ({_number(value)}) is {_number(times, 2)} times the usual{where}")
+        return Sentence(f"{opening} {_number(times, 2)} times {yardstick}")
     if times <= 1 / _UNUSUAL:
-        return Sentence(f"{name} ({_number(value)}) is {_percent(times)} of the usual{where}")
-    if _number(value) == _number(usual):
-        return Sentence(f"{name} has its usual value ({_number(value)})")
+        return Sentence(f"{opening} {_percent(times)} of {yardstick}")
     side, passed = ("above", others < value) if value > usual else ("below", others > value)
+    text = f"{opening} {side} {yardstick} ({_number(usual)})"
+    if few:
+        return Sentence(text, ordinary=True)
+    fence = _FENCE * (high - low)
     return Sentence(
-        f"{name} ({_number(value)}) is {side} the usual{where} ({_number(usual)}), "
-        f"and {side} {passed.mean():.0%} of the values compared"
+        f"{text}, and {side} {passed.mean():.0%} of the values compared",
+        ordinary=low - fence <= value <= high + fence,
     )
 
 

@@ -39,6 +39,9 @@ class Sentence(NamedTuple):
 
     text: str
     about: int | None = None  # that class
+    ordinary: bool = (
+        False  # whether it tells of a number that doesn't stand out from those it is compared with
+    )
 
 
 # Is given the input and the class that it favours. Returns None if what it knows wouldn't explain that.

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from functools import cache
 from types import SimpleNamespace
 
@@ -12,10 +13,11 @@ from ocgl.local import LocalGraph
 from ocgl.model.engine import snapshot
 from ocgl.model.engine.explaining import explanation_of
 from ocgl.model.engine.slices import run_to_end
-from ocgl.model.features.text import text_terms, words_of
-from ocgl.model.reasons import sentences
+from ocgl.model.features.text import letter_runs, text_terms, words_of
+from ocgl.model.reasons import evidence, sentences
+from ocgl.model.reasons.ranking import reasons
 from ocgl.model.reasons.sentences import against_usual
-from ocgl.model.reasons.subject import Input, Subject
+from ocgl.model.reasons.subject import TIME, Contribution, Input, Sentence, Subject
 
 START, ORDERS, CARDS = 1.7e9, 1_200, 120
 WORDS = ["please", "leave", "it", "at", "the", "back", "door", "before", "noon", "thanks", "call", "first"]
@@ -266,16 +268,136 @@ def test_a_correction_that_turns_an_arrivals_class_counts_as_prior_and_leaves_th
     assert sum(turned["parts"].values()) == pytest.approx(plain["score"])
 
 
-@pytest.mark.parametrize(
-    ("value", "sentence"),
-    [
-        (200, "amount has its usual value (200)"),
-        (212, "amount (212) is above the usual (200), and above 80% of the values compared"),
-        (195, "amount (195) is below the usual (200), and below 60% of the values compared"),
-    ],
-)
-def test_a_number_near_the_usual_says_where_it_stands_among_the_others(value, sentence):
+def compared(value, others, at=None, **more):
     layout = SimpleNamespace(names={"amount": "number"})
     subject = SimpleNamespace(value=lambda source: value, graph=SimpleNamespace(layout=layout))
-    others = np.array([150.0, 190, 200, 210, 400])
-    assert against_usual(others, None, None, subject, Input("feature", "amount"), 0)[0] == sentence
+    return against_usual(np.array(others, float), None, at, subject, Input("feature", "amount"), 0, **more)
+
+
+@pytest.mark.parametrize(
+    ("value", "sentence", "ordinary"),
+    [
+        (200, "amount has its usual value (200)", True),
+        (201, "amount (201) is within the usual range (190 to 210)", True),
+        (195, "amount (195) is within the usual range (190 to 210)", True),
+        (212, "amount (212) is above the usual (200), and above 80% of the values compared", True),
+        (140, "amount (140) is below the usual (200), and below 100% of the values compared", False),
+        (600, "amount (600) is 3 times the usual", False),
+    ],
+)
+def test_a_number_says_where_it_stands_among_the_others(value, sentence, ordinary):
+    assert compared(value, [150, 190, 200, 210, 400]) == Sentence(sentence, None, ordinary)
+
+
+def test_a_number_in_the_middle_of_the_others_is_never_said_to_be_above_or_below_them():
+    rng = np.random.default_rng(0)
+    for spread in (0.01, 1, 5):
+        others = np.sort(rng.lognormal(4, spread, 64))
+        for value in others[20:44].tolist():
+            sentence = compared(value, others, TIME)
+            assert sentence.ordinary and not re.search("above|below|times|%", sentence.text)
+
+
+def test_a_comparison_with_few_nodes_says_which_they_are():
+    assert compared(800, [100], TIME).text == "amount (800) is 8 times that of the other node"
+    assert (
+        compared(800, [90, 100, 110], TIME, latest=True).text
+        == "amount (800) is 8 times the usual of the latest nodes"
+    )
+
+
+def test_a_jump_from_the_latest_nodes_is_not_compared_with_older_ones():
+    """The level changes every 16 nodes, so a jump is ordinary among the last 64."""
+    rng = np.random.default_rng(0)
+    levels, odd = np.exp(rng.uniform(2, 10, 150)).repeat(16), rng.random(2_400) < 0.1
+    levels[-80:] = np.repeat([20, 100, 5_000, 20_000, 100], 16)
+    odd[-16:] = False
+    nodes = [
+        {"id": i, "time": START + i, "features": {"level": level * (10 if jumps else 1)}}
+        | {"label": "odd" if jumps else "ok"}
+        for i, (level, jumps) in enumerate(zip(levels.tolist(), odd.tolist(), strict=True))
+    ]
+    graph = trained([node | {"links": {"site": f"site:{node['id']}"}} for node in nodes], learner="boosted")
+    jump = {"id": "new", "time": START + 2_400, "features": {"level": 1_000}, "links": {"site": "site:new"}}
+    reason = towards("odd", why(graph, jump))
+    assert reason["sentence"] == "level (1,000) is 10 times the usual of the latest nodes"
+
+
+@pytest.mark.parametrize(("sign", "text"), [(1, "stands out"), (-1, "ordinary")])
+def test_an_ordinary_number_explains_only_the_commoner_class(sign, text):
+    subject = SimpleNamespace(
+        pair=[0, 1], value=lambda source: 7, graph=SimpleNamespace(class_sizes=np.array([10, 90]))
+    )
+    aspects = [
+        Contribution(Input("feature", "amount"), sign * score, lambda *_, said=said: said)
+        for score, said in ((2, Sentence("ordinary", ordinary=True)), (1.5, Sentence("stands out")))
+    ]
+    (reason,) = reasons(subject, aspects)
+    assert (reason["sentence"], reason["score"]) == (text, sign * 3.5)
+
+
+def made_up(rng):
+    return "".join(rng.choice(list("bcdfghjklmnpqrstvwxz"), 7))
+
+
+def catalogue(learner):
+    """Return a graph whose titles have a word of their class, and enough made-up words to fill every column."""
+    rng = np.random.default_rng(0)
+    nodes = [
+        {"id": i, "label": label, "text": {"title": f"{word} {made_up(rng)} {made_up(rng)}"}}
+        | {"features": {"maker": made_up(rng)}}
+        for i, (label, word) in enumerate([("art", "image"), ("music", "audio")] * 200)
+    ]
+    return trained(nodes, learner=learner)
+
+
+def said_of(graph, title):
+    (reason,) = (
+        each
+        for each in why(graph, {"id": "new", "text": {"title": title}})["reasons"]
+        if each["type"] == "word"
+    )
+    return reason["sentence"]
+
+
+@learners
+def test_a_word_counts_for_itself_for_its_letters_or_by_chance(learner):
+    graph = catalogue(learner)
+    assert said_of(graph, "Image") == 'title has the word "Image"'
+    assert (
+        said_of(graph, "exactimage")
+        == 'title has the letters "image" (in "exactimage"), as do nodes labelled art'
+    )
+    unseen = [
+        {"id": "new", "text": {"title": word}} for word in ("öüä", "éèêë", "жук", "ñåø", "λόγος", "ÿœæ")
+    ]
+    unseen += [
+        {"id": "new", "features": {"maker": f"maker {i}"}} for i in range(6 * (learner == "closed-form"))
+    ]
+    found = [each for node in unseen for each in why(graph, node)["reasons"] if each["value"]]
+    assert found or learner == "boosted"  # its table is so large that these may meet no other word
+    for reason in found:
+        assert reason["sentence"].endswith(f"only by chance: it is in no node labelled {reason['label']}")
+
+
+def test_what_is_said_of_a_word_follows_labels_and_changed_texts():
+    graph = catalogue("closed-form")
+    assert "has the letters" in said_of(graph, "exactimage")
+    graph.add([{"id": "exact", "text": {"title": "exactimage"}, "label": "art"}])
+    assert said_of(graph, "exactimage") == 'title has the word "exactimage"'
+    graph.add([{"id": "exact", "text": {"title": "image"}}])
+    assert "has the letters" in said_of(graph, "exactimage")
+
+
+def test_a_word_that_a_sample_of_a_large_class_lacks_is_not_said_to_be_in_none_of_it(monkeypatch):
+    monkeypatch.setattr(evidence, "_READ_NODES", 50)
+    assert "may count by chance: it is in none of 50 sampled nodes" in said_of(
+        catalogue("closed-form"), "λόγος"
+    )
+
+
+@pytest.mark.parametrize("word", ["a", "Straße", "東", "exactimage"])
+def test_each_run_of_letters_is_a_term_of_any_word_that_has_it(word):
+    for term, letters in letter_runs(word).items():
+        around = [f"{before}{letters}{after}" for before in ("", "x") for after in ("", "x")]
+        assert letters in word.casefold() and term in text_terms(around)[1]

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ocgl.model.features.text import words_of
+from ocgl.model.arrays import Floats, Ints
+from ocgl.model.features.text import text_terms, words_of
 from ocgl.model.graph.timelines import STREAM
 from ocgl.model.learners.boosted import histories, neighbors, terms
 from ocgl.model.learners.boosted.plan import Plan
@@ -30,6 +31,7 @@ class Aspect(IntEnum):
     VALUE = auto()  # an `Input`
     NUMBER = auto()  # a place in `Plan.numbers`
     COMPARED = auto()  # the same, which was compared with the members of the group `other`
+    COMPARED_LATEST = auto()  # likewise, but with only the last few members
     # For these it is a group.
     LINKS = auto()
     ACTIVITY = auto()
@@ -61,8 +63,10 @@ def column_causes(plan: Plan, counted: int, has_nearness: bool) -> list[list[Cau
     if plan.timed:
         first += [Cause(Aspect.VALUE, TIME)] * 2 + [Cause(Aspect.NUMBER, place) for place in plan.dates]
     first += [Cause(_shared_aspect(column), group) for group, column in product(groups, range(shared))]
+    # Without times, members have no order that a user would know, and so none of them are the latest.
+    comparisons = [Aspect.COMPARED_LATEST if plan.timed else Aspect.COMPARED, *[Aspect.COMPARED] * 2]
     first += [
-        Cause(Aspect.COMPARED, place, group) for group, _, place in product(groups, range(3), plan.compared)
+        Cause(aspect, place, group) for group, aspect, place in product(groups, comparisons, plan.compared)
     ]
     first += [Cause(Aspect.END_NUMBER, group, column) for group, column in product(groups, plan.end_numbers)]
     keys = ([[each] for each in categories] + _pairs(plan, [True] * terms.PAIRED))[:counted]
@@ -99,6 +103,19 @@ def traced_terms(
         by_input[origin] += score
     for origin in nlargest(TRACED_TERMS, by_input, key=lambda each: abs(by_input[each])):
         yield terms.TEXT, Cause(Aspect.VALUE, origin), by_input[origin]
+
+
+def terms_of_word(
+    subject: Subject, plan: Plan, inputs: RowInputs, scores: Floats, word: Input
+) -> tuple[Ints, Floats]:
+    """Return the hashes of one word's terms, as `text_terms` has them, and its share of the `scores` of those."""
+    names = list(filter(is_text_key, plan.termed))
+    starts, hashes, _ = text_terms([subject.row.get(name) or "" for name in names])
+    own = slice(*starts[names.index(word.name) :][:2])
+    words, term_words = words_of(subject.row[word.name])
+    shares = (term_words == words.index(str(word.part))).mean(1)
+    scores = scores[inputs.terms.entries["source"] == terms.TEXT][own] * shares
+    return hashes[own][shares > 0], scores[shares > 0]
 
 
 def _categories(plan: Plan) -> list[Cause]:

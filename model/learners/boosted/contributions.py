@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from ocgl.model.arrays import Ints
+from ocgl.model.arrays import Floats, Ints
 from ocgl.model.graph.links import UNTYPED, link_type_of
 from ocgl.model.graph.timelines import first_from, time_at
 from ocgl.model.learners.boosted import histories
-from ocgl.model.learners.boosted.causes import Aspect, Cause, column_causes, traced_terms
+from ocgl.model.learners.boosted.causes import Aspect, Cause, column_causes, terms_of_word, traced_terms
 from ocgl.model.learners.boosted.classifier import Classifier
 from ocgl.model.learners.boosted.linear import Steps
 from ocgl.model.learners.boosted.plan import CACHED_NUMBERS, own_numbers
 from ocgl.model.learners.boosted.rows import RowInputs, RowReader
 from ocgl.model.learners.boosted.visits import ANY, BEFORE_ALL, WINDOWS, latest_labels
-from ocgl.model.reasons import sentences
+from ocgl.model.reasons import evidence, sentences
 from ocgl.model.reasons.columns import number_inputs
 from ocgl.model.reasons.subject import TIME, Contribution, Input, Phrasing, Sentence, Subject
 
@@ -29,6 +29,8 @@ from ocgl.model.reasons.subject import TIME, Contribution, Input, Phrasing, Sent
 # or a term that hardly counts would get all the credit whenever it is the only one with the right sign.
 _MOST_GAIN = 3.0
 _RECENT_LABELS = 20  # that a sentence about recent labels counts
+_LATEST_MEMBERS = 5  # they have five sixths of the weight in the comparison that follows the last few members
+_OF_NUMBERS = (Aspect.NUMBER, Aspect.COMPARED, Aspect.COMPARED_LATEST)
 
 
 def contributions(model: Classifier, reader: RowReader, subject: Subject) -> Iterator[Contribution]:
@@ -38,7 +40,8 @@ def contributions(model: Classifier, reader: RowReader, subject: Subject) -> Ite
     if pair.min() < 0:
         return
     inputs = reader.inputs(subject.nodes, hindsight=True)
-    linear = list(traced_terms(subject, reader, inputs, model.linear.leads(inputs.terms, outputs, *pair)))
+    by_term = model.linear.leads(inputs.terms, outputs, *pair)
+    linear = list(traced_terms(subject, reader, inputs, by_term))
     scores: dict[Cause, float] = defaultdict(float)
     for _, cause, score in linear:
         scores[cause] += score * (model.linear_weight if model.forest else 1)
@@ -53,7 +56,7 @@ def contributions(model: Classifier, reader: RowReader, subject: Subject) -> Ite
             _pass_on(score, list(zip(numbers, leads, strict=True)), scores)
         else:
             scores[cause] += score
-    facts = _Facts(reader, inputs, subject)
+    facts = _Facts(reader, inputs, subject, by_term)
     for cause, score in scores.items():
         if score and (source := facts.input_of(cause)):
             yield Contribution(source, score, partial(facts.sentence, cause))
@@ -74,6 +77,11 @@ def _of_trees(model: Classifier, reader: RowReader, inputs: RowInputs, pair: Int
     for own, score in zip(causes, by_column.tolist(), strict=True):
         for cause in own if score else ():
             scores[cause] += score / len(own)
+    # A number's comparisons with one group are one aspect, which is told by the comparison that counted more.
+    for latest in [cause for cause in scores if cause.aspect == Aspect.COMPARED_LATEST]:
+        recent = latest._replace(aspect=Aspect.COMPARED)
+        weaker, stronger = sorted((latest, recent), key=lambda cause: abs(scores[cause]))
+        scores[stronger] += scores.pop(weaker)
     return scores
 
 
@@ -88,19 +96,15 @@ def _pass_on(score: float, parts: list[tuple[Cause, float]], scores: dict[Cause,
 class _Facts:
     """Names the input of each `Cause`, and looks up the facts for its sentence if one is wanted."""
 
-    def __init__(self, reader: RowReader, inputs: RowInputs, subject: Subject) -> None:
+    def __init__(self, reader: RowReader, inputs: RowInputs, subject: Subject, by_term: Floats) -> None:
         self._graph, self._timelines, self._plan = reader
-        self._inputs, self._subject = inputs, subject
+        self._inputs, self._subject, self._by_term = inputs, subject, by_term
 
     def input_of(self, cause: Cause) -> Input | None:
         """Return the input that a cause is an aspect of, or None if the user has no name for it any more."""
         if not isinstance(cause.of, int):
             return cause.of
-        return (
-            self._number(cause.of)[0]
-            if cause.aspect in (Aspect.NUMBER, Aspect.COMPARED)
-            else self._links[cause.of]
-        )
+        return self._number(cause.of)[0] if cause.aspect in _OF_NUMBERS else self._links[cause.of]
 
     def sentence(self, cause: Cause, subject: Subject, source: Input, favoured: int) -> Sentence | None:
         """Put a cause into words. With the cause bound, this is a `Phrasing`."""
@@ -109,9 +113,14 @@ class _Facts:
 
     def _phrasing(self, aspect: Aspect, of: Any, other: Any) -> Phrasing | None:
         if aspect == Aspect.VALUE:
-            return None
-        if aspect in (Aspect.NUMBER, Aspect.COMPARED):
-            return self._usual(of, other)
+            if of.type == "word":
+                return partial(
+                    evidence.word, *terms_of_word(self._subject, self._plan, self._inputs, self._by_term, of)
+                )
+            # A category that the class lacks needs no check here: the trees do learn what a rare value means.
+            return None if of == TIME else evidence.value if isinstance(of.part, str) else sentences.plain
+        if aspect in _OF_NUMBERS:
+            return self._usual(of, other, aspect == Aspect.COMPARED_LATEST)
         visits = self._visits(of)
         if not len(visits):
             return None
@@ -168,18 +177,22 @@ class _Facts:
         """The input in each cached column."""
         return number_inputs(self._graph.layout, list(range(min(self._graph.layout.numeric, CACHED_NUMBERS))))
 
-    def _usual(self, place: int, group: int | None) -> Phrasing:
-        """Compare a number with those of the whole graph, or of the latest members of a group."""
+    def _usual(self, place: int, group: int | None, latest: bool) -> Phrasing:
+        """Compare a number with those of the whole graph, or of a group's recent members or only its `latest`."""
         _, per, columns = self._number(place)
         others, at = self._subject.peers, None if group is None else self._links[group]
         if group is not None and at:
             found = histories.recent_members(
                 self._inputs.moment, self._visits(group), self._timelines.arrivals
             )
+            latest = latest and bool((found[:, _LATEST_MEMBERS:] >= 0).any())
+            found = found[:, : _LATEST_MEMBERS if latest else None]
             others = np.unique(found[found >= 0])
         values = np.sinh(own_numbers(self._graph, others)[:, columns].astype(float))
         values = values[values[:, 1:].all(1)]
-        return partial(sentences.against_usual, values[:, 0] / values[:, 1:].prod(1), per, at)
+        return partial(
+            sentences.against_usual, values[:, 0] / values[:, 1:].prod(1), per, at, latest=latest and bool(at)
+        )
 
     def _labels(self, group: int, visits: np.ndarray, recent: bool) -> Phrasing:
         """Count the labels in a group's history: all that the trees read, or only the `recent` ones."""

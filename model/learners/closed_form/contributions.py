@@ -20,9 +20,9 @@ from ocgl.model.learners.closed_form.diagonal_lda import DiagonalLda
 from ocgl.model.learners.closed_form.ensemble import Ensemble
 from ocgl.model.learners.closed_form.roles import find_unfamiliar, smoothed_shares
 from ocgl.model.learners.closed_form.votes import label_view, vote_columns
-from ocgl.model.reasons import sentences
+from ocgl.model.reasons import evidence, sentences
 from ocgl.model.reasons.columns import TRACED_TERMS, column_shares
-from ocgl.model.reasons.subject import Contribution, Input, Sentence, Subject
+from ocgl.model.reasons.subject import Contribution, Input, Phrasing, Sentence, Subject
 from ocgl.model.view import HOP_FALLBACKS, GraphView
 
 _COMPARED_NODES = 64  # of an entity, whose median a sentence calls usual
@@ -121,7 +121,7 @@ def _own_changes(
     """
     encoder, numeric = model.reader.encoder, model.reader.encoder.numeric
     features = graph.features(subject.nodes) if encoder.parts else FeatureVectors.unpacked([b""], numeric)
-    inputs, owners, columns, shares = column_shares(
+    inputs, owners, columns, shares, terms = column_shares(
         subject, sorted({*range(numeric), *features.columns.tolist()})
     )
     values, slope = np.zeros((2, features.width))
@@ -129,7 +129,8 @@ def _own_changes(
     for part, sparse, own in zip(encoder.parts, encoder.sparse_rows(features), sparse_slopes, strict=True):
         values[part.start + sparse.columns.numpy()], slope[part.start : part.end] = sparse.values.numpy(), own
     amounts, is_numeric = shares * values[columns], columns < numeric
-    scores = np.bincount(owners, amounts * slope[columns], len(inputs))
+    by_entry = amounts * slope[columns]
+    scores = np.bincount(owners, by_entry, len(inputs))
 
     traced = np.union1d(owners[is_numeric], np.argsort(-np.abs(scores), kind="stable")[:TRACED_TERMS])
     rows = np.full(len(inputs), -1)
@@ -147,8 +148,15 @@ def _own_changes(
 
     numbers = dict(zip(owners[is_numeric].tolist(), columns[is_numeric].tolist(), strict=True))
     for owner, change in zip(traced.tolist(), changes, strict=True):
-        phrasing = partial(_against_usual, model, numbers[owner], None) if owner in numbers else None
-        yield Contribution(inputs[owner], float(scores[owner]), phrasing), change
+        source = inputs[owner]
+        phrasing: Phrasing | None = None
+        if owner in numbers:
+            phrasing = partial(_against_usual, model, numbers[owner], None)
+        elif source.type == "word":
+            phrasing = partial(evidence.word, terms[owners == owner], by_entry[owners == owner])
+        elif graph.layout.names.get(source.name) in ("category", "tags"):
+            phrasing = evidence.value
+        yield Contribution(source, float(scores[owner]), phrasing), change
 
 
 def _against_usual(
