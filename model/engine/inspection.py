@@ -36,6 +36,7 @@ _PAGE_NODES = 100  # in a page, unless the query sets a limit
 _PAGE_VALUES = 2_000_000
 _SCANNED_NODES = 4_096  # that a page's filters look at in one step; most pages need only one
 _DRAWN_NODES = 30, 120  # at the first and second hop of a neighbourhood; more would clutter a drawing
+_SEARCHED_NEIGHBORS = 256  # of each drawn node, for labelled ones; as many as an explanation searches
 _MEASURED_ARRIVALS = 128  # for the mean sample sizes; few enough to measure at every scrape of the metrics
 
 
@@ -71,7 +72,10 @@ def page(state: GraphState, query: Event) -> NodePage | IdPage:
 
 
 def neighborhood(state: GraphState, query: Event) -> SampledNeighborhood:
-    """Return the query's node and two hops of the neighbours that the model samples for it, nearest first."""
+    """Return the query's node and two hops of the neighbours that the model samples for it, nearest first.
+
+    Labels are counted beyond that sample, and so further labelled neighbours take the room that it leaves.
+    """
     graph, model = state.graph, state.models.current
     read = model.edges if model else graph.edges  # without the links that it ignores
     centre = _node_of(graph, query.ids[0])
@@ -80,9 +84,10 @@ def neighborhood(state: GraphState, query: Event) -> SampledNeighborhood:
     for hop, (sampled, drawn) in enumerate(zip(_fanouts(state), _DRAWN_NODES, strict=True), 1):
         sources = [number for number, distance in hops.items() if distance == hop - 1]
         for source in sources:
-            fanout = min(sampled, drawn // len(sources))
-            others = [other for other in read.neighbors_of(source, fanout + 1).tolist() if other != centre]
-            for other in others[:fanout]:
+            others = read.neighbors_of(source, _SEARCHED_NEIGHBORS)
+            others = others[others != centre]
+            others = others[(np.arange(len(others)) < sampled) | (graph.label[others] >= 0)]
+            for other in others[: drawn // len(sources)].tolist():
                 hops.setdefault(other, hop)
                 edges[frozenset((source, other))] = source, other
     degrees = graph.degrees(np.array(list(hops))).tolist()

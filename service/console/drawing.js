@@ -40,8 +40,8 @@ function positions({ nodes, edges }) {
   return points;
 }
 
-// The model reads features from a small sample, but counts labels much more widely. So this adds the labelled nodes
-// that an explanation names, each with the node through which it was reached.
+// Adds the labelled nodes that an explanation names, each with the node through which it was reached. Around a hub,
+// the neighbourhood may have had no room for them.
 function withVoters({ nodes, edges }, voters) {
   [nodes, edges] = [[...nodes], [...edges]];
   function join(from, node) {

@@ -18,6 +18,7 @@ from ocgl.model.reasons import evidence, sentences
 from ocgl.model.reasons.ranking import reasons
 from ocgl.model.reasons.sentences import against_usual
 from ocgl.model.reasons.subject import TIME, Contribution, Input, Sentence, Subject
+from ocgl.schema.event import Event
 
 START, ORDERS, CARDS = 1.7e9, 1_200, 120
 WORDS = ["please", "leave", "it", "at", "the", "back", "door", "before", "noon", "thanks", "call", "first"]
@@ -401,3 +402,31 @@ def test_each_run_of_letters_is_a_term_of_any_word_that_has_it(word):
     for term, letters in letter_runs(word).items():
         around = [f"{before}{letters}{after}" for before in ("", "x") for after in ("", "x")]
         assert letters in word.casefold() and term in text_terms(around)[1]
+
+
+def test_words_that_cancel_get_about_the_scores_that_leaving_them_out_shows():
+    graph = catalogue("closed-form")
+
+    def for_art(title):
+        explanation = why(graph, {"id": "new", "text": {"title": title}})
+        sign = 1 if explanation["against"] == "music" else -1
+        return sign * explanation["score"], {
+            each["value"]: sign * each["score"] for each in explanation["reasons"]
+        }
+
+    both, scores = for_art("image audio")
+    for word, rest in (("image", "audio"), ("audio", "image")):
+        assert scores[word] == pytest.approx(both - for_art(rest)[0], rel=0.35)
+
+
+def test_the_neighborhood_has_the_labelled_nodes_that_a_reason_counts():
+    nodes = [
+        {"id": i, "features": {"size": 1}, "links": {"team": f"team:{i % 2}"}}
+        | {"label": ["net", "games"][i % 2] if i < 8 else None}
+        for i in range(84)
+    ]
+    graph = trained(nodes)
+    (prediction,) = graph.predict([83], explain=True, top_k=2)["predictions"]
+    assert checked(prediction)["reasons"][0]["sentence"] == "all of this team's 4 labelled nodes are games"
+    drawn = graph._engine.read(Event("neighborhood", ["83"]))["nodes"]
+    assert {node["id"] for node in drawn if node["label"]} == {"1", "3", "5", "7"}

@@ -260,7 +260,7 @@ def test_the_drawing_has_the_labelled_nodes_that_the_card_names(page, service, g
     teams = Graph(service, graph)
     nodes = [
         {"id": f"item-{i}", "features": {"size": i % 7}, "links": {"team": f"team:{i % 2}"}}
-        | {"label": ["net", "games"][i % 2] if i < 24 else None}
+        | {"label": ["net", "games"][i % 2] if i < 380 else None}
         for i in range(400)
     ]
     teams.post("/nodes", nodes=nodes)

@@ -2,7 +2,7 @@
 
 An input's contribution is what the experts' scores lose without it: with a typical number in its place, with its word
 or category left out, or with typical features and labels at its links. The stacker compresses those scores, so each
-expert's loss is scaled by the slope of that compression between the two classes.
+expert's loss is scaled by a slope of that compression (see `_ExpertSlopes`).
 """
 
 from collections.abc import Callable, Iterator
@@ -28,10 +28,47 @@ from ocgl.model.view import HOP_FALLBACKS, GraphView
 _COMPARED_NODES = 64  # of an entity, whose median a sentence calls usual
 
 
+class _ExpertSlopes(NamedTuple):
+    """How one expert ranks the two classes. Each array has a row for each of its shrinkages."""
+
+    weights: np.ndarray  # in the stacker, [shrinkages, 1]
+    distances: np.ndarray  # the u of each class, whose column is −log(u), [shrinkages, 2]
+    leads: np.ndarray  # of the predicted class's score, with each column of the view, [shrinkages, width]
+
+    def by_column(self) -> np.ndarray:
+        """Return how the log odds change with each column, at the compression's mean slope between the two classes."""
+        predicted, against = self.distances.T
+        slope = np.divide(
+            np.log(against / predicted), against - predicted, 1 / predicted, where=against != predicted
+        )
+        return (self.weights[:, 0] * slope) @ self.leads
+
+    def scores(self, pulls: np.ndarray, owners: Ints) -> np.ndarray:
+        """Turn `pulls` on the lead, [shrinkages, any], into log odds. The pulls of one of the `owners` go together.
+
+        Where the two classes are level the compression is steepest, and its slope there would make inputs that cancel
+        look many times as strong as they are. So those that pull one way get the mean slope over their whole pull,
+        with and without the others. This is DeepLIFT's RevealCancel rule.
+        """
+        is_for = np.stack([np.bincount(owners, each)[owners] > 0 for each in pulls])
+        lead, nearer = np.diff(self.distances), self.distances.min(1, keepdims=True)
+
+        def without(pull: np.ndarray | float) -> np.ndarray:
+            return np.sign(lead - pull) * np.log1p(np.abs(lead - pull) / nearer)
+
+        def slope(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+            gain = (without(0) - without(own) + without(other) - without(own + other)) / 2
+            return np.divide(gain, own, np.zeros_like(gain), where=own != 0)
+
+        up, down = ((pulls * side).sum(1, keepdims=True) for side in (is_for, ~is_for))
+        return (self.weights * np.where(is_for, slope(up, down), slope(down, up)) * pulls).sum(0)
+
+
 class _Slopes(NamedTuple):
     """How the log odds change with what the stacker reads, near one node."""
 
-    by_expert: list[np.ndarray]  # with each column of each expert's view
+    dense: list[_ExpertSlopes]  # of each view, the labels' last
+    sparse: list[_ExpertSlopes]  # of each part of the sparse features
     votes: np.ndarray  # with each vote column's lead of the predicted class
 
 
@@ -49,7 +86,7 @@ def contributions(model: Ensemble, graph: GraphView, subject: Subject) -> Iterat
         blank = np.zeros((len(counts), 3), np.int64)  # these make only the gates, which the slopes include
         columns, _ = vote_columns(counts, model.counts, blank[:, :2].astype(np.float32), blank)
         view = label_view(counts, _numpy(model.transform.voters))
-        of_view = slopes.by_expert[-1 - len(reader.encoder.parts)]
+        of_view = slopes.dense[-1].by_column()
         return slopes.votes @ (columns[:, pair[0]] - columns[:, pair[1]]) + view @ of_view
 
     yield from label_contributions(graph, subject, reader.label_counts(graph, nodes), reader.first, by_votes)
@@ -64,18 +101,14 @@ def _slopes(model: Ensemble, graph: GraphView, subject: Subject) -> _Slopes:
     sparse = reader.sparse_features(graph, subject.nodes)
     inputs, sparse = reader.inputs(graph, subject.nodes, model.transform, sparse)
     gates, columns = scorer.gates_and_columns(inputs, scorer.sparse_scores(sparse))
-    weights, first, by_expert = _numpy(scorer.weights.T @ gates)[:, 0], 0, []
-    of_pair = _numpy(columns)[:, subject.pair, 0].astype(float)
+    weights, first, dense, of_sparse = _numpy(scorer.weights.T @ gates), 0, [], []
+    distances = np.exp(-_numpy(columns)[:, subject.pair, 0].astype(float))
     for expert in model.experts:
-        own = slice(first, first := first + len(expert.biases))
-        # A column is −log(u), where u falls as the score rises. This is its mean slope between the two classes.
-        lead = of_pair[own, 0] - of_pair[own, 1]
-        mean_slope = np.exp(of_pair[own, 0]) * np.divide(
-            lead, np.expm1(lead), np.ones_like(lead), where=lead != 0
-        )
-        by_class = expert.weights.permute(1, 2, 0) if isinstance(expert, DiagonalLda) else expert.weights
-        by_expert.append((weights[own] * mean_slope) @ _numpy(by_class[:, predicted] - by_class[:, against]))
-    return _Slopes(by_expert, weights[first:])
+        own, is_sparse = slice(first, first := first + len(expert.biases)), isinstance(expert, DiagonalLda)
+        by_class = expert.weights.permute(1, 2, 0) if is_sparse else expert.weights
+        leads = _numpy(by_class[:, predicted] - by_class[:, against])
+        (of_sparse if is_sparse else dense).append(_ExpertSlopes(weights[own], distances[own], leads))
+    return _Slopes(dense, of_sparse, weights[first:, 0])
 
 
 def _of_features(
@@ -98,8 +131,10 @@ def _of_features(
         *(each.repeat(len(changes), 0) for each in (featured, degrees)),
     )
     views = transform.views(*(like(transform.scales, each) for each in batch))
-    scores = np.sum([_numpy(view) @ slope for view, slope in zip(views, slopes.by_expert, strict=False)], 0)
-    for (each, _), loss in zip(changed, (scores[0] - scores[1:]).tolist(), strict=True):
+    losses = np.zeros(len(changed))
+    for view, expert in zip(map(_numpy, views), slopes.dense, strict=False):
+        losses += expert.scores(expert.leads @ (view[0] - view[1:]).T, np.arange(len(changed)))
+    for (each, _), loss in zip(changed, losses.tolist(), strict=True):
         yield each._replace(score=each.score + loss)
 
 
@@ -124,12 +159,13 @@ def _own_changes(
     inputs, owners, columns, shares, terms = column_shares(
         subject, sorted({*range(numeric), *features.columns.tolist()})
     )
-    values, slope = np.zeros((2, features.width))
-    sparse_slopes = slopes.by_expert[len(slopes.by_expert) - len(encoder.parts) :]
-    for part, sparse, own in zip(encoder.parts, encoder.sparse_rows(features), sparse_slopes, strict=True):
-        values[part.start + sparse.columns.numpy()], slope[part.start : part.end] = sparse.values.numpy(), own
+    values, by_entry = np.zeros(features.width), np.zeros(len(columns))
+    for part, sparse in zip(encoder.parts, encoder.sparse_rows(features), strict=True):
+        values[part.start + sparse.columns.numpy()] = sparse.values.numpy()
     amounts, is_numeric = shares * values[columns], columns < numeric
-    by_entry = amounts * slope[columns]
+    for part, expert in zip(encoder.parts, slopes.sparse, strict=True):
+        own = (columns >= part.start) & (columns < part.end)
+        by_entry[own] = expert.scores(expert.leads[:, columns[own] - part.start] * amounts[own], owners[own])
     scores = np.bincount(owners, by_entry, len(inputs))
 
     traced = np.union1d(owners[is_numeric], np.argsort(-np.abs(scores), kind="stable")[:TRACED_TERMS])

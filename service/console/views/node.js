@@ -29,7 +29,7 @@ export const node = {
       details?.node.degree > 0 && h("div", { class: "grid" },
         card(isEntity(details.node) ? "Its nodes" : "Neighbours", `${count(details.node.degree)} in all`,
           neighbors(graph, place, details.node)),
-        card("Neighbourhood", "a sample, and the labels that counted most",
+        card("Neighbourhood", "a sample, with the labels around it",
           drawing(details.neighborhood, details.prediction?.explanation?.neighbors))));
   },
 };
