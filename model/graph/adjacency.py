@@ -23,7 +23,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ocgl.model.arrays import Ints, at, grown, kernel
-from ocgl.model.lanes import prefetch
 
 _START, _SIZE, _CAPACITY = range(3)  # the columns of `heads`
 _VALUE_BITS = 32
@@ -174,16 +173,15 @@ def contains(lists: PackedArrays, node: int, entry: int) -> bool:
 
 
 @kernel
-def prefetch_lists(lists: PackedArrays, nodes: Ints) -> None:
-    """Start to bring the lists of `nodes`, which may be padded, into the processor's cache.
+def prefetch(lists: PackedArrays, nodes: Ints) -> Ints:
+    """Bring the lists of `nodes`, which may be padded, into the processor's cache.
 
-    A loop that reads them one after the other would wait twice for each: for its head, and then for its entries.
+    In a loop this tight the reads overlap. The result only keeps the compiler from dropping them.
     """
-    nodes = nodes.ravel()
-    for node in nodes:
-        prefetch(lists.heads, max(node, 0) * lists.heads.shape[1])
-    for node in nodes:
-        prefetch(lists.entries, lists.heads[max(int(node), 0), _START])
+    firsts = np.empty(nodes.size, np.int64)
+    for place, node in enumerate(nodes.ravel()):
+        firsts[place] = entry_at(lists, node, 0) if node >= 0 and size_of(lists, node) else 0
+    return firsts
 
 
 # Changing a node's list

@@ -18,7 +18,7 @@ from ocgl.model.graph.adjacency import (
     PackedArrays,
     entry_at,
     key_of,
-    prefetch_lists,
+    prefetch,
     size_of,
     value_at,
     value_of,
@@ -54,7 +54,6 @@ class Subgraph:
 def one_hop(neighbors: PackedArrays, nodes: Ints, fanout: int) -> Ints:
     """Return each node's first neighbours, [nodes, fanout]. Other functions here take the result as `near`."""
     sample = np.full((len(nodes), fanout), -1, np.int64)
-    prefetch_lists(neighbors, nodes)
     for row, node in enumerate(nodes):
         if node >= 0:
             for i in range(min(size_of(neighbors, node), fanout)):
@@ -88,7 +87,7 @@ def two_hops(neighbors: PackedArrays, nodes: Ints, near: Ints, second: int) -> I
     """
     first = near.shape[1]
     sample = np.full((len(nodes), 1 + first + first * second), -1, np.int64)
-    prefetch_lists(neighbors, near)
+    prefetch(neighbors, near)
     for row, node in enumerate(nodes):
         sample[row, 0] = node
         for i in range(min(size_of(neighbors, node), first) if node >= 0 else 0):
@@ -114,8 +113,7 @@ def neighbor_label_counts(
 ) -> Floats:
     """Return the votes for each class around each node, [nodes, 3, classes], as `GraphView.tallies` defines them."""
     counts = np.zeros((len(nodes), 3, classes), np.float32)
-    prefetch_lists(label_counts, nodes)
-    prefetch_lists(label_counts, near)
+    prefetch(label_counts, near)
     for row, node in enumerate(nodes):
         if node < 0:
             continue

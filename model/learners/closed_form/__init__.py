@@ -10,7 +10,7 @@
 5. `votes.py` scores every class by the labels around the node.
 6. `stacker.py` weighs all these scores, the class's *columns*, into one logit. `regression.py` fits its weights.
 
-`ensemble.py` holds one whole classifier, and `scorer.py` runs it, or `on_device.py` on a GPU. `products.py` has the
-CPU's matrix products. `learner.py` decides when to learn what, and `refit.py` builds the next classifier while the
-present one answers. `explanation.py` and `contributions.py` say why a node got its class.
+`ensemble.py` holds one whole classifier, and `scorer.py` runs it, or `on_device.py` on a GPU. `learner.py` decides
+when to learn what, and `refit.py` builds the next classifier while the present one answers. `explanation.py` and
+`contributions.py` say why a node got its class.
 """

@@ -3,19 +3,21 @@
 The CPU scores nodes in NumPy arrays, since the overhead of a call to torch is several times a node's arithmetic.
 """
 
+import math
+import os
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 Array = Any  # a tensor, or a NumPy array
 T = TypeVar("T")
 
-# A `kernel` that may add up numbers in any order, which lets the compiler vectorise its sums.
-summing_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+# NumPy's matrix product is the faster one. But beyond this many multiplications its BLAS starts threads that compete
+# with torch's, unless the process is limited to one thread.
+_LARGEST_NUMPY_PRODUCT = math.inf if os.environ.get("OMP_NUM_THREADS") == "1" else 2**18
 
 
 def library(array: Array) -> Any:
@@ -45,6 +47,15 @@ def in_numpy(tensors: T) -> T:
     return replace(tensors, **{name: tensor.numpy() for name, tensor in vars(tensors).items()})  # type: ignore[type-var]
 
 
-def asinh(x: Tensor) -> Tensor:
+def product(left: Array, right: Array) -> Array:
+    """Return `left @ right` for two matrices, without starting NumPy's threads."""
+    if isinstance(left, np.ndarray) and left.size * right.shape[1] > _LARGEST_NUMPY_PRODUCT:
+        return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
+    return left @ right
+
+
+def asinh(x: Array) -> Array:
     """Return the inverse hyperbolic sine. Torch's own is not vectorised, and takes ten times as long."""
+    if isinstance(x, np.ndarray):
+        return np.arcsinh(x)
     return x.square().add_(1).sqrt_().add_(x.abs()).log_().copysign_(x)

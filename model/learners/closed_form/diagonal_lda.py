@@ -14,7 +14,6 @@ from torch.nn.functional import pad
 from ocgl.model.arrays import Floats, Ints, at, kernel
 from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.learners.closed_form.lda import ABSENT, TINY, Lda
-from ocgl.model.learners.closed_form.products import sparse_scores
 from ocgl.model.learners.closed_form.trust import trust_in_share
 
 _SHRINKAGES = (0.3, 5.0)  # towards the mean variance: a light one and a heavy one, for the stacker to weigh
@@ -108,10 +107,7 @@ class DiagonalLda(Lda):
             self._set_biases(classes, self.precisions @ means.square().T)
 
     def scores(self, x: SparseRows) -> Tensor:
-        weights, biases = self.weights.flatten(1), self.biases.view(-1)
-        if weights.is_cpu:
-            return torch.from_numpy(sparse_scores(*(tensor.numpy() for tensor in (*x, weights, biases))))
-        return x.times(weights).add_(biases)
+        return x.times(self.weights.flatten(1)).add_(self.biases.view(-1))
 
     def left_out(self, x: SparseRows, labels: Tensor, weights: Tensor) -> Tensor:
         """As `Lda.left_out`, but an example is only taken out of its class's mean. P stays as it is."""

@@ -27,8 +27,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ocgl.model.arrays import Floats, kernel
-from ocgl.model.learners.closed_form.arrays import Array, as_numpy, asinh, like, on_cpu
-from ocgl.model.learners.closed_form.hop_views import JOINT_LIMIT, hop_views, hop_views_on_device, joint_view
+from ocgl.model.learners.closed_form.arrays import Array, as_numpy, asinh, library, like, on_cpu, product
+from ocgl.model.learners.closed_form.hop_views import hop_views, hop_views_on_device
 from ocgl.model.learners.closed_form.trust import ROUNDING, trust, trust_in_values
 
 # Compressing the numeric features
@@ -63,6 +63,7 @@ _STRUCTURE_UNITS = 64  # over the structure alone, whose few inputs the others w
 _STRUCTURE_SHARE = 0.5
 _INPUT_SCALE = 0.5  # of the inputs themselves in the view: about the standard deviation of a ReLU unit
 _BIAS_DEVIATION = 0.5  # of the units' random biases, which spread their kinks over the bulk of the nodes
+_JOINT_LIMIT = 8.0  # the joint view is clipped at this size, so that an outlier can't outweigh all else
 _LEAST_INPUT_VARIANCE = 1e-4  # so that a constant input isn't blown up
 _RIDGE = 1e-4  # as a share of the rows' sum of squares. It makes the directions unique where there are too few rows
 
@@ -158,21 +159,21 @@ class FeatureTransform:
         """
         stand_ins = self.stand_ins.reshape(len(self.stand_ins), means.shape[2])
         parameters = self.scales, self.shifts, self.trusts, stand_ins, self.needs_stand_in, self.hop_blend
-        if not on_cpu(means):
+        if on_cpu(means):
+            hops = _compressed(np.ascontiguousarray(as_numpy(means)), self.medians, self.widths)
+            computed = hop_views(hops, as_numpy(featured), tuple(map(as_numpy, parameters)))
+            pooled, own, hops, products = (like(means, each) for each in computed)
+        else:
             hops = _compressed(means, self.medians, self.widths)
             pooled, own, hops, products = hop_views_on_device(hops, featured, parameters)
-            joint = _joint_inputs(hops, products, degrees, self.directions) @ self.joint_weights
-            return [
-                pooled,
-                own,
-                (joint + self.joint_biases).maximum(self.joint_floors).clip(None, JOINT_LIMIT),
-            ]
-
-        hops = _compressed(np.ascontiguousarray(as_numpy(means)), self.medians, self.widths)
-        pooled, own, hops, products = hop_views(hops, as_numpy(featured), tuple(map(as_numpy, parameters)))
-        layers = self.directions, self.joint_weights, self.joint_biases, self.joint_floors
-        joint = joint_view(hops, np.arcsinh(products), as_numpy(degrees), *map(as_numpy, layers))
-        return [like(means, view) for view in (pooled, own, joint)]
+        joint = product(_joint_inputs(hops, products, degrees, self.directions), self.joint_weights)
+        joint += self.joint_biases
+        xp = library(joint)
+        return [
+            pooled,
+            own,
+            xp.clip(xp.maximum(joint, self.joint_floors, out=joint), None, _JOINT_LIMIT, out=joint),
+        ]
 
 
 def _medians_and_widths(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -297,11 +298,11 @@ def _main_directions(rows: Tensor, generator: torch.Generator) -> Tensor:
     return torch.block_diag(q, rows.new_ones(1, 1)).float()
 
 
-def _joint_inputs(hops: Tensor, products: Tensor, degrees: Tensor, directions: Tensor) -> Tensor:
+def _joint_inputs(hops: Array, products: Array, degrees: Array, directions: Array) -> Array:
     """Return [nodes, 3 × directions + 9 + 2]: each hop along the directions, the hops' products, and the degrees."""
-    along, similarities = hops.reshape(-1, hops.shape[2]) @ directions, asinh(products)
+    along, similarities = product(hops.reshape(-1, hops.shape[2]), directions), asinh(products)
     parts = [along.reshape(len(hops), -1), similarities.reshape(len(hops), -1), degrees]
-    return torch.cat(parts, 1)
+    return library(hops).concatenate(parts, 1)
 
 
 def _joint_layer(
@@ -322,7 +323,7 @@ def _joint_layer(
     weights = torch.cat([_INPUT_SCALE * torch.eye(count), unit_weights], 1).to(scales) * scales[:, None]
     unit_biases = _BIAS_DEVIATION * torch.randn(all_units, generator=generator)
     biases = pad(unit_biases, (count, 0)).to(scales) - inputs.mean(0) @ weights
-    floors = pad(torch.full_like(scales, -JOINT_LIMIT), (0, all_units))
+    floors = pad(torch.full_like(scales, -_JOINT_LIMIT), (0, all_units))
     return weights, biases, floors
 
 

@@ -8,9 +8,8 @@ a kernel for the CPU, which finishes each node while its rows are in the process
 import numpy as np
 from torch import Tensor
 
-from ocgl.model.arrays import Floats, Ints, at, kernel
-from ocgl.model.learners.closed_form.arrays import Array, summing_kernel
-from ocgl.model.learners.closed_form.products import product
+from ocgl.model.arrays import Floats, Ints, summing_kernel
+from ocgl.model.learners.closed_form.arrays import Array
 
 # In the own view, the columns that are not trusted are shortened to this length together. Their scales are guesses,
 # and the more of them there are, the more an expert would make of chance in the few labelled nodes that have them.
@@ -18,7 +17,6 @@ _UNTRUSTED_LENGTH = np.float32(3)
 # The own row's weight in the pooled view, beside each hop's 1. It is noisier than a mean, and has a view to itself.
 _OWN_SHARE = np.float32(0.5)
 _LEAST_LENGTH = np.float32(1e-6)  # is added to the pooled view's length, so that a sum of zeros stays zeros
-JOINT_LIMIT = 8.0  # the joint view is clipped at this size, so that an outlier can't outweigh all else
 
 
 # A `FeatureTransform`'s scales, shifts, trusts, stand_ins, needs_stand_in and hop_blend. If no hop needs a stand-in,
@@ -71,43 +69,6 @@ def hop_views(
         for j in range(width):
             pooled[node, j] *= to_unit_length
     return pooled, own, hops, products
-
-
-@kernel
-def joint_view(
-    hops: Floats,
-    similarities: Floats,
-    degrees: Floats,
-    directions: Floats,
-    weights: Floats,
-    biases: Floats,
-    floors: Floats,
-) -> Floats:
-    """Return the joint view, given the blended hops and the asinh of their products from `hop_views`.
-
-    The last four arguments are a `FeatureTransform`'s, whose `views` computes the same in tensors.
-    """
-    count, _, width = hops.shape
-    along = product(hops.reshape(3 * count, width), directions, 0).reshape(count, 3 * directions.shape[1])
-    inputs = np.empty((count, along.shape[1] + 9 + degrees.shape[1]), np.float32)
-    first = 0
-    for part in (along, similarities.reshape(count, 9), degrees):
-        for node in range(count):
-            for j in range(part.shape[1]):
-                inputs[node, at(first + j)] = part[node, j]
-        first += part.shape[1]
-    if not len(weights) <= weights.shape[1] == len(biases) == len(floors):
-        raise ValueError("the joint view's biases don't fit its weights")
-    # The view begins with the inputs themselves, so the weights of those columns are a diagonal matrix.
-    view, scales = product(inputs, weights, len(weights)), np.diag(weights)
-    for node in range(count):
-        for j in range(len(scales)):
-            view[node, j] = inputs[node, j] * scales[j]
-        for j in range(len(biases)):
-            view[node, j] = np.minimum(
-                np.maximum(view[node, j] + biases[j], floors[j]), np.float32(JOINT_LIMIT)
-            )
-    return view
 
 
 def hop_views_on_device(

@@ -20,8 +20,7 @@ from torch import Tensor
 from torch.nn.functional import linear, pad
 
 from ocgl.model.arrays import Floats, Ints, kernel
-from ocgl.model.learners.closed_form.arrays import Array, as_numpy, like, on_cpu
-from ocgl.model.learners.closed_form.products import linear_scores
+from ocgl.model.learners.closed_form.arrays import Array, product
 
 ABSENT = -1e30  # the score of a class without examples
 TINY = 1e-30  # a count up to this means no examples; it also keeps divisions finite
@@ -157,10 +156,7 @@ class Lda:
 
     def scores(self, x: Any) -> Array:
         """Return each class's score for examples, [examples, width], as [examples, shrinkages × classes]."""
-        weights, biases = self.weights.reshape(-1, x.shape[1]), self.biases.reshape(-1)
-        if not on_cpu(x):
-            return (weights @ x.T).T + biases
-        return like(x, linear_scores(*map(as_numpy, (x, weights, biases))).T)
+        return product(self.weights.reshape(-1, x.shape[1]), x.T).T + self.biases.reshape(-1)
 
     def left_out(self, x: Any, labels: Tensor, weights: Tensor) -> Tensor:
         """Return the scores that each added example would have had it not been added, [examples, shrinkages, classes].

@@ -23,11 +23,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ocgl.model.arrays import Floats, Ints, at, kernel
+from ocgl.model.arrays import Floats, Ints, at, kernel, summing_kernel
 from ocgl.model.features.sparse_rows import SparseRows
 from ocgl.model.features.vectors import FeatureVectors
 from ocgl.model.learner import Spec
-from ocgl.model.learners.closed_form.arrays import summing_kernel
 
 # The next two bound a row's width, since the work for a label grows with its square.
 _MOST_NUMERIC = 256

@@ -4,18 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ocgl.model.arrays import Ints
 from ocgl.model.features.sparse_rows import SparseRows
-from ocgl.model.learners.closed_form.arrays import Array, in_numpy, library, like
+from ocgl.model.learners.closed_form.arrays import Array, in_numpy, library, like, product
 from ocgl.model.learners.closed_form.diagonal_lda import DiagonalLda
 from ocgl.model.learners.closed_form.feature_transform import FeatureTransform
 from ocgl.model.learners.closed_form.lda import ABSENT, SHRINKAGES, TINY, Lda
 from ocgl.model.learners.closed_form.neighborhood import NeighborhoodReader, NodeInputs
-from ocgl.model.learners.closed_form.products import product
 from ocgl.model.view import GraphView
 
 # An expert's score counts about linearly up to this far behind its best, then logarithmically.
@@ -75,8 +73,7 @@ class EnsembleScorer:
 
     def mixed(self, gates: Array, columns: Array) -> tuple[Array, Array]:
         """Return the weighted sum of the columns, and the own view's column for `finished`, each [nodes, classes]."""
-        flat = columns.reshape(len(columns), -1)
-        by_gate = product(self.weights, flat, 0) if isinstance(flat, np.ndarray) else self.weights @ flat
+        by_gate = product(self.weights, columns.reshape(len(columns), -1))
         return (by_gate.reshape(-1, *columns.shape[1:]) * gates[:, None]).sum(0).T, columns[_OWN_COLUMN].T
 
     def finished(self, mixed: Array, own_column: Array) -> Array:
