@@ -170,9 +170,13 @@ def test_on_real_sales_an_order_whose_seller_has_no_profile_yet_is_not_flagged_f
     assert np.mean(chance_of("fraud", graph.what_if(strangers, top_k=2)) >= 0.5) < 0.1
 
 
-@pytest.mark.parametrize(("new", "labels"), [(5, 5_000), (30, 64), (100, 3), (300, 3)])
-def test_many_useless_numbers_at_once_cost_neither_accuracy_nor_confidence(new, labels):
-    rng, graph = np.random.default_rng(0), LocalGraph()
+# With the seeds 0 and 2, the three labels happen to be of one class.
+@pytest.mark.parametrize(
+    ("new", "labels", "seed"),
+    [(5, 5_000, 0), (30, 64, 0), (100, 3, 0), (100, 3, 2), (300, 3, 0), (300, 3, 2)],
+)
+def test_many_useless_numbers_at_once_cost_neither_accuracy_nor_confidence(new, labels, seed):
+    rng, graph = np.random.default_rng(seed), LocalGraph()
 
     def table(first, count, useless):
         classes = rng.integers(2, size=count)

@@ -1,7 +1,8 @@
 """Linear discriminant analysis (LDA) from running sums, at several shrinkages at once.
 
-With the class means μ, the within-class scatter S of n examples, and t the mean diagonal of the total
-scatter, the precision for the shrinkage s is P = n·(S + s·t·I)⁻¹, and class c scores xᵀPμ_c − ½μ_cᵀPμ_c.
+With the class means μ, the within-class scatter S of n examples, and t the mean diagonal of the total scatter
+over the columns in use, the precision for the shrinkage s is P = n·(S + s·t·I)⁻¹, and class c scores
+xᵀPμ_c − ½μ_cᵀPμ_c.
 
 The mean of a class with n_c examples is noisy, which inflates every squared distance to it by tr(P·S/n) / n_c on
 average. So that a small or new class isn't overlooked, ½·tr(P·S/n) / (n_c + 1) is added back to its score.
@@ -29,6 +30,8 @@ SHRINKAGES = (0.05, 1.0, 20.0)
 
 _BAND = 128  # rows of the scatter that are updated in one product; bands skip most of the upper triangle
 _LEAST_VARIANCE = 1e-8  # stands in for the mean variance where all examples are equal
+# A column is in use if it has this share of the typical variance. One that only a few nodes fill has far less.
+_LEAST_SHARE_IN_USE = 0.01
 # By how much the variance along a step of `update_means` may exceed the one that P assumes. Chance alone makes it up
 # to about 1 + `_CHANCE_EXCESS` × (effective dimensions ÷ examples), and the bound is `_STALE_VARIANCE` times that.
 _STALE_VARIANCE = 1.5
@@ -121,7 +124,7 @@ class Lda:
         The shrinkages are multiples of the `mean_variance` t / n, which by default is that of the examples.
         """
         count = self.counts.sum().clamp(min=TINY)
-        spread = (self.squares.trace() - self.totals.sum(0).square().sum() / count) / len(self.squares)  # t
+        spread = _typical(self.squares.diagonal() - self.totals.sum(0).square() / count)  # t
         spread = spread.clamp(min=_LEAST_VARIANCE * count) if mean_variance is None else mean_variance * count
         scatter = (self.squares - self._squares_of_means(slice(None))).div_(spread)  # S / t
         # Single precision is enough under the shrinkage, but it fails to converge where many eigenvalues are 0.
@@ -230,6 +233,15 @@ class Lda:
         counts = self.counts[classes]
         biases = self._noise_correction(counts) - 0.5 * squared_lengths
         self.biases[:, classes] = torch.where(counts > TINY, biases, ABSENT)
+
+
+def _typical(scatters: Tensor) -> Tensor:
+    """Return the sum of the columns' scatters, divided by the number of columns that are in use.
+
+    Empty columns would otherwise dilute the shrinkage, and an expert would make much of a few nodes' new features.
+    """
+    weighted_mean = scatters.square().sum() / scatters.sum().clamp(min=TINY)
+    return scatters.sum() / (scatters >= _LEAST_SHARE_IN_USE * weighted_mean).sum().clamp(min=1)
 
 
 @kernel
