@@ -101,7 +101,9 @@ def _slopes(model: Ensemble, graph: GraphView, subject: Subject) -> _Slopes:
     sparse = reader.sparse_features(graph, subject.nodes)
     inputs, sparse = reader.inputs(graph, subject.nodes, model.transform, sparse)
     gates, columns = scorer.gates_and_columns(inputs, scorer.sparse_scores(sparse))
-    weights, first, dense, of_sparse = _numpy(scorer.weights.T @ gates), 0, [], []
+    weights, first = _numpy(scorer.weights.T @ gates), 0
+    dense: list[_ExpertSlopes] = []
+    of_sparse: list[_ExpertSlopes] = []
     distances = np.exp(-_numpy(columns)[:, subject.pair, 0].astype(float))
     for expert in model.experts:
         own, is_sparse = slice(first, first := first + len(expert.biases)), isinstance(expert, DiagonalLda)
