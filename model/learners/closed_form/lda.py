@@ -118,14 +118,20 @@ class Lda:
         self.counts[old], self.totals[old] = 0, 0
         self.update_weights(torch.tensor([old] if new is None else [old, new], device=self.counts.device))
 
+    def variances(self) -> Tensor:
+        """Return each column's variance over all examples, whatever their classes."""
+        count = self.counts.sum().clamp(min=TINY)
+        return (self.squares.diagonal() - self.totals.sum(0).square() / count) / count
+
     def solve(self, shrinkages: Tensor, mean_variance: Tensor | None = None) -> None:
         """Diagonalise S, derive P for each shrinkage, and update every class's weights. It takes O(width³).
 
         The shrinkages are multiples of the `mean_variance` t / n, which by default is that of the examples.
         """
         count = self.counts.sum().clamp(min=TINY)
-        spread = _typical(self.squares.diagonal() - self.totals.sum(0).square() / count)  # t
-        spread = spread.clamp(min=_LEAST_VARIANCE * count) if mean_variance is None else mean_variance * count
+        if mean_variance is None:
+            mean_variance = _typical(self.variances())
+        spread = mean_variance.clamp(min=_LEAST_VARIANCE) * count  # t
         scatter = (self.squares - self._squares_of_means(slice(None))).div_(spread)  # S / t
         # Single precision is enough under the shrinkage, but it fails to converge where many eigenvalues are 0.
         # So they are all raised by 1 meanwhile.
@@ -235,13 +241,13 @@ class Lda:
         self.biases[:, classes] = torch.where(counts > TINY, biases, ABSENT)
 
 
-def _typical(scatters: Tensor) -> Tensor:
-    """Return the sum of the columns' scatters, divided by the number of columns that are in use.
+def _typical(variances: Tensor) -> Tensor:
+    """Return the sum of the columns' variances, divided by the number of columns that are in use.
 
     Empty columns would otherwise dilute the shrinkage, and an expert would make much of a few nodes' new features.
     """
-    weighted_mean = scatters.square().sum() / scatters.sum().clamp(min=TINY)
-    return scatters.sum() / (scatters >= _LEAST_SHARE_IN_USE * weighted_mean).sum().clamp(min=1)
+    weighted_mean = variances.square().sum() / variances.sum().clamp(min=TINY)
+    return variances.sum() / (variances >= _LEAST_SHARE_IN_USE * weighted_mean).sum().clamp(min=1)
 
 
 @kernel
