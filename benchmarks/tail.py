@@ -34,7 +34,9 @@ QUERY_RATE, ARRIVAL_RATE = 400, 50  # a second
 CONNECTIONS = 32
 BATCH = 500  # nodes in a request, which are also one day's orders
 IDLE_SECONDS = 2
-QUIET_SECONDS = 2  # without a tick or a forest's thread, after which a graph has no more work to do
+# A graph has no more work to do after this long without a tick or a forest's thread. A new model's first tick can take
+# over two seconds to come.
+QUIET_SECONDS = 5
 POLL_SECONDS = 0.05
 DUE, SECONDS, OFFSET = range(3)  # the columns of what `scheduled` returns
 
