@@ -107,8 +107,9 @@ def letter_runs(word: str) -> dict[int, str]:
 def _code_points(texts: Sequence[str]) -> tuple[NDArray[np.uint32], Ints]:
     """Return the joined characters of the folded texts, and each text's length."""
     folded = [text.lower() if text.isascii() else _folded(text) for text in texts]
-    characters = np.frombuffer("".join(folded).encode("utf-32-le", "replace"), np.uint32)
-    return characters, np.array(list(map(len, folded)), np.int64)
+    # Encoding all at once would hold up the other graphs' threads. A large join of bytes lets them run.
+    encoded = b"".join([text.encode("utf-32-le", "replace") for text in folded])
+    return np.frombuffer(encoded, np.uint32), np.array(list(map(len, folded)), np.int64)
 
 
 def _folded(text: str) -> str:
