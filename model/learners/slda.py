@@ -90,7 +90,8 @@ class Slda(Learner):
 
     def _solve(self) -> None:
         # Units that never fire count towards the mean variance too, so this baseline is plain shrinkage LDA.
-        self.lda.solve(torch.tensor([self.options.shrinkage], device=self.spec.device), self.lda.variances().mean())
+        shrinkage = torch.tensor([self.options.shrinkage], device=self.spec.device)
+        self.lda.solve(shrinkage, self.lda.variances().mean())
         self.solved_at = float(self.lda.counts.sum())
 
     def _embedded(self, graph: GraphView, nodes: Ints) -> Tensor:
