@@ -54,9 +54,10 @@ def measure(folder: Path, nodes: int) -> dict[str, float]:
     """Return the median seconds of each request on a graph with this many orders, and its bytes for an order."""
     arrivals, rng, figures = shop(nodes + _SPARE_ORDERS), np.random.default_rng(1), {}
     with processes.serve(folder) as service:
-        connection, path = Connection(service.port), "/v1/graphs/g"
+        path = "/v1/graphs/g"
 
         def post(name: str, route: str, body: Callable[[], Any], repeats: int = REPEATS) -> None:
+            connection = Connection(service.port)  # the API closes one that sat idle through a long flush
             times = connection.timed([request("g", route, body()) for _ in range(repeats)])
             figures[name] = float(np.median(times))
 
@@ -87,7 +88,8 @@ def measure(folder: Path, nodes: int) -> dict[str, float]:
             return np.array([service.child(name).memory_info().rss for name in ("worker", "redis-server")])
 
         empty, began = memory(), time.perf_counter()
-        connection.timed((request("g", "nodes", new(1_000)()) for _ in range(nodes // 1_000)), seconds=np.inf)
+        load = (request("g", "nodes", new(1_000)()) for _ in range(nodes // 1_000))
+        Connection(service.port).timed(load, seconds=np.inf)
         figures["Loading, for each 1,000 orders"] = (time.perf_counter() - began) * 1_000 / nodes
         call("POST /flush", "POST", "/flush", repeats=1, timeout=None)
         worker, redis = (memory() - empty) / nodes
@@ -104,9 +106,8 @@ def measure(folder: Path, nodes: int) -> dict[str, float]:
         for order in ("margin", "risk", "suspect"):
             call(f"GET /review, {order}", "GET", f"/review?order={order}")
         call("PATCH, to watch a class", "PATCH", "", 1, json={"watch": {"label": "fraud", "above": 0.05}})
-        processes.wait_until(
-            log_is_still, 600
-        )  # until ticks have built the index, a label's search is put off
+        # Until ticks have built the index, a label's search is put off.
+        processes.wait_until(log_is_still, 600)
         post("POST /labels, one watched label", "labels", chargebacks(1))
         post("POST /labels, 100 watched labels", "labels", chargebacks(100), repeats=3)
         call("GET /alerts", "GET", "/alerts")
