@@ -20,7 +20,7 @@ from ocgl.service.access import READ_ONLY, Access, bearer
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.http_input import read_body, write_options
 from ocgl.service.api.in_flight import InFlightBytes, Reservation
-from ocgl.service.api.offloading import offloaded
+from ocgl.service.api.offloading import offloaded, parsing_turn
 from ocgl.service.api.request_counters import OTHER, RequestCounters
 from ocgl.service.api.worker_calls import Answer
 
@@ -114,7 +114,10 @@ class FastPath:
         try:
             is_binary = headers.get(b"content-type") == _BINARY
             body = await read_body(scope, receive, headers, reservation)
-            event = await offloaded(graph, len(body) > LARGE_BYTES, _decode, operation, body, is_binary)
+            async with parsing_turn((graph, is_query), len(body)):
+                if not is_query:
+                    self.graphs.writer.shed_load(graph)  # the backlog may have filled while this one waited
+                event = await offloaded(graph, len(body) > LARGE_BYTES, _decode, operation, body, is_binary)
             del body
             return await self.graphs.perform(graph, event, wait, timeout)
         finally:

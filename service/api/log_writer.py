@@ -82,7 +82,7 @@ class LogWriter:
         self._confirmed_until: dict[str, float] = {}  # in monotonic seconds; see `_CONFIRMED_SECONDS`
 
     def shed_load(self, graph: str) -> None:
-        """Refuse a write before its body is read, if the graph's backlog was full a moment ago.
+        """Refuse a write before its body is parsed, if the graph's backlog was full a moment ago.
 
         Parsing all the writes of an overload, only to refuse them, would starve the queries.
         """

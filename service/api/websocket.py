@@ -21,7 +21,7 @@ from ocgl.service.access import READ_ONLY, Access, bearer
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.http_input import TOO_LARGE, write_options
 from ocgl.service.api.in_flight import InFlightBytes, Reservation
-from ocgl.service.api.offloading import offloaded
+from ocgl.service.api.offloading import offloaded, parsing_turn
 from ocgl.service.api.request_counters import OTHER, RequestCounters
 from ocgl.service.api.websocket_connection import EncodedText
 from ocgl.service.api.worker_calls import Answer
@@ -134,15 +134,16 @@ class WebSocketSession:
         try:
             if len(frame) > limits.BODY_BYTES:
                 raise Refused(TOO_LARGE, 413)
-            if not is_text:
-                event = await offloaded(self.graph, is_large, read_event, frame)
-            else:
-                text_frame = await offloaded(self.graph, is_large, decode_frame, frame)
-                if text_frame.is_key_only:
-                    return  # a browser sent its key, and this service needs none
-                ref = text_frame.ref
-                event = await offloaded(self.graph, is_large, text_frame.event)
-                del text_frame  # its decoded fields take much more memory than the event
+            async with parsing_turn(self.graph, len(frame)):
+                if not is_text:
+                    event = await offloaded(self.graph, is_large, read_event, frame)
+                else:
+                    text_frame = await offloaded(self.graph, is_large, decode_frame, frame)
+                    if text_frame.is_key_only:
+                        return  # a browser sent its key, and this service needs none
+                    ref = text_frame.ref
+                    event = await offloaded(self.graph, is_large, text_frame.event)
+                    del text_frame  # its decoded fields take much more memory than the event
             assert event.operation.route
             route = event.operation.route.name
             answer = await self._begin(event, len(frame))

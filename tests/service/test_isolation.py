@@ -16,7 +16,7 @@ from ocgl.schema.results import as_json
 from ocgl.schema.settings import Settings
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.in_flight import InFlightBytes, Reservation
-from ocgl.service.api.offloading import offloaded
+from ocgl.service.api.offloading import offloaded, parsing_turn
 from ocgl.service.api.worker_calls import PendingCall
 from ocgl.service.worker import turns
 from ocgl.service.worker.heartbeat import Heartbeat
@@ -186,6 +186,25 @@ def test_a_large_body_is_parsed_while_the_loop_goes_on_and_a_graph_takes_one_thr
         assert await asyncio.gather(*slow) == [True, True]
 
     asyncio.run(run())
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"), [(64_000, ["first", "query", "second"]), (200, ["first", "second", "query"])]
+)
+def test_the_loop_serves_others_between_two_bodies_that_came_together_unless_they_are_small(size, expected):
+    async def run():
+        served = []
+
+        async def post(name):
+            async with parsing_turn("flooded", size):
+                served.append(name)
+                if name == "first":  # a query comes in while this body is parsed
+                    asyncio.get_running_loop().call_soon(served.append, "query")
+
+        await asyncio.gather(post("first"), post("second"))
+        return served
+
+    assert asyncio.run(run()) == expected
 
 
 def test_no_query_is_lost_while_a_graphs_thread_is_replaced(redis, monkeypatch):
