@@ -1,8 +1,10 @@
 """What one graph waits for, or has in flight, holds up and shuts out no other graph."""
 
 import asyncio
+import math
 import threading
 import time
+from unittest.mock import AsyncMock, Mock
 
 import orjson
 import pytest
@@ -14,6 +16,8 @@ from ocgl.schema.event import Event
 from ocgl.schema.requests import parse
 from ocgl.schema.results import as_json
 from ocgl.schema.settings import Settings
+from ocgl.service.access import Access
+from ocgl.service.api.fast_path import FastPath
 from ocgl.service.api.graphs import Graphs
 from ocgl.service.api.in_flight import InFlightBytes, Reservation
 from ocgl.service.api.offloading import offloaded, parsing_turn
@@ -205,6 +209,30 @@ def test_the_loop_serves_others_between_two_bodies_that_came_together_unless_the
         return served
 
     assert asyncio.run(run()) == expected
+
+
+def test_a_query_passes_the_waiting_writes_which_are_refused_unparsed_once_the_backlog_is_full(redis):
+    """The bodies are not JSON, so the status tells whether one was parsed."""
+
+    async def run():
+        graphs = Graphs(RedisClient(redis.url), MIB, 0)
+        api, body = FastPath(None, graphs, Access(), InFlightBytes(), Mock()), b"x" * 64_000
+
+        async def post(route):
+            path, headers = f"/v1/graphs/flooded/{route}", [(b"host", b"localhost")]
+            scope = {"type": "http", "method": "POST", "path": path, "headers": headers, "query_string": b""}
+            receive = AsyncMock(return_value={"type": "http.request", "body": body, "more_body": False})
+            await api(scope, receive, send := AsyncMock())
+            return send.await_args_list[0].args[0]["status"]
+
+        async with parsing_turn(("flooded", False), len(body)):  # as an earlier write would
+            write = asyncio.create_task(post("nodes"))
+            assert await asyncio.wait_for(post("predict"), 60) == 422
+            assert not write.done()
+            graphs.writer._shed_until["flooded"] = math.inf
+        assert await write == 429
+
+    asyncio.run(run())
 
 
 def test_no_query_is_lost_while_a_graphs_thread_is_replaced(redis, monkeypatch):
