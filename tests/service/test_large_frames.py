@@ -12,6 +12,7 @@ from websockets.protocol import Protocol, Side
 from ocgl.schema.json_pieces import LARGE_BYTES
 from ocgl.schema.requests import parse
 from ocgl.service.api.websocket_connection import Fragmenter
+from tests import processes
 from tests.api import Graph
 
 SIZE, LIMIT = 64, 300
@@ -73,8 +74,13 @@ def test_large_and_fragmented_messages_arrive_whole(service, graph):
 @pytest.mark.parametrize(
     "fault", [b"\xff" + b" " * LARGE_BYTES, "€".encode()[:2]], ids=["inside", "at the end"]
 )
-def test_a_large_text_that_is_not_utf_8_closes_the_socket(service, graph, fault):
-    with Graph(service, graph).socket() as socket, pytest.raises(ConnectionClosed) as closed:
+def test_a_large_text_that_is_not_utf_8_closes_the_socket(service, graph, fault, tmp_path):
+    # uvicorn logs a traceback for it, so it gets its own API: other tests want none in the shared service's log.
+    with (
+        processes.api(tmp_path, f"unix://{service.log.parent}/data/redis.sock") as api,
+        Graph(api, graph).socket() as socket,
+        pytest.raises(ConnectionClosed) as closed,
+    ):
         socket.send(b" " * (LARGE_BYTES + 9) + fault, text=True)
         socket.recv(60)
     assert closed.value.rcvd.code == 1007
